@@ -1,0 +1,227 @@
+// Package dataset describes what is cached: a dataset's name, its keys, how it
+// is loaded and how long its values live.
+package dataset
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Source is a dataset of any key and value type: a Def or a *Dataset.
+type Source interface {
+	// Dataset returns the checked dataset, with its defaults filled in.
+	Dataset() (*Dataset, error)
+}
+
+// Dataset is the untyped form that a Def and a YAML dataset both become. Keys
+// are ids (see Key) and values are msgpack. Def documents the settings.
+type Dataset struct {
+	Name string
+	Key  Key
+	Rows Rows
+
+	// Load returns the payload of each id that exists. Its error may be a KeyErrors[string].
+	Load func(ctx context.Context, ids []string) (map[string][]byte, error)
+	// Linear says that Load takes time in proportion to its ids, so batches
+	// start small and grow to what fits the timeout.
+	Linear bool
+	// Keys yields every id that Load answers.
+	Keys func(ctx context.Context) iter.Seq2[string, error]
+	// Count, if set, is a faster way to learn how many ids Keys yields.
+	Count func(ctx context.Context) (int64, error)
+	// KeysQuery is the SQL behind Keys, if any. The filter is rebuilt when it changes.
+	KeysQuery string
+
+	TTL, MaxStale, Retain, NullTTL, Timeout, MinInterval time.Duration
+
+	Batch, MaxConcurrent int
+
+	Schedule string
+	Watch    []Watch
+	Bloom    *Bloom
+	Hot      Hot[string]
+}
+
+// Rows says whether a value is one row or a list of rows.
+type Rows uint8
+
+const (
+	// One is the default: an absent id reads as ErrNotFound.
+	One Rows = iota
+	// Many makes an absent id read as an empty list, and treats an empty list as absent.
+	Many
+)
+
+// Watch names a table whose committed changes refresh keys.
+type Watch struct {
+	Table string   // as written in SQL, such as skus or shop."Order Lines"
+	Key   []string // the columns that hold the key's parts, in the key's order
+}
+
+// Bloom turns on a filter that answers for absent ids without a query.
+type Bloom struct {
+	// Schedule says when to rebuild the filter. The default is "@every 1h".
+	Schedule string
+	// FalsePositiveRate is the share of absent ids that get through. The default is 0.01.
+	FalsePositiveRate float64
+	// WritesAnnounced says that the application calls Invalidate after every
+	// insert. Without it, Watch must cover every table that Keys reads.
+	WritesAnnounced bool
+}
+
+// Hot pins keys: they are kept warm and copied, whatever their traffic.
+type Hot[K comparable] struct {
+	IDs []K
+	// Copies is how many copies each has. The default covers every master.
+	Copies int
+}
+
+// MaxBatch is the most ids in one query or job.
+const MaxBatch = 500
+
+const (
+	maxDuration = 10 * 365 * 24 * time.Hour
+	maxTimeout  = 10 * time.Minute
+	maxPinned   = 1024
+)
+
+// Dataset returns a checked copy of d, with its defaults filled in. A wrong
+// setting gives an error that wraps a *SettingError.
+func (d *Dataset) Dataset() (*Dataset, error) {
+	checked := *d
+	for _, step := range []func() error{
+		checked.checkName, checked.Key.validate, checked.checkEffect, checked.fillLimits, checked.checkUpkeep, checked.fillBloom,
+	} {
+		if err := step(); err != nil {
+			return nil, fmt.Errorf("dataset %q: %w", d.Name, err)
+		}
+	}
+	return &checked, nil
+}
+
+func (d *Dataset) checkName() error {
+	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`).MatchString(d.Name) {
+		return refuse("Name", "use 1 to 64 letters, digits, and after the first also _ . -")
+	}
+	if slices.Contains([]string{"everwarm", "asynq", "rebuild"}, d.Name) {
+		return refuse("Name", "%q is reserved for the cache's own Redis keys", d.Name)
+	}
+	return nil
+}
+
+// checkEffect refuses the settings that only whoever loads the dataset can apply.
+func (d *Dataset) checkEffect() error {
+	if d.Load != nil {
+		return nil
+	}
+	for _, s := range []struct {
+		name string
+		set  bool
+	}{
+		{"TTL", d.TTL != 0}, {"MaxStale", d.MaxStale != 0}, {"Retain", d.Retain != 0}, {"NullTTL", d.NullTTL != 0},
+		{"MinInterval", d.MinInterval != 0}, {"Batch", d.Batch != 0}, {"MaxConcurrent", d.MaxConcurrent != 0},
+		{"Rows", d.Rows != One}, {"Keys", d.Keys != nil}, {"Schedule", d.Schedule != ""}, {"Watch", len(d.Watch) > 0},
+		{"Bloom", d.Bloom != nil}, {"Hot", len(d.Hot.IDs) > 0 || d.Hot.Copies != 0},
+	} {
+		if s.set {
+			return refuse(s.name, "has no effect without Load; set it where the dataset is loaded")
+		}
+	}
+	return nil
+}
+
+func (d *Dataset) fillLimits() error {
+	for _, s := range []struct {
+		name         string
+		value, limit time.Duration
+	}{
+		{"TTL", d.TTL, maxDuration}, {"MaxStale", d.MaxStale, maxDuration}, {"Retain", d.Retain, maxDuration},
+		{"NullTTL", d.NullTTL, maxDuration}, {"MinInterval", d.MinInterval, maxDuration}, {"Timeout", d.Timeout, maxTimeout},
+	} {
+		if s.value != 0 && (s.value < time.Millisecond || s.value > s.limit) {
+			return refuse(s.name, "%v is not between 1ms and %v", s.value, s.limit)
+		}
+	}
+	d.Timeout = cmp.Or(d.Timeout, 10*time.Second)
+	if d.Load == nil {
+		return nil
+	}
+	d.TTL = cmp.Or(d.TTL, time.Minute)
+	d.NullTTL = cmp.Or(d.NullTTL, 30*time.Second)
+	d.MaxStale = cmp.Or(d.MaxStale, min(max(time.Hour, 10*d.TTL), cmp.Or(d.Retain, maxDuration)))
+	d.Retain = cmp.Or(d.Retain, max(24*time.Hour, d.MaxStale))
+	d.Batch = cmp.Or(d.Batch, MaxBatch)
+	switch {
+	case d.Retain < d.MaxStale:
+		return refuse("Retain", "%v is shorter than the %v for which stale values are served", d.Retain, d.MaxStale)
+	case d.Batch < 1 || d.Batch > MaxBatch:
+		return refuse("Batch", "%d is not between 1 and %d", d.Batch, MaxBatch)
+	case d.MaxConcurrent < 0:
+		return refuse("MaxConcurrent", "%d is negative", d.MaxConcurrent)
+	}
+	return nil
+}
+
+func (d *Dataset) checkUpkeep() error {
+	if len(d.Key) == 0 && d.Keys == nil && d.Load != nil {
+		d.Keys = func(context.Context) iter.Seq2[string, error] {
+			return func(yield func(string, error) bool) { yield("", nil) }
+		}
+	}
+	if d.Schedule != "" {
+		if d.Keys == nil {
+			return refuse("Schedule", "needs keys, to know what to keep warm")
+		}
+		if _, err := ParseSchedule(d.Schedule); err != nil {
+			return refuse("Schedule", "%v", err)
+		}
+	}
+	for _, w := range d.Watch {
+		if w.Table == "" {
+			return refuse("Watch", "an entry has no table")
+		}
+		if len(w.Key) != len(d.Key) {
+			return refuse("Watch", "table %s names %d key columns, and the key has %d parts", w.Table, len(w.Key), len(d.Key))
+		}
+	}
+	switch {
+	case d.Hot.Copies < 0 || d.Hot.Copies > envelope.MaxCopies:
+		return refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, envelope.MaxCopies)
+	case d.Hot.Copies > 0 && len(d.Hot.IDs) == 0:
+		return refuse("Hot.Copies", "has no effect without ids to pin")
+	case len(d.Hot.IDs) > maxPinned:
+		return refuse("Hot.IDs", "%d ids are pinned, and the limit is %d", len(d.Hot.IDs), maxPinned)
+	}
+	return nil
+}
+
+func (d *Dataset) fillBloom() error {
+	if d.Bloom == nil {
+		return nil
+	}
+	b := *d.Bloom
+	b.Schedule = cmp.Or(b.Schedule, "@every 1h")
+	b.FalsePositiveRate = cmp.Or(b.FalsePositiveRate, 0.01)
+	d.Bloom = &b
+	switch {
+	case len(d.Key) == 0:
+		return refuse("Bloom", "has no effect on a dataset of one value")
+	case d.Keys == nil:
+		return refuse("Bloom", "needs keys, to know which ids exist")
+	case len(d.Watch) == 0 && !b.WritesAnnounced:
+		return refuse("Bloom", "would hide new rows; watch the tables that keys reads, or declare that writes are announced")
+	case !(b.FalsePositiveRate >= 0.0001 && b.FalsePositiveRate <= 0.5):
+		return refuse("Bloom.FalsePositiveRate", "%v is not between 0.0001 and 0.5", b.FalsePositiveRate)
+	}
+	if _, err := ParseSchedule(b.Schedule); err != nil {
+		return refuse("Bloom.Schedule", "%v", err)
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package dataset
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"reflect"
+	"time"
+
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Def defines a dataset with keys of type K and values of type V. Only Name is
+// required, and zero means the default. Without Load, a refresher loads the
+// dataset and decides its policy, so only Timeout, Fallback and Shared apply.
+type Def[K comparable, V any] struct {
+	// Name starts every Redis key of the dataset.
+	Name string
+
+	// Load returns the values of the keys that exist; a key left out is absent.
+	// It is called concurrently. To fail some keys only, return a KeyErrors[K]
+	// beside the other values.
+	Load func(ctx context.Context, keys []K) (map[K]V, error)
+	// Keys yields every key that Load answers, for Schedule, Bloom and --all.
+	Keys func(ctx context.Context) iter.Seq2[K, error]
+	// Fallback answers a read that would fail with ErrUnavailable. Its result is never cached.
+	Fallback func(ctx context.Context, key K) (V, error)
+	// Rows is Many if V is a slice and an absent key should read as an empty one.
+	Rows Rows
+	// Shared skips the private copy of a value. Callers must then never change one.
+	Shared bool
+
+	// TTL is how long a value is fresh, plus up to 10% of jitter. The default is 1 minute.
+	TTL time.Duration
+	// MaxStale is how long after TTL a value is served without waiting. The
+	// default is 1 hour, or 10 times TTL if that is longer.
+	MaxStale time.Duration
+	// Retain is how long after TTL a value is served when it cannot be rebuilt,
+	// and how long an unread key stays in Redis. The default is 24 hours, or
+	// MaxStale if that is longer.
+	Retain time.Duration
+	// NullTTL is how long an absent key is remembered. The default is 30 seconds.
+	NullTTL time.Duration
+	// Timeout bounds one call of Load, and a read's wait for it. The default is 10 seconds.
+	Timeout time.Duration
+	// MinInterval is the least time between two background rebuilds of a key.
+	MinInterval time.Duration
+
+	// Batch is the most keys in one call of Load. The default and limit is 500.
+	Batch int
+	// MaxConcurrent is the most calls of Load at once in the whole fleet. The
+	// default is half of the guard's MaxConcurrent.
+	MaxConcurrent int
+
+	// Schedule is a cron spec on which a worker rebuilds every key.
+	Schedule string
+	// Watch lists the tables whose committed changes a worker turns into refreshes.
+	Watch []Watch
+	// Bloom makes a worker keep a filter of the keys that exist.
+	Bloom *Bloom
+	// Hot pins keys.
+	Hot Hot[K]
+}
+
+// Dataset checks the definition and returns its untyped form.
+func (d Def[K, V]) Dataset() (*Dataset, error) {
+	untyped, err := d.untyped()
+	if err != nil {
+		return nil, fmt.Errorf("dataset %q: %w", d.Name, err)
+	}
+	return untyped.Dataset()
+}
+
+func (d Def[K, V]) untyped() (*Dataset, error) {
+	keys, err := NewKeyCodec[K]()
+	if err != nil {
+		return nil, err
+	}
+	values, err := envelope.NewCodec[V]()
+	if err != nil {
+		return nil, err
+	}
+	if d.Rows == Many && reflect.TypeFor[V]().Kind() != reflect.Slice {
+		return nil, refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
+	}
+	u := &Dataset{
+		Name: d.Name, Key: keys.Key, Rows: d.Rows,
+		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
+		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
+		Schedule: d.Schedule, Watch: d.Watch, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies},
+	}
+	for _, key := range d.Hot.IDs {
+		id, err := keys.ID(key)
+		if err != nil {
+			return nil, refuse("Hot.IDs", "%v", err)
+		}
+		u.Hot.IDs = append(u.Hot.IDs, id)
+	}
+	if d.Load != nil {
+		u.Load = func(ctx context.Context, ids []string) (map[string][]byte, error) {
+			return d.load(ctx, keys, values, ids)
+		}
+	}
+	if d.Keys != nil {
+		u.Keys = func(ctx context.Context) iter.Seq2[string, error] { return keys.ids(d.Keys(ctx)) }
+	}
+	return u, nil
+}
+
+func (d Def[K, V]) load(ctx context.Context, codec KeyCodec[K], values *envelope.Codec[V], ids []string) (map[string][]byte, error) {
+	keys := make([]K, 0, len(ids))
+	asked := make(map[K]string, len(ids))
+	for _, id := range ids {
+		// An id that K cannot hold has no row.
+		if key, err := codec.Parse(id); err == nil {
+			keys = append(keys, key)
+			asked[key] = id
+		}
+	}
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	found, err := d.Load(ctx, keys)
+	partial, ok := errors.AsType[KeyErrors[K]](err)
+	if err != nil && !ok {
+		return nil, err
+	}
+	payloads := make(map[string][]byte, len(found))
+	failed := KeyErrors[string]{}
+	for key, id := range asked {
+		if err := partial[key]; err != nil {
+			failed[id] = err
+		} else if value, ok := found[key]; ok {
+			if payloads[id], err = values.Encode(value); err != nil {
+				failed[id] = err
+			}
+		}
+	}
+	if len(failed) > 0 {
+		return payloads, failed
+	}
+	return payloads, nil
+}
+
+// ids turns keys into ids. It leaves out a key that has none, since nobody can read it.
+func (c KeyCodec[K]) ids(keys iter.Seq2[K, error]) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for key, err := range keys {
+			if err != nil {
+				yield("", err)
+				return
+			}
+			if id, err := c.ID(key); err == nil && !yield(id, nil) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,23 @@
+package dataset
+
+import "cmp"
+
+// Guard limits the queries of every reader and worker that shares a Redis and
+// a prefix. Give them all the same limits: each process applies its own.
+type Guard struct {
+	// MaxConcurrent is the most queries at once. The default is 16.
+	MaxConcurrent int
+	// MaxRate is the most queries a second. The default is 500.
+	MaxRate int
+}
+
+// Checked returns the guard with its defaults filled in, or a *SettingError.
+func (g Guard) Checked() (Guard, error) {
+	switch {
+	case g.MaxConcurrent < 0:
+		return Guard{}, refuse("Guard.MaxConcurrent", "%d is negative", g.MaxConcurrent)
+	case g.MaxRate < 0:
+		return Guard{}, refuse("Guard.MaxRate", "%d is negative", g.MaxRate)
+	}
+	return Guard{MaxConcurrent: cmp.Or(g.MaxConcurrent, 16), MaxRate: cmp.Or(g.MaxRate, 500)}, nil
+}

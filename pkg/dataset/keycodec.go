@@ -1,0 +1,121 @@
+package dataset
+
+import (
+	"fmt"
+	"reflect"
+	"strconv"
+
+	"github.com/google/uuid"
+
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// KeyCodec converts between Go keys and ids. It is safe for concurrent use.
+type KeyCodec[K comparable] struct {
+	Key      Key
+	isStruct bool
+}
+
+// NewKeyCodec returns the codec for K, which must be an integer, a string, a
+// UUID (any [16]byte), or a struct of those.
+func NewKeyCodec[K comparable]() (KeyCodec[K], error) {
+	t := reflect.TypeFor[K]()
+	if part, ok := partType(t); ok {
+		return KeyCodec[K]{Key: Key{{Type: part}}}, nil
+	}
+	if t.Kind() != reflect.Struct {
+		return KeyCodec[K]{}, refuse("Key", "%s is not an integer, a string, a UUID or a struct of those", t)
+	}
+	c := KeyCodec[K]{isStruct: true}
+	for field := range t.Fields() {
+		part, ok := partType(field.Type)
+		if !ok || !field.IsExported() {
+			return KeyCodec[K]{}, refuse("Key", "field %s of %s is not an exported integer, string or UUID", field.Name, t)
+		}
+		name, cached := envelope.FieldName(field)
+		if !cached {
+			name = field.Name
+		}
+		c.Key = append(c.Key, Part{Name: name, Type: part})
+	}
+	return c, c.Key.validate()
+}
+
+func partType(t reflect.Type) (PartType, bool) {
+	switch zero := reflect.Zero(t); {
+	case zero.CanInt(), zero.CanUint():
+		return Int, true
+	case t.Kind() == reflect.String:
+		return Text, true
+	default:
+		return UUID, t.Kind() == reflect.Array && t.Len() == 16 && t.Elem().Kind() == reflect.Uint8
+	}
+}
+
+// ID returns the id of a key, or ErrBadKey.
+func (c KeyCodec[K]) ID(key K) (string, error) {
+	v := reflect.ValueOf(&key).Elem()
+	if !c.isStruct {
+		if v.CanInt() {
+			return strconv.FormatInt(v.Int(), 10), nil
+		}
+		return c.Key.ID(formatPart(v))
+	}
+	parts := make([]string, 0, 4)
+	for i := range c.Key {
+		parts = append(parts, formatPart(v.Field(i)))
+	}
+	return c.Key.ID(parts...)
+}
+
+// Parse returns the key of an id, or ErrBadKey if K cannot hold it.
+func (c KeyCodec[K]) Parse(id string) (K, error) {
+	var key K
+	parts, err := c.Key.Parts(id)
+	if err != nil {
+		return key, err
+	}
+	for i, part := range parts {
+		v := reflect.ValueOf(&key).Elem()
+		if c.isStruct {
+			v = v.Field(i)
+		}
+		if err := parsePart(v, part); err != nil {
+			return key, fmt.Errorf("%w: %.60q does not fit %s", ErrBadKey, part, v.Type())
+		}
+	}
+	return key, nil
+}
+
+func formatPart(v reflect.Value) string {
+	switch {
+	case v.CanInt():
+		return strconv.FormatInt(v.Int(), 10)
+	case v.CanUint():
+		return strconv.FormatUint(v.Uint(), 10)
+	case v.Kind() == reflect.String:
+		return v.String()
+	default:
+		return uuid.UUID(v.Bytes()).String()
+	}
+}
+
+func parsePart(v reflect.Value, part string) error {
+	switch {
+	case v.CanInt():
+		n, err := strconv.ParseInt(part, 10, v.Type().Bits())
+		v.SetInt(n)
+		return err
+	case v.CanUint():
+		n, err := strconv.ParseUint(part, 10, v.Type().Bits())
+		v.SetUint(n)
+		return err
+	case v.Kind() == reflect.String:
+		v.SetString(part)
+		return nil
+	default:
+		u, err := uuid.Parse(part)
+		copy(v.Bytes(), u[:])
+		return err
+	}
+}
