@@ -1,0 +1,31 @@
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+
+.PHONY: help demo test lint servers
+
+help:
+	@echo 'make demo     Run the demo on private servers (flags go in ARGS="...")'
+	@echo 'make test     Run the linters and every test'
+	@echo 'make lint     Run gofmt, go vet and golangci-lint'
+	@echo 'make servers  Install Redis and Postgres if they are missing'
+
+demo: servers
+	go run ./cmd/reader-demo $(ARGS)
+
+test: lint
+	@scripts/install-missing redis postgres chromium
+	go test -race ./...
+
+lint: $(LINT)
+	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "Run gofmt -w on:"; echo "$$files"; exit 1; }
+	for module in $(MODULES); do \
+		(cd $$module && go vet ./... && "$(CURDIR)/$(LINT)" run --allow-parallel-runners ./...) || exit 1; \
+	done
+
+servers:
+	@scripts/install-missing redis postgres
+
+$(LINT):
+	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
