@@ -127,7 +127,7 @@ func TestDoubtRulesNothingOut(t *testing.T) {
 }
 
 func TestLargeSetsMeetTheRate(t *testing.T) {
-	for rate, keys := range map[float64]int{0.5: 2e6, 0.1: 1e6, 0.03: 5e5, 0.01: 5e5, 0.001: 5e5, 0.0001: 5e5} {
+	for rate, keys := range map[float64]int{0.5: 2e6, 0.1: 1e6, 0.03: 5e5, 0.01: 5e5, 0.001: 5e5, 0.0001: 2e6} {
 		s := build(keys, rate, strconv.Itoa)
 		fill, measured := s.measure()
 		t.Logf("%+v: %.3f of the rate %v", s.shape, measured/rate, rate)

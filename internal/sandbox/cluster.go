@@ -139,7 +139,7 @@ func (r *Redis) migrateKeys(ctx context.Context, slot int, from, to *Node) error
 
 func slotOwner(ctx context.Context, slot int, masters []*Node) (*Node, error) {
 	for _, master := range masters {
-		ranges, err := master.client().ClusterSlots(ctx).Result()
+		ranges, err := master.client().ClusterSlots(ctx).Result() //nolint:staticcheck // Its successor needs Redis 7.
 		if err != nil {
 			return nil, err
 		}
