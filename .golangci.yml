@@ -1,0 +1,200 @@
+version: "2"
+
+run:
+  relative-path-mode: cfg
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocheckcompilerdirectives
+    - gochecknoinits
+    - gocritic
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+  exclusions:
+    rules:
+      - linters: [errcheck]
+        text: Error return value of `(.*\.Close|fmt\.Fprint(f|ln)?)` is not checked
+      - linters: [revive]
+        path: _test\.go$
+        text: ^context-as-argument
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    depguard:
+      rules:
+        # The layers, top first. A package imports only from layers below its own.
+        cli:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/pkg/cli/*.go"
+          deny: &upward
+            - pkg: github.com/everwarm/everwarm/
+              desc: a package imports only from the layers below its own
+          allow:
+            - github.com/everwarm/everwarm/pkg/reader
+            - github.com/everwarm/everwarm/pkg/worker
+            - github.com/everwarm/everwarm/internal/config
+            - github.com/everwarm/everwarm/internal/idfile
+            - github.com/everwarm/everwarm/internal/rebuild
+            - github.com/everwarm/everwarm/internal/guard
+            - github.com/everwarm/everwarm/internal/store
+            - github.com/everwarm/everwarm/pkg/postgres
+            - github.com/everwarm/everwarm/pkg/metrics
+            - github.com/everwarm/everwarm/jobs
+            - github.com/everwarm/everwarm/pkg/dataset
+            - github.com/everwarm/everwarm/pkg/envelope
+            - github.com/everwarm/everwarm/pkg/hotkey
+            - github.com/everwarm/everwarm/internal/bloom
+            - github.com/everwarm/everwarm/internal/quiet
+        reader-and-worker:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/pkg/reader/*.go"
+            - "${config-path}/pkg/worker/*.go"
+            - "${config-path}/internal/config/*.go"
+            - "${config-path}/internal/idfile/*.go"
+          deny: *upward
+          allow:
+            - github.com/everwarm/everwarm/internal/rebuild
+            - github.com/everwarm/everwarm/internal/guard
+            - github.com/everwarm/everwarm/internal/store
+            - github.com/everwarm/everwarm/pkg/postgres
+            - github.com/everwarm/everwarm/pkg/metrics
+            - github.com/everwarm/everwarm/jobs
+            - github.com/everwarm/everwarm/pkg/dataset
+            - github.com/everwarm/everwarm/pkg/envelope
+            - github.com/everwarm/everwarm/pkg/hotkey
+            - github.com/everwarm/everwarm/internal/bloom
+            - github.com/everwarm/everwarm/internal/quiet
+        rebuild:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/internal/rebuild/*.go"
+          deny: *upward
+          allow:
+            - github.com/everwarm/everwarm/internal/guard
+            - github.com/everwarm/everwarm/internal/store
+            - github.com/everwarm/everwarm/pkg/postgres
+            - github.com/everwarm/everwarm/pkg/metrics
+            - github.com/everwarm/everwarm/jobs
+            - github.com/everwarm/everwarm/pkg/dataset
+            - github.com/everwarm/everwarm/pkg/envelope
+            - github.com/everwarm/everwarm/pkg/hotkey
+            - github.com/everwarm/everwarm/internal/bloom
+            - github.com/everwarm/everwarm/internal/quiet
+        guard:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/internal/guard/*.go"
+          deny: *upward
+          allow:
+            - github.com/everwarm/everwarm/internal/store
+            - github.com/everwarm/everwarm/pkg/postgres
+            - github.com/everwarm/everwarm/pkg/metrics
+            - github.com/everwarm/everwarm/pkg/dataset
+            - github.com/everwarm/everwarm/pkg/envelope
+            - github.com/everwarm/everwarm/pkg/hotkey
+            - github.com/everwarm/everwarm/internal/bloom
+            - github.com/everwarm/everwarm/internal/quiet
+        adapters:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/internal/store/*.go"
+            - "${config-path}/pkg/postgres/*.go"
+            - "${config-path}/pkg/metrics/*.go"
+            - "${config-path}/jobs/*.go"
+          deny: *upward
+          allow:
+            - github.com/everwarm/everwarm/pkg/dataset
+            - github.com/everwarm/everwarm/pkg/envelope
+            - github.com/everwarm/everwarm/pkg/hotkey
+            - github.com/everwarm/everwarm/internal/bloom
+            - github.com/everwarm/everwarm/internal/quiet
+        dataset:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/pkg/dataset/*.go"
+          deny: *upward
+          allow:
+            - github.com/everwarm/everwarm/pkg/envelope
+            - github.com/everwarm/everwarm/pkg/hotkey
+            - github.com/everwarm/everwarm/internal/bloom
+            - github.com/everwarm/everwarm/internal/quiet
+        foundations:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/pkg/envelope/*.go"
+            - "${config-path}/pkg/hotkey/*.go"
+            - "${config-path}/internal/bloom/*.go"
+            - "${config-path}/internal/quiet/*.go"
+          deny: *upward
+
+        # A program that imports only pkg/reader must stay small.
+        light-reader:
+          files:
+            - "!$test"
+            - "${config-path}/pkg/reader/*.go"
+            - "${config-path}/internal/rebuild/*.go"
+            - "${config-path}/internal/guard/*.go"
+            - "${config-path}/internal/store/*.go"
+            - "${config-path}/jobs/*.go"
+            - "${config-path}/pkg/dataset/*.go"
+            - "${config-path}/pkg/envelope/*.go"
+            - "${config-path}/pkg/hotkey/*.go"
+            - "${config-path}/internal/bloom/*.go"
+            - "${config-path}/internal/quiet/*.go"
+          deny:
+            - pkg: github.com/everwarm/everwarm/pkg/postgres
+              desc: pkg/reader links no pgx
+            - pkg: github.com/everwarm/everwarm/pkg/metrics
+              desc: pkg/reader links no Prometheus
+            - pkg: github.com/prometheus
+              desc: pkg/reader links no Prometheus
+            - pkg: github.com/spf13/cobra
+              desc: pkg/reader links no CLI code
+            - pkg: go.yaml.in/yaml
+              desc: pkg/reader links no YAML
+            - pkg: gopkg.in/yaml
+              desc: pkg/reader links no YAML
+        asynq:
+          files:
+            - "!$test"
+            - "!${config-path}/jobs/*.go"
+            - "!${config-path}/pkg/worker/*.go"
+            - "!${config-path}/bench/**"
+          deny:
+            - pkg: github.com/hibiken/asynq
+              desc: only jobs and pkg/worker use Asynq
+        pgx:
+          files:
+            - "!$test"
+            - "!${config-path}/pkg/postgres/*.go"
+            - "!${config-path}/pkg/cli/*.go"
+            - "!${config-path}/internal/sandbox/**"
+            - "!${config-path}/bench/**"
+            - "!${config-path}/cmd/**"
+            - "!${config-path}/examples/**"
+          deny:
+            - pkg: github.com/jackc/pgx
+              desc: library code reaches Postgres through pkg/postgres
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
