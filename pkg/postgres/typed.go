@@ -1,0 +1,95 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Load makes a dataset.Def's Load from a query for the one row of one key.
+// The query names a struct's fields in snake case, as in key.game_id for
+// GameID, and any other key as key.id.
+func Load[K comparable, V any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K]V, error) {
+	return typedLoad[K, V](db, query, dataset.One)
+}
+
+// LoadMany is Load for a query that returns a list of rows. The list keeps the
+// query's order, and is empty for a key that has no rows.
+func LoadMany[K comparable, Row any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K][]Row, error) {
+	return typedLoad[K, []Row](db, query, dataset.Many)
+}
+
+func typedLoad[K comparable, V any](db *pgxpool.Pool, query string, rows dataset.Rows) func(context.Context, []K) (map[K]V, error) {
+	keyCodec, keyErr := dataset.NewKeyCodec[K]()
+	codec, valueErr := envelope.NewCodec[V]()
+	l := &loader{sql: SQL{Key: keyCodec.Key, Rows: rows, Query: query}, db: db}
+	return func(ctx context.Context, keys []K) (map[K]V, error) {
+		if err := errors.Join(keyErr, valueErr); err != nil {
+			return nil, err
+		}
+		failed := dataset.KeyErrors[K]{}
+		ids, asked := make([]string, 0, len(keys)), make([]K, 0, len(keys))
+		for _, key := range keys {
+			if id, err := keyCodec.ID(key); err != nil {
+				failed[key] = err
+			} else {
+				ids, asked = append(ids, id), append(asked, key)
+			}
+		}
+		payloads, err := l.load(ctx, ids)
+		partial, ok := errors.AsType[dataset.KeyErrors[string]](err)
+		if err != nil && !ok {
+			return nil, err
+		}
+		values := make(map[K]V, len(ids))
+		for i, id := range ids {
+			payload, found := payloads[id]
+			if !found && rows == dataset.Many {
+				payload, found = []byte(envelope.EmptyList), true
+			}
+			if err := partial[id]; err != nil {
+				failed[asked[i]] = err
+			} else if found {
+				if value, err := codec.Decode(string(payload)); err != nil {
+					failed[asked[i]] = err
+				} else {
+					values[asked[i]] = value
+				}
+			}
+		}
+		if len(failed) > 0 {
+			return values, failed
+		}
+		return values, nil
+	}
+}
+
+// Keys makes a dataset.Def's Keys from a query with one column for each part
+// of the key. Rows that K cannot hold are left out. The rows are streamed, over
+// a connection that is held until the loop ends.
+func Keys[K comparable](db *pgxpool.Pool, query string) func(context.Context) iter.Seq2[K, error] {
+	codec, codecErr := dataset.NewKeyCodec[K]()
+	return func(ctx context.Context) iter.Seq2[K, error] {
+		return func(yield func(K, error) bool) {
+			var none K
+			if codecErr != nil {
+				yield(none, codecErr)
+				return
+			}
+			for id, err := range (SQL{Key: codec.Key, Keys: query}).ids(ctx, db) {
+				if err != nil {
+					yield(none, err)
+					return
+				}
+				if key, err := codec.Parse(id); err == nil && !yield(key, nil) {
+					return
+				}
+			}
+		}
+	}
+}
