@@ -46,8 +46,8 @@ func (p *plan) unshare(at unsafe.Pointer) {
 	}
 }
 
-// reallocate moves a slice's elements to new memory. Growing a full slice does
-// that in one allocation, but takes spare room, so the slice first forgets its capacity.
+// reallocate moves a slice's elements to new memory. Growing an emptied slice
+// takes one allocation, where reflect.MakeSlice takes two.
 func (p *plan) reallocate(at unsafe.Pointer) {
 	s := (*sliceHeader)(at)
 	old := *s

@@ -245,13 +245,17 @@ func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
 		scan(string(text))
 	case t.class != extension:
 		text := t.text()
-		if t.class != str {
+		// A float32 is exact as text, and gains digits as a float64.
+		if t.class != str && (t.class != single || forms&formText == 0) {
 			scan(t.scalar())
 		}
-		if parse(text); err != nil {
-			scan(text)
+		parse(text)
+		if scan(text); err != nil {
 			scan([]byte(text))
 			parse(trimFraction(text))
+			if classic, ok := classicInterval(text); ok && p.typ.Name() == "Interval" {
+				scan(classic)
+			}
 		}
 	}
 	return err

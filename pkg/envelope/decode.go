@@ -2,12 +2,9 @@ package envelope
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"reflect"
-	"slices"
-	"strings"
 	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -118,7 +115,15 @@ func (d *decoder) affordable(size uintptr) int {
 
 func (d *decoder) elements(elem *plan, first unsafe.Pointer, from, to, depth int) error {
 	for i := from; i < to; i++ {
-		if err := d.value(elem, elem.index(first, i), depth); err != nil {
+		var err error
+		if elem.kind == kindStruct && depth < MaxDepth && d.pos < len(d.src) && msgpcode.IsFixedMap(d.src[d.pos]) {
+			// Lists of rows are common enough to skip the token.
+			d.pos++
+			err = d.record(elem, elem.index(first, i), int(d.src[d.pos-1]&msgpcode.FixedMapMask), depth+1)
+		} else {
+			err = d.value(elem, elem.index(first, i), depth)
+		}
+		if err != nil {
 			return withinIndex(i, err)
 		}
 	}
@@ -149,88 +154,6 @@ func (d *decoder) entries(p *plan, at unsafe.Pointer, n, depth int) (err error) 
 
 // isObject reports whether a map has the memory layout of a map[string]any.
 func (p *plan) isObject() bool { return p.key.kind == kindString && p.elem.kind == kindAny }
-
-// slot is one entry of a map that was read into a struct.
-type slot struct {
-	key   string // as msgpack
-	field *field // nil if the struct has no such field
-}
-
-// record reads a map of n entries into a struct. It expects the keys of the
-// last one, in the same order, so that it need not fold and look up names.
-func (d *decoder) record(p *plan, at unsafe.Pointer, n, depth int) error {
-	known := p.layout.Load()
-	if known == nil || len(*known) != n {
-		return d.learn(p, at, nil, n, depth)
-	}
-	for i, s := range *known {
-		if !strings.HasPrefix(d.src[d.pos:], s.key) {
-			return d.learn(p, at, (*known)[:i], n, depth)
-		}
-		d.pos += len(s.key)
-		if f := s.field; f != nil && f.plan.kind < kindJSON && f.via == nil {
-			if t := d.next(); !f.plan.setScalar(unsafe.Add(at, f.offset), t) {
-				return within("."+f.name, f.plan.mismatch(t))
-			}
-		} else if err := d.field(f, at, depth); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// learn reads by name the entries that follow those read, and remembers the
-// layout if it fills the struct.
-func (d *decoder) learn(p *plan, at unsafe.Pointer, read []slot, n, depth int) error {
-	const maxSlots, maxKey = 2048, 256
-	remember := n <= maxSlots
-	slots := slices.Clip(read)
-	found := make(map[*field]bool, len(p.fields))
-	for _, s := range read {
-		found[s.field] = true
-	}
-	for range n - len(read) {
-		name := d.peek()
-		key, err := d.skip(depth)
-		if err != nil {
-			return err
-		}
-		var f *field
-		if i, ok := p.byName[Fold(name.s)]; ok && name.class == str {
-			if f = &p.fields[i]; found[f] {
-				return within("."+f.name, errors.New("two names in the value match it"))
-			}
-			found[f] = true
-		}
-		if err := d.field(f, at, depth); err != nil {
-			return err
-		}
-		if remember = remember && len(key) <= maxKey; remember {
-			slots = append(slots, slot{strings.Clone(key), f})
-		}
-	}
-	for i := range p.fields {
-		// An embedded pointer stays nil if none of its fields came.
-		if f := &p.fields[i]; !found[f] && !f.optional && f.at(at, false) != nil {
-			return within("."+f.name, errors.New("it is missing"))
-		}
-	}
-	if remember {
-		p.layout.Store(&slots)
-	}
-	return nil
-}
-
-func (d *decoder) field(f *field, base unsafe.Pointer, depth int) error {
-	if f == nil {
-		_, err := d.skip(depth)
-		return err
-	}
-	if err := d.value(f.plan, f.at(base, true), depth); err != nil {
-		return within("."+f.name, err)
-	}
-	return nil
-}
 
 func (d *decoder) any(depth int) (any, error) {
 	t := d.next()

@@ -118,6 +118,9 @@ func ParseHeader(raw string) (Header, error) {
 	return h, nil
 }
 
+// HasCopies is a quick look at whether raw may be the envelope of a hot key.
+func HasCopies(raw string) bool { return len(raw) >= HeaderSize && raw[6] != 0 }
+
 // Open checks an envelope and returns its header and its uncompressed payload.
 // It fails with ErrForeign or ErrDamaged.
 func Open(raw string) (Header, string, error) {

@@ -25,8 +25,10 @@ const (
 	// Void marks a load that was invalidated while it ran. It answers only the
 	// calls that began before it did.
 	Void
+	// Pinned marks a key whose copies come from its dataset's settings, not from its traffic.
+	Pinned
 
-	allFlags = Absent | Compressed | Marked | Void
+	allFlags = Absent | Compressed | Marked | Void | Pinned
 )
 
 // Payloads of an Absent envelope.

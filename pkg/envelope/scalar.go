@@ -1,6 +1,7 @@
 package envelope
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -112,9 +113,11 @@ func (p *plan) setInteger(at unsafe.Pointer, t token) bool {
 
 func (p *plan) setFloat(at unsafe.Pointer, t token) bool {
 	f := t.float()
-	switch t.class {
-	case single, double:
-	case positive, negative, str:
+	switch {
+	case t.class == single || t.class == double:
+	case t.class == positive && t.n < 1<<53:
+		f = float64(t.n)
+	case t.isNumber() || t.class == str:
 		var err error
 		if f, err = strconv.ParseFloat(t.text(), int(8*p.size)); err != nil {
 			return false
@@ -163,4 +166,17 @@ func parseInterval(s string) (time.Duration, bool) {
 		total, rest = total+part, rest[end:]
 	}
 	return total, date != "" || clock != ""
+}
+
+// classicInterval respells an ISO 8601 interval in Postgres's default style,
+// which is the one that SQL scanners know.
+func classicInterval(s string) (string, bool) {
+	rest, isInterval := strings.CutPrefix(s, "P")
+	date, clock, _ := strings.Cut(rest, "T")
+	d, ok := parseInterval("P0DT" + clock)
+	date = strings.NewReplacer("Y", " years ", "M", " mons ", "D", " days ").Replace(date)
+	if d < 0 {
+		date, d = date+"-", -d
+	}
+	return fmt.Sprintf("%s%02d:%02d:%02d.%06d", date, d/time.Hour, d/time.Minute%60, d/time.Second%60, d.Microseconds()%1e6), ok && isInterval
 }
