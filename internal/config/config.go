@@ -1,0 +1,121 @@
+// Package config reads the refresher's YAML file, and opens the Redis URLs in it.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+const defaultListen = "127.0.0.1:9464"
+
+// File is a checked configuration file, with its variables expanded.
+type File struct {
+	// Redis and Queue are URLs for OpenRedis, and may hold passwords. Queue is
+	// empty if the jobs share Redis.
+	Redis, Queue string
+	Prefix       string
+	// Deployment names the change feed. The default is Prefix.
+	Deployment string
+	// Listen is the address for health checks and metrics, or empty for none.
+	Listen string
+	// Guard is zero where the file leaves the default.
+	Guard dataset.Guard
+	// Datasets are in the file's order.
+	Datasets []Dataset
+
+	postgres    string
+	postgresErr error
+}
+
+// PostgresURL returns the postgres setting, or why there is none. Load does
+// not report that, so commands that only use Redis need no database credentials.
+func (f *File) PostgresURL() (string, error) { return f.postgres, f.postgresErr }
+
+// Load reads and checks a file of up to 1 MB. A fault in it is reported as
+// "FILE:LINE: cause". It connects to nothing.
+func Load(path string) (*File, error) {
+	root, err := readDocument(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{Listen: defaultListen}
+	err = root.settings(fields{
+		"redis":      into(&f.Redis, value.redisURL),
+		"queue":      into(&f.Queue, value.redisURL),
+		"postgres":   f.readPostgres,
+		"prefix":     into(&f.Prefix, value.namespace),
+		"deployment": into(&f.Deployment, value.namespace),
+		"listen":     into(&f.Listen, value.address),
+		"datasets":   into(&f.Datasets, value.datasets),
+		"guard": func(v value) error {
+			return v.settings(fields{
+				"max_concurrent": into(&f.Guard.MaxConcurrent, value.count),
+				"max_rate":       into(&f.Guard.MaxRate, value.count),
+			})
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if f.Redis == "" {
+		return nil, root.find("redis").errorf("needs a URL, as in redis: redis://localhost:6379")
+	}
+	if f.postgres == "" && f.postgresErr == nil {
+		f.postgresErr = root.find("postgres").errorf("needs a URL, as in postgres: ${DATABASE_URL}")
+		if _, written := root.doc.seen["postgres"]; !written && len(f.Datasets) > 0 {
+			return nil, f.postgresErr
+		}
+	}
+	f.Deployment = cmp.Or(f.Deployment, f.Prefix)
+	return f, nil
+}
+
+func (f *File) readPostgres(v value) error {
+	f.postgres, f.postgresErr = v.expanded()
+	if errors.Is(f.postgresErr, errUnset) {
+		return nil
+	}
+	return f.postgresErr
+}
+
+func (v value) redisURL() (string, error) {
+	url, err := v.expanded()
+	if err != nil || url == "" {
+		return "", err
+	}
+	if _, err := parseRedis(url); err != nil {
+		return "", v.errorf("%w", err)
+	}
+	return url, nil
+}
+
+func (v value) namespace() (string, error) {
+	name, err := v.expanded()
+	if err != nil {
+		return "", err
+	}
+	if refused, ok := errors.AsType[*dataset.SettingError](dataset.CheckPrefix(name)); ok {
+		return "", v.errorf("%s", refused.Problem)
+	}
+	return name, nil
+}
+
+func (v value) address() (string, error) {
+	address, err := v.expanded()
+	if err != nil || strings.EqualFold(address, "off") {
+		return "", err
+	}
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return "", v.errorf("write a host and a port, such as %s, or off", defaultListen)
+	}
+	return address, nil
+}

@@ -1,0 +1,95 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFile = 1 << 20
+
+// document is one YAML file while it is being read.
+type document struct {
+	file string
+	// seen holds the settings that were read, by their path.
+	seen map[string]value
+	// merged holds each mapping's entries, so that nested merges cost linear time.
+	merged map[*yaml.Node][]value
+}
+
+// readDocument returns the top level of a YAML file.
+func readDocument(path string) (value, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return value{}, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFile+1))
+	if err != nil {
+		return value{}, err
+	}
+	if len(data) > maxFile {
+		return value{}, fmt.Errorf("%s: the file is larger than the limit of 1 MB", path)
+	}
+	doc := &document{file: path, seen: map[string]value{}, merged: map[*yaml.Node][]value{}}
+	return doc.parse(string(data))
+}
+
+func (d *document) parse(text string) (value, error) {
+	root := d.at(1)
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var node yaml.Node
+		switch err := decoder.Decode(&node); {
+		case errors.Is(err, io.EOF) && root.node == nil:
+			return root, root.errorf("the file has no settings")
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return root, d.syntaxError(strings.Split(text, "\n"), err)
+		case isNull(node.Content[0]):
+		case root.node != nil:
+			return root, d.at(node.Line).errorf("a second YAML document starts here; remove the ---")
+		default:
+			root.node, root.line = node.Content[0], node.Content[0].Line
+		}
+	}
+}
+
+func (d *document) at(line int) value { return value{doc: d, line: line} }
+
+// syntaxError names the usual causes, for which the parser's own words are little help.
+func (d *document) syntaxError(lines []string, err error) error {
+	if i := slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) }); i >= 0 {
+		return d.at(i + 1).errorf("this is not UTF-8; save the file as UTF-8")
+	}
+	line, cause := 1, strings.TrimPrefix(err.Error(), "yaml: ")
+	if m := regexp.MustCompile(`^line (\d+): (.*)`).FindStringSubmatch(cause); m != nil {
+		line, _ = strconv.Atoi(m[1])
+		cause = m[2]
+	} else if m := regexp.MustCompile(`^unknown anchor '(.*)'`).FindStringSubmatch(cause); m != nil {
+		line = max(1, 1+slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "*"+m[1]) }))
+	}
+	tab, unquoted := regexp.MustCompile(`^ *\t`), regexp.MustCompile(`schedule: +[@*]`)
+	// The parser may name a line next to the fault.
+	for i := max(line-2, 0); i < min(line+1, len(lines)); i++ {
+		switch {
+		case tab.MatchString(lines[i]):
+			return d.at(i + 1).errorf("this line is indented with a tab; YAML needs spaces")
+		case strings.Contains(lines[i], "\u00a0"):
+			return d.at(i + 1).errorf("this line has a no-break space; YAML needs plain spaces")
+		case unquoted.MatchString(lines[i]):
+			return d.at(i + 1).errorf(`put a schedule in quotes, as in "@every 1m"`)
+		}
+	}
+	return d.at(line).errorf("invalid YAML at or after this line: %s", cause)
+}
