@@ -1,0 +1,49 @@
+package idfile
+
+import (
+	"hash/maphash"
+	"strings"
+)
+
+const chunkSize = 256 << 10
+
+// idList packs ids into large strings, each id ended by a NUL, which no id
+// holds. A million UUIDs take twice the memory as strings of their own in a map.
+type idList struct {
+	chunks []string
+	open   strings.Builder
+	count  int
+}
+
+func (l *idList) add(id string) {
+	if l.open.Len()+len(id) >= l.open.Cap() {
+		l.chunks = append(l.chunks, l.open.String())
+		l.open.Reset()
+		l.open.Grow(chunkSize)
+	}
+	l.open.WriteString(id)
+	l.open.WriteByte(0)
+	l.count++
+}
+
+// distinct returns each id once, in the order of first appearance.
+func (l *idList) distinct() []string {
+	ids := make([]string, 0, l.count)
+	// An open-addressed table of positions in ids, counted from 1.
+	slots, seed := make([]uint32, 2*l.count), maphash.MakeSeed()
+	for _, chunk := range append(l.chunks, l.open.String()) {
+		for chunk != "" {
+			var id string
+			id, chunk, _ = strings.Cut(chunk, "\x00")
+			slot := maphash.String(seed, id) % uint64(len(slots))
+			for slots[slot] != 0 && ids[slots[slot]-1] != id {
+				slot = (slot + 1) % uint64(len(slots))
+			}
+			if slots[slot] == 0 {
+				ids = append(ids, id)
+				slots[slot] = uint32(len(ids))
+			}
+		}
+	}
+	return ids
+}
