@@ -1,6 +1,7 @@
 package envelope_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -28,5 +29,13 @@ func benchmark[V any](b *testing.B, payload string) {
 func BenchmarkSmall(b *testing.B) { benchmark[sku](b, skuPayload(b)) }
 
 func BenchmarkLarge(b *testing.B) { benchmark[[]score](b, scoresPayload(b)) }
+
+// BenchmarkSliceCopy is the floor for BenchmarkLarge/Clone.
+func BenchmarkSliceCopy(b *testing.B) {
+	rows := must(decode[[]score](scoresPayload(b)))
+	for b.Loop() {
+		rows = slices.Clone(rows)
+	}
+}
 
 func BenchmarkMap(b *testing.B) { benchmark[object](b, skuPayload(b)) }

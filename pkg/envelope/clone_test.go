@@ -2,6 +2,7 @@ package envelope_test
 
 import (
 	"database/sql"
+	"database/sql/driver"
 	"encoding/json"
 	"fmt"
 	"math/big"
@@ -58,6 +59,19 @@ func TestCloneIsPrivate(t *testing.T) {
 	isolates(t, blob{[]byte{1}}, func(v *blob) { v.b[0]++ })
 	isolates(t, settings{[]string{"a"}}, func(v *settings) { v.Tags[0] = "b" })
 	isolates(t, newQueue("a"), func(v *queue) { v.items.Front().Value = "b" })
+}
+
+// attributes is a JSON column whose Scan makes every number a float64.
+type attributes map[string]any
+
+func (a attributes) Value() (driver.Value, error) { return json.Marshal(a) }
+
+func (a *attributes) Scan(src any) error { return json.Unmarshal(src.([]byte), a) }
+
+func TestCloneByMethodsEqualsTheOriginal(t *testing.T) {
+	c := codec[attributes]()
+	v := must(c.Decode(pack(t, object{"n": 1})))
+	equal(t, c.Clone(&v), v)
 }
 
 func liveHeap() int {

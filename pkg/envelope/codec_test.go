@@ -229,7 +229,7 @@ func TestNewCodecRefuses(t *testing.T) {
 	refused[struct{ Z complex128 }](t, "field Z")
 	refused[struct{ B strings.Builder }](t, "field B")
 	refused[struct{ M map[float64]int }](t, "field M")
-	refused[struct{ UserID, UserId int }](t, "matches the field UserID") //nolint:revive,staticcheck // the clash is the point
+	refused[struct{ UserID, UserId int }](t, "matches the field UserID") //nolint:revive // the clash is the point
 	refused[struct {
 		base
 		ID string

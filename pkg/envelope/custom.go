@@ -190,6 +190,8 @@ func (c *custom) readsPlain(t token) bool {
 		return false
 	case t.class == null:
 		return false
+	case t.class >= list && c.shape == nil && c.writes&formSQL != 0:
+		return false // its copies will come from Scan, and must equal it
 	case t.class == list:
 		return k == kindSlice || k == kindArray
 	case t.class == dict:

@@ -198,7 +198,7 @@ type everything struct {
 	Arr [3]int16
 	Ptr *string
 	Map map[string][]int32
-	Ids map[int64]base
+	IDs map[int64]base
 	In  []struct{ P *base }
 }
 
