@@ -123,34 +123,37 @@ func (f *Feed) read(ctx context.Context, d *dataset.Dataset, at position, limit 
 		ids[i] = at.pending[xid]
 	}
 	var read page
-	var xid, id int64
-	var key []string
-	seen := map[string]bool{}
-	add := func() error {
-		switch id {
-		case -1:
-			read.horizon = xid
-		case 0:
-			read.running = append(read.running, xid)
-		default:
-			read.xids, read.ids = append(read.xids, xid), append(read.ids, id)
-			if key == nil {
-				read.changes.All = true
-			} else if changed, err := columnsID(d.Key, key); err == nil && !seen[changed] {
-				seen[changed] = true
-				read.changes.IDs = append(read.changes.IDs, changed)
-			}
-		}
-		return nil
-	}
 	batch := byIndex()
 	batch.Queue(fmt.Sprintf(readOutbox, f.schema), d.Name, xids, ids, at.from, limit).Query(func(rows pgx.Rows) error {
-		_, err := pgx.ForEachRow(rows, []any{&xid, &id, &key}, add)
-		return err
+		return read.scan(rows, d.Key)
 	})
 	err := f.db.SendBatch(ctx, batch).Close()
 	read.changes.More = len(read.ids) == limit
 	return read, err
+}
+
+func (p *page) scan(rows pgx.Rows, key dataset.Key) error {
+	var xid, id int64
+	var columns []string
+	seen := map[string]bool{}
+	_, err := pgx.ForEachRow(rows, []any{&xid, &id, &columns}, func() error {
+		switch id {
+		case -1:
+			p.horizon = xid
+		case 0:
+			p.running = append(p.running, xid)
+		default:
+			p.xids, p.ids = append(p.xids, xid), append(p.ids, id)
+			if columns == nil {
+				p.changes.All = true
+			} else if changed, err := columnsID(key, columns); err == nil && !seen[changed] {
+				seen[changed] = true
+				p.changes.IDs = append(p.changes.IDs, changed)
+			}
+		}
+		return nil
+	})
+	return err
 }
 
 // delete looks each row up by itself; a join could be planned as a scan of the whole outbox.
