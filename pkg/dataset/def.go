@@ -2,7 +2,6 @@ package dataset
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"reflect"
@@ -20,7 +19,7 @@ type Def[K comparable, V any] struct {
 
 	// Load returns the values of the keys that exist; a key left out is absent.
 	// It is called concurrently. To fail some keys only, return a KeyErrors[K]
-	// beside the other values.
+	// beside a map, not nil, of the other values.
 	Load func(ctx context.Context, keys []K) (map[K]V, error)
 	// Keys yields every key that Load answers, for Schedule, Bloom and --all.
 	Keys func(ctx context.Context) iter.Seq2[K, error]
@@ -122,7 +121,7 @@ func (d Def[K, V]) load(ctx context.Context, codec KeyCodec[K], values *envelope
 		return nil, nil
 	}
 	found, err := d.Load(ctx, keys)
-	partial, ok := errors.AsType[KeyErrors[K]](err)
+	partial, ok := Partial(found, err)
 	if err != nil && !ok {
 		return nil, err
 	}
@@ -132,8 +131,10 @@ func (d Def[K, V]) load(ctx context.Context, codec KeyCodec[K], values *envelope
 		if err := partial[key]; err != nil {
 			failed[id] = err
 		} else if value, ok := found[key]; ok {
-			if payloads[id], err = values.Encode(value); err != nil {
+			if payload, err := values.Encode(value); err != nil {
 				failed[id] = err
+			} else {
+				payloads[id] = payload
 			}
 		}
 	}

@@ -1,9 +1,12 @@
 package dataset
 
 import (
+	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 
@@ -44,6 +47,17 @@ func (e KeyErrors[K]) Error() string {
 // Unwrap lets errors.Is see every cause.
 func (e KeyErrors[K]) Unwrap() []error { return slices.Collect(maps.Values(e)) }
 
+// Partial returns a loader's error as KeyErrors, if it fails those keys only.
+// One that is wrapped, or comes with no map, was passed on from elsewhere: it
+// fails the whole batch, whose other keys must not be taken for absent.
+func Partial[K comparable, V any](found map[K]V, err error) (KeyErrors[K], bool) {
+	failed, ok := err.(KeyErrors[K]) //nolint:errorlint // see above
+	if !ok || found == nil {
+		return nil, false
+	}
+	return failed, true
+}
+
 // SettingError is a setting that was refused.
 type SettingError struct {
 	Setting string // its Go name, such as "MaxStale" or "Bloom.Schedule"
@@ -54,4 +68,18 @@ func (e *SettingError) Error() string { return e.Setting + ": " + e.Problem }
 
 func refuse(setting, format string, args ...any) error {
 	return &SettingError{Setting: setting, Problem: fmt.Sprintf(format, args...)}
+}
+
+// SourceDown reports whether a loader's error is about its source, not about
+// some key: it wraps ErrUnavailable, a network error, or a SQLSTATE that says
+// the database is away, overloaded or unable to run the query at all. Only
+// these errors open the circuit breaker; any other makes a batch split.
+func SourceDown(err error) bool {
+	var sqlErr interface{ SQLState() string }
+	if errors.As(err, &sqlErr) && len(sqlErr.SQLState()) == 5 &&
+		slices.Contains([]string{"08", "0A", "28", "3D", "3F", "42", "53", "57", "58"}, sqlErr.SQLState()[:2]) {
+		return true
+	}
+	_, isNetwork := errors.AsType[*net.OpError](err)
+	return isNetwork || errors.Is(err, ErrUnavailable) || errors.Is(err, driver.ErrBadConn) || errors.Is(err, io.ErrUnexpectedEOF)
 }

@@ -95,6 +95,15 @@ func (k Key) Parse(text string) (string, error) {
 	return k.ID(parts...)
 }
 
+// check returns id if it is the canonical id of a key.
+func (k Key) check(id string) (string, error) {
+	canonical, err := k.Parse(k.Format(id))
+	if err == nil && canonical != id {
+		return "", fmt.Errorf("%w: %.60q is not a canonical id", ErrBadKey, id)
+	}
+	return canonical, err
+}
+
 // Format is the inverse of Parse.
 func (k Key) Format(id string) string {
 	if len(k) == 1 {

@@ -14,7 +14,11 @@ import (
 type KeyCodec[K comparable] struct {
 	Key      Key
 	isStruct bool
+	isID     bool // K is a string that holds the id itself
 }
+
+// IDCodec returns the codec whose keys are the ids of this shape.
+func (k Key) IDCodec() KeyCodec[string] { return KeyCodec[string]{Key: k, isID: true} }
 
 // NewKeyCodec returns the codec for K, which must be an integer, a string, a
 // UUID (any [16]byte), or a struct of those.
@@ -55,6 +59,9 @@ func partType(t reflect.Type) (PartType, bool) {
 // ID returns the id of a key, or ErrBadKey.
 func (c KeyCodec[K]) ID(key K) (string, error) {
 	v := reflect.ValueOf(&key).Elem()
+	if c.isID {
+		return c.Key.check(v.String())
+	}
 	if !c.isStruct {
 		if v.CanInt() {
 			return strconv.FormatInt(v.Int(), 10), nil
@@ -71,6 +78,10 @@ func (c KeyCodec[K]) ID(key K) (string, error) {
 // Parse returns the key of an id, or ErrBadKey if K cannot hold it.
 func (c KeyCodec[K]) Parse(id string) (K, error) {
 	var key K
+	if c.isID {
+		reflect.ValueOf(&key).Elem().SetString(id)
+		return key, nil
+	}
 	parts, err := c.Key.Parts(id)
 	if err != nil {
 		return key, err

@@ -36,8 +36,8 @@ type Feed struct {
 
 // NewFeed returns the feed of a deployment, where "" means "default". It does no I/O.
 func NewFeed(db *pgxpool.Pool, deployment string) (*Feed, error) {
-	if !regexp.MustCompile(`^[A-Za-z0-9_.-]{0,48}$`).MatchString(deployment) {
-		return nil, &dataset.SettingError{Setting: "Deployment", Problem: fmt.Sprintf("%.60q is not up to 48 letters, digits and _ . -", deployment)}
+	if !regexp.MustCompile(`^[A-Za-z0-9_.:-]{0,48}$`).MatchString(deployment) {
+		return nil, &dataset.SettingError{Setting: "Deployment", Problem: fmt.Sprintf("%.60q is not up to 48 letters, digits and _ . : -", deployment)}
 	}
 	return &Feed{db: db, schema: feedSchema(deployment), positions: map[string]position{}}, nil
 }

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"math"
 	"regexp"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -69,7 +68,7 @@ func classify(ctx context.Context, err error) error {
 		return fmt.Errorf("postgres: %w: %w", context.DeadlineExceeded, err)
 	case late && state == "":
 		return unavailable(fmt.Errorf("no answer: %w", context.DeadlineExceeded))
-	case state == "", connecting, slices.Contains([]string{"08", "0A", "28", "3D", "3F", "42", "53", "57", "58"}, state[:2]):
+	case state == "", connecting, dataset.SourceDown(err):
 		return unavailable(err)
 	}
 	return fmt.Errorf("postgres: %w", err)

@@ -1,0 +1,60 @@
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// ErrOpen means that the circuit breaker stopped a query.
+var ErrOpen = errors.New("the circuit breaker is open")
+
+const (
+	failuresToOpen = 5
+	probeGap       = time.Second
+)
+
+// Breaker opens after several queries in a row have found the database in
+// trouble. It then lets one through each second, until one is answered.
+type Breaker struct {
+	mu        sync.Mutex
+	failures  int
+	cause     error
+	nextProbe time.Time
+}
+
+// Report records how a query went: with nil if the database answered at all.
+func (b *Breaker) Report(trouble error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if trouble == nil {
+		b.failures = 0
+		return
+	}
+	b.failures++
+	b.cause = trouble
+	if b.failures == failuresToOpen {
+		b.nextProbe = time.Now().Add(probeGap)
+	}
+}
+
+// Open reports whether queries are being stopped.
+func (b *Breaker) Open() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.failures >= failuresToOpen
+}
+
+func (b *Breaker) allow() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failures < failuresToOpen {
+		return nil
+	}
+	if time.Now().Before(b.nextProbe) {
+		return fmt.Errorf("%w after: %s", ErrOpen, b.cause.Error())
+	}
+	b.nextProbe = time.Now().Add(probeGap)
+	return nil
+}

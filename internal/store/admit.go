@@ -1,0 +1,28 @@
+package store
+
+import (
+	"context"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// Place is one query's request to run within the fleet's limits.
+type Place struct {
+	Token   string
+	Dataset string
+	Urgent  bool
+	Fleet   dataset.Guard
+	MaxOwn  int // the dataset's most queries at once
+}
+
+// Admit takes a place for LeaseLife, or renews it. It reports false if a limit is reached.
+func (s *Store) Admit(ctx context.Context, p Place) (bool, error) {
+	reply, err := s.eval(ctx, s.scripts.admit, []string{s.guardKey()},
+		p.Token, p.Dataset, p.Urgent, LeaseLife.Milliseconds(), p.Fleet.MaxConcurrent, p.MaxOwn, p.Fleet.MaxRate)
+	return err == nil && reply[0] != "", err
+}
+
+// Vacate gives a place up.
+func (s *Store) Vacate(ctx context.Context, p Place) error {
+	return Do(ctx, func(ctx context.Context) error { return s.rdb.HDel(ctx, s.guardKey(), "q"+p.Token).Err() })
+}

@@ -1,0 +1,90 @@
+package store
+
+import (
+	"context"
+	"slices"
+
+	"github.com/everwarm/everwarm/pkg/envelope"
+	"github.com/everwarm/everwarm/pkg/hotkey"
+)
+
+// Reason says why a key's number of copies is set.
+type Reason string
+
+// The reasons. Traffic changes nothing about a pinned key.
+const (
+	Traffic Reason = "traffic"
+	Pin     Reason = "pin"
+	Unpin   Reason = "unpin"
+)
+
+// Cover returns how many copies of an id it takes to reach every master.
+func (d *Dataset) Cover(ctx context.Context, id string) (uint8, error) {
+	t, err := d.s.Topology(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return uint8(t.Cover(d.Key(id))), nil
+}
+
+// SetCopies gives each cached id its number of copies, and writes or removes them.
+func (d *Dataset) SetCopies(ctx context.Context, why Reason, ids []string, copies []uint8) error {
+	replies, err := d.s.evalEach(ctx, d.s.scripts.setCopies, items{
+		keys: mapped(ids, d.Key), shared: []any{string(why)},
+		args: mapped(copies, func(n uint8) string { return string([]byte{n}) }),
+	})
+	var notices []notice
+	var surplus []string
+	var reads []Read
+	for i, reply := range replies {
+		if reply == "" {
+			continue
+		}
+		notices = append(notices, notice{ids[i], readTime(reply[1:])})
+		surplus = append(surplus, d.copyKeys(ids[i], copies[i]+1, reply[0])...)
+		if copies[i] > 0 {
+			d.Hear(ids[i], readTime(reply[1:])) // so that Get reads the main key
+			reads = append(reads, Read{ID: ids[i]})
+		}
+	}
+	if len(notices) == 0 {
+		return err
+	}
+	d.Get(ctx, reads)
+	for _, r := range reads {
+		if h, err := envelope.ParseHeader(r.Raw); err == nil && h.Flags&envelope.Void == 0 {
+			d.writeCopies(ctx, d.copyKeys(r.ID, 1, h.Copies), r.Raw)
+		}
+	}
+	err = d.announce(ctx, notices)
+	d.removeCopies(ctx, surplus)
+	return err
+}
+
+func (d *Dataset) copyKeys(id string, first, last uint8) []string {
+	var keys []string
+	for n := int(first); n <= int(last); n++ {
+		keys = append(keys, hotkey.CopyKey(d.Key(id), n))
+	}
+	return keys
+}
+
+// writeCopies only logs a failure: a reader that finds a wrong copy reads the main key.
+func (d *Dataset) writeCopies(ctx context.Context, keys []string, raw string) {
+	for chunk := range slices.Chunk(keys, max(1, maxBytes/len(raw))) {
+		replies, err := d.s.evalEach(ctx, d.s.scripts.writeCopy, items{keys: chunk, shared: []any{raw}})
+		if i := slices.Index(replies, "x"); i >= 0 {
+			err = foreign(chunk[i])
+		}
+		if err != nil && ctx.Err() == nil {
+			d.s.log.Warn("could not write a hot key's copy", "dataset", d.name, "error", err)
+		}
+	}
+}
+
+// removeCopies only logs a failure: nobody reads an orphan, and the sweeper removes it.
+func (d *Dataset) removeCopies(ctx context.Context, keys []string) {
+	if _, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: keys, args: make([]string, len(keys))}); err != nil {
+		d.s.log.Warn("could not remove a hot key's copies", "dataset", d.name, "error", err)
+	}
+}

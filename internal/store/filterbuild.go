@@ -1,0 +1,61 @@
+package store
+
+import (
+	"context"
+	"errors"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/bloom"
+)
+
+// BuildFilter replaces the filter by one of the ids that scan adds. If it
+// fails or dies, each shard is still either the old one or the new one.
+//
+//  1. Every shard gets an empty successor. From then on, changes add to both.
+//  2. The scan runs. It sees every row that was committed before step 1 ended.
+//  3. Each successor is merged with the scan's bits, and takes its shard's place.
+func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Shape, scan func(*bloom.Filter) error) error {
+	token := NewToken()[:11]
+	tail := token + string([]byte{byte(shape.Probes)}) + pack32(uint32(shape.Blocks))
+	for shard := range bloom.Shards {
+		lastByte := (shape.Blocks+1)*bloom.BlockSize - 1
+		if _, err := d.s.eval(ctx, d.s.scripts.filterBegin, []string{d.successorKey(shard)}, stamp, tail, lastByte); err != nil {
+			return err
+		}
+	}
+	filter := bloom.New(shape)
+	if err := scan(filter); err != nil {
+		return errors.Join(err, d.removeShards(ctx, d.successorKey))
+	}
+	bits := make([]byte, (shape.Blocks+1)*bloom.BlockSize)
+	for shard := range bloom.Shards {
+		copy(bits[bloom.BlockSize:], filter.Shard(shard))
+		keys := []string{d.shardKey(shard), d.successorKey(shard), d.scratchKey(shard)}
+		reply, err := d.s.eval(ctx, d.s.scripts.filterSwap, keys, token, bits)
+		if err != nil {
+			return err
+		}
+		if reply[0] == "" {
+			return errors.New("a shard of the new filter was lost or replaced while it was built")
+		}
+	}
+	return nil
+}
+
+// RemoveFilter deletes the filter, and any build of one.
+func (d *Dataset) RemoveFilter(ctx context.Context) error {
+	return errors.Join(d.removeShards(ctx, d.successorKey), d.removeShards(ctx, d.shardKey))
+}
+
+func (d *Dataset) removeShards(ctx context.Context, key func(shard int) string) error {
+	_, err := Call(ctx, func(ctx context.Context) ([]redis.Cmder, error) {
+		return d.s.rdb.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+			for shard := range bloom.Shards {
+				pipe.Unlink(ctx, key(shard))
+			}
+			return nil
+		})
+	})
+	return err
+}

@@ -1,0 +1,221 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	watchTick = 250 * time.Millisecond
+	// maxSenders is the most batches that a lane has in flight.
+	maxSenders = 2
+	// overlapFrom is how many keys make it worth sending beside a batch in flight.
+	overlapFrom = 24
+	maxBatch    = 256
+)
+
+// A lane turns concurrent reads into batches, with no timer: it sends what
+// queued while the last batch was in flight. A read never joins a batch that
+// was sent before it began.
+//
+// After a failure or a stall the lane is down. It then fails reads at once,
+// until a probe gets through.
+type lane struct {
+	s    *Store
+	send func(ctx context.Context, keys []string) ([]string, error)
+	wake chan struct{}
+
+	mu      sync.Mutex
+	queue   []*batch
+	flying  []*batch
+	senders int
+	idle    int
+	down    error
+	probe   string // a key of the batch that failed
+	probing bool
+}
+
+type batch struct {
+	keys    []string
+	replies []string
+	err     error
+	done    chan struct{}
+	ticks   int // how long it has been in flight
+}
+
+// ticket is a place in a batch.
+type ticket struct {
+	lane  *lane
+	batch *batch
+	index int
+	err   error
+}
+
+func (s *Store) newLane(send func(context.Context, []string) ([]string, error)) *lane {
+	l := &lane{s: s, send: send, wake: make(chan struct{}, maxSenders)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lanes = append(s.lanes, l)
+	return l
+}
+
+// add queues a read. If more is true, the caller must call flush when it has added all.
+func (l *lane) add(key string, more bool) ticket {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.down != nil {
+		return ticket{err: l.down}
+	}
+	if n := len(l.queue); n == 0 || len(l.queue[n-1].keys) == maxBatch {
+		l.queue = append(l.queue, &batch{done: make(chan struct{})})
+	}
+	b := l.queue[len(l.queue)-1]
+	if n := len(b.keys); n == 0 || b.keys[n-1] != key {
+		b.keys = append(b.keys, key)
+	}
+	if !more {
+		l.rouse()
+	}
+	return ticket{lane: l, batch: b, index: len(b.keys) - 1}
+}
+
+func (l *lane) flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.rouse()
+}
+
+// rouse puts one more sender to work, if there is enough for it to do.
+func (l *lane) rouse() {
+	busy := l.senders - l.idle
+	if len(l.queue) == 0 || busy == maxSenders || (busy > 0 && len(l.queue[0].keys) < overlapFrom) {
+		return
+	}
+	if l.idle > 0 {
+		l.idle--
+		l.wake <- struct{}{}
+	} else {
+		l.senders++
+		go l.run()
+	}
+}
+
+func (t ticket) wait(ctx context.Context) (string, error) {
+	if t.err != nil {
+		return "", t.err
+	}
+	if cancelled := ctx.Done(); cancelled == nil {
+		<-t.batch.done
+	} else {
+		select {
+		case <-t.batch.done:
+		case <-cancelled:
+			return "", ctx.Err()
+		}
+	}
+	if t.batch.err != nil {
+		return "", t.batch.err
+	}
+	return t.batch.replies[t.index], nil
+}
+
+// run is a sender. It ends on Close, or when the lane has given up on its batch.
+func (l *lane) run() {
+	for {
+		l.mu.Lock()
+		if len(l.queue) == 0 {
+			l.idle++
+			l.mu.Unlock()
+			select {
+			case <-l.wake:
+				continue
+			case <-l.s.ctx.Done():
+				return
+			}
+		}
+		b := l.queue[0]
+		l.queue = slices.Delete(l.queue, 0, 1)
+		l.flying = append(l.flying, b)
+		l.rouse()
+		l.mu.Unlock()
+
+		replies, err := l.send(context.Background(), b.keys)
+
+		l.mu.Lock()
+		i := slices.Index(l.flying, b)
+		if i >= 0 && err == nil {
+			l.flying = slices.Delete(l.flying, i, i+1)
+		}
+		l.mu.Unlock()
+		if i < 0 {
+			return
+		}
+		if err != nil {
+			l.fail(redisFailed(err))
+			return
+		}
+		b.replies = replies
+		close(b.done)
+	}
+}
+
+// fail takes the lane down, fails all its reads and gives up on their senders.
+func (l *lane) fail(err error) {
+	l.mu.Lock()
+	if !errors.Is(l.down, ErrClosed) {
+		l.down = err
+	}
+	for _, b := range slices.Concat(l.queue, l.flying) {
+		l.probe, b.err = b.keys[0], err
+		close(b.done)
+	}
+	l.senders -= len(l.flying)
+	l.queue, l.flying = nil, nil
+	l.mu.Unlock()
+	if !errors.Is(err, ErrClosed) {
+		l.s.log.Warn("Redis is not answering reads", "error", err)
+		l.watch()
+	}
+}
+
+// watch fails a lane that has stalled, and probes one that is down. It counts
+// ticks, not time, so that a pause of this process is not blamed on Redis.
+func (l *lane) watch() {
+	l.mu.Lock()
+	stalled := false
+	for _, b := range l.flying {
+		b.ticks++
+		stalled = stalled || b.ticks > int(callTimeout/watchTick)
+	}
+	probe, key := l.down != nil && !l.probing, l.probe
+	l.probing = l.probing || probe
+	l.mu.Unlock()
+
+	if stalled {
+		l.fail(redisFailed(context.DeadlineExceeded))
+	}
+	if probe {
+		l.s.Go(func() {
+			_, err := Call(l.s.ctx, func(ctx context.Context) ([]string, error) { return l.send(ctx, []string{key}) })
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.probing = false
+			if err == nil && !errors.Is(l.down, ErrClosed) {
+				l.down = nil
+				l.s.log.Info("Redis is answering reads again")
+			}
+		})
+	}
+}
+
+func (s *Store) watchLanes() {
+	s.mu.Lock()
+	all := s.lanes
+	s.mu.Unlock()
+	for _, l := range all {
+		l.watch()
+	}
+}

@@ -1,0 +1,83 @@
+package store
+
+import (
+	"context"
+	"errors"
+
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Chore is work on a dataset that one refresher does at a time.
+type Chore string
+
+// The chores. Their names are fields of the dataset's state.
+const (
+	Schedule Chore = "schedule"
+	Sweep    Chore = "sweep"
+	Filter   Chore = "filter"
+	Feed     Chore = "feed"
+)
+
+// ErrLocked means that another process is doing the chore.
+var ErrLocked = errors.New("another refresher is doing this")
+
+// Exclusively runs work under the chore's lock, or fails with ErrLocked. The
+// work's context ends if the lock cannot be renewed.
+func (d *Dataset) Exclusively(ctx context.Context, chore Chore, work func(context.Context) error) error {
+	token := NewToken()
+	lock := func(ctx context.Context, life int64) error {
+		reply, err := d.s.eval(ctx, d.s.scripts.lock, []string{d.lockKey(chore)}, token, life)
+		if err == nil && reply[0] == "" {
+			return ErrLocked
+		}
+		return err
+	}
+	if err := lock(ctx, LeaseLife.Milliseconds()); err != nil {
+		return err
+	}
+	held, lose := context.WithCancelCause(ctx)
+	stop := KeepAlive(held, func() {
+		if err := lock(held, LeaseLife.Milliseconds()); err != nil {
+			lose(err)
+		}
+	})
+	err := work(held)
+	stop()
+	if err != nil && held.Err() != nil {
+		err = context.Cause(held)
+	}
+	lose(nil)
+	_ = lock(context.WithoutCancel(ctx), 0) // or it expires
+	return err
+}
+
+// KeepAlive calls renew every Heartbeat. Once stop has returned, no call is running.
+func KeepAlive(ctx context.Context, renew func()) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		Repeat(ctx, Heartbeat, renew)
+	}()
+	return func() {
+		cancel()
+		<-done
+	}
+}
+
+// Finish records a complete run of a chore that began at began.
+func (d *Dataset) Finish(ctx context.Context, chore Chore, began envelope.Time) error {
+	return d.setFields(ctx, string(chore), int64(began))
+}
+
+// Identity returns the name that all refreshers on this Redis and prefix
+// share. If Redis has none, it becomes proposal.
+func (s *Store) Identity(ctx context.Context, proposal string) (string, error) {
+	return Call(ctx, func(ctx context.Context) (string, error) {
+		if err := s.rdb.SetNX(ctx, s.identityKey(), proposal, 0).Err(); err != nil {
+			return "", err
+		}
+		// GETEX goes to the master.
+		return s.rdb.GetEx(ctx, s.identityKey(), 0).Result()
+	})
+}

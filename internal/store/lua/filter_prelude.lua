@@ -1,0 +1,17 @@
+-- Goes before the filter's scripts. A shard is a 64-byte header and its blocks. The header is:
+-- stamp (8 bytes), history (40), build token (11), probes (1), blocks (4).
+local TOKEN, PROBES, BLOCKS = 49, 60, 61
+
+-- Names this master's history. It changes on a failover or restart, which may lose adds.
+-- Nil if INFO is forbidden.
+local function history()
+  local info = redis.pcall('INFO', 'replication')
+  if type(info) == 'string' then return string.match(info, 'master_replid:(%x+)') end
+  -- An in-memory test server has no replication to report.
+  if type(info) ~= 'table' or string.find(info.err or '', 'not supported') then return string.rep('0', 40) end
+  return nil
+end
+
+local function shardHeader(key)
+  return redis.call('GETRANGE', key, '0', '63')
+end

@@ -1,0 +1,96 @@
+package store
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/pkg/envelope"
+	"github.com/everwarm/everwarm/pkg/hotkey"
+)
+
+// Verdict is what the sweeper does with an envelope.
+type Verdict uint8
+
+// The verdicts.
+const (
+	Keep Verdict = iota
+	DropCopies
+	Drop
+)
+
+// Sweep goes through the dataset's keys on every master. It applies judge to
+// each envelope, and removes damaged envelopes and copies that their main key
+// does not count. It rests as long as it works, and returns how many keys it removed.
+func (d *Dataset) Sweep(ctx context.Context, judge func(id string, h *envelope.Header) Verdict) (removed int, err error) {
+	masters, err := d.s.Masters(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for _, master := range masters {
+		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
+			began := time.Now()
+			page, err := Call(ctx, func(ctx context.Context) (*redis.ScanCmd, error) {
+				cmd := master.Scan(ctx, cursor, d.keyPrefix+"*", maxItems)
+				return cmd, cmd.Err()
+			})
+			if err != nil {
+				return removed, err
+			}
+			var keys []string
+			keys, cursor = page.Val()
+			n, err := d.sweepKeys(ctx, keys, judge)
+			if removed += n; err != nil {
+				return removed, err
+			}
+			if !Sleep(ctx, time.Since(began)) {
+				return removed, ctx.Err()
+			}
+		}
+	}
+	return removed, nil
+}
+
+func (d *Dataset) sweepKeys(ctx context.Context, keys []string, judge func(string, *envelope.Header) Verdict) (int, error) {
+	var ids []string
+	var copies []int // zero for a main key
+	for _, key := range keys {
+		// Ids hold no colon, so any other key belongs to a longer prefix.
+		id, suffix, isCopy := strings.Cut(key[len(d.keyPrefix):], ":")
+		if n, _ := strconv.Atoi(suffix); !isCopy || (n > 0 && n <= envelope.MaxCopies && strconv.Itoa(n) == suffix) {
+			ids, copies = append(ids, id), append(copies, n)
+		}
+	}
+	heads, err := d.Peek(ctx, ids)
+	if err != nil {
+		return 0, err
+	}
+	var doomed items
+	var cooled []string
+	for i, head := range heads {
+		h, damage := envelope.ParseHeader(head)
+		verdict := Drop
+		if damage == nil {
+			verdict = judge(ids[i], &h)
+		}
+		switch {
+		case copies[i] > 0:
+			if verdict != Keep || copies[i] > int(h.Copies) {
+				doomed.keys, doomed.args = append(doomed.keys, hotkey.CopyKey(d.Key(ids[i]), copies[i])), append(doomed.args, "")
+			}
+		case verdict == Drop && head != "":
+			// The header holds the time of the last read, so a key that is read meanwhile stays.
+			doomed.keys, doomed.args = append(doomed.keys, d.Key(ids[i])), append(doomed.args, head)
+		case verdict == DropCopies:
+			cooled = append(cooled, ids[i])
+		}
+	}
+	replies, err := d.s.evalEach(ctx, d.s.scripts.remove, doomed)
+	if err != nil {
+		return 0, err
+	}
+	return len(strings.Join(replies, "")), d.SetCopies(ctx, Unpin, cooled, make([]uint8, len(cooled)))
+}

@@ -1,0 +1,63 @@
+package reader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// Every error of a read matches one of these, or context.Canceled, under errors.Is.
+var (
+	// ErrNotFound means that the id has no row.
+	ErrNotFound = dataset.ErrNotFound
+	// ErrUnavailable means that there is no value to serve and none could be loaded in time.
+	ErrUnavailable = dataset.ErrUnavailable
+	// ErrBadKey means that the key is past its limits, or is not of the type that the refreshers use.
+	ErrBadKey = dataset.ErrBadKey
+	// ErrSchema means that the value does not fit the reader's type. The error names the field.
+	ErrSchema = dataset.ErrSchema
+)
+
+// classify makes a failure match exactly one of the errors above.
+func classify(err error) error {
+	switch {
+	case errors.Is(err, ErrNotFound):
+		// A loader's own "not found" says nothing about this key.
+		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+	case err == nil, errors.Is(err, context.Canceled), errors.Is(err, ErrBadKey), errors.Is(err, ErrSchema), errors.Is(err, ErrUnavailable):
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// waitError keeps a context's error for the caller whose context has ended.
+func (r *Reader[K, V]) waitError(caller context.Context, err error) error {
+	switch {
+	case caller.Err() != nil:
+		return err
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("no load within the timeout of %v", r.loader.Dataset.Timeout)
+	case errors.Is(err, context.Canceled):
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+// checkKey fails if the client is closed, or if the refreshers' key is not
+// ours: the same id would then mean another row.
+func (r *Reader[K, V]) checkKey() error {
+	state := r.data.State()
+	switch {
+	case r.client.closed.Load():
+		return classify(store.ErrClosed)
+	case state == r.matched.Load():
+		return nil
+	case state.Served && (state.Refreshers > 0 || !r.loader.CanLoad()) && !state.Key.Matches(r.keys.Key):
+		return fmt.Errorf("%w: this reader's key is (%s), and the refreshers' is (%s)", ErrBadKey, r.keys.Key, state.Key)
+	}
+	r.matched.Store(state)
+	return nil
+}
