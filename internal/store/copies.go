@@ -24,7 +24,7 @@ func (d *Dataset) Cover(ctx context.Context, id string) (uint8, error) {
 	if err != nil {
 		return 0, err
 	}
-	return uint8(t.Cover(d.Key(id))), nil
+	return uint8(t.Cover(d.Key(id), envelope.MaxCopies)), nil
 }
 
 // SetCopies gives each cached id its number of copies, and writes or removes them.

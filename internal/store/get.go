@@ -7,7 +7,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/pkg/envelope"
-	"github.com/everwarm/everwarm/pkg/hotkey"
 )
 
 // lanes is how many masters get a lane of their own, so that one that is slow
@@ -22,7 +21,7 @@ type Read struct {
 
 	ticket  ticket
 	owed    bool
-	route   *hotkey.Route // as it was before the read
+	route   *keyRoute     // as it was before the read
 	copyKey string        // the copy that is read, if any
 	version envelope.Time // what that copy must have
 }

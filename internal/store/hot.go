@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
 
@@ -42,7 +43,7 @@ func (d *Dataset) ReportReads(ctx context.Context, threshold int, counts []hotke
 		if id := verdict[1:]; verdict[0] == 'c' {
 			ids, copies = append(ids, id), append(copies, 0)
 		} else if len(t.Masters) > 1 || d.s.readsReplicas() {
-			ids, copies = append(ids, id), append(copies, uint8(t.Cover(d.Key(id))))
+			ids, copies = append(ids, id), append(copies, uint8(t.Cover(d.Key(id), envelope.MaxCopies)))
 		}
 	}
 	return int(integer(reply[0])), d.SetCopies(ctx, Traffic, ids, copies)

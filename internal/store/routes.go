@@ -15,20 +15,22 @@ const (
 	routeLife   = time.Minute
 )
 
+type keyRoute = hotkey.Route[envelope.Time]
+
 // routes holds a route for each id that was last seen to have copies.
 type routes struct {
-	byID     sync.Map // of *hotkey.Route
+	byID     sync.Map // of *keyRoute
 	used     atomic.Bool
 	cleared  atomic.Int64 // when prune last ran
 	repaired atomic.Int64 // when a copy was last repaired
 }
 
-func (rs *routes) find(id string) *hotkey.Route {
+func (rs *routes) find(id string) *keyRoute {
 	if !rs.used.Load() {
 		return nil
 	}
 	value, _ := rs.byID.Load(id)
-	route, _ := value.(*hotkey.Route)
+	route, _ := value.(*keyRoute)
 	return route
 }
 
@@ -66,7 +68,7 @@ func (d *Dataset) sawMain(r *Read) {
 		}
 	case route == nil:
 		d.routes.used.Store(true)
-		d.routes.byID.LoadOrStore(strings.Clone(r.ID), new(hotkey.Route))
+		d.routes.byID.LoadOrStore(strings.Clone(r.ID), new(keyRoute))
 		// Another read may have made the route meanwhile, and opened it at an older version.
 		if route = d.routes.find(r.ID); route != nil {
 			route.Hear(h.Version)

@@ -46,7 +46,7 @@ func (s *Store) slotRanges(ctx context.Context) ([]redis.ClusterSlot, error) {
 	if own := s.cluster.Options().ClusterSlots; own != nil {
 		return own(ctx)
 	}
-	return s.cluster.ClusterSlots(ctx).Result()
+	return s.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 }
 
 // readsReplicas reports whether the client sends plain reads to replicas.

@@ -3,8 +3,6 @@ package hotkey
 import (
 	"strconv"
 	"strings"
-
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // Slots is the number of hash slots in a Redis Cluster.
@@ -46,12 +44,12 @@ func (t *Topology) Master(key string) int {
 }
 
 // Cover returns the fewest copies of key that put one on every master, or
-// envelope.MaxCopies if even that many miss some.
-func (t *Topology) Cover(key string) int {
+// limit if even that many miss some.
+func (t *Topology) Cover(key string, limit int) int {
 	covered := map[int]bool{}
 	for n := 1; ; n++ {
 		covered[t.Master(CopyKey(key, n))] = true
-		if len(covered) >= len(t.Masters) || n == envelope.MaxCopies {
+		if len(covered) >= len(t.Masters) || n >= limit {
 			return n
 		}
 	}
