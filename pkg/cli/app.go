@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/config"
+	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/pkg/worker"
+)
+
+// app is one run of one command. It opens each server when the command first needs it.
+type app struct {
+	version        string
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	sources        []dataset.Source
+	shareLog       func(*slog.Logger) // hands the log of `run` to the rest of the process
+
+	path  string
+	json  bool
+	began bool // the command line was accepted
+
+	file     *config.File
+	datasets []definition
+	log      *slog.Logger
+
+	cache, queue redis.UniversalClient // queue is nil if the jobs share the cache's Redis
+	process      *rebuild.Process
+	pool         *pgxpool.Pool
+	closers      []func()
+}
+
+func (a *app) close() {
+	for _, closer := range slices.Backward(a.closers) {
+		closer()
+	}
+}
+
+// openRedis sets a.cache and a.queue. It waits for no server.
+func (a *app) openRedis() (err error) {
+	if a.cache != nil {
+		return nil
+	}
+	if a.cache, err = a.openURL(a.file.Redis); err == nil && a.file.Queue != "" {
+		a.queue, err = a.openURL(a.file.Queue)
+	}
+	return err
+}
+
+func (a *app) openURL(url string) (redis.UniversalClient, error) {
+	rdb, err := config.OpenRedis(url)
+	if err != nil {
+		return nil, misuse(err, "")
+	}
+	a.closers = append(a.closers, func() { _ = rdb.Close() })
+	return rdb, nil
+}
+
+func (a *app) openProcess() (err error) {
+	if a.process != nil {
+		return nil
+	}
+	if err := a.openRedis(); err != nil {
+		return err
+	}
+	a.process, err = rebuild.Open(a.cache, rebuild.Config{Prefix: a.file.Prefix, Queue: a.queue, Guard: a.file.Guard, Logger: a.log})
+	if err == nil {
+		a.closers = append(a.closers, a.process.Store.Close)
+	}
+	return err
+}
+
+// attach returns a loader that leaves loading to the refreshers, with the dataset's state just read.
+func (a *app) attach(ctx context.Context, def definition) (*rebuild.Loader, error) {
+	if err := a.openProcess(); err != nil {
+		return nil, err
+	}
+	loader := a.process.Loader(def.remote())
+	_, err := loader.Data.Poll(ctx)
+	return loader, err
+}
+
+// attachForIDs is attach for a command that names ids, which must mean to the refreshers what they mean here.
+func (a *app) attachForIDs(ctx context.Context, def definition) (*rebuild.Loader, error) {
+	loader, err := a.attach(ctx, def)
+	if err != nil {
+		return nil, err
+	}
+	if state := loader.Data.State(); state.Refreshers > 0 && !state.Key.Matches(def.Key) {
+		return nil, misuse(fmt.Errorf("dataset %q has the key (%s) here, and (%s) in the running refreshers", def.Name, def.Key, state.Key),
+			"use the same file as they do")
+	}
+	return loader, nil
+}
+
+// openPostgres sets a.pool. It waits for no server.
+func (a *app) openPostgres(ctx context.Context) error {
+	if a.pool != nil {
+		return nil
+	}
+	url, err := a.file.PostgresURL()
+	if err != nil {
+		return misuse(err, "this command needs the database")
+	}
+	guard, err := a.file.Guard.Checked()
+	if err != nil {
+		return err
+	}
+	// Beside its guarded loads, a dataset may have a feed, a schedule's scan and a filter's scan running.
+	const chores = 3
+	if a.pool, err = postgres.Open(context.WithoutCancel(ctx), url, guard.MaxConcurrent+chores*len(a.datasets)); err != nil {
+		return misuse(err, "")
+	}
+	a.closers = append(a.closers, a.pool.Close)
+	return nil
+}
+
+func (a *app) openFeed(ctx context.Context) (*postgres.Feed, error) {
+	if err := a.openPostgres(ctx); err != nil {
+		return nil, err
+	}
+	feed, err := postgres.NewFeed(a.pool, a.file.Deployment)
+	if err != nil {
+		return nil, misuse(err, "set deployment in "+a.path)
+	}
+	return feed, nil
+}
+
+// newWorker returns a worker that serves these datasets.
+func (a *app) newWorker(ctx context.Context, observer dataset.Observer, defs ...definition) (*worker.Worker, error) {
+	err := a.openRedis()
+	if err != nil {
+		return nil, err
+	}
+	cfg := worker.Config{Prefix: a.file.Prefix, Queue: a.queue, Guard: a.file.Guard, Logger: a.log, Observer: observer}
+	if slices.ContainsFunc(defs, definition.watches) {
+		if cfg.Feed, err = a.openFeed(ctx); err != nil {
+			return nil, err
+		}
+	}
+	w, err := worker.New(a.cache, cfg)
+	if err != nil {
+		return nil, err
+	}
+	for _, def := range defs {
+		ds, err := a.bind(ctx, def)
+		if err != nil {
+			return nil, err
+		}
+		if err := w.Add(ds); err != nil {
+			return nil, err
+		}
+	}
+	return w, nil
+}

@@ -1,0 +1,131 @@
+// Package cli is the refresher command. A program that has datasets written in
+// Go calls Main with them, and gets every command for those and for the
+// datasets of its YAML file. docs/cli.md is the manual.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+	_ "time/tzdata" // schedules name zones, and a scratch image has none
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+
+	"github.com/everwarm/everwarm/internal/quiet"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// Main runs the command line and exits. SIGINT or SIGTERM ends the command in
+// good order, and a second one ends it at once. It takes over go-redis's
+// logger, and during `run` also slog's default one.
+func Main(datasets ...dataset.Source) { MainWithVersion("", datasets...) }
+
+// MainWithVersion is Main with the text for --version. If that is empty, it is
+// the main module's version as Go recorded it.
+func MainWithVersion(version string, datasets ...dataset.Source) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	// A command that ends reports Redis's failure as its own error.
+	redis.SetLogger(redisLog{slog.New(slog.DiscardHandler)})
+	a := &app{version: version, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, sources: datasets}
+	a.shareLog = func(log *slog.Logger) {
+		slog.SetDefault(log)
+		redis.SetLogger(redisLog{quiet.Logger(log)})
+	}
+	os.Exit(a.execute(ctx, os.Args[1:]))
+}
+
+// Run runs one command, whose args leave out the program's name, and returns
+// its exit code. Ending ctx is like a signal. Run changes nothing global, so
+// several may run at once.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer, datasets ...dataset.Source) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, sources: datasets, shareLog: func(*slog.Logger) {}}
+	return a.execute(ctx, args)
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
+	defer a.close()
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, args...)) // cobra takes nil for os.Args
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !a.began {
+		err = misuse(err, "see `"+cmd.CommandPath()+" --help`")
+	}
+	return a.report(ctx, err)
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		a.version = cmp.Or(a.version, info.Main.Version)
+	}
+	root := &cobra.Command{
+		Use:     "refresher",
+		Short:   "Keep an everwarm cache fresh, and operate it",
+		Long:    "Keep an everwarm cache fresh, and operate it.\n\n" + exitCodes,
+		Version: cmp.Or(a.version, "(devel)"),
+		Example: `  refresher check
+  refresher run
+  refresher get sku 1001
+  refresher refresh sku --file ids.csv --wait`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().StringVarP(&a.path, "config", "c", "everwarm.yaml", "the YAML `file`")
+	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml") // the flag exists
+	root.AddCommand(a.runCommand(), a.feedCommand())
+	return root
+}
+
+// action makes a command do work, once its file is loaded. An error from before that is about the command line.
+func (a *app) action(cmd *cobra.Command, work func(ctx context.Context, args []string) error) *cobra.Command {
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		a.began = true
+		if err := a.load(); err != nil {
+			return err
+		}
+		return work(cmd.Context(), args)
+	}
+	return cmd
+}
+
+// printing is action for a command that has --json.
+func (a *app) printing(cmd *cobra.Command, work func(ctx context.Context, args []string) error) *cobra.Command {
+	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
+	return a.action(cmd, work)
+}
+
+// group returns a command that only holds others. Left to cobra, it would answer a wrong one with help and success.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use + " COMMAND", Short: short, Args: cobra.NoArgs, DisableFlagsInUseLine: true}
+	cmd.RunE = func(*cobra.Command, []string) error { return fmt.Errorf("%s needs a command", use) }
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// completeDataset offers the datasets' names for a command's first argument.
+func (a *app) completeDataset(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 || a.load() != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return a.names(), cobra.ShellCompDirectiveNoFileComp
+}
+
+// redisLog sends go-redis's messages to slog.
+type redisLog struct{ log *slog.Logger }
+
+func (l redisLog) Printf(ctx context.Context, format string, args ...any) {
+	l.log.WarnContext(ctx, "the Redis client reports", "detail", fmt.Sprintf(format, args...))
+}

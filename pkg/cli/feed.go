@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+func (a *app) feedCommand() *cobra.Command {
+	return group("feed", "Manage the change feed's triggers",
+		a.printing(&cobra.Command{
+			Use:     "install",
+			Short:   "Make the triggers match each dataset's watch",
+			Long:    "Make the triggers match each dataset's watch, in one transaction. It is safe to repeat.",
+			Example: "  DATABASE_URL=postgres://owner@localhost/shop refresher feed install",
+			Args:    cobra.NoArgs,
+		}, a.installFeed),
+		a.printing(&cobra.Command{
+			Use:     "uninstall",
+			Short:   "Remove this deployment's triggers and outbox",
+			Example: "  refresher feed uninstall",
+			Args:    cobra.NoArgs,
+		}, a.uninstallFeed),
+		a.printing(&cobra.Command{
+			Use:     "sql",
+			Short:   "Print the SQL that install would run, for a migration tool",
+			Example: "  refresher feed sql > migrations/0042_everwarm.sql",
+			Args:    cobra.NoArgs,
+		}, a.printFeedSQL),
+	)
+}
+
+// feedResult names the deployment, and the datasets that now have triggers.
+type feedResult struct {
+	Deployment string   `json:"deployment"`
+	Datasets   []string `json:"datasets"`
+}
+
+func (a *app) newFeedResult() feedResult {
+	return feedResult{cmp.Or(a.file.Deployment, "default"), []string{}}
+}
+
+// feedDatasets returns every dataset: one that has lost its watch must lose its triggers.
+func (a *app) feedDatasets() []*dataset.Dataset {
+	datasets := make([]*dataset.Dataset, len(a.datasets))
+	for i, def := range a.datasets {
+		datasets[i] = def.Dataset
+	}
+	return datasets
+}
+
+func (a *app) installFeed(ctx context.Context, _ []string) error {
+	if !slices.ContainsFunc(a.datasets, definition.watches) {
+		return misuse(fmt.Errorf("no dataset in %s has a watch, so there is nothing to install", a.path),
+			"add watch: [{table: skus, key: [id]}] to one; `refresher feed uninstall` removes old triggers")
+	}
+	feed, err := a.openFeed(ctx)
+	if err != nil {
+		return err
+	}
+	if err := feed.Install(ctx, a.feedDatasets()); err != nil {
+		return err
+	}
+	result := a.newFeedResult()
+	for _, def := range a.datasets {
+		if def.watches() {
+			result.Datasets = append(result.Datasets, def.Name)
+		}
+	}
+	return a.print(result, func(w io.Writer) {
+		fmt.Fprintf(w, "The change feed %q is installed for %s.\n", result.Deployment, strings.Join(result.Datasets, ", "))
+	})
+}
+
+func (a *app) uninstallFeed(ctx context.Context, _ []string) error {
+	feed, err := a.openFeed(ctx)
+	if err != nil {
+		return err
+	}
+	if err := feed.Uninstall(ctx); err != nil {
+		return err
+	}
+	result := a.newFeedResult()
+	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "The change feed %q is removed.\n", result.Deployment) })
+}
+
+func (a *app) printFeedSQL(ctx context.Context, _ []string) error {
+	feed, err := a.openFeed(ctx)
+	if err != nil {
+		return err
+	}
+	sql, err := feed.SQL(ctx, a.feedDatasets())
+	if err != nil {
+		return err
+	}
+	if a.json {
+		return writeJSON(a.stdout, map[string]string{"sql": sql})
+	}
+	_, err = io.WriteString(a.stdout, sql)
+	return err
+}
