@@ -1,0 +1,17 @@
+version: 2
+project_name: everwarm
+
+builds:
+  - main: ./cmd/refresher
+    binary: refresher
+    env: [CGO_ENABLED=0]
+    flags: [-trimpath]
+    ldflags: ["-s -w -X main.version={{ .Version }}"]
+    goos: [linux, darwin]
+    goarch: [amd64, arm64]
+
+archives:
+  - files: [LICENSE, README.md, CHANGELOG.md, docs/*, deploy/*]
+
+changelog:
+  disable: true

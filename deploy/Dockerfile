@@ -1,0 +1,18 @@
+# Build from the repository's root: docker build -f deploy/Dockerfile -t everwarm .
+FROM golang:1.26 AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG VERSION=dev
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=${VERSION}" -o /refresher ./cmd/refresher
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /refresher /refresher
+USER 65532:65532
+ENV LISTEN=0.0.0.0:9464
+EXPOSE 9464
+WORKDIR /etc/everwarm
+ENTRYPOINT ["/refresher"]
+CMD ["run"]

@@ -1,0 +1,155 @@
+// Package docs runs the README's snippets and the examples as a user would.
+package docs
+
+import (
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/pkg/postgres"
+)
+
+const module = "github.com/everwarm/everwarm"
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// user has servers, a folder, and the repository's programs in it.
+type user struct {
+	t         *testing.T
+	root, dir string
+	redisURL  string
+	env       []string
+}
+
+func newUser(t *testing.T, schema string, programs ...string) *user {
+	u := &user{t: t, root: must(filepath.Abs("../.."))(t), dir: t.TempDir(), redisURL: sandboxtest.Redis(t, sandbox.RedisOptions{}).URL()}
+	database := sandboxtest.Postgres(t).URL()
+	db := must(postgres.Open(t.Context(), database, 1))(t)
+	defer db.Close()
+	must(db.Exec(t.Context(), u.read(schema)))(t)
+	u.env = append(os.Environ(), "REDIS_URL="+u.redisURL, "DATABASE_URL="+database, "LISTEN=off")
+	u.run("go", append([]string{"build", "-C", u.root, "-o", u.dir}, programs...)...)
+	return u
+}
+
+func (u *user) read(path string) string {
+	return string(must(os.ReadFile(filepath.Join(u.root, path)))(u.t))
+}
+
+func (u *user) write(name, text string) {
+	if err := os.WriteFile(filepath.Join(u.dir, name), []byte(text), 0o600); err != nil {
+		u.t.Fatal(err)
+	}
+}
+
+func (u *user) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(u.t.Context(), name, args...)
+	cmd.Dir, cmd.Env, cmd.Stderr = u.dir, u.env, u.t.Output()
+	return cmd
+}
+
+func (u *user) run(name string, args ...string) string {
+	u.t.Helper()
+	return string(must(u.command(name, args...).Output())(u.t))
+}
+
+// serve runs a refresher until the test ends, and returns once it answers for an id.
+func (u *user) serve(dataset, id string) {
+	cmd := u.command("./refresher", "run")
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	if err := cmd.Start(); err != nil {
+		u.t.Fatal(err)
+	}
+	u.t.Cleanup(func() {
+		if _ = cmd.Wait(); !cmd.ProcessState.Success() {
+			u.t.Errorf("after SIGTERM the refresher ended with %v", cmd.ProcessState)
+		}
+	})
+	sandboxtest.Eventually(u.t, "the refresher answers", func() bool { return u.command("./refresher", "get", dataset, id).Run() == nil })
+}
+
+func (u *user) expect(got, want string) {
+	u.t.Helper()
+	if got != want {
+		u.t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestREADME(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "deploy/schema.sql", "./cmd/refresher")
+	readme := u.read("README.md")
+	block := func(language string) string {
+		return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(readme)[1]
+	}
+	// The test's servers are not on the usual ports.
+	u.write("everwarm.yaml", block("yaml")+"listen: off\n")
+	program := strings.Replace(block("go"), "localhost:6379", must(url.Parse(u.redisURL))(t).Host, 1)
+
+	commands := regexp.MustCompile(`(?m)^refresher ([^#&\n]+)`).FindAllStringSubmatch(readme, -1)
+	if len(commands) != 4 {
+		t.Fatalf("found the commands %q, want 4", commands)
+	}
+	for _, command := range commands {
+		if args := strings.Fields(command[1]); args[0] == "run" {
+			u.serve("sku", "1")
+		} else {
+			u.run("./refresher", args...)
+		}
+	}
+	u.run("./refresher", "check", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
+
+	u.write("main.go", program)
+	u.write("go.sum", u.read("go.sum"))
+	u.write("go.mod", strings.Replace(u.read("go.mod"), module, "shop", 1)+"require "+module+" v0.0.0\nreplace "+module+" => "+u.root+"\n")
+	_, promised, _ := strings.Cut(program, "42)) // ")
+	promised, _, _ = strings.Cut(promised, "\n")
+	u.expect(u.run("go", "run", "."), promised+"\n")
+}
+
+func TestExamples(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "examples/schema.sql", "./examples/feed", "./examples/leaderboard", "./examples/refresher")
+	u.expect(u.run("./feed"), "Post 50 and 4 more, from load\nPost 50 and 4 more, from local\n")
+
+	u.write("everwarm.yaml", u.read("examples/leaderboard/everwarm.yaml"))
+	u.run("./refresher", "feed", "install")
+	u.serve("leaderboard", "2")
+	u.expect(u.run("./leaderboard"), "1. player-0 900\n2. player-17 885\n3. player-14 870\n")
+	if got := u.run("./refresher", "get", "feed", "eu/en"); !strings.Contains(got, `"Lead":{"ID":49,"Title":"Post 49"}`) {
+		t.Errorf("the custom refresher's feed is %s", got)
+	}
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	pages := append(must(filepath.Glob("../../docs/*.md"))(t), "../../README.md", "../../examples/README.md")
+	for _, page := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(string(must(os.ReadFile(page))(t)), -1) {
+			target := filepath.Join(filepath.Dir(page), link[1])
+			if link[1] == "" {
+				target = page
+			}
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s: %v", page, err)
+			} else if heading := "# " + strings.ReplaceAll(link[2], "-", " ") + "\n"; link[2] != "" &&
+				!strings.Contains(strings.ToLower(string(must(os.ReadFile(target))(t))), heading) {
+				t.Errorf("%s: %s has no heading for #%s", page, target, link[2])
+			}
+		}
+	}
+}
