@@ -2,11 +2,12 @@ LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 
-.PHONY: help demo test lint servers
+.PHONY: help demo bench test lint servers
 
 help:
 	@echo 'make demo     Run the demo on private servers (flags go in ARGS="...")'
 	@echo 'make test     Run the linters and every test'
+	@echo 'make bench    Measure against the peers (ROW=name runs one row; ARGS=-list names them)'
 	@echo 'make lint     Run gofmt, go vet and golangci-lint'
 	@echo 'make servers  Install Redis and Postgres if they are missing'
 
@@ -16,6 +17,10 @@ demo: servers
 test: lint
 	@scripts/install-missing redis postgres chromium
 	go test -race ./...
+
+bench: servers
+	@go build -C bench -o ../bin/bench .
+	@bin/bench $(if $(ROW),-row $(ROW)) $(ARGS)
 
 lint: $(LINT)
 	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "Run gofmt -w on:"; echo "$$files"; exit 1; }

@@ -1,0 +1,64 @@
+// Command bench measures everwarm, beside its peers, on private servers. It
+// prints Markdown tables; -list names the rows.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+func main() {
+	var r runner
+	names := flag.String("row", string(speed), "rows or groups to run, separated by commas")
+	only := flag.String("only", "", "contestants to run, separated by commas (default all)")
+	list := flag.Bool("list", false, "list the rows and their contestants")
+	chart := flag.String("svg", "", "write a bar chart of the ratios to this `file`")
+	child := flag.Bool("trial", false, "for the harness itself: run one trial")
+	flag.IntVar(&r.rounds, "rounds", 0, "trials of each contestant (default 5, or fewer in a slow row with no peer)")
+	flag.DurationVar(&r.Duration, "duration", 500*time.Millisecond, "length of one measurement of a rate")
+	flag.Float64Var(&r.Scale, "scale", 1, "multiply the ids and rows of the bulk rows by this")
+	flag.StringVar(&r.Profile, "profile", "", "write a CPU profile of everwarm's last trial to this `file`")
+	flag.Parse()
+
+	switch {
+	case flag.NArg() > 0:
+		check(fmt.Errorf("unexpected argument %q: choose rows with -row", flag.Arg(0)))
+	case r.rounds < 0 || r.Duration <= 0 || r.Scale <= 0:
+		check(fmt.Errorf("-rounds, -duration and -scale must be positive"))
+	case *child:
+		runTrial()
+	case *list:
+		listRows(os.Stdout)
+	default:
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		results, err := r.run(ctx, must(selectRows(commaList(*names), commaList(*only))))
+		if *chart != "" {
+			check(os.WriteFile(*chart, drawChart(results), 0o644))
+		}
+		check(err)
+	}
+}
+
+func commaList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
+}
+
+// check ends the process on an error. Its servers and child processes then stop by themselves.
+func check(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
