@@ -54,8 +54,11 @@ func (l *Loader) RefreshCached(ctx context.Context, ids []string) error {
 	if err != nil {
 		return err
 	}
-	cached, _ := l.sortOut(slices.DeleteFunc(changes, func(c store.Change) bool { return !c.Cached }))
-	return l.delegate(ctx, cached, jobs.Delivery{Priority: jobs.Background, Retries: StaleRetries})
+	cached, _ := l.sortOut(slices.DeleteFunc(changes, func(c store.Change) bool { return !c.Cached || l.fading(c.ID, c.Old) }))
+	if err := l.delegate(ctx, cached, jobs.Delivery{Priority: jobs.Background, Retries: StaleRetries}); err != nil {
+		l.Log.Warn("could not queue changed keys; they are stale until they are read", "dataset", l.Dataset.Name, "error", err)
+	}
+	return nil
 }
 
 // RefreshStale has stale ids rebuilt, unless somebody has just asked for that.

@@ -150,11 +150,20 @@ func (r *round) giveUpEach(ctx context.Context, flights []*flight, errs []error)
 	default:
 		r.release(ctx, flights, errs)
 	}
+	r.report(ctx, flights, errs[0])
+	r.finish(flights, func(i int) Result { return Result{Err: errs[i]} })
+}
+
+func (r *round) giveUpUnleased(ctx context.Context, flights []*flight, err error) {
+	r.report(ctx, flights, err)
+	r.fail(flights, err)
+}
+
+func (r *round) report(ctx context.Context, flights []*flight, err error) {
 	if ctx.Err() == nil {
 		r.Count(dataset.KeyFailed, len(flights))
-		r.Log.Warn("could not load", "dataset", r.Dataset.Name, "ids", len(flights), "first_id", flights[0].id, "error", errs[0])
+		r.Log.Warn("could not load", "dataset", r.Dataset.Name, "ids", len(flights), "first_id", flights[0].id, "error", err)
 	}
-	r.finish(flights, func(i int) Result { return Result{Err: errs[i]} })
 }
 
 func (r *round) release(ctx context.Context, flights []*flight, errs []error) {

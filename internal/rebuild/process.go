@@ -18,6 +18,7 @@ import (
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // Config holds the settings that readers and workers have in common.
@@ -90,6 +91,19 @@ func (p *Process) Loader(ds *dataset.Dataset) *Loader {
 
 // Pinned reports whether the dataset's settings pin an id.
 func (l *Loader) Pinned(id string) bool { return l.pinned[id] }
+
+// Kept reports whether a key stays in Redis even unread. A schedule touches all
+// its keys, so one that its last run passed over is no longer among them.
+func (l *Loader) Kept(id string, h *envelope.Header) bool {
+	return l.pinned[id] || (l.Dataset.Schedule != "" && h.Used >= l.Data.State().Done[store.Schedule])
+}
+
+// fading reports whether a key is on its way to the sweeper. Changes leave it
+// stale for its next read to rebuild, or their loads would keep bringing it back.
+func (l *Loader) fading(id, header string) bool {
+	h, err := envelope.ParseHeader(header)
+	return err == nil && l.Store.Now() > h.Used.Add(h.Retain) && !l.Kept(id, &h)
+}
 
 // CanLoad reports whether this process has the dataset's loader.
 func (l *Loader) CanLoad() bool { return l.Dataset.Load != nil }

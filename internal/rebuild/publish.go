@@ -52,7 +52,7 @@ func (r *round) deliver(flights []*flight, stored []string) {
 	for i, f := range flights {
 		if h, err := envelope.ParseHeader(stored[i]); err == nil {
 			done, raws, f.seen = append(done, f), append(raws, stored[i]), ""
-			if h.Flags&(envelope.Marked|envelope.Void) != 0 {
+			if h.Flags&(envelope.Marked|envelope.Void) != 0 && !r.fading(f.id, stored[i]) {
 				marked = append(marked, f.id)
 			}
 		} else if f.lostLeases++; f.lostLeases < maxLostLeases {

@@ -37,7 +37,7 @@ func (r *round) run(ctx context.Context, flights []*flight) {
 	}
 	leases, err := r.acquire(ctx, flights)
 	if err != nil {
-		r.fail(flights, err)
+		r.giveUpUnleased(ctx, flights, err)
 		return
 	}
 	r.recheck(ctx, flights, leases)
@@ -63,6 +63,7 @@ func (r *round) run(ctx context.Context, flights []*flight) {
 	r.ask(ctx, unclaimed)
 
 	if len(won) > 0 {
+		r.Store.CheckEvictions()
 		held := ids(won)
 		stop := store.KeepAlive(ctx, func() { _ = r.Data.Renew(ctx, r.token, held) }) // a lost lease shows when publishing
 		defer stop()
@@ -171,7 +172,7 @@ func (r *round) ask(ctx context.Context, flights []*flight) {
 		}
 	}
 	if err := r.Enqueue(ctx, due, true, how); err != nil {
-		r.fail(flights, err)
+		r.giveUpUnleased(ctx, flights, err)
 		return
 	}
 	r.later(flights)

@@ -31,9 +31,9 @@ type Change struct {
 // In any other order, a reader woken by the announcement could still be told
 // that a new row is absent.
 func (d *Dataset) Change(ctx context.Context, mark Mark, ids []string) ([]Change, error) {
-	// A full Redis refuses the add but can still remove the old value.
+	// On a cluster, the filter's master may be down while the key's is not.
 	addErr := d.addToFilter(ctx, ids)
-	if addErr != nil && !isRefusal(addErr) {
+	if addErr != nil && d.s.cluster == nil {
 		return nil, addErr
 	}
 	in := d.withLeases(ids, string(mark))
@@ -60,21 +60,15 @@ func (d *Dataset) Change(ctx context.Context, mark Mark, ids []string) ([]Change
 	return changes, errors.Join(addErr, err)
 }
 
-// isRefusal tells an error that Redis sent from its silence.
-func isRefusal(err error) bool {
-	var refusal interface{ RedisError() }
-	return errors.As(err, &refusal)
-}
-
 // Touch restarts the retention of the ids that are cached.
 func (d *Dataset) Touch(ctx context.Context, ids []string) error {
-	_, err := d.s.evalEach(ctx, d.s.scripts.touch, items{keys: mapped(ids, d.Key)})
+	_, err := d.s.evalEach(ctx, d.s.scripts.touch, d.withLeases(ids))
 	return err
 }
 
 // Discard removes a damaged envelope, unless it has been replaced.
 func (d *Dataset) Discard(ctx context.Context, id, raw string) error {
-	_, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: []string{d.Key(id)}, args: []string{raw[:min(len(raw), envelope.HeaderSize)]}})
+	_, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: []string{d.Key(id)}, shared: []any{stampAt}, args: []string{Stamp(raw)}})
 	return err
 }
 

@@ -84,7 +84,7 @@ func (d *Dataset) writeCopies(ctx context.Context, keys []string, raw string) {
 
 // removeCopies only logs a failure: nobody reads an orphan, and the sweeper removes it.
 func (d *Dataset) removeCopies(ctx context.Context, keys []string) {
-	if _, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: keys, args: make([]string, len(keys))}); err != nil {
+	if _, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: keys, shared: []any{0}, args: make([]string, len(keys))}); err != nil {
 		d.s.log.Warn("could not remove a hot key's copies", "dataset", d.name, "error", err)
 	}
 }

@@ -181,7 +181,8 @@ func (d *Dataset) Vouch(ctx context.Context, filterStamp string, caughtUp envelo
 }
 
 func (d *Dataset) setFields(ctx context.Context, fields ...any) error {
-	return Do(ctx, func(ctx context.Context) error { return d.s.rdb.HSet(ctx, d.stateKey(), fields...).Err() })
+	_, err := d.s.eval(ctx, d.s.scripts.setState, []string{d.stateKey()}, fields...)
+	return err
 }
 
 func parseState(reply []string) *State {

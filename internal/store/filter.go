@@ -78,7 +78,7 @@ type FilterStatus struct {
 
 // FilterStatus looks at every shard with this stamp.
 func (d *Dataset) FilterStatus(ctx context.Context, stamp string) (FilterStatus, error) {
-	const sampled = 8 // shards whose bits are counted
+	const sampled = 8 // large shards whose bits are counted
 	in := items{args: make([]string, bloom.Shards)}
 	for shard := range bloom.Shards {
 		in.keys = append(in.keys, d.shardKey(shard))
@@ -88,17 +88,21 @@ func (d *Dataset) FilterStatus(ctx context.Context, stamp string) (FilterStatus,
 	}
 	replies, err := d.s.evalEach(ctx, d.s.scripts.filterStatus, in)
 	var status FilterStatus
-	for shard, reply := range replies {
+	var shape bloom.Shape
+	var set, counted float64
+	for _, reply := range replies {
 		if reply == "" || reply[:StampSize] != stamp {
 			continue
 		}
-		shape := bloom.Shape{Probes: int(reply[StampSize]), Blocks: int(read32(reply[StampSize+1:]))}
+		shape = bloom.Shape{Probes: int(reply[StampSize]), Blocks: int(read32(reply[StampSize+1:]))}
 		status.Shards++
 		status.Bytes += int64(shape.Blocks+1) * bloom.BlockSize
-		if in.args[shard] != "" {
-			fill := float64(readTime(reply[StampSize+5:])) / float64(shape.Blocks*bloom.BlockSize*8)
-			status.Rate += bloom.Rate(fill, shape) / sampled
+		if count := reply[StampSize+5:]; count != "" {
+			set, counted = set+float64(readTime(count)), counted+float64(shape.Blocks*bloom.BlockSize*8)
 		}
+	}
+	if counted > 0 {
+		status.Rate = bloom.Rate(set/counted, shape)
 	}
 	return status, err
 }

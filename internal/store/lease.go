@@ -9,10 +9,19 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
+// Where an envelope holds its Loaded and Used times.
+const (
+	stampAt = 17
+	usedAt  = 26
+)
+
+// timeBytes returns what there is of the time at an offset.
+func timeBytes(raw string, at int) string { return raw[min(len(raw), at):min(len(raw), at+8)] }
+
 // Stamp returns the bytes of an envelope, even a damaged one, that say when it
 // was loaded. Marks leave them alone, so a key that is marked without pause
 // can still be claimed.
-func Stamp(raw string) string { return raw[min(len(raw), 17):min(len(raw), 25)] }
+func Stamp(raw string) string { return timeBytes(raw, stampAt) }
 
 // Claim asks for an id's lease.
 type Claim struct {

@@ -74,10 +74,7 @@ func (d *Dataset) Finish(ctx context.Context, chore Chore, began envelope.Time) 
 // share. If Redis has none, it becomes proposal.
 func (s *Store) Identity(ctx context.Context, proposal string) (string, error) {
 	return Call(ctx, func(ctx context.Context) (string, error) {
-		if err := s.rdb.SetNX(ctx, s.identityKey(), proposal, 0).Err(); err != nil {
-			return "", err
-		}
-		// GETEX goes to the master.
-		return s.rdb.GetEx(ctx, s.identityKey(), 0).Result()
+		s.rdb.SetNX(ctx, s.identityKey(), proposal, 0)       // a full Redis refuses this even if the key is there
+		return s.rdb.GetEx(ctx, s.identityKey(), 0).Result() // unlike GET, it goes to the master
 	})
 }

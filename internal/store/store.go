@@ -49,6 +49,7 @@ type Store struct {
 	mainLanes [lanes]*lane
 	copyLanes [lanes]*lane
 	bus       bus
+	evictions evictions
 
 	ctx   context.Context // ends on Close
 	stop  context.CancelFunc

@@ -68,7 +68,7 @@ func (d *Dataset) sweepKeys(ctx context.Context, keys []string, judge func(strin
 	if err != nil {
 		return 0, err
 	}
-	var doomed items
+	doomed := items{shared: []any{usedAt}}
 	var cooled []string
 	for i, head := range heads {
 		h, damage := envelope.ParseHeader(head)
@@ -82,8 +82,8 @@ func (d *Dataset) sweepKeys(ctx context.Context, keys []string, judge func(strin
 				doomed.keys, doomed.args = append(doomed.keys, hotkey.CopyKey(d.Key(ids[i]), copies[i])), append(doomed.args, "")
 			}
 		case verdict == Drop && head != "":
-			// The header holds the time of the last read, so a key that is read meanwhile stays.
-			doomed.keys, doomed.args = append(doomed.keys, d.Key(ids[i])), append(doomed.args, head)
+			// A key that is read meanwhile stays.
+			doomed.keys, doomed.args = append(doomed.keys, d.Key(ids[i])), append(doomed.args, timeBytes(head, usedAt))
 		case verdict == DropCopies:
 			cooled = append(cooled, ids[i])
 		}

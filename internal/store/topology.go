@@ -49,6 +49,17 @@ func (s *Store) slotRanges(ctx context.Context) ([]redis.ClusterSlot, error) {
 	return s.cluster.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 }
 
+// ByMaster groups ids by the master that serves them.
+func (d *Dataset) ByMaster(ids []string) [][]string {
+	t := d.s.topology.Load()
+	groups := make([][]string, max(len(t.Masters), 1))
+	for _, id := range ids {
+		master := t.Master(d.Key(id))
+		groups[master] = append(groups[master], id)
+	}
+	return groups
+}
+
 // readsReplicas reports whether the client sends plain reads to replicas.
 func (s *Store) readsReplicas() bool {
 	return s.cluster != nil && s.cluster.Options().ReadOnly

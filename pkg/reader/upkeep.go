@@ -68,15 +68,24 @@ func (r *Reader[K, V]) startUpkeep() {
 			due := u.due
 			u.due = nil
 			u.mu.Unlock()
-			for ids := range slices.Chunk(due, dataset.MaxBatch) {
-				if err := r.tend(ctx, ids); err != nil && ctx.Err() == nil {
-					r.loader.Log.Warn("could not recheck or refresh", "dataset", r.loader.Dataset.Name, "error", err)
-					store.Sleep(ctx, upkeepPeriod)
-					break
-				}
+			// A master that is down must not fail the others' keys.
+			var masters sync.WaitGroup
+			for _, ids := range r.data.ByMaster(due) {
+				masters.Go(func() { r.tendAll(ctx, ids) })
 			}
+			masters.Wait()
 		}
 	})
+}
+
+func (r *Reader[K, V]) tendAll(ctx context.Context, ids []string) {
+	for batch := range slices.Chunk(ids, dataset.MaxBatch) {
+		if err := r.tend(ctx, batch); err != nil && ctx.Err() == nil {
+			r.loader.Log.Warn("could not recheck or refresh", "dataset", r.loader.Dataset.Name, "error", err)
+			store.Sleep(ctx, upkeepPeriod/5)
+			return
+		}
+	}
 }
 
 // tend looks at each id's envelope as it is now, and does what that calls for.

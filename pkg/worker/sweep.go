@@ -23,16 +23,12 @@ func (s *service) sweep(ctx context.Context) error {
 	for _, key := range detected {
 		hot[key.Key] = true
 	}
-	state, now := s.Data.State(), s.Store.Now()
+	now := s.Store.Now()
 	removed, err := s.Data.Sweep(ctx, func(id string, h *envelope.Header) store.Verdict {
-		// A schedule touches all its keys, so one that its last run passed over is no longer among them.
-		scheduled := s.Dataset.Schedule != "" && h.Used >= state.Done[store.Schedule]
 		switch {
-		case s.Pinned(id):
-			return store.Keep
-		case now >= h.SweepAt() && !scheduled:
+		case now >= h.SweepAt() && !s.Kept(id, h):
 			return store.Drop
-		case h.Copies > 0 && !hot[id] && h.Version < now:
+		case h.Copies > 0 && !hot[id] && !s.Pinned(id) && h.Version < now:
 			return store.DropCopies
 		}
 		return store.Keep

@@ -6,6 +6,7 @@ local mark, n, now = ARGV[1], #KEYS / 2, clock()
 local packedNow = pack8(now)
 local leases = redis.call('MGET', unpack(KEYS, n + 1))
 local result = {}
+evenIfFull('GETEX', KEYS[n + 1])
 
 for i = 1, n do
   local old, lease = header(KEYS[i]), leases[i]

@@ -2,6 +2,7 @@
 -- KEYS: shard, successor. ARGV: each item's: for each id, its block (4 bytes) and 16 bits (2 bytes each).
 -- Result: none.
 if redis.call('EXISTS', unpack(KEYS)) == 0 then return {} end
+evenIfFull('GETEX', KEYS[#KEYS])
 for i, key in ipairs(KEYS) do
   local head, ids = shardHeader(key), ARGV[(i - 1) % #ARGV + 1]
   if #head == 64 then

@@ -14,6 +14,12 @@ local function clock()
   return tonumber(t[1]) * 1000000 + tonumber(t[2])
 end
 
+-- A full Redis lets a script write only if it has written already. Scripts that take no room to
+-- speak of, and that changes or the sweeper depend on, start with a write that does nothing.
+local function evenIfFull(...)
+  redis.pcall(...)
+end
+
 -- tostring would keep only 14 digits.
 local function decimal(n)
   return string.format('%.0f', n)

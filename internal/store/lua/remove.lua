@@ -1,11 +1,11 @@
--- Deletes each envelope or copy that is ours and has not changed.
--- KEYS: envelope. ARGV: each item's: the bytes that its header must start with.
+-- Deletes each envelope or copy that is ours, and is still as the caller saw it.
+-- KEYS: envelope. ARGV: an offset into the header, from 0; each item's: the bytes that must be there.
 -- Result: '1' if it was deleted, else ''.
 local result = {}
 for i, key in ipairs(KEYS) do
   local head = header(key)
   result[i] = ''
-  if head and head ~= '' and sub(head, 1, #ARGV[i]) == ARGV[i] then
+  if head and head ~= '' and sub(head, ARGV[1] + 1, ARGV[1] + #ARGV[1 + i]) == ARGV[1 + i] then
     redis.call('UNLINK', key)
     result[i] = '1'
   end

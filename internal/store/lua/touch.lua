@@ -1,7 +1,9 @@
 -- Restarts each key's retention. The version stays, since the value does.
--- KEYS: envelope. Result: none.
+-- KEYS: envelope, lease. Result: none.
 local now = pack8(clock())
-for _, key in ipairs(KEYS) do
+evenIfFull('GETEX', KEYS[#KEYS / 2 + 1])
+for i = 1, #KEYS / 2 do
+  local key = KEYS[i]
   if #(header(key) or '') == 64 then redis.call('SETRANGE', key, USED - 1, now) end
 end
 return {}
