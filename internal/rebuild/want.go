@@ -116,6 +116,20 @@ func (l *Loader) Rebuild(ids []string) {
 	}
 }
 
+// AwaitBackground returns when no background round is running or due, or ctx ends.
+func (l *Loader) AwaitBackground(ctx context.Context) {
+	busy := func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.queues[background].running+len(l.queues[background].ready) > 0
+	}
+	for busy() {
+		if !store.Sleep(ctx, time.Millisecond) {
+			return
+		}
+	}
+}
+
 // Wants returns the wish that each id be fresh.
 func Wants(ids []string) []Want {
 	wants := make([]Want, len(ids))

@@ -7,6 +7,7 @@ package reader
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"math"
 	"sync"
@@ -56,14 +57,15 @@ type Client struct {
 	cfg     Config
 	process *rebuild.Process
 
-	mu     sync.Mutex
-	locals []share
+	mu        sync.Mutex
+	caches    []anyCache
+	finishers []func(context.Context)
 }
 
-// share is a reader's part of the local cache, whatever its types.
-type share struct {
-	resize func(bytes uint64)
-	close  func()
+// anyCache is a reader's local cache, whatever its types.
+type anyCache interface {
+	SetMaximum(bytes uint64)
+	StopAllGoroutines() bool
 }
 
 // New returns a client on rdb, which stays the caller's to close. It works, as
@@ -93,25 +95,37 @@ func New(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close ends the client's background work. Reads then fail with ErrUnavailable.
+// Close gives the refreshes that reads have asked for up to a second to be
+// queued or done, and ends the client's work. Reads then fail with ErrUnavailable.
 func (c *Client) Close() error {
 	c.closed.Store(true)
-	c.process.Store.Close()
-	c.now.Store(math.MaxInt64)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, local := range c.locals {
-		local.close()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	for _, finish := range c.finishers {
+		finish(ctx)
 	}
-	c.locals = nil
+	c.process.Store.Close()
+	c.now.Store(math.MaxInt64)
+	for _, cache := range c.caches {
+		cache.StopAllGoroutines()
+	}
+	c.caches, c.finishers = nil, nil
 	return nil
 }
 
-func (c *Client) addShare(s share) {
+func (c *Client) onClose(finish func(context.Context)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.locals = append(c.locals, s)
-	for _, local := range c.locals {
-		local.resize(uint64(c.cfg.LocalBytes) / uint64(len(c.locals)))
+	c.finishers = append(c.finishers, finish)
+}
+
+func (c *Client) addCache(added anyCache) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.caches = append(c.caches, added)
+	for _, cache := range c.caches {
+		cache.SetMaximum(uint64(c.cfg.LocalBytes) / uint64(len(c.caches)))
 	}
 }

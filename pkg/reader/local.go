@@ -74,7 +74,7 @@ func newLocal[K comparable, V any](client *Client, keys dataset.KeyCodec[K]) *lo
 	for i := range l.shards {
 		l.shards[i].watched = map[string]*watch{}
 	}
-	client.addShare(share{resize: l.cache.SetMaximum, close: func() { l.cache.StopAllGoroutines() }})
+	client.addCache(l.cache)
 	return l
 }
 

@@ -25,6 +25,7 @@ const (
 // recheck the local entry, extend the key's retention, or refresh the value.
 type upkeep struct {
 	wake chan struct{}
+	turn chan struct{} // full while a batch is being done
 
 	mu    sync.Mutex
 	due   []string
@@ -51,7 +52,7 @@ func (u *upkeep) ask(id string, version envelope.Time, phase envelope.Phase) {
 
 func (r *Reader[K, V]) startUpkeep() {
 	u, s := &r.upkeep, r.loader.Store
-	u.wake, u.asked = make(chan struct{}, 1), map[string]occasion{}
+	u.wake, u.turn, u.asked = make(chan struct{}, 1), make(chan struct{}, 1), map[string]occasion{}
 	s.Every(upkeepPeriod, func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
@@ -64,18 +65,36 @@ func (r *Reader[K, V]) startUpkeep() {
 				return
 			case <-u.wake:
 			}
-			u.mu.Lock()
-			due := u.due
-			u.due = nil
-			u.mu.Unlock()
-			// A master that is down must not fail the others' keys.
-			var masters sync.WaitGroup
-			for _, ids := range r.data.ByMaster(due) {
-				masters.Go(func() { r.tendAll(ctx, ids) })
-			}
-			masters.Wait()
+			r.tendDue(ctx)
 		}
 	})
+	r.client.onClose(func(ctx context.Context) {
+		if !r.data.CutOff() {
+			r.tendDue(ctx)
+			r.loader.AwaitBackground(ctx)
+		}
+	})
+}
+
+// tendDue returns when all that was asked for before the call has been done.
+func (r *Reader[K, V]) tendDue(ctx context.Context) {
+	u := &r.upkeep
+	select {
+	case u.turn <- struct{}{}:
+		defer func() { <-u.turn }()
+	case <-ctx.Done():
+		return
+	}
+	u.mu.Lock()
+	due := u.due
+	u.due = nil
+	u.mu.Unlock()
+	// A master that is down must not fail the others' keys.
+	var masters sync.WaitGroup
+	for _, ids := range r.data.ByMaster(due) {
+		masters.Go(func() { r.tendAll(ctx, ids) })
+	}
+	masters.Wait()
 }
 
 func (r *Reader[K, V]) tendAll(ctx context.Context, ids []string) {
