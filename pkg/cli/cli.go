@@ -82,7 +82,10 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().StringVarP(&a.path, "config", "c", "everwarm.yaml", "the YAML `file`")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml") // the flag exists
-	root.AddCommand(a.runCommand(), a.feedCommand())
+	root.AddCommand(
+		a.runCommand(), a.checkCommand(), a.getCommand(), a.refreshCommand(), a.invalidateCommand(), a.inspectCommand(),
+		a.statusCommand(), a.hotCommand(), a.verifyCommand(), a.bloomCommand(), a.feedCommand(),
+	)
 	return root
 }
 

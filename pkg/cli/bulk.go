@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+const (
+	// batchesAtOnce keeps the fleet busy, and this process's memory small.
+	batchesAtOnce = 8
+	// maxListed bounds each list of ids in a result.
+	maxListed = 1000
+)
+
+// failure is an id that a command could not deal with.
+type failure struct {
+	ID    string `json:"id"`
+	Error string `json:"error"`
+}
+
+// failures is the part of a result that counts them, and names the first maxListed.
+type failures struct {
+	Failed   int       `json:"failed"`
+	Failures []failure `json:"failures"`
+}
+
+// bulk is a command's work on many ids.
+type bulk struct {
+	app *app
+	key dataset.Key
+
+	mu sync.Mutex // also guards the command's own counts
+	failures
+	bar *progress
+}
+
+func (a *app) newBulk(key dataset.Key) *bulk {
+	return &bulk{app: a, key: key, failures: failures{Failures: []failure{}}}
+}
+
+// each runs work on a few batches at once, until one fails, and returns how
+// many ids it finished. total is for the progress bar, and zero if unknown.
+func (b *bulk) each(ctx context.Context, ids batches, total int, work func(context.Context, []string) error) (done int, err error) {
+	b.bar = startProgress(b.app.stderr, total)
+	defer b.bar.stop()
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(batchesAtOnce)
+	for batch, err := range ids {
+		if err != nil || ctx.Err() != nil {
+			group.Go(func() error { return errors.Join(err, ctx.Err()) })
+			break
+		}
+		group.Go(func() error {
+			err := work(ctx, batch)
+			if err == nil {
+				b.bar.add(len(batch))
+			}
+			return err
+		})
+	}
+	err = group.Wait()
+	return b.bar.count(), err
+}
+
+// fail records a failed id, and names it on stderr at once, since there may be too many to keep.
+func (b *bulk) fail(id string, err error) { b.failText(b.key.Format(id), err) }
+
+func (b *bulk) failText(text string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f := failure{text, err.Error()}
+	if b.Failed++; len(b.Failures) < maxListed {
+		b.Failures = append(b.Failures, f)
+	}
+	b.bar.interrupt(func() {
+		if b.app.json {
+			_ = writeJSON(b.app.stderr, f)
+		} else {
+			fmt.Fprintf(b.app.stderr, "failed %s: %s\n", shown(f.ID), f.Error)
+		}
+	})
+}
+
+// absorb records the ids that a Loader's Refresh or Invalidate could not
+// change. It returns err if that is about more than those ids.
+func (b *bulk) absorb(err error) error {
+	causes := []error{err}
+	if _, bare := err.(dataset.KeyErrors[string]); !bare { //nolint:errorlint // a joined error may hold others too
+		joined, ok := err.(interface{ Unwrap() []error })
+		if !ok {
+			return err
+		}
+		causes = joined.Unwrap()
+	}
+	for _, cause := range causes {
+		failed, ok := errors.AsType[dataset.KeyErrors[string]](cause)
+		if !ok {
+			return cause
+		}
+		for text, err := range failed {
+			b.failText(text, err)
+		}
+	}
+	return nil
+}
+
+// err returns the command's error if any id failed.
+func (f failures) err() error {
+	if f.Failed == 0 {
+		return nil
+	}
+	return fmt.Errorf("%s failed", counted(f.Failed, "id"))
+}
+
+// stoppedAfter says how far a command got before an error.
+func stoppedAfter(done int, err error) error {
+	if done == 0 {
+		return err
+	}
+	return fmt.Errorf("stopped after %s: %w", counted(done, "id"), err)
+}

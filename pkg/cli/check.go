@@ -1,0 +1,196 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+
+	"github.com/everwarm/everwarm/internal/store"
+)
+
+// foreignPages bounds the search for other programs' keys under a dataset's name.
+const foreignPages = 200
+
+func (a *app) checkCommand() *cobra.Command {
+	return a.printing(&cobra.Command{
+		Use:   "check",
+		Short: "Validate the file, prepare each query, and test the servers",
+		Long: `Find what would hurt in production: a wrong setting, a query that does not
+prepare, missing triggers, a server that is out of reach, an old Redis, an unsafe
+eviction policy, or another program's keys under a dataset's name.
+
+It changes nothing. An error makes the exit code 4; a warning does not.`,
+		Example: "  refresher check -c /etc/everwarm.yaml",
+		Args:    cobra.NoArgs,
+	}, a.check)
+}
+
+type severity string
+
+const (
+	sound   severity = "ok"
+	risky   severity = "warning"
+	unsound severity = "error"
+)
+
+type finding struct {
+	Status  severity `json:"status"`
+	Subject string   `json:"subject"`
+	Detail  string   `json:"detail"`
+}
+
+// verdict returns the finding that err is, or good if there is none.
+func verdict(subject string, err error, good string) finding {
+	if err != nil {
+		return finding{unsound, subject, strings.Join(strings.Fields(err.Error()), " ")}
+	}
+	return finding{sound, subject, good}
+}
+
+func (a *app) check(ctx context.Context, _ []string) error {
+	if err := a.openProcess(); err != nil {
+		return err
+	}
+	findings := slices.Concat([]finding{{sound, "config", a.path + ": " + counted(len(a.datasets), "dataset")}},
+		a.checkRedis(ctx), a.checkPostgres(ctx))
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	faults := 0
+	for _, f := range findings {
+		if f.Status == unsound {
+			faults++
+		}
+	}
+	err := a.print(struct {
+		OK     bool      `json:"ok"`
+		Checks []finding `json:"checks"`
+	}{faults == 0, findings}, func(w io.Writer) {
+		for _, f := range findings {
+			fmt.Fprintf(w, "%s\t%s\t%s\n", f.Status, f.Subject, f.Detail)
+		}
+	})
+	if err == nil && faults > 0 {
+		return exitError{error: fmt.Errorf("%s failed", counted(faults, "check")), code: exitUnsound}
+	}
+	return err
+}
+
+func (a *app) checkRedis(ctx context.Context) []finding {
+	findings, reached := a.checkServers(ctx, "redis", a.cache, a.queue == nil)
+	if a.queue != nil {
+		queue, _ := a.checkServers(ctx, "queue", a.queue, true)
+		findings = append(findings, queue...)
+	}
+	for i := 0; reached && i < len(a.datasets); i++ {
+		if err := a.findForeign(ctx, a.datasets[i]); err != nil {
+			findings = append(findings, verdict(a.datasets[i].Name+" keys", err, ""))
+		}
+	}
+	return findings
+}
+
+func (a *app) checkServers(ctx context.Context, role string, rdb redis.UniversalClient, holdsJobs bool) (findings []finding, reached bool) {
+	s, err := store.New(rdb, a.file.Prefix, a.log)
+	var servers []store.Server
+	if err == nil {
+		defer s.Close()
+		servers, err = s.Servers(ctx)
+	}
+	if err != nil {
+		return []finding{verdict(role, err, "")}, false
+	}
+	for _, server := range servers {
+		status, detail := judgeServer(server, holdsJobs)
+		findings = append(findings, finding{status, strings.TrimSpace(role + " " + server.Address), detail})
+	}
+	return findings, true
+}
+
+func judgeServer(s store.Server, holdsJobs bool) (severity, string) {
+	var major, minor int
+	if _, err := fmt.Sscanf(s.Version, "%d.%d", &major, &minor); err != nil || s.Policy == "" {
+		return risky, "INFO does not give the version and maxmemory-policy; make sure that they are 6.2 or later, and noeviction"
+	}
+	about := fmt.Sprintf("Redis %s, maxmemory-policy %s", s.Version, s.Policy)
+	evictsAll := strings.HasPrefix(s.Policy, "allkeys-")
+	switch {
+	case cmp.Or(major-6, minor-2) < 0:
+		return unsound, about + ": 6.2 or later is needed"
+	case s.Policy == "noeviction":
+		return sound, about
+	case s.MaxMemory == 0:
+		return risky, about + ": harmless only while no maxmemory is set; use noeviction"
+	case evictsAll && holdsJobs:
+		return unsound, about + ": eviction corrupts the job queue; use noeviction, or set queue to a Redis that does"
+	case evictsAll:
+		return risky, about + ": when it is full, it evicts leases and filters, which costs queries; use noeviction"
+	}
+	return risky, about + ": when it is full, it evicts leases and then refuses writes; use noeviction"
+}
+
+// findForeign fails if one of the first keys under a dataset's name is somebody else's.
+func (a *app) findForeign(ctx context.Context, def definition) error {
+	data, pages := a.process.Store.Dataset(def.Name), 0
+	for ids, err := range data.Scan(ctx) {
+		if err != nil {
+			return err
+		}
+		foreign, err := data.Foreign(ctx, validIDs(def, ids))
+		if len(foreign) > 0 {
+			return foreign[0]
+		}
+		if pages++; err != nil || pages == foreignPages {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) checkPostgres(ctx context.Context) []finding {
+	if !slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil || def.watches() }) {
+		return nil
+	}
+	version, err := a.postgresVersion(ctx)
+	findings := []finding{verdict("postgres", err, "Postgres "+version)}
+	if err != nil {
+		return findings
+	}
+	for _, def := range a.datasets {
+		if def.sql != nil {
+			_, err := a.bindChecked(ctx, def)
+			findings = append(findings, verdict(def.Name+" SQL", err, "prepares"))
+		}
+		if def.watches() {
+			findings = append(findings, verdict(def.Name+" triggers", a.checkTriggers(ctx, def), "installed"))
+		}
+	}
+	return findings
+}
+
+func (a *app) postgresVersion(ctx context.Context) (version string, err error) {
+	if err := a.openPostgres(ctx); err != nil {
+		return "", err
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	err = a.pool.QueryRow(ctx, "select current_setting('server_version')").Scan(&version)
+	return version, err
+}
+
+func (a *app) checkTriggers(ctx context.Context, def definition) error {
+	feed, err := a.openFeed(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	_, err = feed.Check(ctx, def.Dataset)
+	return err
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/everwarm/everwarm/internal/rebuild"
+)
+
+func (a *app) invalidateCommand() *cobra.Command {
+	var t target
+	cmd := &cobra.Command{
+		Use:   "invalidate DATASET [ID...]",
+		Short: "Stop serving the old values",
+		Long: `Stop serving the old values. The next read of each key waits for a load, so
+prefer refresh where an old value does no harm.`,
+		Example: `  refresher invalidate sku 1001
+  refresher invalidate sku --file recalled.csv
+  refresher invalidate sku --all`,
+		Args:              needsDataset,
+		ValidArgsFunction: a.completeDataset,
+	}
+	t.addFlags(cmd, "every key, at once whatever their number")
+	return a.printing(cmd, func(ctx context.Context, args []string) error { return a.invalidate(ctx, t, args) })
+}
+
+func (a *app) invalidate(ctx context.Context, t target, args []string) error {
+	def, ids, err := a.resolve(ctx, t, args)
+	if err != nil {
+		return err
+	}
+	loader, err := a.attachForIDs(ctx, def)
+	if err != nil {
+		return err
+	}
+	if loader.Data.State().Refreshers == 0 {
+		a.warn("%v; readers without a loader get no value until one starts", rebuild.ErrNoRefresher)
+	}
+	b, done := a.newBulk(def.Key), 0
+	if t.all {
+		err = loader.Data.InvalidateAll(ctx)
+	} else {
+		done, err = b.each(ctx, inBatches(ids), len(ids), func(ctx context.Context, ids []string) error {
+			return b.absorb(loader.Invalidate(ctx, ids))
+		})
+	}
+	if err != nil {
+		return exitError{stoppedAfter(done, err), exitFailed, "old values may still be served; run the command again"}
+	}
+	result := struct {
+		Dataset     string `json:"dataset"`
+		All         bool   `json:"all"`
+		Invalidated int    `json:"invalidated"`
+		failures
+	}{def.Name, t.all, done - b.Failed, b.failures}
+	return errors.Join(a.print(result, func(w io.Writer) {
+		what := counted(result.Invalidated, "id")
+		if t.all {
+			what = "all"
+		}
+		fmt.Fprintf(w, "Invalidated %s of %s.\n", what, def.Name)
+	}), b.err())
+}
