@@ -79,10 +79,7 @@ type FilterStatus struct {
 // FilterStatus looks at every shard with this stamp.
 func (d *Dataset) FilterStatus(ctx context.Context, stamp string) (FilterStatus, error) {
 	const sampled = 8 // large shards whose bits are counted
-	in := items{args: make([]string, bloom.Shards)}
-	for shard := range bloom.Shards {
-		in.keys = append(in.keys, d.shardKey(shard))
-	}
+	in := items{keys: allShards(d.shardKey), args: make([]string, bloom.Shards)}
 	for _, shard := range rand.Perm(bloom.Shards)[:sampled] {
 		in.args[shard] = "1"
 	}

@@ -17,6 +17,10 @@ import (
 //  3. Each successor is merged with the scan's bits, and takes its shard's place.
 func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Shape, scan func(*bloom.Filter) error) error {
 	token := NewToken()[:11]
+	defer func() {
+		successors := items{keys: allShards(d.successorKey), shared: []any{token}}
+		_, _ = d.s.evalEach(context.WithoutCancel(ctx), d.s.scripts.filterAbandon, successors) // or the next build replaces them
+	}()
 	tail := token + string([]byte{byte(shape.Probes)}) + pack32(uint32(shape.Blocks))
 	for shard := range bloom.Shards {
 		lastByte := (shape.Blocks+1)*bloom.BlockSize - 1
@@ -26,7 +30,7 @@ func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Sha
 	}
 	filter := bloom.New(shape)
 	if err := scan(filter); err != nil {
-		return errors.Join(err, d.removeShards(ctx, d.successorKey))
+		return err
 	}
 	bits := make([]byte, (shape.Blocks+1)*bloom.BlockSize)
 	for shard := range bloom.Shards {
@@ -45,17 +49,21 @@ func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Sha
 
 // RemoveFilter deletes the filter, and any build of one.
 func (d *Dataset) RemoveFilter(ctx context.Context) error {
-	return errors.Join(d.removeShards(ctx, d.successorKey), d.removeShards(ctx, d.shardKey))
-}
-
-func (d *Dataset) removeShards(ctx context.Context, key func(shard int) string) error {
 	_, err := Call(ctx, func(ctx context.Context) ([]redis.Cmder, error) {
 		return d.s.rdb.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 			for shard := range bloom.Shards {
-				pipe.Unlink(ctx, key(shard))
+				pipe.Unlink(ctx, d.shardKey(shard), d.successorKey(shard))
 			}
 			return nil
 		})
 	})
 	return err
+}
+
+func allShards(key func(shard int) string) []string {
+	keys := make([]string, bloom.Shards)
+	for shard := range keys {
+		keys[shard] = key(shard)
+	}
+	return keys
 }

@@ -22,9 +22,9 @@ var luaFiles embed.FS
 // A lost reply makes the client send a command again, so every script that
 // decides something is idempotent.
 type scripts struct {
-	acquire, renew, release, publish, change, peek, touch, remove, once       *redis.Script
-	setCopies, writeCopy, reportReads, state, setState, register, lock, admit *redis.Script
-	filterAdd, filterCheck, filterStatus, filterBegin, filterSwap             *redis.Script
+	acquire, renew, release, publish, change, peek, touch, remove, once          *redis.Script
+	setCopies, writeCopy, reportReads, state, setState, register, lock, admit    *redis.Script
+	filterAdd, filterCheck, filterStatus, filterBegin, filterSwap, filterAbandon *redis.Script
 }
 
 func loadScripts() scripts {
@@ -46,7 +46,7 @@ func loadScripts() scripts {
 		setCopies: load("set_copies"), writeCopy: load("write_copy"), reportReads: load("report_reads"),
 		state: load("state"), setState: load("set_state"), register: load("register"), lock: load("lock"), admit: load("admit"),
 		filterAdd: filter("add"), filterCheck: filter("check"), filterStatus: filter("status"),
-		filterBegin: filter("begin"), filterSwap: filter("swap"),
+		filterBegin: filter("begin"), filterSwap: filter("swap"), filterAbandon: filter("abandon"),
 	}
 }
 

@@ -65,7 +65,7 @@ func (s *service) beat(ctx context.Context) {
 	if err == nil {
 		state, err = s.Data.Poll(ctx)
 	}
-	s.unready.Store(&err)
+	s.unready.Store(new(err))
 	s.ObserveHealth(err == nil)
 	if err == nil {
 		err = errors.Join(s.vouchUnwatched(ctx, state), s.keepPinned(ctx))

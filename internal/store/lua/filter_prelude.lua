@@ -15,3 +15,7 @@ end
 local function shardHeader(key)
   return redis.call('GETRANGE', key, '0', '63')
 end
+
+local function builtBy(key, token)
+  return sub(shardHeader(key), TOKEN, PROBES - 1) == token
+end
