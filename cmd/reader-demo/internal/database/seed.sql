@@ -1,0 +1,41 @@
+create table everwarm_demo.skus (
+	id bigint primary key,
+	name text not null,
+	price numeric(10, 2) not null,
+	stock int not null
+);
+insert into everwarm_demo.skus
+select id,
+	(array['Walnut', 'Copper', 'Linen', 'Slate', 'Amber', 'Cedar', 'Cobalt'])[id % 7 + 1] || ' ' ||
+	(array['desk lamp', 'dice tray', 'keycap set', 'mouse mat', 'chess board', 'headset stand', 'mug', 'card box', 'arcade stick'])[id % 9 + 1],
+	id * 37 % 90 + 9.99,
+	id * 53 % 400
+from generate_series(1, 2000) as id;
+
+create table everwarm_demo.scores (
+	game_id bigint,
+	player text,
+	round int,
+	points bigint not null,
+	primary key (game_id, player, round)
+);
+insert into everwarm_demo.scores
+select game, 'player-' || to_char(player, 'FM0000'), round, random() * 100
+from generate_series(1, 20) as game, generate_series(1, 200) as player, generate_series(1, 15) as round;
+
+create table everwarm_demo.posts (
+	id bigint generated always as identity primary key,
+	region text not null,
+	lang text not null,
+	player text not null,
+	body text not null,
+	posted timestamptz not null default now()
+);
+create index on everwarm_demo.posts (region, lang, id);
+insert into everwarm_demo.posts (region, lang, player, body, posted)
+select region, lang, 'player-' || to_char(n * 17, 'FM0000'), verb || ' ' || name, now() - (11 - n) * interval '2 seconds'
+from (values ('eu', 'en', 'bought the'), ('us', 'en', 'bought the'), ('eu', 'de', 'kaufte'), ('us', 'es', 'compró')) as feed (region, lang, verb),
+	generate_series(1, 10) as n join everwarm_demo.skus on id = n * 31
+order by n;
+
+analyze everwarm_demo.skus, everwarm_demo.scores, everwarm_demo.posts;

@@ -1,0 +1,143 @@
+// Package lab puts everwarm and cache-aside under the same load, and measures both.
+package lab
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/aside"
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/database"
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/refresher"
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
+	"github.com/everwarm/everwarm/internal/sandbox"
+)
+
+// Why Start refuses a scenario.
+var (
+	ErrUnknown  = errors.New("there is no such scenario")
+	ErrBusy     = errors.New("another scenario is running")
+	ErrDisabled = errors.New("this scenario runs only on the demo's own servers")
+)
+
+const (
+	everydayRate    = 400 // reads a second, on each side
+	popularProducts = 100
+	scenarioLimit   = 30 * time.Second
+)
+
+// Rig is what a lab works on.
+type Rig struct {
+	Shop *shop.Shop
+	// Remote is a shop with no local cache. Only a Cluster has one.
+	Remote                      *shop.Shop
+	Aside                       *aside.Shop
+	ShopCommands, AsideCommands *Commands
+	Refresher                   *refresher.Process
+	Database                    *database.Database
+	// Redis may be flushed and frozen. It is nil if any server is the user's.
+	Redis *sandbox.Redis
+	Log   *slog.Logger
+}
+
+// Lab runs the everyday traffic, and one scenario at a time. It is safe for concurrent use.
+type Lab struct {
+	Rig
+
+	sides  pair[*side]
+	starts chan *Scenario
+
+	mu        sync.Mutex
+	scenarios []Scenario
+	samples   []Sample
+	running   string
+}
+
+// New returns a lab that is idle until Run.
+func New(rig Rig) *Lab {
+	l := &Lab{Rig: rig, starts: make(chan *Scenario, 1)}
+	l.sides[everwarm] = &side{commands: rig.ShopCommands, queries: rig.Refresher.Queries}
+	l.sides[cacheAside] = &side{commands: rig.AsideCommands, queries: func(context.Context) (map[string]int64, error) {
+		return rig.Aside.Queries(), nil
+	}}
+	l.scenarios = l.catalogue()
+	return l
+}
+
+// Run works until ctx ends.
+func (l *Lab) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() {
+		l.drive(ctx, ctx.Done(), everydayRate, l.everyday, func(int, time.Duration, time.Duration, error) {})
+	})
+	running.Go(func() { l.every(ctx, samplePeriod, l.sampler()) })
+	running.Go(func() { l.every(ctx, 200*time.Millisecond, l.Database.Play) })
+	running.Go(func() { l.every(ctx, 2*time.Second, l.Database.Post) })
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case s := <-l.starts:
+			l.play(ctx, s)
+		}
+	}
+}
+
+func (l *Lab) everyday() read {
+	switch rand.IntN(10) {
+	case 0:
+		return l.readLeaderboard()
+	case 1:
+		return l.readFeed(shop.FeedKey{Region: "eu", Lang: "en"})
+	}
+	return readSKU(l.Shop, l.Aside, 1+rand.Int64N(popularProducts))
+}
+
+// Start begins a scenario. Its result appears in State.
+func (l *Lab) Start(id string) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := slices.IndexFunc(l.scenarios, func(s Scenario) bool { return s.ID == id })
+	switch {
+	case i < 0:
+		return ErrUnknown
+	case l.scenarios[i].Disabled:
+		return ErrDisabled
+	case l.running != "":
+		return ErrBusy
+	}
+	l.running, l.scenarios[i].Result = id, nil
+	l.starts <- &l.scenarios[i]
+	return nil
+}
+
+func (l *Lab) play(ctx context.Context, s *Scenario) {
+	ctx, cancel := context.WithTimeout(ctx, scenarioLimit)
+	defer cancel()
+	result, err := s.run(ctx)
+	if err != nil {
+		result = Result{Line: "It could not be measured: " + err.Error(), Failed: true}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.running, s.Result = "", &result
+}
+
+// State is what the page shows.
+type State struct {
+	Running   string     `json:"running"` // a scenario's id, or empty
+	Scenarios []Scenario `json:"scenarios"`
+	Samples   []Sample   `json:"samples"` // the last minute's, oldest first
+}
+
+// State returns a snapshot.
+func (l *Lab) State() State {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return State{Running: l.running, Scenarios: slices.Clone(l.scenarios), Samples: append([]Sample{}, l.samples...)}
+}

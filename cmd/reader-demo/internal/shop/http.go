@@ -1,0 +1,74 @@
+package shop
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+
+	"github.com/everwarm/everwarm/pkg/reader"
+)
+
+// Routes adds the shop's endpoints to mux.
+func (s *Shop) Routes(mux *http.ServeMux, log *slog.Logger) {
+	mux.Handle("GET /sku/{id}", serve(log, s.SKUs, number("id")))
+	mux.Handle("GET /leaderboard/{game}", serve(log, s.Leaderboards, number("game")))
+	mux.Handle("GET /champions", serve(log, s.Champions, func(*http.Request) (struct{}, error) {
+		return struct{}{}, nil
+	}))
+	mux.Handle("GET /feed/{region}/{lang}", serve(log, s.Feeds, func(r *http.Request) (FeedKey, error) {
+		return FeedKey{Region: r.PathValue("region"), Lang: r.PathValue("lang")}, nil
+	}))
+}
+
+// serve answers with the value of the key that a request names.
+func serve[K comparable, V any](log *slog.Logger, values *reader.Reader[K, V], keyOf func(*http.Request) (K, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		key, err := keyOf(r)
+		if err != nil {
+			reply(w, http.StatusBadRequest, problem{err.Error()})
+			return
+		}
+		entry, err := values.Lookup(r.Context(), key)
+		w.Header().Set("X-Cache-Source", entry.Source.String())
+		switch {
+		case err == nil:
+			w.Header().Set("X-Cache-Age-Ms", strconv.FormatInt(entry.Age.Milliseconds(), 10))
+			w.Header().Set("X-Cache-Stale", strconv.FormatBool(entry.Stale))
+			reply(w, http.StatusOK, entry.Value)
+		case errors.Is(err, reader.ErrNotFound):
+			reply(w, http.StatusNotFound, problem{"not found"})
+		case errors.Is(err, reader.ErrBadKey):
+			reply(w, http.StatusBadRequest, problem{err.Error()})
+		case errors.Is(err, context.Canceled):
+			// The visitor has left.
+		default:
+			log.Warn("a read failed", "error", err)
+			w.Header().Set("Retry-After", "1")
+			reply(w, http.StatusServiceUnavailable, problem{"unavailable"})
+		}
+	}
+}
+
+func number(name string) func(*http.Request) (int64, error) {
+	return func(r *http.Request) (int64, error) {
+		n, err := strconv.ParseInt(r.PathValue(name), 10, 64)
+		if err != nil {
+			return 0, fmt.Errorf("%s must be a 64-bit integer", name)
+		}
+		return n, nil
+	}
+}
+
+type problem struct {
+	Error string `json:"error"`
+}
+
+func reply[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // It fails only if the visitor has left.
+}
