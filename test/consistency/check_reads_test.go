@@ -1,0 +1,308 @@
+package consistency
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/everwarm/everwarm/pkg/reader"
+)
+
+// The bounds that the promises name.
+const (
+	followLimit  = 100 * time.Millisecond // p99, for other processes to follow a change
+	newRowLimit  = 250 * time.Millisecond // p99, for a watched insert to be visible
+	recheckAfter = 3 * time.Second        // a process trusts announcements, or its connection, for this long
+	leaseLife    = 5 * time.Second
+	takeover     = 10 * time.Second // a dead holder's lease passes on within this
+)
+
+// The checker's own allowances.
+const (
+	// recovery is how long a process gets to reconnect after an outage.
+	recovery = 3 * time.Second
+	// recheckTime is how long a background recheck may take.
+	recheckTime = time.Second
+)
+
+// checker judges a history by promises 2 to 7.
+type checker struct {
+	history
+	// timed adds the rules that assume that processes get the CPU when they want it.
+	timed bool
+
+	writes  map[uint32][]instant // by key and version: when it was first about to be committed
+	changes map[uint32]*floors
+	report  report
+}
+
+// A floor is an event after whose end reads should see its version or a later one.
+type floor struct {
+	event
+	process int
+	highest uint32 // of this floor and all before it
+}
+
+// floors are one key's, in the order of their ends.
+type floors []floor
+
+func (fs *floors) add(e event, process int) {
+	*fs = append(*fs, floor{e, process, max(e.version, fs.highest())})
+}
+
+func (fs *floors) highest() uint32 {
+	if len(*fs) == 0 {
+		return 0
+	}
+	return (*fs)[len(*fs)-1].highest
+}
+
+// above visits the floors that a read of this version is under.
+func (fs *floors) above(version uint32, start instant, visit func(floor)) {
+	all := *fs
+	for i := sort.Search(len(all), func(i int) bool { return all[i].end >= start }) - 1; i >= 0 && all[i].highest > version; i-- {
+		if all[i].version > version {
+			visit(all[i])
+		}
+	}
+}
+
+func check(h history, timed bool) report {
+	c := &checker{history: h, timed: timed, writes: map[uint32][]instant{}, changes: map[uint32]*floors{}}
+	c.index()
+	c.checkLoads()
+	for p, process := range h.processes {
+		byKey := map[uint32][]event{}
+		for _, read := range process.reads() {
+			if c.report.reads++; read.answered() {
+				byKey[read.key] = append(byKey[read.key], read)
+			} else {
+				c.note(c.judgeFailure(p, read), p, read, nil)
+			}
+		}
+		for key, reads := range byKey {
+			c.checkReads(p, key, reads)
+		}
+	}
+	return c.report
+}
+
+func (c *checker) index() {
+	var all []floor
+	for p, process := range c.processes {
+		for _, e := range process.events {
+			if e.kind >= written && e.kind <= fed {
+				all = append(all, floor{event: e, process: p})
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b floor) int { return cmp.Compare(a.end, b.end) })
+	for key := range c.table.size() {
+		c.writes[key], c.changes[key] = []instant{0, 0}, new(floors)
+	}
+	for _, f := range all {
+		if f.kind != written {
+			c.changes[f.key].add(f.event, f.process)
+			c.report.changes++
+		} else if int(f.version) == len(c.writes[f.key]) {
+			c.writes[f.key] = append(c.writes[f.key], f.start)
+		}
+	}
+}
+
+// newest returns the last version that can have been committed by a read's end.
+func (c *checker) newest(read event) uint32 {
+	writes := c.writes[read.key]
+	return uint32(sort.Search(len(writes), func(v int) bool { return writes[v] > read.end }) - 1)
+}
+
+// best returns the version that a read saw. "Not found" gets the benefit of
+// the doubt: it stands for the last deletion that it can have seen.
+func (c *checker) best(read event) uint32 {
+	if read.kind == found {
+		return read.version
+	}
+	return c.newest(read) / cycle * cycle
+}
+
+// checkReads checks one process's answered reads of one key.
+func (c *checker) checkReads(p int, key uint32, reads []event) {
+	slices.SortFunc(reads, func(a, b event) int { return cmp.Compare(a.start, b.start) })
+	var seen floors
+	var running []event // reads that may raise seen when they end, in that order
+	overdue := map[uint32]instant{}
+	for _, read := range reads {
+		for ; len(running) > 0 && running[0].end < read.start; running = running[1:] {
+			if running[0].version > seen.highest() {
+				seen.add(running[0], p)
+			}
+		}
+		best, worst, cause := c.best(read), fine, floor{}
+		judge := func(f floor) {
+			v := c.judgeOld(p, read, f, overdue)
+			if v >= firstViolation && c.undone(read, f) {
+				v = undoneByFailover
+			}
+			if v > worst {
+				worst, cause = v, f
+			}
+		}
+		seen.above(best, read.start, judge)
+		c.changes[key].above(best, read.start, judge)
+		switch {
+		case read.kind == found && (absent(best) || best > c.newest(read)):
+			worst = neverWritten
+		case best == 0:
+			worst = hiddenRow // every key starts with a row
+		}
+		c.note(worst, p, read, &cause)
+
+		if read.kind == notFound {
+			// It proves only the first deletion that the process had not already passed.
+			read.version = min(best, max(cycle, (seen.highest()+cycle-1)/cycle*cycle))
+		}
+		if read.version > seen.highest() && worst != neverWritten {
+			running = slices.Insert(running, sort.Search(len(running), func(i int) bool { return running[i].end > read.end }), read)
+		}
+	}
+	c.measureLags(p, key, reads)
+}
+
+// judgeOld judges a read that is under a floor. overdue holds, by the old
+// version, the first read that had to set off a recheck.
+func (c *checker) judgeOld(p int, read event, f floor, overdue map[uint32]instant) verdict {
+	name, late := c.processes[p].Name, read.start-f.end
+	soft := f.kind == refreshed || f.kind == fed
+	// The local cache and a hot key's copies are as current as the announcements that the process has heard.
+	hearsay := read.source == reader.FromLocal || (read.source == reader.FromRedis && c.table.busy(read.key))
+	switch {
+	case f.answered():
+		return wentBack
+	case soft && read.stale:
+		if c.timed && c.healthy(name, noRedis|noPostgres, span{f.end, read.start}) > takeover {
+			return stuck
+		}
+		return refreshing
+	case (soft || f.process != p) && hearsay:
+		if late <= followLimit {
+			return following
+		}
+		if late <= recheckAfter {
+			return beforeRecheck
+		}
+		version := c.best(read)
+		overdue[version] = cmp.Or(overdue[version], read.start)
+		if c.timed && c.healthy(name, noRedis, span{overdue[version], read.start}) > recheckTime {
+			return neverFollowed
+		}
+		return rechecking
+	case read.kind == notFound:
+		return hiddenRow
+	case f.process == p && !soft:
+		return missedOwnWrite
+	}
+	return lostChange
+}
+
+// undone reports whether a failover can have undone a floor. The old value is
+// then served until its TTL and jitter end, and as stale until it is rebuilt.
+func (c *checker) undone(read event, f floor) bool {
+	return slices.ContainsFunc(c.faults, func(failover fault) bool {
+		expiry := failover.killed + c.ttl + c.ttl/10
+		return failover.keys[read.key] && f.overlaps(span{failover.start, failover.killed}) && read.end >= failover.killed &&
+			(read.start < expiry || read.stale)
+	})
+}
+
+func (c *checker) judgeFailure(p int, read event) verdict {
+	switch {
+	case read.kind == broken:
+		return wrongError
+	case read.kind == gaveUp:
+		return callerLeft
+	case c.timed && !c.disturbed(c.processes[p].Name, noRedis|noPostgres, read.span):
+		return unansweredRead
+	}
+	return failedInOutage
+}
+
+// healthy returns how much of a span a member spent outside these outages and their recovery.
+func (c *checker) healthy(name string, effects effect, s span) (total time.Duration) {
+	for _, f := range c.faults {
+		if f.hits(name, effects) && f.start < s.end {
+			total += max(0, f.start-s.start)
+			s.start = max(s.start, f.end+recovery)
+		}
+	}
+	return total + max(0, s.end-s.start)
+}
+
+func (c *checker) disturbed(name string, effects effect, s span) bool {
+	return slices.ContainsFunc(c.faults, func(f fault) bool {
+		return f.hits(name, effects) && s.overlaps(span{f.start, f.end + recovery})
+	})
+}
+
+// unmarked reports whether a process that had heard nothing for too long passed a value off as current.
+func (c *checker) unmarked(p int, read event) bool {
+	return c.timed && read.answered() && !read.stale && read.source == reader.FromLocal && slices.ContainsFunc(c.faults, func(f fault) bool {
+		return f.hits(c.processes[p].Name, silenced) && read.start > f.start+recheckAfter && read.end < f.end-followLimit
+	})
+}
+
+// measureLags notes how long the busy keys' changes took to reach a process, before the first fault.
+func (c *checker) measureLags(p int, key uint32, reads []event) {
+	if !c.table.busy(key) {
+		return
+	}
+	for _, f := range *c.changes[key] {
+		from, lags := f.end, &c.report.followLags
+		if f.kind == fed && absent(f.version-1) {
+			from, lags = f.start, &c.report.newRowLags
+		} else if f.process == p || (f.kind != invalidated && f.kind != awaited) {
+			continue
+		}
+		first := sort.Search(len(reads), func(i int) bool { return reads[i].start > from })
+		if first == 0 || (len(c.faults) > 0 && from+time.Second > c.faults[0].start) {
+			continue
+		}
+		var lag time.Duration
+		for i := first; i < len(reads) && reads[i].start < from+time.Second; i++ {
+			if c.best(reads[i]) < f.version {
+				lag = reads[i].start - from
+			}
+		}
+		*lags = append(*lags, lag)
+	}
+}
+
+func (c *checker) note(v verdict, p int, e event, cause *floor) {
+	if v < firstViolation && c.unmarked(p, e) {
+		v = unmarkedCutOff
+	}
+	if c.report.verdicts[v]++; v < firstViolation || c.report.verdicts[v] > 3 {
+		return
+	}
+	example := fmt.Sprintf("%v\n\t%s", v, c.describe(p, e))
+	if cause != nil && cause.end != 0 {
+		example += "\n\tafter " + c.describe(cause.process, cause.event)
+	}
+	begun := sort.Search(len(c.faults), func(i int) bool { return c.faults[i].start > e.end })
+	for _, f := range c.faults[max(0, begun-3):begun] {
+		example += fmt.Sprintf("\n\tfault at %.6f-%.6f: %s %s", f.start.Seconds(), f.end.Seconds(), f.name, f.victim)
+	}
+	c.report.examples = append(c.report.examples, example)
+}
+
+func (c *checker) describe(p int, e event) string {
+	text := fmt.Sprintf("%s at %.6f-%.6f: key %d, %v", c.processes[p].Name, e.start.Seconds(), e.end.Seconds(), e.key, e.kind)
+	switch {
+	case e.kind == loaded:
+		return text + fmt.Sprintf(", lease asked for %d µs before", e.version)
+	case e.answered():
+		return text + fmt.Sprintf(", version %d from %v, stale %t", e.version, e.source, e.stale)
+	}
+	return text + fmt.Sprintf(", version %d", e.version)
+}

@@ -1,0 +1,118 @@
+package consistency
+
+import (
+	"context"
+	"flag"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/sandbox"
+)
+
+var seedFlag = flag.Uint64("seed", 1, "the seed of the faults and the traffic")
+
+func topologies() []sandbox.Topology {
+	return []sandbox.Topology{sandbox.Single, sandbox.Sentinel, sandbox.Cluster}
+}
+
+func mixedFleet() []member {
+	return []member{
+		{Name: "refresher", Refresher: true, Proxied: true},
+		{Name: "mortal-refresher", Refresher: true, Mortal: true},
+		{Name: "local-loader", Local: true, Loader: true, Proxied: true},
+		{Name: "local", Local: true, Proxied: true},
+		{Name: "loader", Loader: true, Proxied: true},
+		{Name: "mortal-plain", Mortal: true},
+		{Name: "mortal-local-loader", Local: true, Loader: true, Mortal: true},
+	}
+}
+
+func churning(ttl time.Duration, rate int) workload {
+	return workload{Table: table{128, 128}, TTL: ttl, Seed: *seedFlag, Rate: rate, SlowLoads: 0.02, Rebuilds: "@every 3s"}
+}
+
+// underLoad runs a scenario while the fleet reads and writes.
+func (f *fleet) underLoad(longest time.Duration, scenario func(nemesis)) {
+	writing, stop := context.WithCancel(f.t.Context())
+	var writer sync.WaitGroup
+	writer.Go(func() { f.writeWatched(writing) })
+	defer writer.Wait()
+	defer stop()
+	f.tellAll(order{Verb: churn})
+	scenario(nemesis{f, rand.New(rand.NewPCG(f.Seed, uint64(len(f.topology)))), longest})
+	f.tellAll(order{Verb: rest})
+}
+
+// settle waits until every reader's every key equals Postgres, twice in a row.
+// Nothing but reads brings that about.
+func (f *fleet) settle(keys uint32) {
+	deadline := time.Now().Add(f.TTL + time.Minute)
+	for equal := 0; equal < 2; time.Sleep(200 * time.Millisecond) {
+		wrong := f.differences(keys)
+		switch {
+		case wrong == "":
+			equal++
+		case time.Now().After(deadline):
+			f.t.Errorf("promise 6: at rest, reads differ from Postgres:\n%s", wrong)
+			return
+		default:
+			equal = 0
+		}
+	}
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	// A run mostly waits, so all go at once, whatever the number of cores.
+	var runs sync.WaitGroup
+	for _, topology := range topologies() {
+		runs.Go(func() {
+			t.Run(string(topology), func(t *testing.T) {
+				f := startFleet(t, topology, churning(3*time.Second, 300), mixedFleet())
+				f.underLoad(1500*time.Millisecond, func(n nemesis) {
+					for _, do := range n.deck() {
+						n.pause(time.Second)
+						n.inject(do)
+					}
+					n.pause(time.Second)
+				})
+				f.settle(f.Table.size())
+				r := check(f.stop(), false)
+				t.Logf("seed %d, %d faults, %v", f.Seed, len(f.faults), r)
+				if r.violations() > 0 || r.verdicts[fine] == 0 || r.changes == 0 || r.loads == r.verdicts[loneLoad] {
+					t.Error("want current reads, changes, leased loads, and no violation")
+				}
+			})
+		})
+	}
+	runs.Wait()
+}
+
+// A flush takes the leases of running loads. Without the check, a slow one
+// then overwrites its successor.
+func TestCheckerCatchesPublishWithoutLease(t *testing.T) {
+	script, err := os.ReadFile("../../internal/store/lua/publish.lua")
+	if err != nil || !regexp.MustCompile(leaseCheck).Match(script) {
+		t.Fatalf("publish.lua has no line that matches %s (%v)", leaseCheck, err)
+	}
+	w := churning(time.Minute, 1000)
+	w.Table, w.SlowLoads, w.NoLeaseCheck = table{busyKeys, busyKeys}, 0.3, true
+	members := []member{{Name: "refresher", Refresher: true}, {Name: "a", Loader: true}, {Name: "b", Loader: true}, {Name: "c", Loader: true}}
+	for flushes := 20; flushes <= 160; flushes *= 2 {
+		f := startFleet(t, sandbox.Single, w, members)
+		f.underLoad(0, func(n nemesis) {
+			for range flushes {
+				n.pause(300 * time.Millisecond)
+				n.inject(n.flushRedis)
+			}
+		})
+		if r := check(f.stop(), false); r.verdicts[wentBack] > 0 {
+			t.Logf("as it should, the checker %v", r)
+			return
+		}
+	}
+	t.Error("the checker saw no read go back")
+}

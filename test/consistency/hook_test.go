@@ -1,0 +1,78 @@
+package consistency
+
+import (
+	"context"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// leaseCheck matches the line of publish.lua that tells whether the lease is still the caller's.
+const leaseCheck = `(?m)^\s*local ours = lease == unmarked or .*$`
+
+// noLeaseCheck takes a lost lease for the caller's own, and keeps the marks of one that is.
+const noLeaseCheck = `if holder(lease) ~= ARGV[1] then lease = unmarked end local ours = true`
+
+// scriptHook watches a member's scripts, to learn when it won each lease.
+type scriptHook struct {
+	remove *regexp.Regexp // leaseCheck, if it is to be removed
+	won    sync.Map       // by key, the instant at which the lease was asked for
+}
+
+func (h *scriptHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h *scriptHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return h.around([]redis.Cmder{cmd}, func() error { return next(ctx, cmd) })
+	}
+}
+
+func (h *scriptHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		return h.around(cmds, func() error { return next(ctx, cmds) })
+	}
+}
+
+func (h *scriptHook) around(cmds []redis.Cmder, send func() error) error {
+	for _, cmd := range cmds {
+		// Redis never learns the true script, so each EVALSHA of it falls back to EVAL.
+		if h.remove != nil && cmd.Name() == "eval" {
+			cmd.Args()[1] = h.remove.ReplaceAllLiteralString(cmd.Args()[1].(string), noLeaseCheck)
+		}
+	}
+	asked := now()
+	err := send()
+	for _, cmd := range cmds {
+		if script, ok := cmd.(*redis.Cmd); ok && strings.HasPrefix(cmd.Name(), "eval") {
+			h.noteLeases(script, asked)
+		}
+	}
+	return err
+}
+
+// noteLeases knows acquire.lua by its lease keys, and by results that start with w.
+func (h *scriptHook) noteLeases(script *redis.Cmd, asked instant) {
+	results, _ := script.StringSlice()
+	keys := script.Args()[3:]
+	if len(keys) < 2*len(results) {
+		return
+	}
+	for i, result := range results {
+		if lease, _ := keys[len(results)+i].(string); strings.HasPrefix(result, "w") && strings.HasPrefix(lease, "rebuild:{") {
+			key, err := strconv.ParseUint(lease[strings.LastIndex(lease, ":")+1:len(lease)-1], 10, 32)
+			must(err)
+			h.won.Store(uint32(key), asked)
+		}
+	}
+}
+
+// leaseAge returns, once for each lease, the microseconds from its request until start; else 0.
+func (h *scriptHook) leaseAge(key uint32, start instant) uint32 {
+	if asked, ok := h.won.LoadAndDelete(key); ok {
+		return uint32(max(1, (start - asked.(instant)).Microseconds()))
+	}
+	return 0
+}

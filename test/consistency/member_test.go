@@ -1,0 +1,234 @@
+package consistency
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"math/rand/v2"
+	"net"
+	"os"
+	"regexp"
+	"runtime"
+	"runtime/metrics"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/pkg/reader"
+	"github.com/everwarm/everwarm/pkg/worker"
+)
+
+// memberVariable makes the test binary a member of a fleet. It takes its setup
+// and then its orders from stdin, answers on stdout, and ends when stdin does.
+const memberVariable = "EVERWARM_CONSISTENCY_MEMBER"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(memberVariable) != "" {
+		runMember()
+		return
+	}
+	m.Run()
+}
+
+// member is a place in the fleet.
+type member struct {
+	Name      string
+	Refresher bool
+	Loader    bool // a reader that can load
+	Local     bool // a reader with a local cache
+	Proxied   bool // its connections to Redis can be cut
+	Mortal    bool // it may be killed
+}
+
+// workload is what all members share.
+type workload struct {
+	Table        table
+	TTL          time.Duration
+	Seed         uint64
+	Rate         int     // reads a second in each reader
+	SlowLoads    float64 // the share of loads that sit on their rows for a while
+	Rebuilds     string  // the Bloom filter's schedule
+	NoLeaseCheck bool
+}
+
+type setup struct {
+	member
+	workload
+	Life     uint64 // counts the fleet's processes
+	Journal  string
+	Postgres string
+	Redis    redisAddress
+}
+
+type redisAddress struct {
+	Addrs      []string
+	MasterName string
+	Cluster    bool
+	Proxies    map[string]string // by the address of their node
+}
+
+func (a redisAddress) open() redis.UniversalClient {
+	return redis.NewUniversalClient(&redis.UniversalOptions{
+		Addrs: a.Addrs, MasterName: a.MasterName, IsClusterMode: a.Cluster,
+		ReadBufferSize: 4096, WriteBufferSize: 4096, // or the pools' ups and downs would hide a leak
+		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, cmp.Or(a.Proxies[addr], addr))
+		},
+	})
+}
+
+// order is one request to a member. Its answer is the versions of a Survey, or none.
+type order struct {
+	Verb        verb
+	First, Keys uint32 // for survey and walk
+}
+
+type verb string
+
+const (
+	churn  verb = "churn"  // start reading and writing random keys
+	rest   verb = "rest"   // stop writing
+	walk   verb = "walk"   // start reading some keys in turn
+	survey verb = "survey" // read some keys once
+	flush  verb = "flush"  // write out the journal
+)
+
+// actor is a member's own process.
+type actor struct {
+	setup
+	db      *pgxpool.Pool
+	journal *journal
+	hook    scriptHook
+	readers map[string]*reader.Reader[uint32, row]
+}
+
+func runMember() {
+	ctx, orders, answers := context.Background(), json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	a := new(actor)
+	must(orders.Decode(&a.setup))
+	var err error
+	a.db, err = postgres.Open(ctx, a.Postgres, 16)
+	must(err)
+	a.journal = openJournal(a.Journal)
+	if a.NoLeaseCheck {
+		a.hook.remove = regexp.MustCompile(leaseCheck)
+	}
+	rdb := a.Redis.open()
+	rdb.AddHook(&a.hook)
+	if a.Refresher {
+		a.startWorker(ctx, rdb)
+	} else {
+		a.startReaders(rdb)
+	}
+	go store.Repeat(ctx, time.Second, a.sample)
+
+	writing, stopWriting := context.WithCancel(ctx)
+	defer stopWriting()
+	var writers sync.WaitGroup
+	for o := (order{}); orders.Decode(&o) == nil; {
+		var versions []uint32
+		switch {
+		case o.Verb == flush:
+			a.journal.flush()
+		case a.Refresher:
+		case o.Verb == churn:
+			a.startChurn(ctx)
+			writers.Go(func() { a.keepWriting(writing) })
+		case o.Verb == rest:
+			stopWriting()
+			writers.Wait()
+		case o.Verb == walk:
+			a.startWalk(ctx, o.First, o.Keys)
+		case o.Verb == survey:
+			versions = a.survey(ctx, o.First, o.Keys)
+		}
+		must(answers.Encode(versions))
+	}
+}
+
+// define returns a dataset as the processes that can load it know it.
+func (w workload) define(db *pgxpool.Pool, name string) dataset.Def[uint32, row] {
+	first, _ := w.Table.keys(name)
+	def := dataset.Def[uint32, row]{
+		Name: name, TTL: w.TTL, NullTTL: w.TTL, Hot: dataset.Hot[uint32]{IDs: []uint32{first}, Copies: 4},
+		Load: postgres.Load[uint32, row](db, "select id, version from "+name+" where id = key.id"),
+	}
+	if name == watched {
+		def.Keys = postgres.Keys[uint32](db, "select id from watched")
+		def.Watch = []dataset.Watch{{Table: watched, Key: []string{"id"}}}
+		def.Bloom = &dataset.Bloom{Schedule: w.Rebuilds}
+	}
+	return def
+}
+
+func (w workload) datasets() []string {
+	if w.Table.Announced == 0 {
+		return []string{watched}
+	}
+	return []string{announced, watched}
+}
+
+// recorded is define with a loader that is in the history, and that is sometimes slow.
+func (a *actor) recorded(name string) dataset.Def[uint32, row] {
+	def := a.define(a.db, name)
+	load := def.Load
+	def.Load = func(ctx context.Context, keys []uint32) (map[uint32]row, error) {
+		start, events := now(), make([]event, len(keys))
+		for i, key := range keys {
+			events[i] = event{kind: loaded, key: key, version: a.hook.leaseAge(key, start)}
+		}
+		rows, err := load(ctx, keys)
+		if rand.Float64() < a.SlowLoads {
+			store.Sleep(ctx, rand.N(300*time.Millisecond))
+		}
+		during := span{start, now()}
+		for i := range events {
+			events[i].span = during
+		}
+		a.journal.record(events...)
+		return rows, err
+	}
+	return def
+}
+
+func (a *actor) startWorker(ctx context.Context, rdb redis.UniversalClient) {
+	feed, err := postgres.NewFeed(a.db, "")
+	must(err)
+	w, err := worker.New(rdb, worker.Config{Feed: feed})
+	must(err)
+	for _, name := range a.datasets() {
+		must(w.Add(a.recorded(name)))
+	}
+	go func() { must(w.Run(ctx)) }()
+	for w.Ready() != nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func (a *actor) startReaders(rdb redis.UniversalClient) {
+	client, err := reader.New(rdb, reader.Config{DisableLocal: !a.Local})
+	must(err)
+	a.readers = map[string]*reader.Reader[uint32, row]{}
+	for _, name := range a.datasets() {
+		def := dataset.Def[uint32, row]{Name: name}
+		if a.Loader {
+			def = a.recorded(name)
+		}
+		a.readers[name], err = reader.For(client, def)
+		must(err)
+	}
+}
+
+func (a *actor) sample() {
+	runtime.GC()
+	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(heap)
+	at := now()
+	a.journal.record(event{span: span{at, at}, kind: sampled, version: uint32(heap[0].Value.Uint64() >> 10), key: uint32(runtime.NumGoroutine())})
+}

@@ -1,0 +1,102 @@
+package consistency
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// verdict is what the checker makes of a read or a load. Of several, the highest counts.
+type verdict int
+
+const (
+	fine verdict = iota
+
+	// Exemptions of reads.
+	refreshing
+	following
+	beforeRecheck
+	rechecking
+	undoneByFailover
+	callerLeft
+	failedInOutage
+
+	// Exemptions of loads.
+	loneLoad
+	leaseLost
+	leaseExpired
+
+	twoLoads
+	noLease
+	unansweredRead
+	unmarkedCutOff
+	neverFollowed
+	stuck
+	lostChange
+	missedOwnWrite
+	hiddenRow
+	wentBack
+	neverWritten
+	wrongError
+	verdicts
+
+	firstViolation = twoLoads
+)
+
+func (v verdict) String() string {
+	return [verdicts]string{
+		fine:             "reads that needed no exemption",
+		refreshing:       "old reads, marked stale, while a refresh ran",
+		following:        "old reads within 100 ms of a change",
+		beforeRecheck:    "old reads within 3 s of a change",
+		rechecking:       "old reads while a recheck ran or Redis was out of reach",
+		undoneByFailover: "old reads after a failover undid a change",
+		callerLeft:       "reads that ended at the caller's deadline",
+		failedInOutage:   "reads that failed in an outage",
+		loneLoad:         "loads by, or beside, a reader that had lost Redis",
+		leaseLost:        "second loads after a flush, restart or failover",
+		leaseExpired:     "second loads after a holder stalled past its lease",
+		twoLoads:         "promise 2: two loads of a key at once",
+		noLease:          "promise 2: a load without a lease",
+		unansweredRead:   "promise 4: a read failed outside any outage",
+		unmarkedCutOff:   "promise 5: a process that was cut off did not mark its value stale",
+		neverFollowed:    "promise 5: a process did not follow a change by its recheck",
+		stuck:            "promise 6: a refresh did not arrive",
+		lostChange:       "promise 4: a change was lost",
+		missedOwnWrite:   "promise 5: a process did not read its own write",
+		hiddenRow:        "promise 7: a real row was hidden",
+		wentBack:         "promise 3: a process went back to an older version",
+		neverWritten:     "a read returned a version that was never written",
+		wrongError:       "a read returned another key's row, or an unexpected error",
+	}[v]
+}
+
+type report struct {
+	reads, changes, loads  int
+	verdicts               [verdicts]int
+	examples               []string // the first violations of each kind
+	followLags, newRowLags []time.Duration
+}
+
+func (r report) violations() (total int) {
+	for _, n := range r.verdicts[firstViolation:] {
+		total += n
+	}
+	return total
+}
+
+func (r report) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "checked %d reads, %d changes and %d loads: %d violations\n", r.reads, r.changes, r.loads, r.violations())
+	for v, n := range r.verdicts {
+		if n > 0 {
+			fmt.Fprintf(&b, "%10d  %v\n", n, verdict(v))
+		}
+	}
+	return b.String() + strings.Join(r.examples, "\n")
+}
+
+func percentile[T time.Duration | uint32](values []T, percent int) T {
+	return slices.Sorted(slices.Values(values))[len(values)*percent/100]
+}

@@ -1,0 +1,100 @@
+package consistency
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/sandbox"
+)
+
+const fullSoak = 10 * time.Minute
+
+var soakFlag = flag.Duration("soak", fullSoak, "how long BenchmarkSoak runs, over all topologies")
+
+// BenchmarkSoak is `make soak`. Its targets grow and shrink with its length.
+func BenchmarkSoak(b *testing.B) {
+	var reads, faults, violations int
+	for _, topology := range topologies() {
+		b.Run(string(topology), func(b *testing.B) {
+			h := soak(b, topology, *soakFlag/time.Duration(len(topologies())))
+			r := check(h, true)
+			fmt.Printf("\n%s, seed %d: %d faults, %v\n", topology, *seedFlag, len(h.faults), r)
+			reads, faults, violations = reads+r.reads, faults+len(h.faults), violations+r.violations()
+			printLag(b, "other processes follow", r.followLags, followLimit)
+			printLag(b, "a watched insert is visible", r.newRowLags, newRowLimit)
+			for _, p := range h.processes {
+				printGrowth(b, p)
+			}
+		})
+	}
+	share := float64(*soakFlag) / float64(fullSoak)
+	fmt.Printf("\nsoak of %v\n", *soakFlag)
+	atLeast(b, "reads", float64(reads), 10e6*share)
+	atLeast(b, "faults", float64(faults), 100*share)
+	atMost(b, "violations", float64(violations), 0)
+}
+
+// soak keeps the first tenth of its time free of faults, to measure how fast changes spread.
+func soak(b *testing.B, topology sandbox.Topology, length time.Duration) history {
+	f := startFleet(b, topology, churning(15*time.Second, 8000), mixedFleet())
+	f.underLoad(pastLease, func(n nemesis) {
+		end := now() + length
+		time.Sleep(max(length/10, 5*time.Second))
+		for deck := n.deck(); now() < end; deck = deck[1:] {
+			if len(deck) == 0 {
+				deck = n.deck()
+			}
+			n.inject(deck[0])
+			n.pause(4 * time.Second)
+		}
+	})
+	f.settle(f.Table.size())
+	return f.stop()
+}
+
+func printLag(b *testing.B, what string, lags []time.Duration, limit time.Duration) {
+	if len(lags) == 0 {
+		b.Errorf("%s: nothing was measured", what)
+		return
+	}
+	atMost(b, what+", p99 in ms", percentile(lags, 99).Seconds()*1000, limit.Seconds()*1000)
+}
+
+// printGrowth compares the medians of a long-lived process's second and last quarters.
+func printGrowth(b *testing.B, p process) {
+	var heap, goroutines []uint32
+	for _, e := range p.events {
+		if e.kind == sampled {
+			heap, goroutines = append(heap, e.version), append(goroutines, e.key)
+		}
+	}
+	quarter := len(heap) / 4
+	if p.Mortal || quarter == 0 {
+		return
+	}
+	compare := func(what string, samples []uint32, noise float64) {
+		early, late := float64(percentile(samples[quarter:2*quarter], 50)), float64(percentile(samples[3*quarter:], 50))
+		atMost(b, fmt.Sprintf("%s: %s, from %.0f to", p.Name, what, early), late, early*1.2+noise)
+	}
+	compare("live heap in KB", heap, 1024)
+	compare("goroutines", goroutines, 10)
+}
+
+func atLeast(b *testing.B, what string, got, limit float64) {
+	printFigure(b, what, got, "at least", limit, got >= limit)
+}
+
+func atMost(b *testing.B, what string, got, limit float64) {
+	printFigure(b, what, got, "at most", limit, got <= limit)
+}
+
+func printFigure(b *testing.B, what string, got float64, bound string, limit float64, met bool) {
+	mark := "ok"
+	if !met {
+		mark = "MISSED"
+		b.Fail()
+	}
+	fmt.Printf("  %-56s %12.3f  %-6s (%s %.1f)\n", what, got, mark, bound, limit)
+}

@@ -1,0 +1,152 @@
+package consistency
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/reader"
+)
+
+const (
+	// callers is how many goroutines of a reader share its Rate.
+	callers = 64
+	// burst is how many reads a caller makes between two pauses.
+	burst = 16
+	// impatience bounds a burst of most churning callers, so that they read on through an outage.
+	impatience = 300 * time.Millisecond
+	// unanswered stands in a survey for a read that failed.
+	unanswered = math.MaxUint32
+)
+
+func (a *actor) read(ctx context.Context, key uint32) event {
+	start := now()
+	entry, err := a.readers[a.Table.dataset(key)].Lookup(ctx, key)
+	e := event{span: span{start, now()}, key: key, version: entry.Value.Version, source: entry.Source, stale: entry.Stale}
+	deadline, limited := ctx.Deadline()
+	switch {
+	case err == nil && entry.Value.ID == key:
+		e.kind = found
+	case errors.Is(err, reader.ErrNotFound):
+		e.kind = notFound
+	case !errors.Is(err, reader.ErrUnavailable):
+		e.kind = broken
+	case limited && !time.Now().Before(deadline):
+		e.kind = gaveUp
+	default:
+		e.kind = unavailable
+	}
+	a.journal.recordRead(e)
+	return e
+}
+
+func (a *actor) random(stream int) *rand.Rand {
+	return rand.New(rand.NewPCG(a.Seed, a.Life<<32|uint64(stream)))
+}
+
+// startCallers runs bursts of reads at the workload's Rate, or as near as they can get.
+func (a *actor) startCallers(ctx context.Context, run func(caller int, random *rand.Rand)) {
+	period := callers * burst * time.Second / time.Duration(a.Rate)
+	for caller := range callers {
+		go func() {
+			time.Sleep(period * time.Duration(caller) / callers)
+			random := a.random(caller)
+			store.Repeat(ctx, period, func() { run(caller, random) })
+		}()
+	}
+}
+
+func (a *actor) startChurn(ctx context.Context) {
+	a.startCallers(ctx, func(caller int, random *rand.Rand) {
+		patience := impatience
+		if caller%8 == 0 {
+			patience = time.Hour
+		}
+		ctx, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		for i := 0; i < burst && ctx.Err() == nil; i++ {
+			a.read(ctx, a.Table.pick(random, a.datasets()[i%2]))
+		}
+	})
+}
+
+// startWalk reads keys in an order of this process's own, each once in a lap.
+func (a *actor) startWalk(ctx context.Context, first, keys uint32) {
+	lap := a.random(callers).Perm(int(keys))
+	var step atomic.Uint32
+	a.startCallers(ctx, func(int, *rand.Rand) {
+		for range burst {
+			a.read(ctx, first+uint32(lap[step.Add(1)%keys]))
+		}
+	})
+}
+
+// survey returns each key's version, or 0 if it is not found.
+func (a *actor) survey(ctx context.Context, first, keys uint32) []uint32 {
+	versions := make([]uint32, keys)
+	var reading sync.WaitGroup
+	for caller := range uint32(callers) {
+		reading.Go(func() {
+			for i := caller; i < keys; i += callers {
+				versions[i] = unanswered
+				if e := a.read(ctx, first+i); e.answered() {
+					versions[i] = e.version
+				}
+			}
+		})
+	}
+	reading.Wait()
+	return versions
+}
+
+// keepWriting commits a version, announces it and reads it back, until writing
+// ends. Nobody repeats an announcement that failed: the key's TTL covers it.
+func (a *actor) keepWriting(writing context.Context) {
+	ctx, random := context.WithoutCancel(writing), a.random(callers)
+	for store.Sleep(writing, time.Duration(random.Int64N(int64(50*time.Millisecond)))) {
+		name := announced
+		if random.IntN(4) == 0 {
+			name = watched
+		}
+		e, _, err := a.Table.write(ctx, a.db, a.journal, a.Table.pick(random, name))
+		if err != nil {
+			continue
+		}
+		r := a.readers[name]
+		e.kind, e.start = invalidated+kind(random.IntN(3)), now()
+		announce := map[kind]func(context.Context, ...uint32) error{invalidated: r.Invalidate, awaited: r.RefreshAndWait, refreshed: r.Refresh}
+		if announce[e.kind](ctx, e.key) == nil {
+			e.end = now()
+			a.journal.record(e)
+			a.read(ctx, e.key)
+		}
+	}
+}
+
+// writeWatched changes watched rows with SQL alone, and records when the feed has taken each change.
+func (f *fleet) writeWatched(writing context.Context) {
+	ctx, random := context.WithoutCancel(writing), rand.New(rand.NewPCG(f.Seed, 1))
+	pending := map[int64]event{} // by transaction
+	for store.Sleep(writing, 15*time.Millisecond) {
+		if e, id, err := f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, watched)); err == nil {
+			pending[id] = e
+		}
+		var waiting []int64
+		if f.db.QueryRow(ctx, "select array_agg(xid) from everwarm_feed_default.outbox").Scan(&waiting) != nil {
+			continue
+		}
+		for id, e := range pending {
+			if !slices.Contains(waiting, id) {
+				e.kind, e.end = fed, now()
+				f.journal.record(e)
+				delete(pending, id)
+			}
+		}
+	}
+}
