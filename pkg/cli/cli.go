@@ -82,6 +82,9 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().StringVarP(&a.path, "config", "c", "everwarm.yaml", "the YAML `file`")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml") // the flag exists
+	// Until it knows these flags, cobra takes the word after one for its value.
+	root.InitDefaultHelpFlag()
+	root.InitDefaultVersionFlag()
 	root.AddCommand(
 		a.runCommand(), a.checkCommand(), a.getCommand(), a.refreshCommand(), a.invalidateCommand(), a.inspectCommand(),
 		a.statusCommand(), a.hotCommand(), a.verifyCommand(), a.bloomCommand(), a.feedCommand(),
