@@ -6,16 +6,12 @@ import (
 	"time"
 
 	"github.com/maypok86/otter/v2"
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/metrics"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
-
-const datasetName = "sku"
 
 // A setup is what every cache in a row is given.
 type setup[V any] struct {
@@ -43,25 +39,12 @@ func enter[V any](run func(*trial, cache[V]), caches ...cache[V]) []contestant {
 	})
 }
 
-func redisKey(id int64) string { return datasetName + ":" + strconv.FormatInt(id, 10) }
+func formatID(id int64) string { return strconv.FormatInt(id, 10) }
+
+func redisKey(id int64) string { return datasetName + ":" + formatID(id) }
 
 // keys spares the peers the cost of building a key for each read, which everwarm pays.
 func (s setup[V]) keys() []string { return mapped(sequence(s.ids), redisKey) }
-
-// newReader opens a client as a service would, with metrics.
-func newReader[K comparable, V any](t *trial, cfg reader.Config, def dataset.Def[K, V]) *reader.Reader[K, V] {
-	cfg.Observer, def.Name = must(metrics.New(prometheus.NewRegistry())), datasetName
-	client := must(reader.New(t.redis(), cfg))
-	t.closeLater(client)
-	return must(reader.For(client, def))
-}
-
-func getterOf[V any](r *reader.Reader[int64, V]) getter[V] {
-	return func(ctx context.Context, id int64, into *V) (err error) {
-		*into, err = r.Get(ctx, id)
-		return err
-	}
-}
 
 func everwarm[V any](name string, shared bool) cache[V] {
 	return cache[V]{name, ours, func(t *trial, s setup[V]) getter[V] {

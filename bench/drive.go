@@ -2,19 +2,22 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// The figures that rate reports.
+// The figures that reportCost and latency report.
 const (
 	opsPerSecond = "ops/s"
 	nsPerOp      = "ns/op"
 	allocsPerOp  = "allocs/op"
+	p99          = "p99 ms"
 )
 
 // A caller is one goroutine of the load.
@@ -71,9 +74,24 @@ func (t *trial) drive(callers int, d time.Duration, load workload) float64 {
 	return float64(total.Load())
 }
 
-// rate warms a workload up and measures it. Its time per operation is the
-// clock's, over all callers, and its allocations are the whole process's.
-func (t *trial) rate(callers int, load workload) {
+// pace repeats a workload for a while, at no more than a given rate over all callers.
+func (t *trial) pace(callers int, perSecond float64, d time.Duration, load workload) {
+	start := time.Now()
+	t.together(callers, func(c *caller) {
+		op := load(c)
+		for done := rand.Float64(); time.Since(start) < d; time.Sleep(2 * time.Millisecond) {
+			for ; done < time.Since(start).Seconds()*perSecond/float64(callers) && time.Since(start) < d; done++ {
+				op()
+			}
+		}
+	})
+}
+
+// A cost is what one operation takes: the clock's time over all callers, and the whole process's allocations.
+type cost struct{ ns, allocs float64 }
+
+// measure warms a workload up, and runs it for -duration.
+func (t *trial) measure(callers int, load workload) cost {
 	t.drive(callers, t.Duration/5, load)
 	var ops float64
 	var before, after runtime.MemStats
@@ -82,7 +100,43 @@ func (t *trial) rate(callers int, load workload) {
 		ops = t.drive(callers, t.Duration, load)
 		runtime.ReadMemStats(&after)
 	})
-	t.report(opsPerSecond, ops/elapsed.Seconds())
-	t.report(nsPerOp, float64(elapsed)/ops)
-	t.report(allocsPerOp, math.Round(float64(after.Mallocs-before.Mallocs)/ops*10)/10)
+	return cost{float64(elapsed) / ops, math.Round(float64(after.Mallocs-before.Mallocs)/ops*10) / 10}
+}
+
+func (t *trial) reportCost(c cost) {
+	t.report(opsPerSecond, 1e9/c.ns)
+	t.report(nsPerOp, c.ns)
+	t.report(allocsPerOp, c.allocs)
+}
+
+// latency starts an event for each id below n, at a steady rate however long
+// they take. It reports the delays that they return.
+func (t *trial) latency(n int, gap time.Duration, event func(id int64) time.Duration) {
+	delays := make([]time.Duration, n)
+	t.timed(func() {
+		var wg sync.WaitGroup
+		start := time.Now()
+		for id := range delays {
+			time.Sleep(time.Until(start.Add(time.Duration(id) * gap)))
+			wg.Go(func() { delays[id] = event(int64(id)) })
+		}
+		wg.Wait()
+	})
+	slices.Sort(delays)
+	t.report("p50 ms", milliseconds(delays[(n-1)/2]))
+	t.report(p99, milliseconds(delays[(n-1)*99/100]))
+}
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// await returns how long something took to become true, at most 2% or a millisecond too high.
+func await(what string, limit time.Duration, done func() bool) time.Duration {
+	start := time.Now()
+	for !done() {
+		if time.Since(start) > limit {
+			check(fmt.Errorf("waited over %v for %s", limit, what))
+		}
+		time.Sleep(max(time.Since(start)/50, time.Millisecond))
+	}
+	return time.Since(start)
 }

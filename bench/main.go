@@ -11,9 +11,12 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/zeromicro/go-zero/core/logx"
 )
 
 func main() {
+	logx.Disable() // go-zero prints statistics from any program that links it
 	var r runner
 	names := flag.String("row", string(speed), "rows or groups to run, separated by commas")
 	only := flag.String("only", "", "contestants to run, separated by commas (default all)")

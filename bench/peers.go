@@ -12,7 +12,6 @@ import (
 	"github.com/redis/rueidis/rueidisaside"
 	"github.com/viccon/sturdyc"
 	"github.com/vmihailenco/msgpack/v5"
-	"github.com/zeromicro/go-zero/core/logx"
 	zerocache "github.com/zeromicro/go-zero/core/stores/cache"
 	zeroredis "github.com/zeromicro/go-zero/core/stores/redis"
 	"github.com/zeromicro/go-zero/core/syncx"
@@ -39,7 +38,7 @@ func localPeers[V any]() []cache[V] {
 
 // peerRedis has a connection for each caller, so that none waits for the pool.
 // Auto-pipelining keeps its defaults, which its manual recommends for loopback.
-func peerRedis(t *trial, callers int, pipelining bool) redis.Cmdable {
+func peerRedis(t *trial, callers int, pipelining bool) redis.UniversalClient {
 	opts := t.redisOptions()
 	opts.PoolSize = max(callers, 10*runtime.GOMAXPROCS(0))
 	rdb := redis.NewClient(opts)
@@ -61,7 +60,8 @@ func newSturdyc[V any](t *trial, s setup[V]) *sturdyc.Client[V] {
 	ttl := time.Nanosecond // it has no switch for its local cache
 	if s.local {
 		// Early refresh is how it keeps reads from waiting, which is everwarm's job too.
-		ttl, opts = time.Hour, append(opts, sturdyc.WithEarlyRefreshes(s.ttl*9/10, s.ttl, time.Hour, 10*time.Millisecond))
+		// The long retry delay keeps it from starting a second refresh while the first runs.
+		ttl, opts = time.Hour, append(opts, sturdyc.WithEarlyRefreshes(s.ttl*9/10, s.ttl, time.Hour, s.ttl))
 	}
 	return sturdyc.New[V](max(4*s.ids, 10_000), shards, ttl, evictPercent, opts...)
 }
@@ -166,7 +166,6 @@ func rueidisPeer[V any]() cache[V] {
 // goZeroPeer offers no choice of codec or client.
 func goZeroPeer[V any]() cache[V] {
 	return cache[V]{"go-zero", peer, func(t *trial, s setup[V]) getter[V] {
-		logx.Disable()
 		// Redis 7.0 refuses CLIENT SETINFO, and the refusals would trip go-zero's breaker.
 		rds := must(zeroredis.NewRedis(zeroredis.RedisConf{
 			Host: t.redisOptions().Addr, Type: zeroredis.NodeType, DisableIdentity: true, Protocol: 3, NonBlock: true,

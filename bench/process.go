@@ -1,12 +1,14 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 )
 
@@ -22,11 +24,14 @@ type order struct {
 	settings
 	Row, Contestant       string
 	RedisURL, PostgresURL string
-	// Part is set in a process that a trial started, and says what it is there for.
-	Part string
+	// Part is set in a process that a trial started to do part of its work.
+	Part bool
 }
 
-// A process is a child that reads and writes JSON. It ends when its input does.
+// orderVariable carries the order, whose database password must stay out of the process list.
+const orderVariable = "EVERWARM_BENCH_ORDER"
+
+// A process is a child that writes JSON. It leads a process group, which ends when its input does.
 type process struct {
 	cmd *exec.Cmd
 	in  io.WriteCloser
@@ -36,14 +41,34 @@ type process struct {
 func startProcess(ctx context.Context, o order) *process {
 	cmd := exec.CommandContext(ctx, must(os.Executable()), "-trial")
 	cmd.Env, cmd.Stderr = append(os.Environ(), orderVariable+"="+string(must(json.Marshal(o)))), os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p := &process{cmd: cmd, in: must(cmd.StdinPipe()), out: json.NewDecoder(must(cmd.StdoutPipe()))}
 	check(cmd.Start())
 	return p
 }
 
-// orderVariable carries the order, whose database password must stay out of the process list.
-const orderVariable = "EVERWARM_BENCH_ORDER"
+// finish waits for the child's last message, and ends whatever the child left running.
+func finish[T any](p *process) (message T, err error) {
+	err = p.out.Decode(&message)
+	_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGTERM)
+	if exit := p.cmd.Wait(); err != nil {
+		return message, cmp.Or(exit, err)
+	}
+	return message, nil
+}
 
-func (p *process) stop() error {
-	return errors.Join(p.in.Close(), p.cmd.Wait())
+// send writes a message to the process that started this one.
+func send[T any](message T) { check(json.NewEncoder(os.Stdout).Encode(message)) }
+
+// cues yields a value for each line of input. At its end the parent is gone, so this group ends too.
+func cues() <-chan struct{} {
+	lines := make(chan struct{}, 1)
+	go func() {
+		for input := bufio.NewScanner(os.Stdin); input.Scan(); {
+			lines <- struct{}{}
+		}
+		check(syscall.Kill(-os.Getpid(), syscall.SIGTERM))
+		os.Exit(1)
+	}()
+	return lines
 }

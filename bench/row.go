@@ -69,7 +69,10 @@ func (t target) times(against string) target {
 }
 
 func allRows() []row {
-	return slices.Concat(hitRows(), batchRows())
+	return slices.Concat(
+		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(),
+		hotRows(), filterRows(), feedRows(), shapeRows(), mixRows(), bulkRows(), memoryRows(), fleetRows(),
+	)
 }
 
 // selectRows returns the rows with these names or groups, keeping only some contestants if any are named.

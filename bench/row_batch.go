@@ -11,32 +11,43 @@ import (
 )
 
 func batchRows() []row {
-	return []row{{
-		name: "batch", title: "Batch of 100 small values from Redis, 1 caller", group: speed,
-		contestants: []contestant{
-			{us, ours, batches(100, everwarmBatch)},
-			{sturdycName, peer, batches(100, sturdycBatch)},
-			{"MGET", floor, batches(100, mgetBatch)},
+	var sizes []contestant
+	for _, size := range []int{1, 10, 100, 1000, 10_000} {
+		sizes = append(sizes,
+			contestant{strconv.Itoa(size) + " local", ours, batches(size, true, everwarmBatch)},
+			contestant{strconv.Itoa(size) + " from Redis", ours, batches(size, false, everwarmBatch)})
+	}
+	return []row{
+		{
+			name: "batch", title: "Batch of 100 small values from Redis, 1 caller", group: speed,
+			contestants: []contestant{
+				{us, ours, batches(100, false, everwarmBatch)},
+				{sturdycName, peer, batches(100, false, sturdycBatch)},
+				{"MGET", floor, batches(100, false, mgetBatch)},
+			},
+			targets: []target{atLeast(us, opsPerSecond, 4.5).times(sturdycName)},
 		},
-		targets: []target{atLeast(us, opsPerSecond, 4.5).times(sturdycName)},
-	}}
+		{name: "batch-sizes", title: "GetMany of 1 to 10,000 small values, 1 caller", group: wide, rounds: 3, contestants: sizes},
+	}
 }
 
 // A batchReader reads and checks the ids in [from, to).
 type batchReader func(ctx context.Context, from, to int64)
 
-func batches(size int, open func(*trial, setup[sku]) batchReader) func(*trial) {
+func batches(size int, local bool, open func(*trial, setup[sku]) batchReader) func(*trial) {
 	return func(t *trial) {
 		var loaded atomic.Int64
-		s := setup[sku]{origin: small().origin(&loaded), ids: max(redisIDs, size), callers: 1, ttl: time.Minute}
+		s := setup[sku]{origin: counted(small().load, &loaded), ids: max(redisIDs, size), callers: 1, local: local, ttl: time.Minute}
 		read := open(t, s)
 		read(t.ctx, 0, int64(s.ids))
-		t.hitRate(1, &loaded, func(c *caller) func() {
+		batch := t.measureHits(1, &loaded, func(c *caller) func() {
 			return func() {
 				from := c.pick(s.ids - size + 1)
 				read(c.ctx, from, from+int64(size))
 			}
 		})
+		t.reportCost(batch)
+		t.report("ns/key", batch.ns/float64(size))
 	}
 }
 

@@ -76,9 +76,7 @@ func (r *runner) runTrial(ctx context.Context, row row, c contestant) (figures [
 			return nil, err
 		}
 	}
-	p := startProcess(ctx, o)
-	err = p.out.Decode(&figures)
-	return figures, cmp.Or(p.stop(), err)
+	return finish[[]figure](startProcess(ctx, o))
 }
 
 func (r *runner) newDatabase(ctx context.Context) (url string, err error) {

@@ -19,6 +19,7 @@ import (
 type trial struct {
 	order
 	ctx      context.Context
+	cue      <-chan struct{}
 	server   *sandbox.Redis // nil in a part
 	figures  []figure
 	cleanups []func()
@@ -33,12 +34,8 @@ type figure struct {
 func runTrial() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	t := &trial{ctx: ctx}
+	t := &trial{ctx: ctx, cue: cues()}
 	check(json.Unmarshal([]byte(os.Getenv(orderVariable)), &t.order))
-	go func() {
-		must(io.Copy(io.Discard, os.Stdin))
-		os.Exit(0)
-	}()
 	must(selectRows([]string{t.Row}, []string{t.Contestant}))[0].contestants[0].run(t)
 	for _, cleanup := range slices.Backward(t.cleanups) {
 		cleanup()
@@ -46,8 +43,8 @@ func runTrial() {
 	send(t.figures)
 }
 
-// send writes a value to the process that started this one.
-func send[T any](value T) { check(json.NewEncoder(os.Stdout).Encode(value)) }
+// scaled applies -scale to the size of a bulk row.
+func (t *trial) scaled(n int) int { return max(int(float64(n)*t.Scale), 100) }
 
 func (t *trial) report(name string, value float64) {
 	t.figures = append(t.figures, figure{name, value})
@@ -72,7 +69,7 @@ func (t *trial) redisOptions() *redis.Options {
 	return must(redis.ParseURL(t.RedisURL))
 }
 
-// redis returns a new client with default options.
+// redis returns a new client with default options, of any topology.
 func (t *trial) redis() (rdb redis.UniversalClient) {
 	if t.server != nil {
 		rdb = t.server.Client()

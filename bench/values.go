@@ -3,8 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
-	"reflect"
+	"math/rand/v2"
 	"strconv"
+	"strings"
 	"sync/atomic"
 )
 
@@ -13,19 +14,6 @@ type shape[V any] struct {
 	make func(id int64) V
 	// is tests both ends of a value, cheaply enough for a timed loop.
 	is func(id int64, v *V) bool
-}
-
-func (s shape[V]) check(id int64, v *V, err error) {
-	if err != nil || !s.is(id, v) {
-		misread(id, err)
-	}
-}
-
-// checkWhole compares every field.
-func (s shape[V]) checkWhole(id int64, v *V, err error) {
-	if err != nil || !reflect.DeepEqual(*v, s.make(id)) {
-		misread(id, err)
-	}
 }
 
 func misread(id int64, err error) {
@@ -85,18 +73,73 @@ func large() shape[[]standing] {
 	}
 }
 
+// counter is the smallest value, for rows that are about the number of keys.
+func counter() shape[int64] {
+	return shape[int64]{func(id int64) int64 { return id + 1 }, func(id int64, v *int64) bool { return *v == id+1 }}
+}
+
+// text is an id and random words, which compress about as well as prose.
+func text(size int) shape[string] {
+	words := strings.Fields("light stable deep tread wet rock loose gravel trail shoe with for and a the of")
+	random := rand.New(rand.NewPCG(1, 2))
+	var filler []byte
+	for len(filler) < size {
+		filler = fmt.Appendf(filler, " %s%d", words[random.IntN(len(words))], random.IntN(100))
+	}
+	const digits = 8
+	return shape[string]{
+		make: func(id int64) string { return fmt.Sprintf("%0*d%s", digits, id, filler[:size-digits]) },
+		is: func(id int64, v *string) bool {
+			return len(*v) == size && must(strconv.ParseInt((*v)[:digits], 10, 64)) == id
+		},
+	}
+}
+
+type basket struct {
+	ID     int64
+	Gift   *sku
+	Lines  []standing
+	Labels map[string]string
+}
+
+// nested has a pointer, a slice and a map, which a private copy must all follow.
+func nested() shape[basket] {
+	return shape[basket]{
+		make: func(id int64) basket {
+			return basket{id, new(small().make(id)), large().make(id)[:5], map[string]string{"region": "eu", "channel": "web"}}
+		},
+		is: func(id int64, v *basket) bool { return v.ID == id && isSKU(id, v.Gift) && len(v.Labels) == 2 },
+	}
+}
+
+// untyped is a row as a reader without a struct sees it.
+func untyped() shape[map[string]any] {
+	return shape[map[string]any]{
+		make: func(id int64) map[string]any {
+			v := small().make(id)
+			return map[string]any{"id": id, "name": v.Name, "brand": v.Brand, "price": v.Price, "active": v.Active}
+		},
+		is: func(id int64, v *map[string]any) bool { return (*v)["id"] == id && len(*v) == 5 },
+	}
+}
+
 // An origin is where a cache loads from. It leaves out absent ids.
 type origin[V any] func(ctx context.Context, ids []int64) (map[int64]V, error)
 
-// origin makes values in memory, and counts them.
-func (s shape[V]) origin(loaded *atomic.Int64) origin[V] {
-	return func(_ context.Context, ids []int64) (map[int64]V, error) {
+// load is the origin that makes values in memory.
+func (s shape[V]) load(_ context.Context, ids []int64) (map[int64]V, error) {
+	values := make(map[int64]V, len(ids))
+	for _, id := range ids {
+		values[id] = s.make(id)
+	}
+	return values, nil
+}
+
+// counted adds the ids that reach an origin to loaded.
+func counted[V any](o origin[V], loaded *atomic.Int64) origin[V] {
+	return func(ctx context.Context, ids []int64) (map[int64]V, error) {
 		loaded.Add(int64(len(ids)))
-		values := make(map[int64]V, len(ids))
-		for _, id := range ids {
-			values[id] = s.make(id)
-		}
-		return values, nil
+		return o(ctx, ids)
 	}
 }
 

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/metrics"
+	"github.com/everwarm/everwarm/pkg/reader"
+	"github.com/everwarm/everwarm/pkg/worker"
+)
+
+const (
+	datasetName = "sku"
+	// instant is a TTL that leaves a value stale as soon as it is stored.
+	instant = time.Millisecond
+)
+
+func newMetrics() dataset.Observer { return must(metrics.New(prometheus.NewRegistry())) }
+
+func warnings() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+}
+
+// openReader opens a client as a service would, with metrics.
+func openReader[K comparable, V any](rdb redis.UniversalClient, cfg reader.Config, def dataset.Def[K, V]) (*reader.Client, *reader.Reader[K, V]) {
+	cfg.Observer, cfg.Logger, def.Name = newMetrics(), warnings(), datasetName
+	client := must(reader.New(rdb, cfg))
+	return client, must(reader.For(client, def))
+}
+
+// newReader returns a reader with its own connections, which lasts as long as the trial.
+func newReader[K comparable, V any](t *trial, cfg reader.Config, def dataset.Def[K, V]) *reader.Reader[K, V] {
+	client, r := openReader(t.redis(), cfg, def)
+	t.closeLater(client)
+	return r
+}
+
+func getterOf[V any](r *reader.Reader[int64, V]) getter[V] {
+	return func(ctx context.Context, id int64, into *V) (err error) {
+		*into, err = r.Get(ctx, id)
+		return err
+	}
+}
+
+// startWorker runs a worker in this process for the rest of the trial. observer may be nil.
+func startWorker[V any](t *trial, rdb redis.UniversalClient, observer dataset.Observer, def dataset.Def[int64, V]) *worker.Worker {
+	if def.Name = datasetName; observer == nil {
+		observer = newMetrics()
+	}
+	w := must(worker.New(rdb, worker.Config{Logger: warnings(), Observer: observer}))
+	check(w.Add(def))
+	ctx, stop := context.WithCancel(t.ctx)
+	stopped := make(chan error)
+	go func() { stopped <- w.Run(ctx) }()
+	t.cleanup(func() {
+		stop()
+		check(<-stopped)
+	})
+	await("the worker", time.Minute, func() bool { return w.Ready() == nil })
+	return w
+}
+
+// readMany reads the ids below n in bulk from Redis, loading them if def can, and checks each.
+func readMany[V any](t *trial, n int, def dataset.Def[int64, V], is func(id int64, v *V) bool) {
+	client, r := openReader(t.redis(), reader.Config{DisableLocal: true, DisableHotKeys: true}, def)
+	defer client.Close()
+	for ids := range slices.Chunk(sequence(n), 10*dataset.MaxBatch) {
+		values := must(r.GetMany(t.ctx, ids))
+		for _, id := range ids {
+			if value, ok := values[id]; !ok || !is(id, &value) {
+				misread(id, nil)
+			}
+		}
+	}
+}
+
+// fill stores the ids below n in Redis.
+func fill[V any](t *trial, values shape[V], n int, ttl time.Duration) {
+	readMany(t, n, dataset.Def[int64, V]{Load: values.load, TTL: ttl}, values.is)
+}
+
+// inspect returns a view of what the fleet keeps in Redis.
+func (t *trial) inspect() *store.Dataset {
+	s := must(store.New(t.redis(), "", warnings()))
+	t.cleanup(s.Close)
+	return s.Dataset(datasetName)
+}
+
+// awaitChore waits until some refresher has completed a chore.
+func (t *trial) awaitChore(data *store.Dataset, chore store.Chore) time.Duration {
+	return await("the "+string(chore), time.Hour, func() bool { return must(data.Poll(t.ctx)).Done[chore] != 0 })
+}
