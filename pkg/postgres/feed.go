@@ -47,7 +47,8 @@ func feedSchema(deployment string) string {
 }
 
 // Check fails with ErrNotInstalled unless every trigger that d needs is in
-// place and enabled. The stamp changes when a trigger is re-created, or is
+// place and enabled. The stamp changes when another owner takes over, and when a
+// trigger is re-created, or is
 // disabled and enabled again, so changes may have been missed.
 func (f *Feed) Check(ctx context.Context, d *dataset.Dataset) (stamp string, err error) {
 	watches, err := f.resolve(ctx, d)
@@ -71,7 +72,11 @@ func (f *Feed) Check(ctx context.Context, d *dataset.Dataset) (stamp string, err
 			return "", classify(ctx, err)
 		}
 	}
-	return digest(stamps...), nil
+	var takeovers string
+	if err := f.db.QueryRow(ctx, "select takeovers::text from "+f.schema+".datasets where name = $1", d.Name).Scan(&takeovers); err != nil {
+		return "", feedError(ctx, d.Name, err)
+	}
+	return digest(append(stamps, takeovers)...), nil
 }
 
 // Claim records that owner drains d's changes, and must be repeated about once
@@ -83,7 +88,7 @@ func (f *Feed) Claim(ctx context.Context, d *dataset.Dataset, owner string) (too
 	err = f.db.QueryRow(ctx, fmt.Sprintf(`
 		with last as (select owner, claimed from %[1]s.datasets where name = $1 for update),
 		claim as (
-			update %[1]s.datasets set owner = $2, claimed = now() from last
+			update %[1]s.datasets set owner = $2, claimed = now(), takeovers = takeovers + coalesce(last.owner <> $2, false)::int from last
 			where name = $1 and (last.owner is null or last.owner = $2 or last.claimed < now() - interval '10 seconds')
 			returning 1)
 		select coalesce(owner <> $2, false), exists (select from claim) from last`, f.schema), d.Name, owner).Scan(&tookOver, &claimed)

@@ -10,7 +10,7 @@ create table {schema}.outbox (
 	primary key (dataset, xid, id)
 );
 
-create table {schema}.datasets (name text primary key, owner text, claimed timestamptz);
+create table {schema}.datasets (name text primary key, owner text, claimed timestamptz, takeovers bigint not null default 0);
 
 -- parts holds the parts of the first key, then those of the second, and so on.
 create function {schema}.announce(target text, width int, keys int, parts text[]) returns void

@@ -90,13 +90,24 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 		return false
 	}
 	rd.old = answer[V]{entry: e, source: FromLocal}
-	if !r.data.CutOff() && (phase > envelope.Stale || e.epoch != r.local.epoch.Load()) {
+	current := phase <= envelope.Stale && e.epoch == r.local.epoch.Load()
+	if !current && (!r.data.CutOff() || !r.servesWithoutRedis(e)) {
 		return false
 	}
 	e.quiet.Store(int64(min(end, now.Add(upkeepPeriod))))
 	r.upkeep.ask(rd.want.ID, e.header.Version, phase)
 	rd.answer = rd.old
 	return true
+}
+
+// servesWithoutRedis reports whether an old entry is better than a load by this
+// process alone. A value is. An absence that has expired may hide a new row.
+func (r *Reader[K, V]) servesWithoutRedis(old *entry[V]) bool {
+	if old == nil {
+		return false
+	}
+	phase, _ := old.header.Phase(r.loader.Store.Now())
+	return old.header.Flags&envelope.Absent == 0 || phase <= envelope.Stale || !r.loader.CanLoad()
 }
 
 // fromRedis reports whether it answered every read.
@@ -138,7 +149,7 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V]) {
 // fromLoad waits for loads: through Redis while that works, else this process's own.
 func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V]) {
 	stranded := func(rd *read[K, V]) bool {
-		return rd.entry == nil && rd.old.entry == nil && errors.Is(rd.err, store.ErrRedis) && r.loader.CanLoad()
+		return rd.entry == nil && errors.Is(rd.err, store.ErrRedis) && r.loader.CanLoad() && !r.servesWithoutRedis(rd.old.entry)
 	}
 	if !slices.ContainsFunc(reads, func(rd read[K, V]) bool { return rd.entry == nil }) {
 		return

@@ -73,10 +73,6 @@ func (s *service) consume(ctx context.Context, identity string) error {
 // claimFeed makes sure that the triggers are in place and that no other
 // deployment reads this outbox. It returns the filter's stamp.
 func (s *service) claimFeed(ctx context.Context, identity string) (string, error) {
-	stamp, err := s.filterStamp(ctx)
-	if err != nil {
-		return "", err
-	}
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
 	if _, err := s.Store.Identity(ctx, identity); err != nil {
@@ -84,10 +80,13 @@ func (s *service) claimFeed(ctx context.Context, identity string) (string, error
 	}
 	tookOver, err := s.feed.Claim(ctx, s.Dataset, identity)
 	if err == nil && tookOver {
-		// The last owner applied changes to another Redis.
-		err = errors.Join(s.Data.RemoveFilter(ctx), s.Data.InvalidateAll(ctx))
+		// The last owner applied changes to another Redis. The stamp has changed too.
+		err = s.Data.InvalidateAll(ctx)
 	}
-	return stamp, err
+	if err != nil {
+		return "", err
+	}
+	return s.filterStamp(ctx)
 }
 
 func (s *service) apply(ctx context.Context, changes postgres.Changes) error {

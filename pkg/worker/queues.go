@@ -2,12 +2,10 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -42,7 +40,7 @@ func startQueues(rdb redis.UniversalClient, process *rebuild.Process, services [
 		for _, priority := range jobs.Priorities() {
 			name := process.Jobs.Queue(s.Dataset.Name, priority)
 			wakes[name] = make(chan struct{}, 1)
-			server := asynq.NewServerFromRedisClient(patient{rdb, wakes[name], ctx.Done()}, asynq.Config{
+			server := asynq.NewServerFromRedisClient(queueClient{rdb, wakes[name], ctx.Done()}, asynq.Config{
 				Queues: map[string]int{name: 1}, Concurrency: jobsAtOnce,
 				TaskCheckInterval: time.Millisecond, DelayedTaskCheckInterval: time.Second, RetryDelayFunc: retryDelay,
 				ShutdownTimeout: drainTimeout, Logger: asynqLog{process.Log}, LogLevel: asynq.ErrorLevel,
@@ -78,32 +76,6 @@ func relayWakes(ctx context.Context, rdb redis.UniversalClient, wakes map[string
 		default:
 		}
 	}
-}
-
-// patient is the Redis client that an Asynq server gets. Asynq polls for jobs,
-// and does not pause after an error. So when its dequeue script finds nothing
-// or fails, patient holds the answer back until there is reason to look again.
-type patient struct {
-	redis.UniversalClient
-	wake    <-chan struct{}
-	stopped <-chan struct{}
-}
-
-func (p patient) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
-	cmd := p.UniversalClient.EvalSha(ctx, sha, keys, args...)
-	isDequeue := len(keys) > 1 && strings.HasSuffix(keys[0], ":pending") && strings.HasSuffix(keys[1], ":paused")
-	if err := cmd.Err(); isDequeue && err != nil && !redis.HasErrorPrefix(err, "NOSCRIPT") {
-		wake := p.wake
-		if !errors.Is(err, redis.Nil) {
-			wake = nil
-		}
-		select {
-		case <-wake:
-		case <-p.stopped:
-		case <-time.After(idlePoll):
-		}
-	}
-	return cmd
 }
 
 // asynqLog sends Asynq's errors to slog.
