@@ -37,7 +37,6 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 		}
 		began := r.Store.Now()
 		payloads, err := r.query(ctx, ids(batch))
-		leave()
 
 		failed, partial := dataset.Partial(payloads, err)
 		switch several := len(batch) > 1 && ctx.Err() == nil; {
@@ -53,6 +52,7 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 			fruitless++
 			r.giveUp(ctx, batch, err)
 		}
+		leave()
 	}
 }
 

@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -25,4 +27,19 @@ func (s *Store) Admit(ctx context.Context, p Place) (bool, error) {
 // Vacate gives a place up.
 func (s *Store) Vacate(ctx context.Context, p Place) error {
 	return Do(ctx, func(ctx context.Context) error { return s.rdb.HDel(ctx, s.guardKey(), "q"+p.Token).Err() })
+}
+
+// awaitLoads returns when the dataset's loads that are running now have been published or have failed.
+func (d *Dataset) awaitLoads(ctx context.Context) error {
+	var waiting []string
+	for {
+		running, err := d.s.eval(ctx, d.s.scripts.running, []string{d.s.guardKey()}, d.name)
+		if waiting != nil {
+			running = slices.DeleteFunc(running, func(place string) bool { return !slices.Contains(waiting, place) })
+		}
+		if waiting = running; err != nil || len(waiting) == 0 {
+			return err
+		}
+		Sleep(ctx, 10*time.Millisecond)
+	}
 }

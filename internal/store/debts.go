@@ -51,8 +51,8 @@ func (d *Dataset) Owe(ids []string, asOf envelope.Time) error {
 	return nil
 }
 
-// owes reports whether Redis must not be trusted for an id until it is settled.
-func (d *Dataset) owes(id string) bool {
+// Owes reports whether Redis must not be trusted for an id until it is settled.
+func (d *Dataset) Owes(id string) bool {
 	if !d.debts.any.Load() {
 		return false
 	}

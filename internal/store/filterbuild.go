@@ -14,7 +14,9 @@ import (
 //
 //  1. Every shard gets an empty successor. From then on, changes add to both.
 //  2. The scan runs. It sees every row that was committed before step 1 ended.
-//  3. Each successor is merged with the scan's bits, and takes its shard's place.
+//  3. The loads that are running end. One may have read a row that was deleted
+//     before the scan, and must not bring it back after the filter has denied it.
+//  4. Each successor is merged with the scan's bits, and takes its shard's place.
 func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Shape, scan func(*bloom.Filter) error) error {
 	token := NewToken()[:11]
 	defer func() {
@@ -30,6 +32,9 @@ func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Sha
 	}
 	filter := bloom.New(shape)
 	if err := scan(filter); err != nil {
+		return err
+	}
+	if err := d.awaitLoads(ctx); err != nil {
 		return err
 	}
 	bits := make([]byte, (shape.Blocks+1)*bloom.BlockSize)

@@ -32,7 +32,7 @@ func (d *Dataset) Get(ctx context.Context, reads []Read) {
 	many, owing := len(reads) > 1, false
 	for i := range reads {
 		r := &reads[i]
-		r.owed = d.owes(r.ID)
+		r.owed = d.Owes(r.ID)
 		owing = owing || r.owed
 		if d.pickCopy(r) {
 			r.ticket = d.s.laneOf(&d.s.copyLanes, r.copyKey).add(r.copyKey, many)

@@ -112,13 +112,13 @@ func (l *local[K, V]) end(id string, f fetch) {
 	}
 }
 
-// fill caches what a read is about to return, unless it was overtaken. Either
-// way, no later read gets anything older from here.
-func (l *local[K, V]) fill(key K, id string, f fetch, e *entry[V]) {
+// fill caches what a read is about to return, unless it was overtaken or is
+// suspect. Either way, no later read gets anything older from here.
+func (l *local[K, V]) fill(key K, id string, f fetch, e *entry[V], suspect func() bool) {
 	s := l.lock(id)
 	defer s.mu.Unlock()
 	version := e.header.Version
-	if version >= f.watch.floor && e.header.Flags&envelope.Void == 0 {
+	if version >= f.watch.floor && e.header.Flags&envelope.Void == 0 && !suspect() {
 		e.epoch, e.cached = f.epoch, true
 		l.cache.Set(key, e)
 	} else if old, ok := l.cache.GetEntryQuietly(key); ok && old.Value.header.Version < version {

@@ -25,6 +25,7 @@ type read[K comparable, V any] struct {
 	key   K
 	want  rebuild.Want
 	fetch fetch
+	alone bool      // it is loaded without Redis
 	old   answer[V] // what to serve if nothing better can be had
 	err   error     // why the last step failed
 }
@@ -171,6 +172,9 @@ func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V]) {
 		accept(places, r.loader.Await(ctx, jobs.Urgent, wants))
 	}
 	places, wants := pick(reads, stranded)
+	for _, i := range places {
+		reads[i].alone = true
+	}
 	accept(places, r.loader.AwaitAlone(ctx, wants))
 }
 

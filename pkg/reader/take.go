@@ -110,5 +110,6 @@ func (r *Reader[K, V]) keep(rd *read[K, V], quiet envelope.Time, payloadSize int
 	e := rd.entry
 	e.quiet.Store(int64(quiet))
 	e.weight = uint32(min(entryOverhead+len(rd.want.ID)+r.values.Size(&e.value, payloadSize), math.MaxInt32))
-	r.local.fill(rd.key, rd.want.ID, rd.fetch, e)
+	// What comes through Redis may be older than what this process has loaded alone, whatever its version.
+	r.local.fill(rd.key, rd.want.ID, rd.fetch, e, func() bool { return !rd.alone && r.data.Owes(rd.want.ID) })
 }
