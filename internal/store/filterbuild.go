@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,15 +20,16 @@ import (
 //     before the scan, and must not bring it back after the filter has denied it.
 //  4. Each successor is merged with the scan's bits, and takes its shard's place.
 func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Shape, scan func(*bloom.Filter) error) error {
-	token := NewToken()[:11]
+	const callBytes = 512 << 10 // of shards in one call
+	token, size := NewToken()[:11], (shape.Blocks+1)*bloom.BlockSize
+	shards, successors, step := allShards(d.shardKey), allShards(d.successorKey), max(1, callBytes/size)
 	defer func() {
-		successors := items{keys: allShards(d.successorKey), shared: []any{token}}
-		_, _ = d.s.evalEach(context.WithoutCancel(ctx), d.s.scripts.filterAbandon, successors) // or the next build replaces them
+		// If this fails too, the next build replaces them.
+		_, _ = d.s.evalEach(context.WithoutCancel(ctx), d.s.scripts.filterAbandon, items{keys: successors, shared: []any{token}})
 	}()
 	tail := token + string([]byte{byte(shape.Probes)}) + pack32(uint32(shape.Blocks))
-	for shard := range bloom.Shards {
-		lastByte := (shape.Blocks+1)*bloom.BlockSize - 1
-		if _, err := d.s.eval(ctx, d.s.scripts.filterBegin, []string{d.successorKey(shard)}, stamp, tail, lastByte); err != nil {
+	for keys := range slices.Chunk(successors, step) {
+		if _, err := d.s.evalEach(ctx, d.s.scripts.filterBegin, items{keys: keys, shared: []any{stamp, tail, size - 1}}); err != nil {
 			return err
 		}
 	}
@@ -37,15 +40,18 @@ func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Sha
 	if err := d.awaitLoads(ctx); err != nil {
 		return err
 	}
-	bits := make([]byte, (shape.Blocks+1)*bloom.BlockSize)
-	for shard := range bloom.Shards {
-		copy(bits[bloom.BlockSize:], filter.Shard(shard))
-		keys := []string{d.shardKey(shard), d.successorKey(shard), d.scratchKey(shard)}
-		reply, err := d.s.eval(ctx, d.s.scripts.filterSwap, keys, token, bits)
+	header := strings.Repeat("\x00", bloom.BlockSize)
+	for first := 0; first < bloom.Shards; first += step {
+		end := min(first+step, bloom.Shards)
+		in := items{keys: shards[first:end], seconds: successors[first:end], shared: []any{token}}
+		for shard := first; shard < end; shard++ {
+			in.args = append(in.args, header+string(filter.Shard(shard)))
+		}
+		replies, err := d.s.evalEach(ctx, d.s.scripts.filterSwap, in)
 		if err != nil {
 			return err
 		}
-		if reply[0] == "" {
+		if slices.Contains(replies, "") {
 			return errors.New("a shard of the new filter was lost or replaced while it was built")
 		}
 	}

@@ -38,7 +38,6 @@ func (d *Dataset) shardKey(shard int) string {
 	return d.s.ownKey("filter:{" + d.name + ":" + strconv.Itoa(shard) + "}")
 }
 func (d *Dataset) successorKey(shard int) string { return d.shardKey(shard) + ":next" }
-func (d *Dataset) scratchKey(shard int) string   { return d.shardKey(shard) + ":scan" }
 
 func (s *Store) guardKey() string    { return s.ownKey("guard") }
 func (s *Store) identityKey() string { return s.ownKey("identity") }

@@ -1,9 +1,14 @@
--- Replaces a shard by its successor, merged with what the scan found.
--- KEYS: shard, successor, scratch. ARGV: token, a zero header and the scan's blocks.
+-- Replaces each shard by its successor, merged with what the scan found.
+-- KEYS: shard, successor. ARGV: token; each item's: a zero header and the scan's blocks.
 -- Result: '1' if the shard is this build's, else ''.
-if builtBy(KEYS[2], ARGV[1]) then
-  redis.call('SET', KEYS[3], ARGV[2])
-  redis.call('BITOP', 'OR', KEYS[1], KEYS[2], KEYS[3])
-  redis.call('UNLINK', KEYS[2], KEYS[3])
+local n, result = #KEYS / 2, {}
+for i = 1, n do
+  local shard, successor = KEYS[i], KEYS[n + i]
+  if builtBy(successor, ARGV[1]) then
+    redis.call('SET', shard, ARGV[1 + i])
+    redis.call('BITOP', 'OR', shard, shard, successor)
+    redis.call('UNLINK', successor)
+  end
+  result[i] = builtBy(shard, ARGV[1]) and '1' or ''
 end
-return { builtBy(KEYS[1], ARGV[1]) and '1' or '' }
+return result
