@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ func (b *bulk) each(ctx context.Context, ids batches, total int, work func(conte
 	group.SetLimit(batchesAtOnce)
 	for batch, err := range ids {
 		if err != nil || ctx.Err() != nil {
-			group.Go(func() error { return errors.Join(err, ctx.Err()) })
+			group.Go(func() error { return cmp.Or(err, ctx.Err()) })
 			break
 		}
 		group.Go(func() error {

@@ -112,6 +112,7 @@ func TestIDFilesGiveTheSameIDs(t *testing.T) {
 func TestABadIDFileQueuesNothing(t *testing.T) {
 	s := newSite(t, sku)
 	s.pipe(numbers(1, 1000)+"1.23457E+11\n", "refresh sku --file -").exits(2, "stdin: line 1001", "1.23457E+11")
+	s.pipe("id\n", "refresh sku --file -").exits(0, "0 ids", "warning: the file holds no ids")
 	s.pipe("code,stock\n1,2\n", "refresh sku --file -").exits(2, "line 1", "--column")
 	if got := queuedJobs(s, "sku"); len(got) > 0 {
 		t.Errorf("queued %q", got)

@@ -33,8 +33,8 @@ func TestRunServesProbesMetricsAndAJSONLog(t *testing.T) {
 }
 
 func TestWrongSQLIsRefusedWithItsLine(t *testing.T) {
-	s := newSite(t, strings.Replace(sku, "name, price", "nmae", 1))
-	s.run("run").exits(2, "everwarm.yaml:6:", `"nmae" does not exist`)
+	s := newSite(t, strings.Replace(sku, "name, price", "title", 1))
+	s.run("run").exits(2, "everwarm.yaml:6:", `"title" does not exist`)
 	s.run("check").exits(4, "ok postgres", "error sku SQL", "everwarm.yaml:6:")
 }
 

@@ -110,6 +110,9 @@ func (a *app) readIDs(ctx context.Context, t target, key dataset.Key) ([]string,
 		if err != nil {
 			return nil, misuse(err, "")
 		}
+		if len(ids) == 0 {
+			a.warn("the file holds no ids")
+		}
 		return ids, nil
 	}
 }
