@@ -24,7 +24,10 @@ func TestAFilterThatWasJustBuiltIsNeverOverfull(t *testing.T) {
 		Load: func(context.Context, []int) (map[int]int, error) { return nil, nil },
 		Keys: func(context.Context) iter.Seq2[int, error] {
 			return func(yield func(int, error) bool) {
-				for key := 0; key < keys && yield(key, nil); key++ {
+				for key := range keys {
+					if !yield(key, nil) {
+						return
+					}
 				}
 			}
 		},

@@ -1,0 +1,75 @@
+package outage_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/pkg/reader"
+)
+
+// holds reports whether a node is a key's master.
+func (g *rig) holds(node *sandbox.Node, key string) bool {
+	g.t.Helper()
+	master, err := g.RDB.(*redis.ClusterClient).MasterForKey(g.t.Context(), key)
+	must(g.t, err)
+	return master.Options().Addr == node.Addr
+}
+
+// spareMaster picks a prefix with which some master holds values, but not the
+// dataset's state, its queues or the guard. It returns that master.
+func (g *rig) spareMaster() *sandbox.Node {
+	for n := 0; ; n++ {
+		g.Prefix = fmt.Sprint("p", n, ":")
+		own := g.Prefix + "everwarm:"
+		for _, node := range g.Redis.Nodes() {
+			if !slices.ContainsFunc([]string{"sku", own + "guard", own + "sku:urgent", own + "sku:background", "asynq:queues"},
+				func(key string) bool { return g.holds(node, key) }) {
+				return node
+			}
+		}
+	}
+}
+
+func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(*sandbox.Node) error{"killed": (*sandbox.Node).Kill, "frozen": (*sandbox.Node).Freeze} {
+		t.Run(name, func(t *testing.T) {
+			g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+			victim := g.spareMaster()
+			var live, lost []int64
+			for _, id := range span(1, 60) {
+				if g.holds(victim, fmt.Sprint(g.Prefix, "sku:", id)) {
+					lost = append(lost, id)
+				} else {
+					live = append(live, id)
+				}
+			}
+			g.def.TTL = time.Second
+			g.start()
+			r, plain := g.remote(), testbed.For(g.Client(reader.Config{DisableLocal: true}), testbed.Remote(g.def))
+			warm := slices.Concat(live[:3], lost[:3])
+			g.until("a warm cache", func() bool { found, _ := r.GetMany(t.Context(), warm); return len(found) == len(warm) })
+			g.expect(plain, live[3], 100)
+
+			must(t, lose(victim))
+			defer func() { must(t, victim.Kill()) }()
+			keep(t, func(ctx context.Context) { _, _ = plain.Get(ctx, lost[0]) })
+			_ = g.expectUnavailable(plain, lost[1])
+			g.expect(plain, live[3], 100)
+			g.expect(plain, live[4], 100)
+
+			g.table.Set(live[0], 50)
+			g.until("a stale key to be refreshed, though it is read with keys of the dead master", func() bool {
+				found, _ := r.GetMany(t.Context(), warm)
+				return found[live[0]].Price == 50
+			})
+		})
+	}
+}
