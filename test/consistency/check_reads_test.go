@@ -23,7 +23,7 @@ const (
 const (
 	// recovery is how long a process gets to reconnect after an outage.
 	recovery = 3 * time.Second
-	// recheckTime is how long a background recheck may take.
+	// recheckTime is how long an announcement or a background recheck may take.
 	recheckTime = time.Second
 )
 
@@ -77,6 +77,7 @@ func check(h history, timed bool) report {
 		byKey := map[uint32][]event{}
 		for _, read := range process.reads() {
 			if c.report.reads++; read.answered() {
+				c.report.sources[read.source]++
 				byKey[read.key] = append(byKey[read.key], read)
 			} else {
 				c.note(c.judgeFailure(p, read), p, read, nil)
@@ -188,6 +189,9 @@ func (c *checker) judgeOld(p int, read event, f floor, overdue map[uint32]instan
 	case (soft || f.process != p) && hearsay:
 		if late <= followLimit {
 			return following
+		}
+		if c.timed && late > recheckTime && !c.disturbed(name, noRedis, span{f.start, read.start}) {
+			return neverFollowed // only a fault can lose an announcement
 		}
 		if late <= recheckAfter {
 			return beforeRecheck

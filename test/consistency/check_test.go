@@ -63,6 +63,7 @@ func TestChecker(t *testing.T) {
 	failover := []fault{{span: ms(90, 4000), effects: noRedis, killed: 150 * time.Millisecond, keys: map[uint32]bool{someKey: true}}}
 	elsewhere := []fault{{span: ms(90, 4000), effects: noRedis, killed: 150 * time.Millisecond}}
 	cut := []fault{{span: ms(50, 9000), victim: "a", effects: noRedis | silenced}}
+	dropped := []fault{{span: ms(99, 100), effects: noRedis}}
 	flushAt := func(at int) []fault { return []fault{{span: ms(at, at), effects: wiped}} }
 	invalidate, lone := events{did(invalidated, 100, 3)}, event{span: ms(100, 200), kind: loaded, key: someKey}
 
@@ -92,12 +93,13 @@ func TestChecker(t *testing.T) {
 		"refreshed and stale":       {a: events{stale(get(102, 2))}, b: events{did(refreshed, 100, 3)}, want: refreshing},
 		"stale for ever":            {a: events{stale(get(10200, 2))}, b: events{did(refreshed, 100, 3)}, want: stuck},
 
-		"following":          {a: events{local(get(150, 2))}, b: invalidate, want: following},
-		"before the recheck": {a: events{local(get(3000, 2))}, b: invalidate, want: beforeRecheck},
-		"rechecking":         {a: events{local(get(8000, 2)), local(get(8500, 2))}, b: invalidate, want: rechecking},
-		"never following":    {a: events{local(get(8000, 2)), local(get(9500, 2))}, b: invalidate, want: neverFollowed},
-		"cut off and stale":  {a: events{stale(local(get(4000, 2))), stale(local(get(8000, 2)))}, b: invalidate, faults: cut, want: rechecking},
-		"cut off unmarked":   {a: events{local(get(4000, 2))}, faults: cut, want: unmarkedCutOff},
+		"following":             {a: events{local(get(150, 2))}, b: invalidate, want: following},
+		"before the recheck":    {a: events{local(get(3000, 2))}, b: invalidate, faults: dropped, want: beforeRecheck},
+		"a missed announcement": {a: events{local(get(2000, 2))}, b: invalidate, want: neverFollowed},
+		"rechecking":            {a: events{local(get(8000, 2)), local(get(8500, 2))}, b: invalidate, faults: dropped, want: rechecking},
+		"never following":       {a: events{local(get(8000, 2)), local(get(9500, 2))}, b: invalidate, faults: dropped, want: neverFollowed},
+		"cut off and stale":     {a: events{stale(local(get(4000, 2))), stale(local(get(8000, 2)))}, b: invalidate, faults: cut, want: rechecking},
+		"cut off unmarked":      {a: events{local(get(4000, 2))}, faults: cut, want: unmarkedCutOff},
 
 		"undone by a failover":       {a: events{get(5000, 2)}, b: invalidate, faults: failover, want: undoneByFailover},
 		"undone, and fresh past TTL": {a: events{get(23000, 2)}, b: invalidate, faults: failover, want: lostChange},

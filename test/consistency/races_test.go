@@ -130,12 +130,20 @@ func TestSlowLoadDoesNotBringBackARowThatTheFilterDenied(t *testing.T) {
 
 	source.version.Store(0)
 	must(r.Refresh(t.Context(), 1))
-	must(w.RebuildFilter(t.Context(), def.Name))
-	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
-	defer cancel()
-	_, first := r.Get(ctx, 1) // it may also wait for the load
+	// The build and the read may each wait for the held load, so they get a limit.
+	limited := func() context.Context {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		t.Cleanup(cancel)
+		return ctx
+	}
+	_ = w.RebuildFilter(limited(), def.Name)
+	_, first := r.Get(limited(), 1)
 	finish()
 	if got, err := r.Get(t.Context(), 1); errors.Is(first, reader.ErrNotFound) && !errors.Is(err, reader.ErrNotFound) {
 		t.Errorf("after ErrNotFound, got version %d, %v", got, err)
 	}
+	sandboxtest.Eventually(t, "the row to be gone", func() bool {
+		_, err := r.Get(t.Context(), 1)
+		return errors.Is(err, reader.ErrNotFound)
+	})
 }

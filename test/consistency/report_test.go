@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/everwarm/everwarm/pkg/reader"
 )
 
 // verdict is what the checker makes of a read or a load. Of several, the highest counts.
@@ -61,7 +63,7 @@ func (v verdict) String() string {
 		noLease:          "promise 2: a load without a lease",
 		unansweredRead:   "promise 4: a read failed outside any outage",
 		unmarkedCutOff:   "promise 5: a process that was cut off did not mark its value stale",
-		neverFollowed:    "promise 5: a process did not follow a change by its recheck",
+		neverFollowed:    "promise 5: a process did not follow a change in time",
 		stuck:            "promise 6: a refresh did not arrive",
 		lostChange:       "promise 4: a change was lost",
 		missedOwnWrite:   "promise 5: a process did not read its own write",
@@ -75,7 +77,8 @@ func (v verdict) String() string {
 type report struct {
 	reads, changes, loads  int
 	verdicts               [verdicts]int
-	examples               []string // the first violations of each kind
+	sources                [reader.FromFallback]int // of the answered reads
+	examples               []string                 // the first violations of each kind
 	followLags, newRowLags []time.Duration
 }
 
@@ -89,6 +92,9 @@ func (r report) violations() (total int) {
 func (r report) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "checked %d reads, %d changes and %d loads: %d violations\n", r.reads, r.changes, r.loads, r.violations())
+	for source, n := range r.sources {
+		fmt.Fprintf(&b, "%10d  answers from %v\n", n, reader.Source(source))
+	}
 	for v, n := range r.verdicts {
 		if n > 0 {
 			fmt.Fprintf(&b, "%10d  %v\n", n, verdict(v))

@@ -3,6 +3,7 @@ package consistency
 import (
 	"flag"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ func BenchmarkSoak(b *testing.B) {
 			r := check(h, true)
 			fmt.Printf("\n%s, seed %d: %d faults, %v\n", topology, *seedFlag, len(h.faults), r)
 			reads, faults, violations = reads+r.reads, faults+len(h.faults), violations+r.violations()
+			atLeast(b, "answers from the rarest source", float64(slices.Min(r.sources[:])), 1)
 			printLag(b, "other processes follow", r.followLags, followLimit)
 			printLag(b, "a watched insert is visible", r.newRowLags, newRowLimit)
 			for _, p := range h.processes {
