@@ -2,12 +2,16 @@ package jobs
 
 import (
 	"context"
+	_ "embed" // for wakeScript
 	"errors"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 )
+
+//go:embed wake.lua
+var wakeScript string
 
 // Priority picks one of a dataset's two queues.
 type Priority string
@@ -61,7 +65,7 @@ func (c *Client) enqueue(ctx context.Context, queue string, data []byte, options
 	if _, err := c.tasks.EnqueueContext(ctx, asynq.NewTask(TypeRefresh, data, asynq.Queue(queue)), options...); err != nil {
 		return err
 	}
-	c.rdb.Publish(ctx, queue, "") // only a hint
+	c.rdb.Eval(ctx, wakeScript, []string{"asynq:{" + queue + "}:pending"}, queue) // only a hint
 	return nil
 }
 

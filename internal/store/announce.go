@@ -88,15 +88,16 @@ func (d *Dataset) announce(ctx context.Context, notices []notice) error {
 			message = binary.BigEndian.AppendUint16(message, uint16(len(n.id)))
 			message = append(message, n.id...)
 		}
-		if err := d.broadcast(ctx, string(message)); err != nil {
+		if err := d.broadcast(ctx, d.Key(chunk[0].id), string(message)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *Dataset) broadcast(ctx context.Context, message string) error {
-	return Do(ctx, func(ctx context.Context) error { return d.s.rdb.Publish(ctx, d.channel(), message).Err() })
+func (d *Dataset) broadcast(ctx context.Context, via, message string) error {
+	_, err := d.s.eval(ctx, d.s.scripts.broadcast, []string{via}, d.channel(), message)
+	return err
 }
 
 // receive acts on an announcement. One that it cannot read may be about any id.

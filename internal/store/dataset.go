@@ -141,7 +141,7 @@ func (d *Dataset) InvalidateAll(ctx context.Context) error {
 		return err
 	}
 	d.doubtGeneration(generation)
-	return d.broadcast(ctx, generationMessage+pack32(generation))
+	return d.broadcast(ctx, d.stateKey(), generationMessage+pack32(generation))
 }
 
 func newGeneration() uint32 { return 1 + rand.N[uint32](math.MaxUint32) }

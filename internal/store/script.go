@@ -22,9 +22,9 @@ var luaFiles embed.FS
 // A lost reply makes the client send a command again, so every script that
 // decides something is idempotent.
 type scripts struct {
-	acquire, renew, release, publish, change, peek, touch, remove, once                *redis.Script
-	setCopies, writeCopy, reportReads, state, setState, register, lock, admit, running *redis.Script
-	filterAdd, filterCheck, filterStatus, filterBegin, filterSwap, filterAbandon       *redis.Script
+	acquire, renew, release, publish, change, peek, touch, remove, once                           *redis.Script
+	setCopies, writeCopy, reportReads, state, setState, register, lock, admit, running, broadcast *redis.Script
+	filterAdd, filterCheck, filterStatus, filterBegin, filterSwap, filterAbandon                  *redis.Script
 }
 
 func loadScripts() scripts {
@@ -44,7 +44,7 @@ func loadScripts() scripts {
 		acquire: load("acquire"), renew: load("renew"), release: load("release"), publish: load("publish"),
 		change: load("change"), peek: load("peek"), touch: load("touch"), remove: load("remove"), once: load("once"),
 		setCopies: load("set_copies"), writeCopy: load("write_copy"), reportReads: load("report_reads"),
-		state: load("state"), setState: load("set_state"), register: load("register"), lock: load("lock"), admit: load("admit"), running: load("running"),
+		state: load("state"), setState: load("set_state"), register: load("register"), lock: load("lock"), admit: load("admit"), running: load("running"), broadcast: load("broadcast"),
 		filterAdd: filter("add"), filterCheck: filter("check"), filterStatus: filter("status"),
 		filterBegin: filter("begin"), filterSwap: filter("swap"), filterAbandon: filter("abandon"),
 	}
