@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/alicebob/miniredis/v2"
 )
@@ -12,18 +13,37 @@ import (
 type embeddedServer struct {
 	mini   *miniredis.Miniredis
 	frozen bool
+	killed chan struct{}
 }
 
 func (r *Redis) startEmbedded(_ context.Context, addr string) (server, error) {
 	mini := miniredis.NewMiniRedis()
-	mini.ClockTTL(true)
 	if r.opts.Password != "" {
 		mini.RequireUserAuth(cmp.Or(r.opts.User, "default"), r.opts.Password)
 	}
+	start := mini.StartAddr
 	if r.opts.TLS {
-		return &embeddedServer{mini: mini}, mini.StartAddrTLS(addr, r.tls)
+		start = func(addr string) error { return mini.StartAddrTLS(addr, r.tls) }
 	}
-	return &embeddedServer{mini: mini}, mini.StartAddr(addr)
+	if err := start(addr); err != nil {
+		return nil, err
+	}
+	s := &embeddedServer{mini: mini, killed: make(chan struct{})}
+	go s.expire()
+	return s, nil
+}
+
+// expire makes TTLs run. ClockTTL would too, but it sorts every key for each command.
+func (s *embeddedServer) expire() {
+	for last := time.Now(); ; {
+		select {
+		case <-s.killed:
+			return
+		case now := <-time.After(50 * time.Millisecond):
+			s.mini.FastForward(now.Sub(last))
+			last = now
+		}
+	}
 }
 
 func (s *embeddedServer) freeze() error {
@@ -42,6 +62,7 @@ func (s *embeddedServer) kill() error {
 	if s.frozen {
 		s.mini.Unlock()
 	}
+	close(s.killed)
 	s.mini.Close()
 	return nil
 }
