@@ -45,6 +45,7 @@ func run(ctx context.Context, opts options) (err error) {
 	defer listener.Close()
 
 	d := &demo{registry: prometheus.NewRegistry()}
+	d.Rate = opts.rate
 	d.Log = quiet.Logger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	defer func() { err = errors.Join(err, d.stop()) }()
 	starting, cancel := context.WithTimeout(ctx, startLimit)

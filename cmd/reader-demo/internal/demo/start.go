@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -23,7 +24,7 @@ import (
 const asideConnections = 16
 
 func (d *demo) start(ctx context.Context, opts options) error {
-	for _, step := range []func(context.Context, options) error{d.startRedis, d.startPostgres, d.startRefresher, d.startShops} {
+	for _, step := range []func(context.Context, options) error{d.startRedis, d.startPostgres, d.startRefresher, d.startShops, d.awaitCatalogue} {
 		if err := step(ctx, opts); err != nil {
 			return err
 		}
@@ -125,6 +126,18 @@ func (d *demo) startShops(ctx context.Context, _ options) error {
 	d.closeLater(func() error { pool.Close(); return nil })
 	d.AsideCommands, d.Aside = lab.CountCommands(rdb), aside.New(rdb, pool, d.prefix()+"aside:")
 	return nil
+}
+
+// awaitCatalogue waits until the last product can be read. The refresher starts
+// by loading them all, and a slow machine needs that time before it gets traffic.
+func (d *demo) awaitCatalogue(ctx context.Context, _ options) error {
+	for {
+		_, err := d.Shop.SKUs.Get(ctx, database.Products)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
 }
 
 func (d *demo) openShop(rdb redis.UniversalClient, cfg reader.Config) (*shop.Shop, error) {

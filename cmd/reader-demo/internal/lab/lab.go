@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/aside"
@@ -25,7 +26,6 @@ var (
 )
 
 const (
-	everydayRate    = 400 // reads a second, on each side
 	popularProducts = 100
 	scenarioLimit   = 30 * time.Second
 )
@@ -41,15 +41,18 @@ type Rig struct {
 	Database                    *database.Database
 	// Redis may be flushed and frozen. It is nil if any server is the user's.
 	Redis *sandbox.Redis
-	Log   *slog.Logger
+	// Rate is the everyday traffic, in reads a second on each side.
+	Rate int
+	Log  *slog.Logger
 }
 
 // Lab runs the everyday traffic, and one scenario at a time. It is safe for concurrent use.
 type Lab struct {
 	Rig
 
-	sides  pair[*side]
-	starts chan *Scenario
+	sides    pair[*side]
+	starts   chan *Scenario
+	inFlight atomic.Int32
 
 	mu        sync.Mutex
 	scenarios []Scenario
@@ -73,7 +76,7 @@ func (l *Lab) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() {
-		l.drive(ctx, ctx.Done(), everydayRate, l.everyday, func(int, time.Duration, time.Duration, error) {})
+		l.drive(ctx, ctx.Done(), l.Rate, l.everyday, func(int, time.Duration, time.Duration, error) {})
 	})
 	running.Go(func() { l.every(ctx, samplePeriod, l.sampler()) })
 	running.Go(func() { l.every(ctx, 200*time.Millisecond, l.Database.Play) })

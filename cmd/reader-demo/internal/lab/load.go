@@ -2,37 +2,40 @@ package lab
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 )
 
 const (
-	loadTick = 10 * time.Millisecond
+	ticksPerSecond = 100
 	// patience is how long a visitor waits for a read.
 	patience = 2 * time.Second
-	// maxInFlight bounds a side's unanswered reads. Those beyond it fail.
-	maxInFlight = 4000
+	// maxInFlight bounds the unanswered reads. Past it, neither side is given more.
+	maxInFlight = 400
 )
 
-// drive gives both sides the same reads at a steady rate, however slowly they
-// answer, until stop is closed. It calls record for each, and waits for the last.
+// drive gives both sides the same reads at a steady rate until stop is closed.
+// It calls record for each, and waits for the last.
 func (l *Lab) drive(ctx context.Context, stop <-chan struct{}, perSecond int, next func() read, record func(side int, took, age time.Duration, err error)) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	ticker := time.NewTicker(loadTick)
+	ticker := time.NewTicker(time.Second / ticksPerSecond)
 	defer ticker.Stop()
-	for {
+	for owed := 0; ; {
 		select {
 		case <-stop:
 			return
 		case <-ticker.C: // A busy machine drops ticks, and so gets less load.
 		}
-		for range perSecond / int(time.Second/loadTick) {
+		for owed += perSecond; owed >= ticksPerSecond; owed -= ticksPerSecond {
+			if l.inFlight.Load() >= maxInFlight {
+				continue
+			}
 			for i, do := range next() {
+				l.inFlight.Add(1)
 				running.Go(func() {
 					began := time.Now()
-					age, err := l.sides[i].attempt(ctx, do)
+					age, err := l.attempt(ctx, do)
 					took := time.Since(began)
 					l.sides[i].live.add(took, age, err)
 					record(i, took, age, err)
@@ -42,11 +45,8 @@ func (l *Lab) drive(ctx context.Context, stop <-chan struct{}, perSecond int, ne
 	}
 }
 
-func (s *side) attempt(ctx context.Context, do func(context.Context) (time.Duration, error)) (time.Duration, error) {
-	defer s.inFlight.Add(-1)
-	if s.inFlight.Add(1) > maxInFlight {
-		return 0, errors.New("too many reads are waiting")
-	}
+func (l *Lab) attempt(ctx context.Context, do func(context.Context) (time.Duration, error)) (time.Duration, error) {
+	defer l.inFlight.Add(-1)
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return do(ctx)

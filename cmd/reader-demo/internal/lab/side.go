@@ -3,7 +3,6 @@ package lab
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/aside"
@@ -25,7 +24,6 @@ type side struct {
 	queries  func(context.Context) (map[string]int64, error)
 	commands *Commands
 	live     tally // the reads since the last sample
-	inFlight atomic.Int32
 }
 
 // A read is one request, as each side makes it. It returns the value's age if
