@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
@@ -26,40 +24,27 @@ const (
 // each envelope, and removes damaged envelopes and copies that their main key
 // does not count. It rests as long as it works, and returns how many keys it removed.
 func (d *Dataset) Sweep(ctx context.Context, judge func(id string, h *envelope.Header) Verdict) (removed int, err error) {
-	masters, err := d.s.Masters(ctx)
-	if err != nil {
-		return 0, err
-	}
-	for _, master := range masters {
-		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
-			began := time.Now()
-			page, err := Call(ctx, func(ctx context.Context) (*redis.ScanCmd, error) {
-				cmd := master.Scan(ctx, cursor, d.keyPrefix+"*", maxItems)
-				return cmd, cmd.Err()
-			})
-			if err != nil {
-				return removed, err
-			}
-			var keys []string
-			keys, cursor = page.Val()
-			n, err := d.sweepKeys(ctx, keys, judge)
-			if removed += n; err != nil {
-				return removed, err
-			}
-			if !Sleep(ctx, time.Since(began)) {
-				return removed, ctx.Err()
-			}
+	began := time.Now()
+	for names, err := range d.scan(ctx) {
+		if err != nil {
+			return removed, err
 		}
+		n, err := d.sweepPage(ctx, names, judge)
+		if removed += n; err != nil {
+			return removed, err
+		}
+		Sleep(ctx, time.Since(began))
+		began = time.Now()
 	}
 	return removed, nil
 }
 
-func (d *Dataset) sweepKeys(ctx context.Context, keys []string, judge func(string, *envelope.Header) Verdict) (int, error) {
+func (d *Dataset) sweepPage(ctx context.Context, names []string, judge func(string, *envelope.Header) Verdict) (int, error) {
 	var ids []string
 	var copies []int // zero for a main key
-	for _, key := range keys {
+	for _, name := range names {
 		// Ids hold no colon, so any other key belongs to a longer prefix.
-		id, suffix, isCopy := strings.Cut(key[len(d.keyPrefix):], ":")
+		id, suffix, isCopy := strings.Cut(name, ":")
 		if n, _ := strconv.Atoi(suffix); !isCopy || (n > 0 && n <= envelope.MaxCopies && strconv.Itoa(n) == suffix) {
 			ids, copies = append(ids, id), append(copies, n)
 		}
