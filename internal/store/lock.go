@@ -22,11 +22,11 @@ const (
 var ErrLocked = errors.New("another refresher is doing this")
 
 // Exclusively runs work under the chore's lock, or fails with ErrLocked. The
-// work's context ends if the lock cannot be renewed.
+// work's context ends if the lock cannot be renewed. The lock is the store's,
+// not the call's, so one that a late command has taken is not in its way.
 func (d *Dataset) Exclusively(ctx context.Context, chore Chore, work func(context.Context) error) error {
-	token := NewToken()
 	lock := func(ctx context.Context, life int64) error {
-		reply, err := d.s.eval(ctx, d.s.scripts.lock, []string{d.lockKey(chore)}, token, life)
+		reply, err := d.s.eval(ctx, d.s.scripts.lock, []string{d.lockKey(chore)}, d.s.token, life)
 		if err == nil && reply[0] == "" {
 			return ErrLocked
 		}

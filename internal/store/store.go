@@ -41,6 +41,7 @@ type Store struct {
 	rdb     redis.UniversalClient
 	cluster *redis.ClusterClient // nil unless rdb is one
 	prefix  string
+	token   string // holds this store's locks
 	log     *slog.Logger
 	scripts scripts
 	clock   clock
@@ -76,7 +77,7 @@ func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Store, er
 	if err := Check(rdb, prefix); err != nil {
 		return nil, err
 	}
-	s := &Store{rdb: rdb, prefix: prefix, log: log, scripts: loadScripts(), datasets: map[string]*Dataset{}}
+	s := &Store{rdb: rdb, prefix: prefix, token: NewToken(), log: log, scripts: loadScripts(), datasets: map[string]*Dataset{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.cluster, _ = rdb.(*redis.ClusterClient)
 	s.clock.start = time.Now()
