@@ -1,9 +1,13 @@
 // Command bench measures everwarm, beside its peers, on private servers. It
-// prints Markdown tables; -list names the rows.
+// prints Markdown tables. Run it with make bench; -list names the rows.
+//
+// Each trial is a new process with a new Redis. A ratio is the median of the
+// rounds' ratios, so that a slow moment of the machine slows both of its sides.
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -33,7 +37,7 @@ func main() {
 	case flag.NArg() > 0:
 		check(fmt.Errorf("unexpected argument %q: choose rows with -row", flag.Arg(0)))
 	case r.rounds < 0 || r.Duration <= 0 || r.Scale <= 0:
-		check(fmt.Errorf("-rounds, -duration and -scale must be positive"))
+		check(errors.New("-rounds, -duration and -scale must be positive"))
 	case *child:
 		runTrial()
 	case *list:

@@ -3,12 +3,14 @@ package main
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // A result holds a row's figures from every round.
 type result struct {
 	row
 	rounds  int
+	took    time.Duration
 	figures []string // in the order in which they were first reported
 	samples map[cell][]float64
 }

@@ -71,7 +71,7 @@ func (t target) times(against string) target {
 func allRows() []row {
 	return slices.Concat(
 		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(),
-		hotRows(), filterRows(), feedRows(), shapeRows(), mixRows(), bulkRows(), memoryRows(), fleetRows(),
+		hotRows(), filterRows(), feedRows(), shapeRows(), mixRows(), bulkRows(), demoRows(), memoryRows(), fleetRows(),
 	)
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/store"
@@ -44,7 +45,9 @@ func refreshAll(t *trial, n int) {
 	member, start := r.start(), time.Now()
 	run(r.command("refresh", datasetName, "--all", "--wait"))
 	t.reportBulk(n, time.Since(start), member)
-	t.report("keys missing", float64(n)-t.countKeys())
+	if stored := t.countKeys(); stored < float64(n) {
+		check(fmt.Errorf("the command returned with %.0f of %d keys stored", stored, n))
+	}
 	readMany(t, n, dataset.Def[int64, sku]{}, isSKU)
 }
 
@@ -61,7 +64,7 @@ func sweep(t *trial, n int) {
 
 func (t *trial) countKeys() (n float64) {
 	keys := t.redis().Scan(t.ctx, 0, datasetName+":*", 10_000).Iterator()
-	for keys.Next(t.ctx) {
+	for range keys.Vals(t.ctx) {
 		n++
 	}
 	check(keys.Err())

@@ -42,13 +42,19 @@ func fleet(readers, readsPerSecond int) func(*trial) {
 			t.closeLater(client)
 			reads[i] = randomReads(small(), localIDs, getterOf(r))
 		}
-		var next atomic.Int64
+		var next, done atomic.Int64
 		spend := func(d time.Duration) {
 			if readsPerSecond == 0 {
 				time.Sleep(d)
 				return
 			}
-			t.pace(readers, float64(readers*readsPerSecond), d, func(c *caller) func() { return reads[next.Add(1)%int64(readers)](c) })
+			t.pace(readers, float64(readers*readsPerSecond), d, func(c *caller) func() {
+				read := reads[next.Add(1)%int64(readers)](c)
+				return func() {
+					read()
+					done.Add(1)
+				}
+			})
 		}
 		if readsPerSecond > 0 {
 			fill(t, small(), localIDs, ttl)
@@ -56,6 +62,7 @@ func fleet(readers, readsPerSecond int) func(*trial) {
 		server := t.redis()
 		totals := func() []figure {
 			return []figure{
+				{"reads/s reached", float64(done.Load()) / float64(readers)},
 				{"each reader", float64(byReaders.Load()) / float64(readers)},
 				{"the refresher", float64(byRefresher.Load())},
 				{"the server's count", t.info(server, "stats", "total_commands_processed")},

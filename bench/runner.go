@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 )
@@ -53,6 +54,7 @@ func (r *runner) run(ctx context.Context, rows []row) ([]result, error) {
 // runRow interleaves the contestants, and lets another go first in each round.
 func (r *runner) runRow(ctx context.Context, row row) (result, error) {
 	res := result{row: row, rounds: cmp.Or(r.rounds, row.rounds, defaultRounds), samples: map[cell][]float64{}}
+	start := time.Now()
 	for round := range res.rounds {
 		for i := range row.contestants {
 			c := row.contestants[(round+i)%len(row.contestants)]
@@ -63,6 +65,7 @@ func (r *runner) runRow(ctx context.Context, row row) (result, error) {
 			res.add(c.name, figures)
 		}
 	}
+	res.took = time.Since(start)
 	return res, nil
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 func (r *result) print(w io.Writer) {
-	fmt.Fprintf(w, "\n### %s\n\n`%s`, rounds: %d\n", r.title, r.name, r.rounds)
+	fmt.Fprintf(w, "\n### %s\n\n`%s`, rounds: %d, in %.0f s\n", r.title, r.name, r.rounds, r.took.Seconds())
 	table := [][]string{append([]string{""}, r.figures...)}
 	for _, c := range r.contestants {
 		line := []string{c.name}

@@ -40,7 +40,7 @@ func small() shape[sku] {
 		make: func(id int64) sku {
 			return sku{
 				ID: id, Name: "Trail running shoe " + strconv.FormatInt(id, 10), Brand: "Northwind", Category: "sports/footwear",
-				Description: "Light and stable, with a deep tread for wet rock and loose gravel.",
+				Description: "Light and stable, with a deep tread for wet rock and loose gravel, and a mesh that dries in an hour.",
 				Price:       float64(id%9000)/100 + 10, Currency: "EUR", Stock: int(id % 500), Active: true, Revision: id + 1,
 			}
 		},
@@ -63,7 +63,7 @@ func large() shape[[]standing] {
 		make: func(id int64) []standing {
 			board := make([]standing, rows)
 			for i := range board {
-				board[i] = standing{i + 1, "player" + strconv.FormatInt((id*rows+int64(i))*7919%1e6, 10), id + int64(rows-i)*37}
+				board[i] = standing{i + 1, "challenger-" + strconv.FormatInt((id*rows+int64(i))*7919%1e6, 10), id + int64(rows-i)*37}
 			}
 			return board
 		},
@@ -127,12 +127,12 @@ func untyped() shape[map[string]any] {
 type origin[V any] func(ctx context.Context, ids []int64) (map[int64]V, error)
 
 // load is the origin that makes values in memory.
-func (s shape[V]) load(_ context.Context, ids []int64) (map[int64]V, error) {
+func (s shape[V]) load(ctx context.Context, ids []int64) (map[int64]V, error) {
 	values := make(map[int64]V, len(ids))
 	for _, id := range ids {
 		values[id] = s.make(id)
 	}
-	return values, nil
+	return values, ctx.Err()
 }
 
 // counted adds the ids that reach an origin to loaded.
