@@ -274,7 +274,8 @@ func (c *checker) measureLags(p int, key uint32, reads []event) {
 		}
 		var lag time.Duration
 		for i := first; i < len(reads) && reads[i].start < from+time.Second; i++ {
-			if c.best(reads[i]) < f.version {
+			// An older row, served while its refresh runs, does not hide an insert.
+			if c.best(reads[i]) < f.version && (f.kind != fed || reads[i].kind == notFound) {
 				lag = reads[i].start - from
 			}
 		}

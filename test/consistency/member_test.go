@@ -76,7 +76,8 @@ type redisAddress struct {
 func (a redisAddress) open() redis.UniversalClient {
 	return redis.NewUniversalClient(&redis.UniversalOptions{
 		Addrs: a.Addrs, MasterName: a.MasterName, IsClusterMode: a.Cluster,
-		ReadBufferSize: 4096, WriteBufferSize: 4096, // or the pools' ups and downs would hide a leak
+		// With larger buffers, the pools' filling up would look like a leak, or hide one.
+		ReadBufferSize: 4096, WriteBufferSize: 4096, PipelineReadBufferSize: 4096, PipelineWriteBufferSize: 4096,
 		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, cmp.Or(a.Proxies[addr], addr))
 		},
