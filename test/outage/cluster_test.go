@@ -63,7 +63,11 @@ func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
 			keep(t, func(ctx context.Context) { _, _ = plain.Get(ctx, lost[0]) })
 			_ = g.expectUnavailable(plain, lost[1])
 			g.expect(plain, live[3], 100)
-			g.expect(plain, live[4], 100)
+			// Enough loads and changes for commands that take turns to come to the dead master.
+			for _, id := range live[4:10] {
+				g.expect(plain, id, 100)
+				must(t, plain.Invalidate(t.Context(), id))
+			}
 
 			g.table.Set(live[0], 50)
 			g.until("a stale key to be refreshed, though it is read with keys of the dead master", func() bool {

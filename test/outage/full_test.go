@@ -30,7 +30,13 @@ func TestAFullRedisGivesRightAnswersAndALogLine(t *testing.T) {
 			g.table.Set(1, 50)
 			_ = r.Invalidate(t.Context(), 1) // it may fail, and holds for this process anyway
 			g.expect(r, 1, 50)
-			g.until("a log line that names maxmemory", func() bool { return g.Log.Has("maxmemory") })
+			// A process looks for evictions only while it loads.
+			absent := int64(0)
+			g.until("a log line that names maxmemory", func() bool {
+				absent--
+				_, _ = r.Get(t.Context(), absent)
+				return g.Log.Has("maxmemory")
+			})
 		})
 	}
 }
