@@ -32,8 +32,8 @@ func unlinkMatching(ctx context.Context, node redis.UniversalClient, patterns ..
 	unlinks := node.Pipeline()
 	for _, pattern := range patterns {
 		keys := node.Scan(ctx, 0, pattern, 1000).Iterator()
-		for keys.Next(ctx) {
-			unlinks.Unlink(ctx, keys.Val())
+		for key := range keys.Vals(ctx) {
+			unlinks.Unlink(ctx, key)
 		}
 		if err := keys.Err(); err != nil {
 			return err

@@ -58,13 +58,13 @@ type outcome struct {
 	usage
 }
 
-// crowd adds reads to the everyday traffic for a while, and measures them.
-func (l *Lab) crowd(ctx context.Context, length time.Duration, perSecond int, next func() read) (result pair[outcome], err error) {
+// crowd adds reads to the everyday traffic for crowdTime, and measures them.
+func (l *Lab) crowd(ctx context.Context, perSecond int, next func() read) (result pair[outcome], err error) {
 	before, err := l.usage(ctx)
 	if err != nil {
 		return result, err
 	}
-	timed, cancel := context.WithTimeout(ctx, length)
+	timed, cancel := context.WithTimeout(ctx, crowdTime)
 	defer cancel()
 	var tallies pair[tally]
 	l.drive(ctx, timed.Done(), perSecond, next, func(side int, took, age time.Duration, err error) { tallies[side].add(took, age, err) })

@@ -50,12 +50,12 @@ func (l *Lab) stampede(ctx context.Context) (Result, error) {
 	if err := prime(ctx, l.readChampions()); err != nil {
 		return Result{}, err
 	}
-	o, err := l.crowd(ctx, crowdTime, 800, l.readChampions)
+	o, err := l.crowd(ctx, 800, l.readChampions)
 	return compareQueries(o, "champions"), err
 }
 
 func (l *Lab) absentIDs(ctx context.Context) (Result, error) {
-	o, err := l.crowd(ctx, crowdTime, 1000, func() read {
+	o, err := l.crowd(ctx, 1000, func() read {
 		return readSKU(l.Shop, l.Aside, database.Products+1+rand.Int64N(1e12))
 	})
 	return compareQueries(o, "sku"), err
@@ -65,7 +65,7 @@ func (l *Lab) flush(ctx context.Context) (Result, error) {
 	if err := l.Redis.FlushAll(ctx); err != nil {
 		return Result{}, err
 	}
-	o, err := l.crowd(ctx, crowdTime, 1000, func() read {
+	o, err := l.crowd(ctx, 1000, func() read {
 		return readSKU(l.Shop, l.Aside, 1+rand.Int64N(database.Products))
 	})
 	return compareQueries(o, "sku"), err
@@ -78,7 +78,7 @@ func (l *Lab) outage(ctx context.Context) (_ Result, err error) {
 			return Result{}, err
 		}
 	}
-	o, err := l.crowd(ctx, crowdTime, 200, l.everyday)
+	o, err := l.crowd(ctx, 200, l.everyday)
 	warm, plain := o[everwarm], o[cacheAside]
 	r := Result{Unit: "Postgres queries", Everwarm: warm.queries.total(), Aside: plain.queries.total()}
 	r.Line = fmt.Sprintf("everwarm answered %d%% of reads from memory (p99 %s); cache-aside answered %d%% from Postgres (p99 %s).",
@@ -95,7 +95,7 @@ func (l *Lab) hotKey(ctx context.Context) (Result, error) {
 	if err := prime(ctx, sale); err != nil {
 		return Result{}, err
 	}
-	o, err := l.crowd(ctx, crowdTime, 2000, func() read { return sale })
+	o, err := l.crowd(ctx, 2000, func() read { return sale })
 	warm, plain := o[everwarm], o[cacheAside]
 	r := Result{Unit: "commands on the busiest node", Everwarm: warm.commands.largest(), Aside: plain.commands.largest()}
 	r.Line = english().Sprintf("For %d reads, the busiest Redis node took %d commands from everwarm and %d from cache-aside.",

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/lab"
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+)
+
+func TestOwnServers(t *testing.T) {
+	t.Parallel()
+	// Postgres may run as another user, who cannot enter t.TempDir.
+	scratch, err := os.MkdirTemp("", "demo")
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(scratch)) })
+	must(t, os.Chmod(scratch, 0o755))
+	p := start(t, []string{"TMPDIR=" + scratch})
+
+	checkShop(p)
+	checkRefusals(p)
+	checkPage(p)
+	// The value expires once, or up to three times if the machine is slow to end the crowd.
+	if r := p.play("stampede"); r.Everwarm > 3 || r.Aside < 1 {
+		t.Errorf("stampede: %+v", r)
+	}
+	for _, id := range []string{"absent", "hot", "outage", "flush"} {
+		p.win(id)
+	}
+
+	if code := p.end(syscall.SIGINT); code != 0 || p.refresherRuns() {
+		t.Errorf("after Ctrl-C: exit code %d, refresher running: %v", code, p.refresherRuns())
+	}
+	if left, _ := os.ReadDir(scratch); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func checkShop(p *process) {
+	t := p.t
+	if got, want := get[shop.SKU](p, "/sku/1001"), (shop.SKU{ID: 1001, Name: "Walnut keycap set", Price: "56.99", Stock: 253}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	_, header := p.expect(http.StatusOK, "GET", "/sku/1001")
+	if _, err := strconv.Atoi(header.Get("X-Cache-Age-Ms")); err != nil || header.Get("X-Cache-Source") == "" || header.Get("X-Cache-Stale") != "false" {
+		t.Errorf("headers: %v", header)
+	}
+	for _, path := range []string{"/leaderboard/2", "/champions"} {
+		if ranks := get[[]shop.Rank](p, path); len(ranks) != 10 || ranks[0].Score <= ranks[9].Score {
+			t.Errorf("%s: %v", path, ranks)
+		}
+	}
+	if posts := get[[]shop.Post](p, "/feed/eu/de"); len(posts) != 10 || !strings.HasPrefix(posts[0].Body, "kaufte") {
+		t.Errorf("feed: %v", posts)
+	}
+	if body, _ := p.expect(http.StatusOK, "GET", "/feed/o'x/a%2Fb"); body != "[]\n" {
+		t.Errorf("an unknown feed is %q", body)
+	}
+	p.expect(http.StatusNotFound, "GET", "/sku/999999")
+	for _, path := range []string{"/sku/abc", "/leaderboard/99999999999999999999", "/feed/eu/" + strings.Repeat("x", 2000)} {
+		p.expect(http.StatusBadRequest, "GET", path)
+	}
+	sandboxtest.Eventually(t, "reads in /metrics", func() bool {
+		body, _ := p.expect(http.StatusOK, "GET", "/metrics")
+		return strings.Contains(body, `everwarm_reads_total{dataset="sku"`)
+	})
+}
+
+func checkRefusals(p *process) {
+	p.expect(http.StatusMethodNotAllowed, "GET", "/demo/scenarios/flush")
+	p.expect(http.StatusNotFound, "POST", "/demo/scenarios/nothing")
+	p.expect(http.StatusForbidden, "POST", "/demo/scenarios/flush", "Origin", "http://other.example")
+	p.expect(http.StatusForbidden, "POST", "/demo/scenarios/flush", "Sec-Fetch-Site", "cross-site")
+	p.expect(http.StatusForbidden, "POST", "/demo/scenarios/flush", "Host", "other.example")
+	if state := get[lab.State](p, "/demo/state"); state.Running != "" {
+		p.t.Errorf("a refused request started %s", state.Running)
+	}
+}
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	p := start(t, nil, "--cluster")
+	for _, id := range []string{"hot", "flush", "outage"} {
+		p.win(id)
+	}
+	samples := get[lab.State](p, "/demo/state").Samples
+	if last := samples[len(samples)-1]; len(last.Everwarm.Nodes) != 3 || len(last.Aside.Nodes) != 3 {
+		t.Errorf("want the load of 3 nodes: %+v", last)
+	}
+}
+
+func TestBadFlags(t *testing.T) {
+	t.Parallel()
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer taken.Close()
+	_, port, _ := net.SplitHostPort(taken.Addr().String())
+	refuse(t, "choose another --port", "--port", port)
+	refuse(t, "--cluster starts the demo's own Redis", "--cluster", "--redis", "redis://"+taken.Addr().String())
+	refuse(t, "--rate must be", "--rate", "-1")
+	refuse(t, "only flags", "serve")
+}
