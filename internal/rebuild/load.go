@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -20,6 +21,8 @@ const (
 	maxFruitless = 3
 	// abandonAfter is how long a loader may outlast its context.
 	abandonAfter = time.Second
+	// backgroundPatience is how long background work holds its leases while it waits for the guard.
+	backgroundPatience = time.Second
 )
 
 // load queries a batch and publishes it. It halves a batch that fails for no
@@ -31,7 +34,12 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 		pending = pending[:len(pending)-1]
 
 		leave, err := r.enter(ctx)
-		if err != nil {
+		if r.class == background && errors.Is(err, guard.ErrBusy) {
+			// A reader elsewhere may be waiting for one of these leases, and would pass the guard.
+			r.release(ctx, batch, make([]error, len(batch)))
+			time.AfterFunc(3*maxPause, func() { r.again(batch) })
+			continue
+		} else if err != nil {
 			r.giveUp(ctx, batch, err)
 			continue
 		}
@@ -58,7 +66,11 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 
 // enter passes the guard.
 func (r *round) enter(ctx context.Context) (leave func(), err error) {
-	ctx, cancel := context.WithTimeout(ctx, r.Dataset.Timeout)
+	patience := r.Dataset.Timeout
+	if r.class == background {
+		patience = backgroundPatience
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if r.class == alone {
 		leave, err = r.Gate.EnterAlone(ctx)

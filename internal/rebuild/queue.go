@@ -17,8 +17,12 @@ const (
 	classes
 )
 
-// linger is how long ids gather behind a running round before another starts beside it.
-const linger = 10 * time.Millisecond
+const (
+	// linger is how long ids gather behind a running round before another starts beside it.
+	linger = 10 * time.Millisecond
+	// maxPause is the longest wait between two looks at somebody else's load.
+	maxPause = 50 * time.Millisecond
+)
 
 type flightKey struct {
 	id    string
@@ -226,7 +230,7 @@ func (r *round) later(flights []*flight) {
 	}
 	youngest := slices.MaxFunc(flights, func(a, b *flight) int { return a.created.Compare(b.created) })
 	pause := max(time.Since(youngest.created)/4, time.Millisecond+time.Duration(len(flights))*20*time.Microsecond)
-	time.AfterFunc(min(pause, 50*time.Millisecond), func() { r.again(flights) })
+	time.AfterFunc(min(pause, maxPause), func() { r.again(flights) })
 }
 
 // resize fits the batch size to how long n ids took, so that no query times
