@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -17,8 +18,9 @@ import (
 var ErrTimeout = errors.New("the load timed out")
 
 const (
-	// maxFruitless is how many failures end the search for a bad id, if nothing has succeeded.
-	maxFruitless = 3
+	// maxFruitless is how many ids, picked at random, must fail by themselves,
+	// with none succeeding, before the fault counts as everybody's.
+	maxFruitless = 12
 	// abandonAfter is how long a loader may outlast its context.
 	abandonAfter = time.Second
 	// backgroundPatience is how long background work holds its leases while it waits for the guard.
@@ -55,6 +57,7 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 			r.release(ctx, batch, make([]error, len(batch)))
 			r.again(batch) // in smaller batches
 		case several && !dataset.SourceDown(err) && (answered || fruitless < maxFruitless):
+			rand.Shuffle(len(batch), func(i, j int) { batch[i], batch[j] = batch[j], batch[i] })
 			pending = append(pending, batch[len(batch)/2:], batch[:len(batch)/2])
 		default:
 			fruitless++

@@ -109,12 +109,15 @@ func (s *Store) openLanes() {
 }
 
 func (s *Store) mget(ctx context.Context, keys []string) ([]string, error) {
-	values, err := s.rdb.MGet(ctx, keys...).Result()
-	replies := make([]string, len(values))
-	for i, value := range values {
-		replies[i], _ = value.(string)
+	args := append(make([]any, 0, 1+len(keys)), "mget")
+	for i := range keys {
+		args = append(args, &keys[i]) // a pointer needs no allocation
 	}
-	return replies, err
+	cmd := redis.NewStringSliceCmd(ctx, args...)
+	if err := s.rdb.Process(ctx, cmd); redis.IsPermissionError(err) {
+		return s.pipelined("get")(ctx, keys)
+	}
+	return cmd.Result()
 }
 
 func (s *Store) pipelined(command string) func(context.Context, []string) ([]string, error) {
@@ -126,12 +129,19 @@ func (s *Store) pipelined(command string) func(context.Context, []string) ([]str
 			return cmd
 		})
 		_, _ = pipe.Exec(ctx) // each command has its own error
-		replies := make([]string, len(keys))
+		replies, refused := make([]string, len(keys)), refusals{}
 		for i, cmd := range cmds {
 			var err error
-			if replies[i], err = cmd.Result(); err != nil && !errors.Is(err, redis.Nil) && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+			switch replies[i], err = cmd.Result(); {
+			case err == nil, errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
+			case redis.IsPermissionError(err):
+				refused[i] = redisFailed(err)
+			default:
 				return nil, err
 			}
+		}
+		if len(refused) > 0 {
+			return replies, refused
 		}
 		return replies, nil
 	}

@@ -41,9 +41,24 @@ type lane struct {
 type batch struct {
 	keys    []string
 	replies []string
+	refused refusals
 	err     error
 	done    chan struct{}
 	ticks   int // how long it has been in flight
+}
+
+// refusals is the error of a batch that Redis answered but for some keys, by index.
+type refusals map[int]error
+
+func (refusals) Error() string { return "Redis refused some keys" }
+
+// exchange sends a batch, and sets the refusals apart from a failure of the whole.
+func (l *lane) exchange(ctx context.Context, keys []string) ([]string, refusals, error) {
+	replies, err := l.send(ctx, keys)
+	if refused, ok := errors.AsType[refusals](err); ok {
+		return replies, refused, nil
+	}
+	return replies, nil, err
 }
 
 // ticket is a place in a batch.
@@ -119,7 +134,7 @@ func (t ticket) wait(ctx context.Context) (string, error) {
 	if t.batch.err != nil {
 		return "", t.batch.err
 	}
-	return t.batch.replies[t.index], nil
+	return t.batch.replies[t.index], t.batch.refused[t.index]
 }
 
 // run is a sender. It ends on Close, or when the lane has given up on its batch.
@@ -142,7 +157,7 @@ func (l *lane) run() {
 		l.rouse()
 		l.mu.Unlock()
 
-		replies, err := l.send(context.Background(), b.keys)
+		replies, refused, err := l.exchange(context.Background(), b.keys)
 
 		l.mu.Lock()
 		i := slices.Index(l.flying, b)
@@ -157,7 +172,7 @@ func (l *lane) run() {
 			l.fail(redisFailed(err))
 			return
 		}
-		b.replies = replies
+		b.replies, b.refused = replies, refused
 		close(b.done)
 	}
 }
@@ -199,7 +214,10 @@ func (l *lane) watch() {
 	}
 	if probe {
 		l.s.Go(func() {
-			_, err := Call(l.s.ctx, func(ctx context.Context) ([]string, error) { return l.send(ctx, []string{key}) })
+			err := Do(l.s.ctx, func(ctx context.Context) error {
+				_, _, err := l.exchange(ctx, []string{key})
+				return err
+			})
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			l.probing = false

@@ -52,10 +52,7 @@ func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 
 // InvalidateAll is Invalidate for every key, at once whatever their number.
 func (r *Reader[K, V]) InvalidateAll(ctx context.Context) error {
-	if err := r.data.InvalidateAll(ctx); err != nil {
-		return fmt.Errorf("invalidate %s: %w", r.loader.Dataset.Name, classify(err))
-	}
-	return nil
+	return r.change("invalidate", nil, func([]string, []K, dataset.KeyErrors[K]) error { return r.data.InvalidateAll(ctx) })
 }
 
 // change applies a change to the keys that are valid, and names those that are not.
