@@ -2,12 +2,18 @@ LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 
-.PHONY: help demo bench test lint servers
+DURATION ?= 10m
+SEED ?= 1
+FAULT_RUN = go test ./test/consistency -v -run '^$$' -benchtime 1x -timeout 0 -seed $(SEED)
+
+.PHONY: help demo test bench soak drills lint servers
 
 help:
 	@echo 'make demo     Run the demo on private servers (flags go in ARGS="...")'
 	@echo 'make test     Run the linters and every test'
 	@echo 'make bench    Measure against the peers (ROW=name runs one row; ARGS=-list names them)'
+	@echo 'make soak     Check the promises under random faults (DURATION=10m SEED=1)'
+	@echo 'make drills   Measure three outages'
 	@echo 'make lint     Run gofmt, go vet and golangci-lint'
 	@echo 'make servers  Install Redis and Postgres if they are missing'
 
@@ -21,6 +27,12 @@ test: lint
 bench: servers
 	@go build -C bench -o ../bin/bench .
 	@bin/bench $(if $(ROW),-row $(ROW)) $(ARGS)
+
+soak: servers
+	$(FAULT_RUN) -bench Soak -soak $(DURATION) $(ARGS)
+
+drills: servers
+	$(FAULT_RUN) -bench Drill$(DRILL) $(ARGS)
 
 lint: $(LINT)
 	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "Run gofmt -w on:"; echo "$$files"; exit 1; }
