@@ -28,14 +28,15 @@ type lane struct {
 	send func(ctx context.Context, keys []string) ([]string, error)
 	wake chan struct{}
 
-	mu      sync.Mutex
-	queue   []*batch
-	flying  []*batch
-	senders int
-	idle    int
-	down    error
-	probe   string // a key of the batch that failed
-	probing bool
+	mu       sync.Mutex
+	queue    []*batch
+	flying   []*batch
+	senders  int
+	idle     int
+	lastSize int
+	down     error
+	probe    string // a key of the batch that failed
+	probing  bool
 }
 
 type batch struct {
@@ -85,7 +86,7 @@ func (l *lane) add(key string, more bool) ticket {
 		return ticket{err: l.down}
 	}
 	if n := len(l.queue); n == 0 || len(l.queue[n-1].keys) == maxBatch {
-		l.queue = append(l.queue, &batch{done: make(chan struct{})})
+		l.queue = append(l.queue, &batch{keys: make([]string, 0, l.lastSize), done: make(chan struct{})})
 	}
 	b := l.queue[len(l.queue)-1]
 	if n := len(b.keys); n == 0 || b.keys[n-1] != key {
@@ -153,7 +154,7 @@ func (l *lane) run() {
 		}
 		b := l.queue[0]
 		l.queue = slices.Delete(l.queue, 0, 1)
-		l.flying = append(l.flying, b)
+		l.flying, l.lastSize = append(l.flying, b), len(b.keys)
 		l.rouse()
 		l.mu.Unlock()
 

@@ -58,14 +58,19 @@ func partType(t reflect.Type) (PartType, bool) {
 
 // ID returns the id of a key, or ErrBadKey.
 func (c KeyCodec[K]) ID(key K) (string, error) {
+	if v := reflect.ValueOf(key); v.CanInt() {
+		return strconv.FormatInt(v.Int(), 10), nil
+	}
+	return c.format(key)
+}
+
+// format is apart from ID because it moves the key to the heap.
+func (c KeyCodec[K]) format(key K) (string, error) {
 	v := reflect.ValueOf(&key).Elem()
 	if c.isID {
 		return c.Key.check(v.String())
 	}
 	if !c.isStruct {
-		if v.CanInt() {
-			return strconv.FormatInt(v.Int(), 10), nil
-		}
 		return c.Key.ID(formatPart(v))
 	}
 	parts := make([]string, 0, 4)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +28,7 @@ type Reader[K comparable, V any] struct {
 	loader   *rebuild.Loader
 	data     *store.Dataset
 	upkeep   upkeep
+	spare    sync.Pool                   // of entries that were never cached
 	matched  atomic.Pointer[store.State] // the last state whose key matched ours
 }
 
@@ -79,9 +81,9 @@ func newReader[K comparable, V any](
 func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
 	e := r.hit(key)
 	if e == nil {
-		e = r.readOne(ctx, key).entry
+		return r.open(r.readOne(ctx, key).entry)
 	}
-	if r.clone && e.cached {
+	if r.clone {
 		return r.values.Clone(&e.value), e.err
 	}
 	return e.value, e.err
@@ -93,14 +95,14 @@ func (r *Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	values := make(map[K]V, len(keys))
 	var failed dataset.KeyErrors[K]
 	collect := func(key K, e *entry[V]) {
-		switch {
-		case e.err == nil:
-			values[key] = r.valueOf(e)
-		case errors.Is(e.err, ErrNotFound):
+		switch value, err := r.open(e); {
+		case err == nil:
+			values[key] = value
+		case errors.Is(err, ErrNotFound):
 		case failed == nil:
-			failed = dataset.KeyErrors[K]{key: e.err}
+			failed = dataset.KeyErrors[K]{key: err}
 		default:
-			failed[key] = e.err
+			failed[key] = err
 		}
 	}
 	var reads []read[K, V]
@@ -159,13 +161,15 @@ func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
 	if a.entry == nil {
 		a = r.readOne(ctx, key)
 	}
-	found := Entry[V]{Value: r.valueOf(a.entry), Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.CutOff())}
+	found := Entry[V]{Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.CutOff())}
 	if h := &a.entry.header; h.Loaded != 0 {
 		now := r.loader.Store.Now()
 		phase, _ := h.Phase(now)
 		found.Age, found.Stale = max(now.Sub(h.Loaded), 0), found.Stale || phase >= envelope.Stale
 	}
-	return found, a.entry.err
+	var err error
+	found.Value, err = r.open(a.entry)
+	return found, err
 }
 
 // hit is the fast path: it returns the local entry if a read has nothing to do but serve it.
@@ -183,9 +187,14 @@ func (r *Reader[K, V]) hit(key K) *entry[V] {
 	return e
 }
 
-func (r *Reader[K, V]) valueOf(e *entry[V]) V {
-	if r.clone && e.cached {
-		return r.values.Clone(&e.value)
+// open returns an entry's answer for a caller to keep. The entry must not be used again.
+func (r *Reader[K, V]) open(e *entry[V]) (V, error) {
+	value, err := e.value, e.err
+	if !e.cached {
+		*e = entry[V]{}
+		r.spare.Put(e)
+	} else if r.clone {
+		value = r.values.Clone(&e.value)
 	}
-	return e.value
+	return value, err
 }

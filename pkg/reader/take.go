@@ -63,7 +63,11 @@ func (r *Reader[K, V]) take(ctx context.Context, rd *read[K, V], raw string, sou
 
 // decode always returns an entry, which holds the error too.
 func (r *Reader[K, V]) decode(h envelope.Header, payload string) (*entry[V], error) {
-	e := &entry[V]{header: h}
+	e, ok := r.spare.Get().(*entry[V])
+	if !ok {
+		e = new(entry[V])
+	}
+	e.header = h
 	if h.Flags&envelope.Absent != 0 && payload == envelope.Nil {
 		e.err = ErrNotFound
 		return e, nil
