@@ -160,7 +160,8 @@ func TestSharedSkipsThePrivateCopy(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
 		r := testbed.For(w.client(), dataset.Def[struct{}, []rank]{Name: "top", Load: computed(t, ranks).Load, Shared: true})
 		eventually(t, "two reads to return the same memory", func() bool {
-			return &get(t, r, struct{}{})[0] == &get(t, r, struct{}{})[0]
+			first, second := get(t, r, struct{}{}), get(t, r, struct{}{})
+			return &first[0] == &second[0]
 		})
 	})
 }

@@ -242,8 +242,8 @@ func TestACutOffProcessServesStaleAndThenRechecks(t *testing.T) {
 		thaw := wire.freeze()
 		s.Set(1, 50)
 		must(t, s.process().RefreshAndWait(t.Context(), 1))
-		eventually(t, "the cut to be noticed", func() bool { return promptly(t, r, 1).Stale })
-		equal(t, "the price", promptly(t, r, 1).Value.Price, 100)
+		eventually(t, "the cut to be noticed", func() bool { return promptly(t, r).Stale })
+		equal(t, "the price", promptly(t, r).Value.Price, 100)
 
 		thaw()
 		eventually(t, "a confirmed read", func() bool {

@@ -16,12 +16,12 @@ import (
 	"github.com/everwarm/everwarm/pkg/worker"
 )
 
-func (w *world) queue(priority string) string { return w.Prefix + "everwarm:sku:" + priority }
+func (w *world) urgentQueue() string { return w.Prefix + "everwarm:sku:urgent" }
 
 // enqueue does what a program with nothing but an Asynq client would.
 func (w *world) enqueue(kind, payload string) {
 	w.t.Helper()
-	_, err := asynq.NewClientFromRedisClient(w.RDB).Enqueue(asynq.NewTask(kind, []byte(payload)), asynq.Queue(w.queue("urgent")))
+	_, err := asynq.NewClientFromRedisClient(w.RDB).Enqueue(asynq.NewTask(kind, []byte(payload)), asynq.Queue(w.urgentQueue()))
 	must(w.t, err)
 }
 
@@ -113,7 +113,7 @@ func TestReadsBringBackAKeyWhoseJobWasArchivedOrLost(t *testing.T) {
 
 		for i, lose := range []func(queue string) (int, error){inspector.ArchiveAllPendingTasks, inspector.DeleteAllPendingTasks} {
 			must(t, r.Refresh(t.Context(), int64(i+1)))
-			lost, err := lose(w.queue("urgent"))
+			lost, err := lose(w.urgentQueue())
 			must(t, err)
 			equal(t, "a job was lost", lost > 0, true)
 		}
@@ -127,13 +127,13 @@ func TestAWaitingReaderAsksAgainWhenItsJobIsLost(t *testing.T) {
 	inModes(t, perTopology, func(t *testing.T, w *world) {
 		s := w.shop(1)
 		inspector := asynq.NewInspectorFromRedisClient(w.RDB)
-		must(t, inspector.PauseQueue(w.queue("urgent")))
+		must(t, inspector.PauseQueue(w.urgentQueue()))
 		result := startGet(t.Context(), s.process(), 1)
 		eventually(t, "a job to delete", func() bool {
-			lost, _ := inspector.DeleteAllPendingTasks(w.queue("urgent"))
+			lost, _ := inspector.DeleteAllPendingTasks(w.urgentQueue())
 			return lost > 0
 		})
-		must(t, inspector.UnpauseQueue(w.queue("urgent")))
+		must(t, inspector.UnpauseQueue(w.urgentQueue()))
 		_, err := result()
 		must(t, err)
 	})
@@ -154,7 +154,7 @@ func TestAReaderWithALoaderTakesOverFromADeadWorker(t *testing.T) {
 		})
 		wire.freeze()
 		table.Set(1, 50)
-		eventually(t, "the new price", func() bool { return promptly(t, r, 1).Value.Price == 50 })
+		eventually(t, "the new price", func() bool { return promptly(t, r).Value.Price == 50 })
 	})
 }
 
@@ -169,7 +169,7 @@ func TestWithNoRefresherAReaderSaysSoAndServesWhatItCan(t *testing.T) {
 
 		wantError(t, failure(t, r, 2), reader.ErrUnavailable, "no refresher")
 		wantError(t, r.RefreshAndWait(t.Context(), 3), reader.ErrUnavailable, "no refresher")
-		equal(t, "the retained value is stale", promptly(t, r, 1).Stale, true)
+		equal(t, "the retained value is stale", promptly(t, r).Stale, true)
 		_, err := unserved()
 		wantError(t, err, reader.ErrUnavailable, "no refresher", "typo")
 
@@ -189,7 +189,7 @@ func TestTheQueueCanLiveOnASecondRedis(t *testing.T) {
 		must(t, r.Refresh(t.Context(), 1))
 		awaitPrice(t, r, 1, 50)
 
-		listed := func(names []string) bool { return strings.Contains(fmt.Sprint(names), w.queue("urgent")) }
+		listed := func(names []string) bool { return strings.Contains(fmt.Sprint(names), w.urgentQueue()) }
 		equal(t, "the queue is on its own Redis", listed(queue.SMembers(t.Context(), "asynq:queues").Val()), true)
 		equal(t, "the queue is on the cache's Redis", listed(w.RDB.SMembers(t.Context(), "asynq:queues").Val()), false)
 		equal(t, "cache keys on the queue's Redis", len(queue.Keys(t.Context(), w.Prefix+"*").Val()), 0)

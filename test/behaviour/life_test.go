@@ -241,8 +241,8 @@ func TestLargeValuesAreCompressed(t *testing.T) {
 	inModes(t, mixed, func(t *testing.T, w *world) {
 		text := strings.Repeat("a long description. ", 5000)
 		s := serve(w, dataset.Def[int64, string]{Name: "text", Load: computed(t, func(int64) string { return text }).Load})
-		for _, r := range []*reader.Reader[int64, string]{s.process(), s.process()} {
-			equal(t, "the text is intact", get(t, r, 1) == text && get(t, r, 1) == text, true)
+		for _, got := range everySource(s, 1) {
+			equal(t, "the text is intact", got == text, true)
 		}
 		if size := len(w.Raw("text:1")); size > len(text)/4 {
 			t.Errorf("%d bytes take %d in Redis", len(text), size)

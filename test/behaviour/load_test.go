@@ -14,12 +14,12 @@ import (
 	"github.com/everwarm/everwarm/pkg/worker"
 )
 
-// promptly reads under a deadline that only a read which waits for something held can reach.
-func promptly(t *testing.T, r *skuReader, id int64) reader.Entry[sku] {
+// promptly reads id 1 under a deadline that only a read which waits for something held can reach.
+func promptly(t *testing.T, r *skuReader) reader.Entry[sku] {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 1900*time.Millisecond)
 	defer cancel()
-	e, err := r.Lookup(ctx, id)
+	e, err := r.Lookup(ctx, 1)
 	must(t, err)
 	if ctx.Err() != nil {
 		t.Fatal("the read waited")
@@ -34,10 +34,10 @@ func TestStaleReadsDoNotWaitForPostgres(t *testing.T) {
 		wantPrice(t, r, 1, 100)
 		hold := s.Hold()
 		s.Set(1, 50)
-		eventually(t, "a stale read to start a load", func() bool { return promptly(t, r, 1).Stale && hold.Reached() > 0 })
+		eventually(t, "a stale read to start a load", func() bool { return promptly(t, r).Stale && hold.Reached() > 0 })
 
 		for _, r := range []*skuReader{r, s.process()} {
-			if e := promptly(t, r, 1); e.Value.Price != 100 || !e.Stale || e.Age < 300*time.Millisecond {
+			if e := promptly(t, r); e.Value.Price != 100 || !e.Stale || e.Age < 300*time.Millisecond {
 				t.Fatalf("got %+v, want the old value, stale", e)
 			}
 		}
@@ -54,7 +54,7 @@ func TestStaleReadsDoNotWaitForTheQueue(t *testing.T) {
 		wantPrice(t, r, 1, 100)
 		thaw := wire.freeze()
 		eventually(t, "an enqueue to time out", func() bool {
-			return promptly(t, r, 1).Stale && w.Log.Has("could not recheck or refresh")
+			return promptly(t, r).Stale && w.Log.Has("could not recheck or refresh")
 		})
 		s.Set(1, 50)
 		thaw()
@@ -75,13 +75,15 @@ func TestStaleReadsCostRedisNoMoreThanFreshOnes(t *testing.T) {
 			return wire.sent("sku:1", "asynq") - before
 		}
 		fresh := cost(false)
+		equal(t, "fresh reads go to Redis", fresh >= 1000, !w.local)
 
 		hold := s.Hold()
 		must(t, r.Refresh(t.Context(), 1))
 		hold.Wait()
 		began := time.Now()
 		stale := cost(true)
-		if upkeep := 10 + int(10*time.Since(began).Seconds()); stale > fresh+upkeep {
+		// Rechecks go by time, and so many reads may also make the key hot.
+		if upkeep := 50 + int(10*time.Since(began).Seconds()); stale > fresh+upkeep {
 			t.Errorf("1,000 stale reads took %d commands, and 1,000 fresh ones %d", stale, fresh)
 		}
 	})

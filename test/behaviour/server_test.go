@@ -109,33 +109,25 @@ func TestReshardingUnderLoadFailsNoCall(t *testing.T) {
 		s := w.shop(3, pin(3, 1))
 		writer, other := s.process(), s.process()
 		var slots []int
-		for _, key := range []string{w.Prefix + "sku:1", w.Prefix + "sku:1:2", w.Prefix + "sku:2", w.Prefix + "sku:3", "sku", w.queue("urgent")} {
+		for _, key := range []string{w.Prefix + "sku:1", w.Prefix + "sku:1:2", w.Prefix + "sku:2", w.Prefix + "sku:3", "sku", w.urgentQueue()} {
 			slots = append(slots, hotkey.Slot(key))
 		}
 		h := &history{t: t}
 		h.watch(writer, true)
 		h.watch(other, false)
-		moved := make(chan error, 1)
-		go func() {
-			defer close(moved)
-			for i := range 6 {
-				if err := w.Redis.MoveSlots(t.Context(), slots, w.Redis.Nodes()[i%3]); err != nil {
-					moved <- err
-					return
+		random, price := rand.New(rand.NewPCG(5, 6)), int64(100)
+		for _, to := range w.Redis.Nodes()[:2] { // so every slot moves at least once
+			for _, slot := range slots {
+				moved := start(func() (struct{}, error) { return struct{}{}, w.Redis.MoveSlots(t.Context(), []int{slot}, to) })
+				for range 8 {
+					price++
+					h.write(s, writer, random, price)
 				}
-			}
-		}()
-		random := rand.New(rand.NewPCG(5, 6))
-		for price := int64(101); ; price++ {
-			h.write(s, writer, random, price)
-			select {
-			case err := <-moved:
+				_, err := moved()
 				must(t, err)
-				h.settle(s, writer, other)
-				return
-			default:
 			}
 		}
+		h.settle(s, writer, other)
 	})
 }
 

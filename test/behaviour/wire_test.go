@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -87,7 +88,11 @@ func (w *wire) sent(words ...string) int {
 func (w *wire) saw(cmds ...redis.Cmder) {
 	w.mu.Lock()
 	for _, cmd := range cmds {
-		w.commands = append(w.commands, fmt.Sprintln(cmd.Args()...))
+		var words []string
+		for _, arg := range cmd.Args() {
+			words = append(words, fmt.Sprint(reflect.Indirect(reflect.ValueOf(arg))))
+		}
+		w.commands = append(w.commands, strings.Join(words, " "))
 	}
 	w.mu.Unlock()
 	if name := cmds[0].Name(); name == "get" || name == "mget" {
