@@ -83,6 +83,9 @@ func (l *Loader) submit(class class, wants []Want) *call {
 		if !ok {
 			f = &flight{flightKey: key, created: now, seen: store.Stamp(want.Seen), class: class}
 			l.flights[key] = f
+			if want.Eager {
+				f.seen = store.Unseen
+			}
 		}
 		f.joined = append(f.joined, w)
 		hurry := class < f.class

@@ -143,7 +143,7 @@ func (r *round) judge(w *waiter, lease *store.Lease, whole *store.Read) Result {
 		return found
 	}
 	if wait := h.Loaded.Add(r.Dataset.MinInterval).Sub(lease.Now); wait > 0 && wait <= r.Dataset.MinInterval &&
-		w.call.class == background && w.After == 0 && h.Generation == r.generation {
+		w.call.class == background && w.After == 0 && !w.Force && h.Generation == r.generation {
 		r.postpone(w.ID, wait)
 		return found
 	}

@@ -25,7 +25,10 @@ type Want struct {
 	ID    string
 	Seen  string        // the envelope or header that the caller found, if any; it saves a round trip
 	After envelope.Time // if set, only a load that began later will do
-	Value bool          // return the envelope; unless After is set, any that may be served will do
+	Force bool          // only a load that begins during the call will do
+	// Eager says that the id most likely needs a load, so its lease is taken at the first look.
+	Eager bool
+	Value bool // return the envelope; unless After is set, any that may be served will do
 }
 
 // Result answers a Want.
@@ -59,7 +62,7 @@ func (w *waiter) satisfiedBy(h *envelope.Header, generation uint32, now envelope
 	case w.since != 0 && h.Begun >= w.since && h.Begun <= now:
 		// The load read its row during this call, so it will do however it has been marked.
 		return true
-	case h.Flags&envelope.Void != 0:
+	case w.Force || h.Flags&envelope.Void != 0:
 		return false
 	case w.After != 0:
 		return h.Begun > w.After && h.Begun <= now
@@ -111,8 +114,12 @@ func (l *Loader) await(ctx context.Context, class class, wants []Want) []Result 
 
 // Rebuild makes ids fresh in the background, and waits for nothing.
 func (l *Loader) Rebuild(ids []string) {
-	if len(ids) > 0 {
-		l.submit(background, Wants(ids))
+	wants := make([]Want, len(ids))
+	for i, id := range ids {
+		wants[i].ID = id
+	}
+	if len(wants) > 0 {
+		l.submit(background, wants)
 	}
 }
 
@@ -128,15 +135,6 @@ func (l *Loader) AwaitBackground(ctx context.Context) {
 			return
 		}
 	}
-}
-
-// Wants returns the wish that each id be fresh.
-func Wants(ids []string) []Want {
-	wants := make([]Want, len(ids))
-	for i, id := range ids {
-		wants[i].ID = id
-	}
-	return wants
 }
 
 // postpone rebuilds an id after a wait, however often it is asked to meanwhile.

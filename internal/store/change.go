@@ -32,7 +32,7 @@ type Change struct {
 // that a new row is absent.
 func (d *Dataset) Change(ctx context.Context, mark Mark, ids []string) ([]Change, error) {
 	// On a cluster, the filter's master may be down while the key's is not.
-	addErr := d.addToFilter(ctx, ids)
+	addErr := d.AddToFilter(ctx, ids)
 	if addErr != nil && d.s.cluster == nil {
 		return nil, addErr
 	}

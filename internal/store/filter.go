@@ -45,8 +45,9 @@ func (d *Dataset) checkFilter(ctx context.Context, ids []string) ([]string, erro
 	return d.s.evalChunk(ctx, d.s.scripts.filterCheck, in, chunk)
 }
 
-// addToFilter does not ask whether there is a filter: one may be starting its first build.
-func (d *Dataset) addToFilter(ctx context.Context, ids []string) error {
+// AddToFilter adds ids to the filter, if there is one. It does not ask first:
+// one may be starting its first build.
+func (d *Dataset) AddToFilter(ctx context.Context, ids []string) error {
 	for chunk := range slices.Chunk(ids, maxItems) {
 		byShard := map[int][]byte{}
 		for _, id := range chunk {

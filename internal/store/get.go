@@ -134,6 +134,13 @@ func (s *Store) pipelined(command string) func(context.Context, []string) ([]str
 			var err error
 			switch replies[i], err = cmd.Result(); {
 			case err == nil, errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
+			case isMigrating(err):
+				// The script waits for the slot to settle.
+				var reply []string
+				if reply, err = s.eval(ctx, s.scripts.get, keys[i:i+1]); err != nil {
+					return nil, err
+				}
+				replies[i] = reply[0]
 			case redis.IsPermissionError(err):
 				refused[i] = redisFailed(err)
 			default:

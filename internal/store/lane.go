@@ -10,11 +10,9 @@ import (
 
 const (
 	watchTick = 250 * time.Millisecond
-	// maxSenders is the most batches that a lane has in flight.
-	maxSenders = 2
-	// overlapFrom is how many keys make it worth sending beside a batch in flight.
-	overlapFrom = 24
-	maxBatch    = 256
+	// maxSenders is the most batches that a lane has in flight. Only a full one is sent beside another.
+	maxSenders = 4
+	maxBatch   = 128
 )
 
 // A lane turns concurrent reads into batches, with no timer: it sends what
@@ -107,7 +105,7 @@ func (l *lane) flush() {
 // rouse puts one more sender to work, if there is enough for it to do.
 func (l *lane) rouse() {
 	busy := l.senders - l.idle
-	if len(l.queue) == 0 || busy == maxSenders || (busy > 0 && len(l.queue[0].keys) < overlapFrom) {
+	if len(l.queue) == 0 || busy == maxSenders || (busy > 0 && len(l.queue[0].keys) < maxBatch) {
 		return
 	}
 	if l.idle > 0 {

@@ -13,6 +13,8 @@ import (
 const (
 	stampAt = 17
 	usedAt  = 26
+	// publishedSize is how much of the header publish.lua fills in.
+	publishedSize = 39
 )
 
 // timeBytes returns what there is of the time at an offset.
@@ -23,10 +25,13 @@ func timeBytes(raw string, at int) string { return raw[min(len(raw), at):min(len
 // can still be claimed.
 func Stamp(raw string) string { return timeBytes(raw, stampAt) }
 
+// Unseen stands for whatever envelope is there.
+const Unseen = "whatever is there"
+
 // Claim asks for an id's lease.
 type Claim struct {
 	ID    string
-	Seen  string        // the Stamp of the envelope that the caller wants replaced
+	Seen  string        // the Stamp of the envelope that the caller wants replaced, or Unseen
 	Since envelope.Time // when the caller began to wait; zero if it has not yet
 }
 
@@ -54,7 +59,12 @@ type Lease struct {
 // With an empty token it only looks.
 func (d *Dataset) Acquire(ctx context.Context, token string, claims []Claim) ([]Lease, error) {
 	in := d.withLeases(mapped(claims, func(c Claim) string { return c.ID }), token, LeaseLife.Milliseconds())
-	in.args = mapped(claims, func(c Claim) string { return packTime(c.Since) + c.Seen })
+	in.args = mapped(claims, func(c Claim) string {
+		if c.Seen == Unseen {
+			return ""
+		}
+		return packTime(c.Since) + c.Seen
+	})
 	replies, err := d.s.evalEach(ctx, d.s.scripts.acquire, in)
 	leases := make([]Lease, len(replies))
 	for i, reply := range replies {
@@ -145,17 +155,18 @@ func (d *Dataset) Publish(ctx context.Context, token string, ids, sealed []strin
 	stored := make([]string, len(ids))
 	notices := make([]notice, 0, len(ids))
 	for i, reply := range replies {
-		h, err := envelope.ParseHeader(reply[1:])
+		if len(reply) == publishedSize {
+			reply += sealed[i][publishedSize:]
+			stored[i] = reply
+		}
+		h, err := envelope.ParseHeader(reply)
 		if err != nil {
 			continue
 		}
 		// A lease also looks lost to a call that the client sent twice, so announce either way.
 		notices = append(notices, notice{ids[i], h.Version})
-		if reply[0] == 's' {
-			stored[i] = reply[1:] + sealed[i][envelope.HeaderSize:]
-			if h.Copies > 0 && h.Flags&envelope.Void == 0 {
-				d.writeCopies(ctx, d.copyKeys(ids[i], 1, h.Copies), stored[i])
-			}
+		if stored[i] != "" && h.Copies > 0 && h.Flags&envelope.Void == 0 {
+			d.writeCopies(ctx, d.copyKeys(ids[i], 1, h.Copies), stored[i])
 		}
 	}
 	if err := d.announce(ctx, notices); err != nil {

@@ -22,9 +22,9 @@ var luaFiles embed.FS
 // A lost reply makes the client send a command again, so every script that
 // decides something is idempotent.
 type scripts struct {
-	acquire, renew, release, publish, change, peek, touch, remove, once                           *redis.Script
-	setCopies, writeCopy, reportReads, state, setState, register, lock, admit, running, broadcast *redis.Script
-	filterAdd, filterCheck, filterStatus, filterBegin, filterSwap, filterAbandon                  *redis.Script
+	acquire, renew, release, publish, change, peek, touch, remove, once                                *redis.Script
+	setCopies, writeCopy, reportReads, state, setState, register, lock, admit, running, broadcast, get *redis.Script
+	filterAdd, filterCheck, filterStatus, filterBegin, filterSwap, filterAbandon                       *redis.Script
 }
 
 func loadScripts() scripts {
@@ -44,7 +44,7 @@ func loadScripts() scripts {
 		acquire: load("acquire"), renew: load("renew"), release: load("release"), publish: load("publish"),
 		change: load("change"), peek: load("peek"), touch: load("touch"), remove: load("remove"), once: load("once"),
 		setCopies: load("set_copies"), writeCopy: load("write_copy"), reportReads: load("report_reads"),
-		state: load("state"), setState: load("set_state"), register: load("register"), lock: load("lock"), admit: load("admit"), running: load("running"), broadcast: load("broadcast"),
+		state: load("state"), setState: load("set_state"), register: load("register"), lock: load("lock"), admit: load("admit"), running: load("running"), get: load("get"), broadcast: load("broadcast"),
 		filterAdd: filter("add"), filterCheck: filter("check"), filterStatus: filter("status"),
 		filterBegin: filter("begin"), filterSwap: filter("swap"), filterAbandon: filter("abandon"),
 	}
@@ -69,7 +69,7 @@ func (s *Store) eval(ctx context.Context, script *redis.Script, keys []string, a
 	return Call(ctx, func(ctx context.Context) ([]string, error) {
 		for {
 			reply, err := script.Run(ctx, s.rdb, keys, args...).StringSlice()
-			if !redis.IsTryAgainError(err) || !Sleep(ctx, migrationPause) {
+			if !isMigrating(err) || !Sleep(ctx, migrationPause) {
 				return reply, err
 			}
 		}
@@ -78,6 +78,13 @@ func (s *Store) eval(ctx context.Context, script *redis.Script, keys []string, a
 
 // migrationPause is the wait for a slot whose keys are split between two masters.
 const migrationPause = 20 * time.Millisecond
+
+// isMigrating reports whether a slot is moving faster than the client's own redirects can follow.
+func isMigrating(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, asked := redis.IsAskError(err)
+	return moved || asked || redis.IsTryAgainError(err)
+}
 
 // evalEach runs a batch script and returns each item's result.
 func (s *Store) evalEach(ctx context.Context, script *redis.Script, in items) ([]string, error) {
@@ -121,7 +128,7 @@ func (s *Store) evalChunk(ctx context.Context, script *redis.Script, in items, c
 				}
 			case redis.HasErrorPrefix(err, "NOSCRIPT"):
 				send, again = script.Eval, append(again, groups[g])
-			case redis.IsTryAgainError(err):
+			case isMigrating(err):
 				migrating, again = true, append(again, groups[g])
 			default:
 				return nil, err

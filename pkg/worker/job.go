@@ -56,24 +56,32 @@ func (s *service) parse(task *asynq.Task) (ids []string, ifStale bool, err error
 }
 
 func (s *service) refresh(ctx context.Context, priority jobs.Priority, ids []string, ifStale bool, retriesLeft int) error {
-	wants := rebuild.Wants(ids)
-	if !ifStale {
-		changes, err := s.Data.Change(ctx, store.Refresh, ids)
-		if err != nil {
-			return err
-		}
-		for i, change := range changes {
-			wants[i].Seen = change.Old
-		}
+	wants := make([]rebuild.Want, len(ids))
+	for i, id := range ids {
+		wants[i] = rebuild.Want{ID: id, Eager: true, Force: !ifStale}
+	}
+	var err error
+	switch {
+	case ifStale:
+	case priority == jobs.Urgent:
+		_, err = s.Data.Change(ctx, store.Refresh, ids)
+	default:
+		// Schedules and bulk refreshes leave a value fresh until its successor is there.
+		err = s.Data.AddToFilter(ctx, ids)
+	}
+	if err != nil {
+		return err
 	}
 	var failed []string
-	var err error
 	for i, result := range s.Await(ctx, priority, wants) {
 		if result.Err != nil {
 			failed, err = append(failed, ids[i]), result.Err
 		}
 	}
-	if err == nil || ifStale || retriesLeft <= 0 {
+	if err == nil || ifStale {
+		return err
+	}
+	if _, markErr := s.Data.Change(ctx, store.Refresh, failed); markErr != nil || retriesLeft <= 0 {
 		return err
 	}
 	// Running this job again would also reload the ids that are done.

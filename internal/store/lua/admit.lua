@@ -9,13 +9,13 @@ local most, mostOwn, rate = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[
 local now = clock()
 
 local running, own, live = 0, 0, {}
-local fields = redis.call('HGETALL', guard)
+local fields = call('HGETALL', guard)
 for i = 1, #fields, 2 do
   local field, value = fields[i], fields[i + 1]
   local expiry = read8(value, 1)
   -- An expiry far ahead comes from before a failover to a slower clock.
   if expiry < now or expiry > now + 10000000 then
-    redis.call('HDEL', guard, field)
+    call('HDEL', guard, field)
   else
     live[field] = expiry
     if sub(field, 1, 1) == 'q' then
@@ -26,7 +26,7 @@ for i = 1, #fields, 2 do
 end
 
 local function refuse(waitingFor)
-  if urgent then redis.call('HSET', guard, waitingFor, pack8(now + 150000)) end
+  if urgent then call('HSET', guard, waitingFor, pack8(now + 150000)) end
   return { '' }
 end
 
@@ -41,8 +41,8 @@ if not live[place] then
   local gap = math.ceil(1000000 / (rate - burst + 1))
   local paid = live['rate'] or now
   if running >= most or paid - now > (burst - 1) * gap then return refuse('u') end
-  redis.call('HSET', guard, 'rate', pack8(paid + gap))
-  if urgent then redis.call('HDEL', guard, 'u', 'u' .. dataset) end
+  call('HSET', guard, 'rate', pack8(paid + gap))
+  if urgent then call('HDEL', guard, 'u', 'u' .. dataset) end
 end
-redis.call('HSET', guard, place, pack8(now + ARGV[4] * 1000) .. dataset)
+call('HSET', guard, place, pack8(now + ARGV[4] * 1000) .. dataset)
 return { '1' }

@@ -1,4 +1,4 @@
 -- Publishes through the master of a key. A cluster client would pick any master, even a dead one.
 -- KEYS: a key that was just written. ARGV: channel, message. Result: none.
-redis.call('PUBLISH', ARGV[1], ARGV[2])
+call('PUBLISH', ARGV[1], ARGV[2])
 return {}

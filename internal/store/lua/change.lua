@@ -4,7 +4,7 @@
 --   version (8 bytes), the old header.
 local mark, n, now = ARGV[1], #KEYS / 2, clock()
 local packedNow = pack8(now)
-local leases = redis.call('MGET', unpack(KEYS, n + 1))
+local leases = call('MGET', unpack(KEYS, n + 1))
 local result = {}
 evenIfFull('GETEX', KEYS[n + 1])
 
@@ -17,17 +17,17 @@ for i = 1, n do
     if cached and not (flags and has(flags, VOID)) then
       if mark == 'r' and flags and not has(flags, ABSENT) then
         if not has(flags, MARKED) then flags = flags + MARKED end
-        redis.call('SETRANGE', KEYS[i], '5', char(flags, byte(old, COPIES), 207) .. version)
+        call('SETRANGE', KEYS[i], '5', char(flags, byte(old, COPIES), 207) .. version)
       else
-        redis.call('UNLINK', KEYS[i])
+        call('UNLINK', KEYS[i])
       end
     end
 
     if holder(lease) then
       cached = true
-      if sub(lease, 3, 3) ~= 'i' then redis.call('SETRANGE', KEYS[n + i], '2', mark) end
+      if sub(lease, 3, 3) ~= 'i' then call('SETRANGE', KEYS[n + i], '2', mark) end
     elseif lease and sub(lease, 1, 3) == 'ew!' then
-      redis.call('DEL', KEYS[n + i])
+      call('DEL', KEYS[n + i])
     end
     result[i] = (cached and 'c' or 'n') .. packedNow .. version .. old
   else

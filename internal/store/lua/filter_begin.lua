@@ -3,8 +3,8 @@
 local current = history()
 if not current then return redis.error_reply('ERR the Bloom filter needs the INFO command, to notice failovers') end
 for _, key in ipairs(KEYS) do
-  if redis.call('EXISTS', key) == 1 then redis.call('UNLINK', key) end
-  redis.call('SETRANGE', key, ARGV[3], '\0')
-  redis.call('SETRANGE', key, '0', ARGV[1] .. current .. ARGV[2])
+  if call('EXISTS', key) == 1 then call('UNLINK', key) end
+  call('SETRANGE', key, ARGV[3], '\0')
+  call('SETRANGE', key, '0', ARGV[1] .. current .. ARGV[2])
 end
 return {}

@@ -7,7 +7,7 @@ for i, key in ipairs(KEYS) do
   result[i] = ''
   if #head == 64 and sub(head, 9, 48) == current then
     local start = (1 + read4(ARGV[i], 1) % read4(head, BLOCKS)) * 64
-    result[i] = sub(head, 1, 8) .. sub(head, PROBES, PROBES) .. redis.call('GETRANGE', key, start, start + 63)
+    result[i] = sub(head, 1, 8) .. sub(head, PROBES, PROBES) .. call('GETRANGE', key, start, start + 63)
   end
 end
 return result

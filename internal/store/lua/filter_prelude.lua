@@ -5,7 +5,7 @@ local TOKEN, PROBES, BLOCKS = 49, 60, 61
 -- Names this master's history. It changes on a failover or restart, which may lose adds.
 -- Nil if INFO is forbidden.
 local function history()
-  local info = redis.pcall('INFO', 'replication')
+  local info = try('INFO', 'replication')
   if type(info) == 'string' then return string.match(info, 'master_replid:(%x+)') end
   -- An in-memory test server has no replication to report.
   if type(info) ~= 'table' or string.find(info.err or '', 'not supported') then return string.rep('0', 40) end
@@ -13,7 +13,7 @@ local function history()
 end
 
 local function shardHeader(key)
-  return redis.call('GETRANGE', key, '0', '63')
+  return call('GETRANGE', key, '0', '63')
 end
 
 local function builtBy(key, token)

@@ -9,7 +9,7 @@ for i, key in ipairs(KEYS) do
   if #head == 64 and sub(head, 9, 48) == current then
     result[i] = sub(head, 1, 8) .. sub(head, PROBES)
     if ARGV[i] == '1' or read4(head, BLOCKS) <= 64 then
-      result[i] = result[i] .. pack8(redis.call('BITCOUNT', key, '64', '-1'))
+      result[i] = result[i] .. pack8(call('BITCOUNT', key, '64', '-1'))
     end
   end
 end

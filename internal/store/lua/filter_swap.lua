@@ -5,9 +5,9 @@ local n, result = #KEYS / 2, {}
 for i = 1, n do
   local shard, successor = KEYS[i], KEYS[n + i]
   if builtBy(successor, ARGV[1]) then
-    redis.call('SET', shard, ARGV[1 + i])
-    redis.call('BITOP', 'OR', shard, shard, successor)
-    redis.call('UNLINK', successor)
+    call('SET', shard, ARGV[1 + i])
+    call('BITOP', 'OR', shard, shard, successor)
+    call('UNLINK', successor)
   end
   result[i] = builtBy(shard, ARGV[1]) and '1' or ''
 end

@@ -3,10 +3,10 @@
 -- Result: '1' if this token set it, else '0'; then when it was set (8 bytes).
 local now, result = pack8(clock()), {}
 for i, key in ipairs(KEYS) do
-  local mark = redis.call('GET', key)
+  local mark = call('GET', key)
   if not mark then
     mark = now .. ARGV[1]
-    redis.call('SET', key, mark, 'PX', ARGV[1 + i])
+    call('SET', key, mark, 'PX', ARGV[1 + i])
   end
   result[i] = (sub(mark, 9) == ARGV[1] and '1' or '0') .. sub(mark, 1, 8)
 end

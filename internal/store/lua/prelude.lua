@@ -6,18 +6,19 @@
 local MAGIC = '\157\163ew1'
 local FLAGS, COPIES, VERSION, LOADED, USED = 6, 7, 9, 18, 27
 local ABSENT, MARKED, VOID, PINNED = 1, 4, 8, 16
+local call, try, type = redis.call, redis.pcall, type
 local sub, byte, char, floor = string.sub, string.byte, string.char, math.floor
 
 -- Redis's clock, in microseconds.
 local function clock()
-  local t = redis.call('TIME')
+  local t = call('TIME')
   return tonumber(t[1]) * 1000000 + tonumber(t[2])
 end
 
 -- A full Redis lets a script write only if it has written already. Scripts that take no room to
 -- speak of, and that changes or the sweeper depend on, start with a write that does nothing.
 local function evenIfFull(...)
-  redis.pcall(...)
+  try(...)
 end
 
 -- tostring would keep only 14 digits.
@@ -39,19 +40,22 @@ local function read4(s, at)
 end
 
 local function read8(s, at)
-  return read4(s, at) * 4294967296 + read4(s, at + 4)
+  local a, b, c, d, e, f, g, h = byte(s, at, at + 7)
+  return ((((((a * 256 + b) * 256 + c) * 256 + d) * 256 + e) * 256 + f) * 256 + g) * 256 + h
 end
 
 local function has(flags, flag)
-  return floor(flags / flag) % 2 == 1
+  return flags % (2 * flag) >= flag
 end
 
 -- The first 64 bytes of an envelope; '' if the key is missing; nil if it is not ours.
 local function header(key)
-  local head = redis.pcall('GETRANGE', key, '0', '63')
-  if type(head) ~= 'string' then return nil end
-  if sub(head, 1, 5) == MAGIC then return head end
-  if head == '' and redis.call('EXISTS', key) == 0 then return '' end
+  local head = try('GETRANGE', key, '0', '63')
+  if head == '' then
+    if call('EXISTS', key) == 0 then return '' end
+  elseif type(head) == 'string' and sub(head, 1, 5) == MAGIC then
+    return head
+  end
   return nil
 end
 

@@ -2,12 +2,14 @@
 -- KEYS: envelope, lease.
 -- ARGV: token, life of an absent marker in ms, life of a void load in ms; each item's: the
 --   envelope, whose Loaded is when its lease was taken.
--- Result: 's' and the stored header, or 'l' (the lease was lost) and the header that is there.
+-- Result: the first 39 bytes as stored, which are all that differ; or, if the lease was lost,
+--   the header that is there.
 local n, now = #KEYS / 2, clock()
 local packedNow, unmarked = pack8(now), 'ew-' .. ARGV[1]
-local leases = redis.call('MGET', unpack(KEYS, n + 1))
+local leases = call('MGET', unpack(KEYS, n + 1))
 local result, ended = {}, {}
 local begun, took
+local loaded = '\207' .. packedNow .. '\207'
 
 for i = 1, n do
   local old, lease, new = header(KEYS[i]), leases[i], ARGV[3 + i]
@@ -28,24 +30,26 @@ for i = 1, n do
     local used = packedNow
     if #old == 64 then
       if read8(old, USED) < now then used = sub(old, USED, USED + 7) end
-      if copies == 0 and not has(byte(old, FLAGS), PINNED) then copies = byte(old, COPIES) % 128 end
+      local oldFlags, oldCopies = byte(old, FLAGS, COPIES)
+      if copies == 0 and not has(oldFlags, PINNED) then copies = oldCopies % 128 end
     end
     if sub(new, LOADED, LOADED + 7) ~= begun then
       begun = sub(new, LOADED, LOADED + 7)
-      took = pack4(math.max(0, now - read8(begun, 1)))
+      took = '\206' .. pack4(math.max(0, now - read8(begun, 1)))
     end
 
-    local head = MAGIC .. char(flags, copies, 207) .. successor(old, now, packedNow) ..
-      '\207' .. packedNow .. '\207' .. used .. '\206' .. took .. sub(new, 40, 64)
+    local head = MAGIC .. char(flags, copies, 207) .. successor(old, now, packedNow) .. loaded .. used .. took
+    -- Two commands are quicker than building the whole envelope here.
     if life then
-      redis.call('SET', KEYS[i], head .. sub(new, 65), 'PX', life)
+      call('SET', KEYS[i], new, 'PX', life)
     else
-      redis.call('SET', KEYS[i], head .. sub(new, 65))
+      call('SET', KEYS[i], new)
     end
-    result[i] = 's' .. head
+    call('SETRANGE', KEYS[i], '0', head)
+    result[i] = head
   else
-    result[i] = 'l' .. (old or '')
+    result[i] = old and #old == 64 and old or ''
   end
 end
-if #ended > 0 then redis.call('DEL', unpack(ended)) end
+if #ended > 0 then call('DEL', unpack(ended)) end
 return result

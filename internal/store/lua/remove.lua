@@ -6,7 +6,7 @@ for i, key in ipairs(KEYS) do
   local head = header(key)
   result[i] = ''
   if head and head ~= '' and sub(head, ARGV[1] + 1, ARGV[1] + #ARGV[1 + i]) == ARGV[1 + i] then
-    redis.call('UNLINK', key)
+    call('UNLINK', key)
     result[i] = '1'
   end
 end

@@ -6,29 +6,29 @@
 --   checked, and 'c' .. id for each that has cooled.
 local now, weight, threshold = floor(clock() / 1000), tonumber(ARGV[1]), tonumber(ARGV[2])
 local hold = tonumber(ARGV[4])
-local result = { redis.call('HGET', KEYS[2], ':reports') or '0' }
+local result = { call('HGET', KEYS[2], ':reports') or '0' }
 
-for _, id in ipairs(redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', decimal(now))) do
-  redis.call('ZREM', KEYS[3], id)
-  redis.call('HDEL', KEYS[4], id)
+for _, id in ipairs(call('ZRANGEBYSCORE', KEYS[3], '-inf', decimal(now))) do
+  call('ZREM', KEYS[3], id)
+  call('HDEL', KEYS[4], id)
   result[#result + 1] = 'c' .. id
 end
 if #ARGV == 4 then return result end
 
 for i = 5, #ARGV, 2 do
   local id = ARGV[i]
-  local rate = redis.call('HINCRBY', KEYS[1], id, ARGV[i + 1]) + weight * tonumber(redis.call('HGET', KEYS[2], id) or '0')
+  local rate = call('HINCRBY', KEYS[1], id, ARGV[i + 1]) + weight * tonumber(call('HGET', KEYS[2], id) or '0')
   -- A hot key stays hot down to half of the threshold, and is renewed once a second.
   if rate >= threshold / 2 then
-    local cools = redis.call('ZSCORE', KEYS[3], id)
+    local cools = call('ZSCORE', KEYS[3], id)
     if (cools and tonumber(cools) <= now + hold - 1000) or
-      (not cools and rate >= threshold and redis.call('ZCARD', KEYS[3]) < tonumber(ARGV[3])) then
-      redis.call('ZADD', KEYS[3], decimal(now + hold), id)
-      redis.call('HSET', KEYS[4], id, decimal(rate))
+      (not cools and rate >= threshold and call('ZCARD', KEYS[3]) < tonumber(ARGV[3])) then
+      call('ZADD', KEYS[3], decimal(now + hold), id)
+      call('HSET', KEYS[4], id, decimal(rate))
       result[#result + 1] = 'h' .. id
     end
   end
 end
-redis.call('HINCRBY', KEYS[1], ':reports', '1')
-redis.call('PEXPIRE', KEYS[1], '3000')
+call('HINCRBY', KEYS[1], ':reports', '1')
+call('PEXPIRE', KEYS[1], '3000')
 return result

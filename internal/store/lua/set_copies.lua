@@ -11,7 +11,7 @@ for i, key in ipairs(KEYS) do
     if (old ~= byte(ARGV[1 + i]) or pinned ~= pin) and not (pinned and ARGV[1] == 'traffic') then
       if pinned ~= pin then flags = flags + (pin and PINNED or -PINNED) end
       local version = successor(head, now, pack8(now))
-      redis.call('SETRANGE', key, FLAGS - 1, char(flags % 256) .. ARGV[1 + i] .. '\207' .. version)
+      call('SETRANGE', key, FLAGS - 1, char(flags % 256) .. ARGV[1 + i] .. '\207' .. version)
       result[i] = char(old) .. version
     end
   end

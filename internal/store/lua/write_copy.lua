@@ -4,7 +4,7 @@ local result = {}
 for i, key in ipairs(KEYS) do
   result[i] = 'x'
   if header(key) then
-    redis.call('SET', key, ARGV[1])
+    call('SET', key, ARGV[1])
     result[i] = ''
   end
 end
