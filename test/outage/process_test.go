@@ -94,10 +94,10 @@ func TestAnotherRefresherFinishesTheLoadsOfOneThatIsKilled(t *testing.T) {
 // no script as it was written, so that each is sent in full.
 func (g *rig) skewed(by time.Duration) redis.UniversalClient {
 	rdb := sandboxtest.Client(g.t, g.Redis)
-	shifted := fmt.Sprintf("(function(t) return {t[1] + %d, t[2]} end)(redis.call('TIME'))", int(by.Seconds()))
+	shifted := fmt.Sprintf("(function(t) return {t[1] + %d, t[2]} end)(call('TIME'))", int(by.Seconds()))
 	rdb.AddHook(tap(func(cmd redis.Cmder) {
 		if args := cmd.Args(); cmd.Name() == "eval" {
-			args[1] = strings.ReplaceAll(args[1].(string), "redis.call('TIME')", shifted)
+			args[1] = strings.ReplaceAll(args[1].(string), "call('TIME')", shifted)
 		}
 	}))
 	return rdb
