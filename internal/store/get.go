@@ -66,16 +66,16 @@ func (d *Dataset) Get(ctx context.Context, reads []Read) {
 
 // settleReads pays the debts of ids that Redis has just answered for, which leaves them missing.
 func (d *Dataset) settleReads(ctx context.Context, reads []Read) {
-	var owed []*Read
-	for i := range reads {
-		if reads[i].Err == nil && reads[i].owed {
-			owed = append(owed, &reads[i])
+	var ids []string
+	for _, r := range reads {
+		if r.Err == nil && r.owed {
+			ids = append(ids, r.ID)
 		}
 	}
-	if len(owed) > 0 {
-		err := d.settle(ctx, mapped(owed, func(r *Read) string { return r.ID }))
-		for _, r := range owed {
-			r.Raw, r.Err = "", err
+	err := d.settle(ctx, ids)
+	for i, r := range reads {
+		if r.Err == nil && r.owed {
+			reads[i].Raw, reads[i].Err = "", err
 		}
 	}
 }

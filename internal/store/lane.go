@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ const (
 	watchTick = 250 * time.Millisecond
 	// maxSenders is the most batches that a lane has in flight. Only a full one is sent beside another.
 	maxSenders = 4
+	minBatch   = 16
 	maxBatch   = 128
 )
 
@@ -30,6 +32,8 @@ type lane struct {
 	queue    []*batch
 	flying   []*batch
 	senders  int
+	open     int // keys that are queued or in flight
+	crowd    int // the most that were lately
 	idle     int
 	lastSize int
 	down     error
@@ -83,18 +87,28 @@ func (l *lane) add(key string, more bool) ticket {
 	if l.down != nil {
 		return ticket{err: l.down}
 	}
-	if n := len(l.queue); n == 0 || len(l.queue[n-1].keys) == maxBatch {
+	limit := maxBatch
+	if !more {
+		limit = l.fullAt()
+	}
+	if n := len(l.queue); n == 0 || len(l.queue[n-1].keys) >= limit {
 		l.queue = append(l.queue, &batch{keys: make([]string, 0, l.lastSize), done: make(chan struct{})})
 	}
 	b := l.queue[len(l.queue)-1]
 	if n := len(b.keys); n == 0 || b.keys[n-1] != key {
 		b.keys = append(b.keys, key)
+		l.open++
+		l.crowd = max(l.crowd, l.open)
 	}
 	if !more {
 		l.rouse()
 	}
 	return ticket{lane: l, batch: b, index: len(b.keys) - 1}
 }
+
+// fullAt returns the size of a full batch: half of the callers, so that Redis
+// answers one half while the other decodes.
+func (l *lane) fullAt() int { return min(max((l.crowd+1)/2, minBatch), maxBatch) }
 
 func (l *lane) flush() {
 	l.mu.Lock()
@@ -105,7 +119,7 @@ func (l *lane) flush() {
 // rouse puts one more sender to work, if there is enough for it to do.
 func (l *lane) rouse() {
 	busy := l.senders - l.idle
-	if len(l.queue) == 0 || busy == maxSenders || (busy > 0 && len(l.queue[0].keys) < maxBatch) {
+	if len(l.queue) == 0 || busy == maxSenders || (busy > 0 && len(l.queue[0].keys) < l.fullAt()) {
 		return
 	}
 	if l.idle > 0 {
@@ -140,6 +154,12 @@ func (t ticket) wait(ctx context.Context) (string, error) {
 func (l *lane) run() {
 	for {
 		l.mu.Lock()
+		if len(l.queue) == 1 && len(l.queue[0].keys) < min(l.fullAt(), l.crowd/2) {
+			// Callers that have just been answered are about to come back.
+			l.mu.Unlock()
+			runtime.Gosched()
+			l.mu.Lock()
+		}
 		if len(l.queue) == 0 {
 			l.idle++
 			l.mu.Unlock()
@@ -162,6 +182,7 @@ func (l *lane) run() {
 		i := slices.Index(l.flying, b)
 		if i >= 0 && err == nil {
 			l.flying = slices.Delete(l.flying, i, i+1)
+			l.open, l.crowd = l.open-len(b.keys), l.crowd*63/64
 		}
 		l.mu.Unlock()
 		if i < 0 {
@@ -187,7 +208,7 @@ func (l *lane) fail(err error) {
 		close(b.done)
 	}
 	l.senders -= len(l.flying)
-	l.queue, l.flying = nil, nil
+	l.queue, l.flying, l.open = nil, nil, 0
 	l.mu.Unlock()
 	if !errors.Is(err, ErrClosed) {
 		l.s.log.Warn("Redis is not answering reads", "error", err)

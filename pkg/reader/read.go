@@ -59,8 +59,10 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 		}
 	}
 	if len(gets) > 0 && !r.fromRedis(ctx, reads, gets) {
-		r.fromFilter(ctx, reads)
-		r.fromLoad(ctx, reads)
+		cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
+		r.fromFilter(ctx, cold)
+		r.fromLoad(ctx, cold)
+		copy(reads, cold)
 	}
 	for i := range reads {
 		r.local.end(reads[i].want.ID, reads[i].fetch)
