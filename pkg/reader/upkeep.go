@@ -16,7 +16,7 @@ const (
 	// upkeepPeriod is how often reads of one id cause background work, at most.
 	upkeepPeriod = 500 * time.Millisecond
 	// upkeepPause lets ids gather between two batches.
-	upkeepPause = 5 * time.Millisecond
+	upkeepPause = 25 * time.Millisecond
 	// maxUpkeep bounds the ids that wait. A later read asks again for one that is turned away.
 	maxUpkeep = 100_000
 )
@@ -59,7 +59,7 @@ func (r *Reader[K, V]) startUpkeep() {
 		u.asked = map[string]occasion{}
 	})
 	s.Go(func() {
-		for ctx := s.Context(); store.Sleep(ctx, upkeepPause); {
+		for ctx := s.Context(); ; store.Sleep(ctx, upkeepPause) {
 			select {
 			case <-ctx.Done():
 				return

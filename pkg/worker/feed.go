@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	// feedPoll is the pause between two looks at the outbox. It doubles after a second without changes.
 	feedPoll    = 50 * time.Millisecond
 	feedBatch   = 2000
 	feedTimeout = 10 * time.Second
@@ -39,7 +40,7 @@ func (s *service) followFeed(ctx context.Context) {
 // consume applies changes until something fails.
 func (s *service) consume(ctx context.Context, identity string) error {
 	var stamp string
-	var checked, vouched time.Time
+	var checked, vouched, changed time.Time
 	for {
 		if time.Since(checked) > checkPeriod {
 			var err error
@@ -64,7 +65,13 @@ func (s *service) consume(ctx context.Context, identity string) error {
 			}
 			vouched = time.Now()
 		}
-		if !store.Sleep(ctx, feedPoll) {
+		pause := feedPoll
+		if len(changes.IDs) > 0 {
+			changed = time.Now()
+		} else if time.Since(changed) > time.Second {
+			pause *= 2
+		}
+		if !store.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}

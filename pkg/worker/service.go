@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	levelsPeriod = 2 * time.Second
+	levelsPeriod = 5 * time.Second
 	// chorePause is the wait after a chore has failed.
 	chorePause = 3 * time.Second
 )
