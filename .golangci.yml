@@ -188,6 +188,7 @@ linters:
             - "!${config-path}/pkg/postgres/*.go"
             - "!${config-path}/pkg/cli/*.go"
             - "!${config-path}/internal/sandbox/**"
+            - "!${config-path}/internal/testbed/**"
             - "!${config-path}/bench/**"
             - "!${config-path}/cmd/**"
             - "!${config-path}/examples/**"
