@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed" // for wakeScript
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -12,6 +13,13 @@ import (
 
 //go:embed wake.lua
 var wakeScript string
+
+// MaxBacklog is the length at which a queue takes no more IfStale jobs. Their
+// keys stay stale, so later reads ask again.
+const MaxBacklog = 10_000
+
+// ErrFull means that a queue has reached MaxBacklog.
+var ErrFull = errors.New("the queue is full")
 
 // Priority picks one of a dataset's two queues.
 type Priority string
@@ -58,16 +66,27 @@ func (c *Client) Enqueue(ctx context.Context, job Refresh, how Delivery) error {
 	if err != nil {
 		return err
 	}
-	return c.enqueue(ctx, c.Queue(job.Dataset, how.Priority), data, asynq.MaxRetry(how.Retries), asynq.ProcessIn(how.Delay))
+	queue := c.Queue(job.Dataset, how.Priority)
+	if job.IfStale {
+		if waiting, err := c.rdb.LLen(ctx, pendingKey(queue)).Result(); err != nil {
+			return err
+		} else if waiting >= MaxBacklog {
+			return fmt.Errorf("%w: %d jobs wait in %s", ErrFull, waiting, queue)
+		}
+	}
+	return c.enqueue(ctx, queue, data, asynq.MaxRetry(how.Retries), asynq.ProcessIn(how.Delay))
 }
 
 func (c *Client) enqueue(ctx context.Context, queue string, data []byte, options ...asynq.Option) error {
 	if _, err := c.tasks.EnqueueContext(ctx, asynq.NewTask(TypeRefresh, data, asynq.Queue(queue)), options...); err != nil {
 		return err
 	}
-	c.rdb.Eval(ctx, wakeScript, []string{"asynq:{" + queue + "}:pending"}, queue) // only a hint
+	c.rdb.Eval(ctx, wakeScript, []string{pendingKey(queue)}, queue) // only a hint
 	return nil
 }
+
+// pendingKey returns the list in which Asynq keeps a queue's ready jobs.
+func pendingKey(queue string) string { return "asynq:{" + queue + "}:pending" }
 
 // Backlog is the work that waits in a queue.
 type Backlog struct {

@@ -1,6 +1,10 @@
 package rebuild
 
-import "github.com/everwarm/everwarm/pkg/dataset"
+import (
+	"context"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
 
 // Count tells the observer of n events in this dataset.
 func (l *Loader) Count(event dataset.Event, n int) { l.observer.Count(l.Dataset.Name, event, n) }
@@ -24,4 +28,11 @@ func (l *Loader) ObserveHealth(redisUp bool) {
 	l.ObserveFlag(dataset.RedisUp, redisUp)
 	l.ObserveFlag(dataset.BreakerOpen, l.Gate.Open())
 	l.Observe(dataset.Refreshers, float64(l.Data.State().Refreshers))
+}
+
+// Warn logs an error, unless there is none or ctx has ended.
+func (l *Loader) Warn(ctx context.Context, message string, err error) {
+	if err != nil && ctx.Err() == nil {
+		l.Log.Warn(message, "dataset", l.Dataset.Name, "error", err)
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,7 +19,6 @@ import (
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // Config holds the settings that readers and workers have in common.
@@ -69,8 +69,11 @@ type Loader struct {
 	flights   map[flightKey]*flight
 	queues    [classes]queue
 	waiters   int
-	batchSize int
 	postponed map[string]bool
+
+	batchSize     int
+	timedOutAt    time.Time
+	timedOutAfter time.Duration
 }
 
 // Loader returns a loader for a checked dataset.
@@ -87,22 +90,6 @@ func (p *Process) Loader(ds *dataset.Dataset) *Loader {
 		l.pinned[id] = true
 	}
 	return l
-}
-
-// Pinned reports whether the dataset's settings pin an id.
-func (l *Loader) Pinned(id string) bool { return l.pinned[id] }
-
-// Kept reports whether a key stays in Redis even unread. A schedule touches all
-// its keys, so one that its last run passed over is no longer among them.
-func (l *Loader) Kept(id string, h *envelope.Header) bool {
-	return l.pinned[id] || (l.Dataset.Schedule != "" && h.Used >= l.Data.State().Done[store.Schedule])
-}
-
-// fading reports whether a key is on its way to the sweeper. Changes leave it
-// stale for its next read to rebuild, or their loads would keep bringing it back.
-func (l *Loader) fading(id, header string) bool {
-	h, err := envelope.ParseHeader(header)
-	return err == nil && l.Store.Now() > h.Used.Add(h.Retain) && !l.Kept(id, &h)
 }
 
 // CanLoad reports whether this process has the dataset's loader.

@@ -245,12 +245,16 @@ func (l *Loader) resize(n int, took time.Duration, timedOut bool) {
 	if l.Dataset.Linear {
 		target = l.Dataset.Timeout / 8
 	}
-	fits := int(min(float64(n)*float64(target)/float64(max(took, 1)), dataset.MaxBatch))
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	// The database may have a shorter timeout than ours.
+	if time.Since(l.timedOutAt) < time.Minute {
+		target = min(target, l.timedOutAfter/2)
+	}
+	fits := int(min(float64(n)*float64(target)/float64(max(took, 1)), dataset.MaxBatch))
 	switch {
 	case timedOut:
-		l.batchSize = max(1, n/leap)
+		l.batchSize, l.timedOutAt, l.timedOutAfter = max(1, n/leap), time.Now(), took
 	case took > target:
 		l.batchSize = max(1, fits)
 	default:

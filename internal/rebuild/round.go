@@ -3,6 +3,7 @@ package rebuild
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -164,14 +165,20 @@ func (r *round) ask(ctx context.Context, flights []*flight) {
 	if r.class == background {
 		how.Priority, firstPause = jobs.Background, 4*firstPause
 	}
-	var due []string
+	var due, forced []string
 	for _, f := range flights {
 		if now := time.Now(); now.After(f.nextAsk) {
-			due, f.nextAsk = append(due, f.id), now.Add(firstPause<<min(f.asks, 4))
+			// A background job that is not forced would wait out MinInterval.
+			if r.class == background && f.asks == 0 && f.waiters[0].After != 0 {
+				forced = append(forced, f.id)
+			} else {
+				due = append(due, f.id)
+			}
+			f.nextAsk = now.Add(firstPause << min(f.asks, 4))
 			f.asks++
 		}
 	}
-	if err := r.Enqueue(ctx, due, true, how); err != nil {
+	if err := errors.Join(r.Enqueue(ctx, due, true, how), r.Enqueue(ctx, forced, false, how)); err != nil {
 		r.giveUpUnleased(ctx, flights, err)
 		return
 	}

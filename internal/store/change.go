@@ -56,7 +56,7 @@ func (d *Dataset) Change(ctx context.Context, mark Mark, ids []string) ([]Change
 		}
 	}
 	err = d.announce(ctx, notices)
-	d.removeCopies(ctx, orphans)
+	d.spread(nil, orphans)
 	if addErr != nil {
 		if state, err := d.Poll(ctx); err == nil && state.FilterStamp == "" {
 			addErr = nil // there is no filter

@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
@@ -51,14 +53,8 @@ func (d *Dataset) SetCopies(ctx context.Context, why Reason, ids []string, copie
 		return err
 	}
 	d.Get(ctx, reads)
-	for _, r := range reads {
-		if h, err := envelope.ParseHeader(r.Raw); err == nil && h.Flags&envelope.Void == 0 {
-			d.writeCopies(ctx, d.copyKeys(r.ID, 1, h.Copies), r.Raw)
-		}
-	}
-	err = d.announce(ctx, notices)
-	d.removeCopies(ctx, surplus)
-	return err
+	d.spread(reads, surplus)
+	return d.announce(ctx, notices)
 }
 
 func (d *Dataset) copyKeys(id string, first, last uint8) []string {
@@ -67,6 +63,36 @@ func (d *Dataset) copyKeys(id string, first, last uint8) []string {
 		keys = append(keys, hotkey.CopyKey(d.Key(id), n))
 	}
 	return keys
+}
+
+// copyWait is how long other work waits for copies, which are on every master, dead ones too.
+const copyWait = 250 * time.Millisecond
+
+// spread writes the copies of each id whose envelope has any, and removes others.
+func (d *Dataset) spread(reads []Read, surplus []string) {
+	var tasks []func()
+	for _, r := range reads {
+		if h, err := envelope.ParseHeader(r.Raw); err == nil && h.Copies > 0 && h.Flags&envelope.Void == 0 {
+			tasks = append(tasks, func() { d.writeCopies(d.s.ctx, d.copyKeys(r.ID, 1, h.Copies), r.Raw) })
+		}
+	}
+	if len(surplus) > 0 {
+		tasks = append(tasks, func() { d.removeCopies(d.s.ctx, surplus) })
+	}
+	if len(tasks) == 0 {
+		return
+	}
+	ctx, done := context.WithTimeout(d.s.ctx, copyWait)
+	defer done()
+	d.s.Go(func() {
+		defer done()
+		var running sync.WaitGroup
+		for _, task := range tasks {
+			running.Go(task)
+		}
+		running.Wait()
+	})
+	<-ctx.Done()
 }
 
 // writeCopies only logs a failure: a reader that finds a wrong copy reads the main key.
@@ -84,7 +110,7 @@ func (d *Dataset) writeCopies(ctx context.Context, keys []string, raw string) {
 
 // removeCopies only logs a failure: nobody reads an orphan, and the sweeper removes it.
 func (d *Dataset) removeCopies(ctx context.Context, keys []string) {
-	if _, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: keys, shared: []any{0}, args: make([]string, len(keys))}); err != nil {
+	if _, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: keys, shared: []any{0}, args: make([]string, len(keys))}); err != nil && ctx.Err() == nil {
 		d.s.log.Warn("could not remove a hot key's copies", "dataset", d.name, "error", err)
 	}
 }

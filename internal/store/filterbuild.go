@@ -19,17 +19,29 @@ import (
 //  3. The loads that are running end. One may have read a row that was deleted
 //     before the scan, and must not bring it back after the filter has denied it.
 //  4. Each successor is merged with the scan's bits, and takes its shard's place.
-func (d *Dataset) BuildFilter(ctx context.Context, stamp string, shape bloom.Shape, scan func(*bloom.Filter) error) error {
+func (d *Dataset) BuildFilter(ctx context.Context, stamp string, measure func() (bloom.Shape, error), scan func(*bloom.Filter) error) error {
 	const callBytes = 512 << 10 // of shards in one call
-	token, size := NewToken()[:11], (shape.Blocks+1)*bloom.BlockSize
-	shards, successors, step := allShards(d.shardKey), allShards(d.successorKey), max(1, callBytes/size)
+	token, shards, successors := NewToken()[:11], allShards(d.shardKey), allShards(d.successorKey)
 	defer func() {
 		// If this fails too, the next build replaces them.
 		_, _ = d.s.evalEach(context.WithoutCancel(ctx), d.s.scripts.filterAbandon, items{keys: successors, shared: []any{token}})
 	}()
-	tail := token + string([]byte{byte(shape.Probes)}) + pack32(uint32(shape.Blocks))
+	begin := func(keys []string, shape bloom.Shape) error {
+		tail := token + string([]byte{byte(shape.Probes)}) + pack32(uint32(shape.Blocks))
+		_, err := d.s.evalEach(ctx, d.s.scripts.filterBegin, items{keys: keys, shared: []any{stamp, tail, (shape.Blocks+1)*bloom.BlockSize - 1}})
+		return err
+	}
+	// Measuring costs a scan too, so first see that Redis will take a shard at all.
+	if err := begin(successors[:1], bloom.Shape{Blocks: 1}); err != nil {
+		return err
+	}
+	shape, err := measure()
+	if err != nil {
+		return err
+	}
+	step := max(1, callBytes/(shape.Blocks*bloom.BlockSize))
 	for keys := range slices.Chunk(successors, step) {
-		if _, err := d.s.evalEach(ctx, d.s.scripts.filterBegin, items{keys: keys, shared: []any{stamp, tail, size - 1}}); err != nil {
+		if err := begin(keys, shape); err != nil {
 			return err
 		}
 	}

@@ -44,11 +44,3 @@ func (s *Store) identityKey() string { return s.ownKey("identity") }
 
 func (d *Dataset) ownKey(name string) string { return d.s.ownKey("{" + d.name + "}:" + name) }
 func (s *Store) ownKey(name string) string   { return s.prefix + "everwarm:" + name }
-
-func mapped[From, To any](items []From, convert func(From) To) []To {
-	converted := make([]To, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
-}

@@ -153,6 +153,7 @@ func (d *Dataset) Publish(ctx context.Context, token string, ids, sealed []strin
 		return nil, err
 	}
 	stored := make([]string, len(ids))
+	var hot []Read
 	notices := make([]notice, 0, len(ids))
 	for i, reply := range replies {
 		if len(reply) == publishedSize {
@@ -165,10 +166,11 @@ func (d *Dataset) Publish(ctx context.Context, token string, ids, sealed []strin
 		}
 		// A lease also looks lost to a call that the client sent twice, so announce either way.
 		notices = append(notices, notice{ids[i], h.Version})
-		if stored[i] != "" && h.Copies > 0 && h.Flags&envelope.Void == 0 {
-			d.writeCopies(ctx, d.copyKeys(ids[i], 1, h.Copies), stored[i])
+		if h.Copies > 0 {
+			hot = append(hot, Read{ID: ids[i], Raw: stored[i]})
 		}
 	}
+	d.spread(hot, nil)
 	if err := d.announce(ctx, notices); err != nil {
 		d.s.log.Warn("could not announce new values; other processes learn of them by their recheck", "dataset", d.name, "error", err)
 	}

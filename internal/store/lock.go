@@ -51,20 +51,6 @@ func (d *Dataset) Exclusively(ctx context.Context, chore Chore, work func(contex
 	return err
 }
 
-// KeepAlive calls renew every Heartbeat. Once stop has returned, no call is running.
-func KeepAlive(ctx context.Context, renew func()) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		Repeat(ctx, Heartbeat, renew)
-	}()
-	return func() {
-		cancel()
-		<-done
-	}
-}
-
 // Finish records a complete run of a chore that began at began.
 func (d *Dataset) Finish(ctx context.Context, chore Chore, began envelope.Time) error {
 	return d.setFields(ctx, string(chore), int64(began))

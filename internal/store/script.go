@@ -192,3 +192,11 @@ func pack32(n uint32) string { return string(binary.BigEndian.AppendUint32(nil, 
 func read32(s string) uint32 { return binary.BigEndian.Uint32([]byte(s[:4])) }
 
 func milliseconds(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }
+
+func mapped[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}

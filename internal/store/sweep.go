@@ -54,7 +54,7 @@ func (d *Dataset) sweepPage(ctx context.Context, names []string, judge func(stri
 		return 0, err
 	}
 	doomed := items{shared: []any{usedAt}}
-	var cooled []string
+	var cooled, orphans []string
 	for i, head := range heads {
 		h, damage := envelope.ParseHeader(head)
 		verdict := Drop
@@ -64,13 +64,22 @@ func (d *Dataset) sweepPage(ctx context.Context, names []string, judge func(stri
 		switch {
 		case copies[i] > 0:
 			if verdict != Keep || copies[i] > int(h.Copies) {
-				doomed.keys, doomed.args = append(doomed.keys, hotkey.CopyKey(d.Key(ids[i]), copies[i])), append(doomed.args, "")
+				orphans = append(orphans, hotkey.CopyKey(d.Key(ids[i]), copies[i]))
 			}
 		case verdict == Drop && head != "":
 			// A key that is read meanwhile stays.
 			doomed.keys, doomed.args = append(doomed.keys, d.Key(ids[i])), append(doomed.args, timeBytes(head, usedAt))
 		case verdict == DropCopies:
 			cooled = append(cooled, ids[i])
+		}
+	}
+	// An envelope that counts no copies is not one: it belongs to a prefix that ends in this dataset's name.
+	if heads, err = d.s.evalEach(ctx, d.s.scripts.peek, items{keys: orphans}); err != nil {
+		return 0, err
+	}
+	for i, head := range heads {
+		if envelope.HasCopies(head) {
+			doomed.keys, doomed.args = append(doomed.keys, orphans[i]), append(doomed.args, "")
 		}
 	}
 	replies, err := d.s.evalEach(ctx, d.s.scripts.remove, doomed)

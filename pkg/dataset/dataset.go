@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -217,8 +218,8 @@ func (d *Dataset) fillBloom() error {
 		return refuse("Bloom", "needs keys, to know which ids exist")
 	case len(d.Watch) == 0 && !b.WritesAnnounced:
 		return refuse("Bloom", "would hide new rows; watch the tables that keys reads, or declare that writes are announced")
-	case !(b.FalsePositiveRate >= 0.0001 && b.FalsePositiveRate <= 0.5):
-		return refuse("Bloom.FalsePositiveRate", "%v is not between 0.0001 and 0.5", b.FalsePositiveRate)
+	case !(b.FalsePositiveRate >= bloom.MinRate && b.FalsePositiveRate <= bloom.MaxRate):
+		return refuse("Bloom.FalsePositiveRate", "%v is not between %v and %v", b.FalsePositiveRate, bloom.MinRate, bloom.MaxRate)
 	}
 	if _, err := ParseSchedule(b.Schedule); err != nil {
 		return refuse("Bloom.Schedule", "%v", err)

@@ -76,9 +76,12 @@ func refuse(setting, format string, args ...any) error {
 // these errors open the circuit breaker; any other makes a batch split.
 func SourceDown(err error) bool {
 	var sqlErr interface{ SQLState() string }
-	if errors.As(err, &sqlErr) && len(sqlErr.SQLState()) == 5 &&
-		slices.Contains([]string{"08", "0A", "28", "3D", "3F", "42", "53", "57", "58"}, sqlErr.SQLState()[:2]) {
-		return true
+	if errors.As(err, &sqlErr) && len(sqlErr.SQLState()) == 5 {
+		// A value can be bad syntax or a bad name, as in to_tsquery, and a batch can be too slow.
+		state, byKeys := sqlErr.SQLState(), []string{"42601", "42602", "42622", "42704", "57014"}
+		if slices.Contains([]string{"08", "0A", "28", "3D", "3F", "42", "53", "57", "58"}, state[:2]) && !slices.Contains(byKeys, state) {
+			return true
+		}
 	}
 	_, isNetwork := errors.AsType[*net.OpError](err)
 	return isNetwork || errors.Is(err, ErrUnavailable) || errors.Is(err, driver.ErrBadConn) || errors.Is(err, io.ErrUnexpectedEOF)

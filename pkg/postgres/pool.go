@@ -64,7 +64,7 @@ func classify(ctx context.Context, err error) error {
 		return err
 	case errors.Is(ctx.Err(), context.Canceled):
 		return ctx.Err()
-	case late && state == queryCanceled:
+	case state == queryCanceled:
 		return fmt.Errorf("postgres: %w: %w", context.DeadlineExceeded, err)
 	case late && state == "":
 		return unavailable(fmt.Errorf("no answer: %w", context.DeadlineExceeded))

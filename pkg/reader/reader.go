@@ -73,6 +73,11 @@ func newReader[K comparable, V any](
 	r.data.Listen(listener)
 	r.startUpkeep()
 	r.startReports()
+	if loader.CanLoad() {
+		// Where there have been refreshers, only they know which keys are scheduled or pinned.
+		unserved := func() bool { return !r.data.State().Served && r.data.Deserted() }
+		loader.Store.Go(func() { loader.KeepSwept(loader.Store.Context(), unserved) })
+	}
 	return r, nil
 }
 

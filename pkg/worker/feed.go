@@ -31,7 +31,7 @@ func (s *service) followFeed(ctx context.Context) {
 			err = s.Data.Exclusively(ctx, store.Feed, func(ctx context.Context) error { return s.consume(ctx, identity) })
 		}
 		if !errors.Is(err, store.ErrLocked) {
-			s.warn(ctx, "the change feed stopped, and will go on from where it was", err)
+			s.Warn(ctx, "the change feed stopped, and will go on from where it was", err)
 			wait = store.Heartbeat
 		}
 	}
@@ -86,6 +86,7 @@ func (s *service) claimFeed(ctx context.Context, identity string) (string, error
 		return "", err
 	}
 	tookOver, err := s.feed.Claim(ctx, s.Dataset, identity)
+	s.ousted.Store(errors.Is(err, postgres.ErrClaimed))
 	if err == nil && tookOver {
 		// The last owner applied changes to another Redis. The stamp has changed too.
 		err = s.Data.InvalidateAll(ctx)

@@ -70,7 +70,9 @@ func (s *service) filterDue() func(context.Context, envelope.Time) envelope.Time
 		status, err := s.Data.FilterStatus(ctx, state.FilterStamp)
 		whole := err == nil && status.Shards == bloom.Shards
 		s.ObserveFlag(dataset.FilterInUse, whole && state.TrustsFilter(s.Store.Now()))
-		if err == nil && state.FilterStamp != "" && (!whole || status.Rate > overfull*s.Dataset.Bloom.FalsePositiveRate) {
+		// Keys in Go may have changed with this worker's code, and the stamp cannot show that.
+		older := s.Dataset.KeysQuery == "" && last < s.Store.Now().Add(-time.Since(s.started))
+		if err == nil && state.FilterStamp != "" && (!whole || older || status.Rate > overfull*s.Dataset.Bloom.FalsePositiveRate) {
 			return min(next(last), last.Add(filterPause))
 		}
 		return next(last)
@@ -83,13 +85,12 @@ func (s *service) buildFilter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	count, err := s.countKeys(ctx)
-	if err != nil {
-		return err
+	var count int64
+	measure := func() (_ bloom.Shape, err error) {
+		count, err = s.countKeys(ctx)
+		return bloom.Size(count, s.Dataset.Bloom.FalsePositiveRate), err
 	}
-	err = s.Data.BuildFilter(ctx, stamp, bloom.Size(count, s.Dataset.Bloom.FalsePositiveRate), func(filter *bloom.Filter) error {
-		return s.eachKey(ctx, filter.Add)
-	})
+	err = s.Data.BuildFilter(ctx, stamp, measure, func(filter *bloom.Filter) error { return s.eachKey(ctx, filter.Add) })
 	if err == nil {
 		s.Log.Info("built the filter", "dataset", s.Dataset.Name, "keys", count, "took", time.Since(began))
 	}
@@ -133,7 +134,7 @@ func (w *Worker) RebuildFilter(ctx context.Context, name string) error {
 		return err
 	}
 	for {
-		err := s.Data.Exclusively(ctx, store.Filter, func(ctx context.Context) error { return s.runChore(ctx, store.Filter, s.buildFilter) })
+		err := s.Data.Exclusively(ctx, store.Filter, func(ctx context.Context) error { return s.RunChore(ctx, store.Filter, s.buildFilter) })
 		if err == nil {
 			return s.awaitFilter(ctx)
 		}

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -15,8 +16,10 @@ import (
 
 // handle runs one job. It never leaves one in Asynq's archive, where it would
 // fill Redis for months: its keys stay stale, so reads bring them back.
-func (s *service) handle(ctx context.Context, priority jobs.Priority, task *asynq.Task) error {
+func (s *service) handle(ctx context.Context, priority jobs.Priority, task *asynq.Task, held *atomic.Int64) error {
 	ids, ifStale, err := s.parse(task)
+	held.Add(int64(len(ids)))
+	defer held.Add(-int64(len(ids)))
 	if err != nil {
 		s.Count(dataset.JobDropped, 1)
 		s.Log.Warn("dropping a malformed job, or the bad ids in one", "dataset", s.Dataset.Name, "error", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -12,8 +13,10 @@ import (
 // listingWait is how long a queue's jobs may be held up by its server's listing.
 const listingWait = 100 * time.Millisecond
 
-// queueClient is the Redis client that an Asynq server gets. It mends two of
+// queueClient is the Redis client that an Asynq server gets. It mends three of
 // Asynq's habits, and passes all else through.
+//
+// Asynq limits jobs, not their size. So the queue looks empty to a worker that holds enough ids.
 //
 // Asynq polls for jobs, and does not pause after an error. So when the dequeue
 // script finds nothing or fails, the answer is held back until there is reason
@@ -23,6 +26,7 @@ const listingWait = 100 * time.Millisecond
 // be on any master of a cluster. So those calls are not waited for long.
 type queueClient struct {
 	redis.UniversalClient
+	held    *atomic.Int64 // ids in the running jobs
 	wake    <-chan struct{}
 	stopped <-chan struct{}
 }
@@ -32,8 +36,11 @@ func (c queueClient) EvalSha(ctx context.Context, sha string, keys []string, arg
 	if len(keys) > 0 && isListing(keys[0]) {
 		return briefly(eval, redis.NewCmd(ctx))
 	}
-	cmd := eval()
 	isDequeue := len(keys) > 1 && strings.HasSuffix(keys[0], ":pending") && strings.HasSuffix(keys[1], ":paused")
+	if isDequeue && c.held.Load() >= idsAtOnce {
+		return redis.NewCmdResult(nil, redis.Nil)
+	}
+	cmd := eval()
 	if err := cmd.Err(); isDequeue && err != nil && !redis.HasErrorPrefix(err, "NOSCRIPT") {
 		wake := c.wake
 		if !errors.Is(err, redis.Nil) {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -17,8 +18,9 @@ import (
 )
 
 const (
-	// jobsAtOnce is how many jobs of one queue a worker holds. Their ids share batches.
-	jobsAtOnce = 32
+	// A worker takes jobs from a queue until it holds this many, or this many ids. They share batches.
+	jobsAtOnce = 2000
+	idsAtOnce  = 16 * jobs.MaxIDs
 	// idlePoll is how often an idle worker looks for jobs that nobody announced.
 	idlePoll = 250 * time.Millisecond
 	// drainTimeout is how long running jobs get after the context ends. Then they go back in the queue.
@@ -40,13 +42,14 @@ func startQueues(rdb redis.UniversalClient, process *rebuild.Process, services [
 		for _, priority := range jobs.Priorities() {
 			name := process.Jobs.Queue(s.Dataset.Name, priority)
 			wakes[name] = make(chan struct{}, 1)
-			server := asynq.NewServerFromRedisClient(queueClient{rdb, wakes[name], ctx.Done()}, asynq.Config{
+			held := new(atomic.Int64)
+			server := asynq.NewServerFromRedisClient(queueClient{rdb, held, wakes[name], ctx.Done()}, asynq.Config{
 				Queues: map[string]int{name: 1}, Concurrency: jobsAtOnce,
 				TaskCheckInterval: time.Millisecond, DelayedTaskCheckInterval: time.Second, RetryDelayFunc: retryDelay,
 				ShutdownTimeout: drainTimeout, Logger: asynqLog{process.Log}, LogLevel: asynq.ErrorLevel,
 			})
 			q.servers = append(q.servers, server)
-			err := server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error { return s.handle(ctx, priority, task) }))
+			err := server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error { return s.handle(ctx, priority, task, held) }))
 			if err != nil {
 				q.drain()
 				return nil, err

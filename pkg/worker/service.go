@@ -1,10 +1,8 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,15 +11,10 @@ import (
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
-const (
-	levelsPeriod = 5 * time.Second
-	// chorePause is the wait after a chore has failed.
-	chorePause = 3 * time.Second
-)
+const levelsPeriod = 5 * time.Second
 
 // service is a worker's work on one dataset.
 type service struct {
@@ -30,6 +23,7 @@ type service struct {
 	started time.Time
 	feed    *postgres.Feed
 	unready atomic.Pointer[error]
+	ousted  atomic.Bool // another deployment holds the feed
 }
 
 func (w *Worker) newService(process *rebuild.Process, ds *dataset.Dataset) *service {
@@ -43,12 +37,12 @@ func (s *service) run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	s.beat(ctx)
 	tasks.Go(func() { store.Repeat(ctx, levelsPeriod, func() { s.observeLevels(ctx) }) })
-	tasks.Go(func() { s.repeat(ctx, store.Sweep, s.sweepDue, s.sweep) })
+	tasks.Go(func() { s.KeepSwept(ctx, func() bool { return true }) })
 	if s.Dataset.Schedule != "" {
-		tasks.Go(func() { s.repeat(ctx, store.Schedule, s.scheduleDue(), s.warmAll) })
+		tasks.Go(func() { s.Repeat(ctx, store.Schedule, s.scheduleDue(), s.warmAll) })
 	}
 	if s.Dataset.Bloom != nil {
-		tasks.Go(func() { s.repeat(ctx, store.Filter, s.filterDue(), s.buildFilter) })
+		tasks.Go(func() { s.Repeat(ctx, store.Filter, s.filterDue(), s.buildFilter) })
 	}
 	if len(s.Dataset.Watch) > 0 {
 		tasks.Go(func() { s.followFeed(ctx) })
@@ -65,7 +59,11 @@ func (s *service) beat(ctx context.Context) {
 	if err == nil {
 		state, err = s.Data.Poll(ctx)
 	}
-	s.unready.Store(new(err))
+	if err == nil && s.ousted.Load() && s.feedLag(state) > store.Recheck {
+		s.unready.Store(new(postgres.ErrClaimed))
+	} else {
+		s.unready.Store(new(err))
+	}
 	s.ObserveHealth(err == nil)
 	if err == nil {
 		err = errors.Join(s.vouchUnwatched(ctx, state), s.keepPinned(ctx))
@@ -75,7 +73,7 @@ func (s *service) beat(ctx context.Context) {
 			err = errors.Join(err, s.RepeatRunning(ctx, priority))
 		}
 	}
-	s.warn(ctx, "the heartbeat failed", err)
+	s.Warn(ctx, "the heartbeat failed", err)
 }
 
 // keepPinned keeps the pinned ids warm, copied and out of the sweeper's reach.
@@ -92,49 +90,6 @@ func (s *service) keepPinned(ctx context.Context) error {
 	return s.Data.SetCopies(ctx, store.Pin, ids, copies)
 }
 
-// repeat does a chore whenever it is due and no other refresher is at it. due
-// gets the start of the last complete run, and returns the time of the next.
-// A run that dies is therefore done again, by whoever gets the lock.
-func (s *service) repeat(ctx context.Context, chore store.Chore, due func(context.Context, envelope.Time) envelope.Time, work func(context.Context) error) {
-	for wait := time.Duration(0); store.Sleep(ctx, wait); {
-		last := s.Data.State().Done[chore]
-		if wait = min(due(ctx, last).Sub(s.Store.Now()), store.Heartbeat); wait > 0 || *s.unready.Load() != nil {
-			wait = cmp.Or(max(wait, 0), store.Heartbeat)
-			continue
-		}
-		err := s.Data.Exclusively(ctx, chore, func(ctx context.Context) error {
-			if state, err := s.Data.Poll(ctx); err != nil || state.Done[chore] != last {
-				return err
-			}
-			return s.runChore(ctx, chore, work)
-		})
-		if errors.Is(err, store.ErrLocked) {
-			wait = store.Heartbeat / 4
-		} else if err != nil {
-			s.warn(ctx, "a chore failed", fmt.Errorf("%s: %w", chore, err))
-			wait = chorePause
-		}
-	}
-}
-
-// runChore runs work, which calls a user's code, and records that it is done.
-func (s *service) runChore(ctx context.Context, chore store.Chore, work func(context.Context) error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
-	began := s.Store.Now()
-	if err := work(ctx); err != nil {
-		return err
-	}
-	if err := s.Data.Finish(ctx, chore, began); err != nil {
-		return err
-	}
-	_, err = s.Data.Poll(ctx)
-	return err
-}
-
 // observeLevels reports what only a refresher looks at, and demotes the hot
 // keys whose readers have all gone.
 func (s *service) observeLevels(ctx context.Context) {
@@ -143,7 +98,7 @@ func (s *service) observeLevels(ctx context.Context) {
 	for _, priority := range jobs.Priorities() {
 		backlog, err := s.Backlog(ctx, priority)
 		if err != nil {
-			s.warn(ctx, "could not look at the queue", err)
+			s.Warn(ctx, "could not look at the queue", err)
 			return
 		}
 		waiting, age = waiting+backlog.Waiting, max(age, backlog.Age)
@@ -154,11 +109,5 @@ func (s *service) observeLevels(ctx context.Context) {
 	_, _ = s.Data.ReportReads(ctx, 0, nil)
 	if hot, err := s.Data.HotKeys(ctx); err == nil {
 		s.Observe(dataset.HotKeys, float64(len(hot)))
-	}
-}
-
-func (s *service) warn(ctx context.Context, message string, err error) {
-	if err != nil && ctx.Err() == nil {
-		s.Log.Warn(message, "dataset", s.Dataset.Name, "error", err)
 	}
 }

@@ -123,7 +123,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	return nil
 }
 
-// Ready returns nil while the worker is running and the fleet can see it.
+// Ready returns nil while the worker is running and the fleet can see it, unless
+// another deployment holds its change feed.
 func (w *Worker) Ready() error {
 	services := w.services.Load()
 	if services == nil {
