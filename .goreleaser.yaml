@@ -11,7 +11,17 @@ builds:
     goarch: [amd64, arm64]
 
 archives:
-  - files: [LICENSE, README.md, CHANGELOG.md, docs/*, deploy/*]
+  - files:
+      - LICENSE
+      - README.md
+      - CHANGELOG.md
+      - docs/*
+      - examples
+      - deploy/Dockerfile*
+      - deploy/*.json
+      - deploy/*.service
+      - deploy/*.sql
+      - deploy/*.yaml
 
 changelog:
   disable: true

@@ -1,4 +1,5 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile -t everwarm .
+# everwarm.yaml needs `listen: ${LISTEN}`, or port 9464 answers only inside the container.
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./

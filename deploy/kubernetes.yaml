@@ -1,6 +1,7 @@
 # Build and push the image, put its name below, and create what the pods read:
 #   kubectl create configmap everwarm --from-file=everwarm.yaml
 #   kubectl create secret generic everwarm --from-env-file=everwarm.env   # REDIS_URL and DATABASE_URL
+# everwarm.yaml needs `listen: ${LISTEN}`, or the probes cannot reach the pod.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
