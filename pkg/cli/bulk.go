@@ -124,5 +124,16 @@ func stoppedAfter(done int, err error) error {
 	if done == 0 {
 		return err
 	}
-	return fmt.Errorf("stopped after %s: %w", counted(done, "id"), err)
+	return stoppedError{done, err}
 }
+
+type stoppedError struct {
+	done  int
+	cause error
+}
+
+func (e stoppedError) Error() string {
+	return fmt.Sprintf("stopped after %s: %v", counted(e.done, "id"), e.cause)
+}
+
+func (e stoppedError) Unwrap() error { return e.cause }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -168,7 +169,11 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 			findings = append(findings, verdict(def.Name+" SQL", err, "prepares"))
 		}
 		if def.watches() {
-			findings = append(findings, verdict(def.Name+" triggers", a.checkTriggers(ctx, def), "installed"))
+			err := a.checkTriggers(ctx, def)
+			findings = append(findings, verdict(def.Name+" triggers", err, "installed"))
+			if err == nil {
+				findings = append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, def), "no other deployment uses it"))
+			}
 		}
 	}
 	return findings
@@ -193,4 +198,26 @@ func (a *app) checkTriggers(ctx context.Context, def definition) error {
 	defer cancel()
 	_, err = feed.Check(ctx, def.Dataset)
 	return err
+}
+
+// checkClaim fails if refreshers on another Redis or prefix are draining a dataset's changes.
+func (a *app) checkClaim(ctx context.Context, def definition) error {
+	feed, err := a.openFeed(ctx)
+	if err != nil {
+		return err
+	}
+	// Store.Identity would create the key.
+	identity, err := store.Call(ctx, func(ctx context.Context) (string, error) {
+		identity, err := a.cache.Get(ctx, a.file.Prefix+"everwarm:identity").Result()
+		if errors.Is(err, redis.Nil) {
+			return "", nil
+		}
+		return identity, err
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	return feed.CheckClaim(ctx, def.Dataset, identity)
 }

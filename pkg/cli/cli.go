@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime/debug"
 	"syscall"
 	_ "time/tzdata" // schedules name zones, and a scratch image has none
@@ -57,9 +58,14 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	addBuiltins(root) // after SetOut: completion keeps the writer that it finds
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.began {
-		err = misuse(err, "see `"+cmd.CommandPath()+" --help`")
+		hint := "see `" + cmd.CommandPath() + " --help`"
+		if regexp.MustCompile(`^unknown shorthand flag: '\d'`).MatchString(err.Error()) {
+			hint = "put -- before a negative id, and any flags before the --"
+		}
+		err = misuse(err, hint)
 	}
 	return a.report(ctx, err)
 }
@@ -116,9 +122,30 @@ func (a *app) printing(cmd *cobra.Command, work func(ctx context.Context, args [
 // group returns a command that only holds others. Left to cobra, it would answer a wrong one with help and success.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use + " COMMAND", Short: short, Args: cobra.NoArgs, DisableFlagsInUseLine: true}
-	cmd.RunE = func(*cobra.Command, []string) error { return fmt.Errorf("%s needs a command", use) }
+	cmd.RunE = needsCommand
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+func needsCommand(cmd *cobra.Command, _ []string) error {
+	return fmt.Errorf("%s needs a command", cmd.Name())
+}
+
+// addBuiltins adds cobra's help and completion commands, and makes them refuse a word that they do not know.
+func addBuiltins(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "completion":
+			cmd.RunE = needsCommand
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				topic, rest, err := root.Find(args)
+				return cmp.Or(err, cobra.NoArgs(topic, rest))
+			}
+		}
+	}
 }
 
 // completeDataset offers the datasets' names for a command's first argument.

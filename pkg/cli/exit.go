@@ -46,7 +46,8 @@ func (a *app) report(ctx context.Context, err error) int {
 	exit, _ := errors.AsType[exitError](err)
 	exit.hint = cmp.Or(exit.hint, hintFor(err))
 	if ctx.Err() != nil {
-		err, exit = errors.New("interrupted"), exitError{code: exitInterrupted}
+		stopped, _ := errors.AsType[stoppedError](err)
+		err, exit = stoppedAfter(stopped.done, errors.New("interrupted")), exitError{code: exitInterrupted}
 	}
 	if a.json {
 		_ = writeJSON(a.stderr, struct {

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
 func (a *app) feedCommand() *cobra.Command {
@@ -56,12 +58,32 @@ func (a *app) feedDatasets() []*dataset.Dataset {
 	return datasets
 }
 
+// openFeedChecked is openFeed, and refuses a watch whose table or column is wrong.
+func (a *app) openFeedChecked(ctx context.Context) (*postgres.Feed, error) {
+	feed, err := a.openFeed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, def := range a.datasets {
+		_, err := feed.SQL(ctx, []*dataset.Dataset{def.Dataset})
+		switch wrong, ok := errors.AsType[*dataset.SettingError](err); {
+		case ok && def.sql != nil:
+			return nil, misuse(fmt.Errorf("%s:%d: dataset %q: watch: %s", a.path, def.line, def.Name, wrong.Problem), "")
+		case ok:
+			return nil, misuse(err, "")
+		case err != nil:
+			return nil, err
+		}
+	}
+	return feed, nil
+}
+
 func (a *app) installFeed(ctx context.Context, _ []string) error {
 	if !slices.ContainsFunc(a.datasets, definition.watches) {
 		return misuse(fmt.Errorf("no dataset in %s has a watch, so there is nothing to install", a.path),
 			"add watch: [{table: skus, key: [id]}] to one; `refresher feed uninstall` removes old triggers")
 	}
-	feed, err := a.openFeed(ctx)
+	feed, err := a.openFeedChecked(ctx)
 	if err != nil {
 		return err
 	}
@@ -92,7 +114,7 @@ func (a *app) uninstallFeed(ctx context.Context, _ []string) error {
 }
 
 func (a *app) printFeedSQL(ctx context.Context, _ []string) error {
-	feed, err := a.openFeed(ctx)
+	feed, err := a.openFeedChecked(ctx)
 	if err != nil {
 		return err
 	}

@@ -55,6 +55,11 @@ func (a *app) resolve(ctx context.Context, t target, args []string) (def definit
 	case !named && len(def.Key) > 0:
 		return def, nil, misuse(errors.New("no id is given"), "name ids, or use --file FILE or --all")
 	}
+	if len(texts) == 1 {
+		if info, err := os.Stat(texts[0]); err == nil && !info.IsDir() {
+			a.warn("%s is taken as an id; to read ids from that file, put --file before it", shown(texts[0]))
+		}
+	}
 	ids, err = parseIDs(def, texts)
 	slices.Sort(ids)
 	return def, slices.Compact(ids), err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -57,6 +58,9 @@ func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *dataset.Dataset) er
 
 func (s SQL) check(ctx context.Context, conn *pgx.Conn, d *dataset.Dataset) error {
 	if _, err := s.plan(ctx, conn); err != nil {
+		if len(s.Key) > 0 && regexp.MustCompile(`\$[1-9]`).MatchString(s.Query) {
+			return fmt.Errorf("query: %w; in place of a parameter such as $1, write key.%s", err, spellings(s.Key[0])[0])
+		}
 		return fmt.Errorf("query: %w", err)
 	}
 	if len(s.Key) > 0 {
