@@ -25,6 +25,14 @@ import (
 // Parallel sets the default of -parallel, for tests that mostly wait. Call it from TestMain.
 func Parallel(n int) error { return flag.Set("test.parallel", strconv.Itoa(n)) }
 
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Fleet is one deployment of the cache. All that it starts ends with the test.
 type Fleet struct {
 	Redis  *sandbox.Redis
@@ -88,6 +96,8 @@ type Worker struct {
 	Counts *Counts
 	// Stop drains the worker and returns when it has ended.
 	Stop func()
+
+	ended chan error
 }
 
 // Worker starts a worker with connections of its own, and waits until it is ready.
@@ -99,7 +109,18 @@ func (f *Fleet) Worker(sources ...dataset.Source) *Worker {
 // WorkerOn is Worker on rdb. It sets cfg's Prefix, Logger and Observer.
 func (f *Fleet) WorkerOn(rdb redis.UniversalClient, cfg worker.Config, sources ...dataset.Source) *Worker {
 	f.t.Helper()
-	w := &Worker{Counts: new(Counts)}
+	w := f.Launch(rdb, cfg, sources...)
+	sandboxtest.Eventually(f.t, "the worker to be ready", func() bool { return len(w.ended) > 0 || w.Ready() == nil })
+	if len(w.ended) > 0 {
+		f.t.FailNow() // Stop reports why
+	}
+	return w
+}
+
+// Launch is WorkerOn without the wait.
+func (f *Fleet) Launch(rdb redis.UniversalClient, cfg worker.Config, sources ...dataset.Source) *Worker {
+	f.t.Helper()
+	w := &Worker{Counts: new(Counts), ended: make(chan error, 1)}
 	cfg.Prefix, cfg.Logger, cfg.Observer = f.Prefix, f.Log.Logger(), w.Counts
 	var err error
 	w.Worker, err = worker.New(rdb, cfg)
@@ -112,19 +133,14 @@ func (f *Fleet) WorkerOn(rdb redis.UniversalClient, cfg worker.Config, sources .
 		f.t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error, 1)
-	go func() { ended <- w.Run(ctx) }()
+	go func() { w.ended <- w.Run(ctx) }()
 	w.Stop = sync.OnceFunc(func() {
 		cancel()
-		if err := <-ended; err != nil {
+		if err := <-w.ended; err != nil {
 			f.t.Errorf("the worker failed: %v", err)
 		}
 	})
 	f.t.Cleanup(w.Stop)
-	sandboxtest.Eventually(f.t, "the worker to be ready", func() bool { return len(ended) > 0 || w.Ready() == nil })
-	if len(ended) > 0 {
-		f.t.FailNow() // Stop reports why
-	}
 	return w
 }
 

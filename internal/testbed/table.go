@@ -75,3 +75,11 @@ func (t *Table) Delete(id int64) {
 	t.t.Helper()
 	t.Exec("delete from TABLE where id = $1", id)
 }
+
+// Span returns the ids from first to last.
+func Span(first, last int64) (ids []int64) {
+	for id := first; id <= last; id++ {
+		ids = append(ids, id)
+	}
+	return ids
+}

@@ -2,6 +2,7 @@ package behaviour_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 	"github.com/everwarm/everwarm/pkg/worker"
@@ -193,5 +195,53 @@ func TestTheQueueCanLiveOnASecondRedis(t *testing.T) {
 		equal(t, "the queue is on its own Redis", listed(queue.SMembers(t.Context(), "asynq:queues").Val()), true)
 		equal(t, "the queue is on the cache's Redis", listed(w.RDB.SMembers(t.Context(), "asynq:queues").Val()), false)
 		equal(t, "cache keys on the queue's Redis", len(queue.Keys(t.Context(), w.Prefix+"*").Val()), 0)
+	})
+}
+
+func TestManyJobsOfOneIDShareBatches(t *testing.T) {
+	inModes(t, once, func(t *testing.T, w *world) {
+		const n = 300
+		s := w.shop(n, func(def *skuDef) { def.Timeout = time.Minute })
+		hold := s.Hold()
+		for _, id := range span(1, n) {
+			w.enqueue(jobs.TypeRefresh, fmt.Sprintf(`{"v":1,"dataset":"sku","ids":["%d"],"if_stale":true}`, id))
+		}
+		eventually(t, "the worker to hold every job", func() bool {
+			return w.RDB.LLen(t.Context(), "asynq:{"+w.urgentQueue()+"}:active").Val() == n
+		})
+		hold.Release()
+		eventually(t, "the jobs to end", func() bool { return w.tasks() == 0 })
+		equal(t, "cached keys", len(w.Keys("sku:*")), n)
+		if s.Calls() > n/5 {
+			t.Errorf("%d jobs took batches of %v", n, s.Batches())
+		}
+	})
+}
+
+func TestAFullQueueRefusesOnlyJobsThatReadsWillRepeat(t *testing.T) {
+	inModes(t, once, func(t *testing.T, w *world) {
+		pending := "asynq:{" + w.urgentQueue() + "}:pending"
+		must(t, w.RDB.LPush(t.Context(), pending, slices.Repeat([]string{"filler"}, jobs.MaxBacklog-1)).Err())
+		client := jobs.NewClient(w.RDB, w.Prefix)
+		enqueue := func(ifStale bool) error {
+			return client.Enqueue(t.Context(), jobs.Refresh{Dataset: "sku", IDs: []string{"1"}, IfStale: ifStale}, jobs.Delivery{Priority: jobs.Urgent})
+		}
+		must(t, enqueue(true))
+		wantError(t, enqueue(true), jobs.ErrFull, w.urgentQueue())
+		equal(t, "waiting jobs", w.RDB.LLen(t.Context(), pending).Val(), jobs.MaxBacklog)
+		must(t, enqueue(false))
+		equal(t, "waiting jobs with a forced one", w.RDB.LLen(t.Context(), pending).Val(), jobs.MaxBacklog+1)
+	})
+}
+
+func TestABulkRefreshAndWaitIsNotHeldByMinInterval(t *testing.T) {
+	inModes(t, once, func(t *testing.T, w *world) {
+		const n = jobs.MaxIDs + 1
+		s := w.shop(n, func(def *skuDef) { def.TTL, def.MinInterval = 2*time.Hour, time.Hour })
+		r, ids := s.process(), span(1, n)
+		wantPrices(t, r, ids, 100)
+		s.Exec("update TABLE set price = 50")
+		must(t, r.RefreshAndWait(t.Context(), ids...))
+		wantPrices(t, r, ids, 50)
 	})
 }

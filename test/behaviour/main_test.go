@@ -37,6 +37,8 @@ var (
 	errBroken = errors.New("the query is broken")
 )
 
+var span, must = testbed.Span, testbed.Must
+
 func TestMain(m *testing.M) {
 	// West of Greenwich, a date that passes through local time moves back a day.
 	zone, err := time.LoadLocation("America/New_York")
@@ -196,21 +198,6 @@ func (w *world) fresh(key string) bool {
 
 // now is Redis's time, since it runs on this machine.
 func now() envelope.Time { return envelope.Time(time.Now().UnixMicro()) }
-
-func span(first, last int64) []int64 {
-	var ids []int64
-	for id := first; id <= last; id++ {
-		ids = append(ids, id)
-	}
-	return ids
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()

@@ -77,3 +77,28 @@ func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
 		})
 	}
 }
+
+func TestPinnedKeysLoadThoughAMasterOfTheirCopiesIsFrozen(t *testing.T) {
+	g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+	victim := g.spareMaster()
+	onVictim := func(key string) bool { return g.holds(victim, g.Prefix+key) }
+	pinned := slices.DeleteFunc(span(1, 60), func(id int64) bool { return onVictim(fmt.Sprint("sku:", id)) })[:6]
+	g.def.TTL, g.def.Hot.IDs = time.Hour, pinned
+	r := g.loading()
+	g.until("copies on the master", func() bool {
+		_, err := r.GetMany(t.Context(), pinned)
+		return err == nil && slices.ContainsFunc(g.Keys("sku:*:*"), onVictim)
+	})
+
+	must(t, victim.Freeze())
+	defer func() { must(t, victim.Kill()) }()
+	g.table.Exec("update TABLE set price = 50")
+	must(t, r.Invalidate(t.Context(), pinned...))
+	found, err := r.GetMany(t.Context(), pinned)
+	must(t, err)
+	for _, id := range pinned {
+		if found[id].Price != 50 {
+			t.Errorf("id %d read as %+v", id, found[id])
+		}
+	}
+}

@@ -22,6 +22,8 @@ import (
 
 var servers sandboxtest.Shared
 
+var span, must = testbed.Span, testbed.Must
+
 func TestMain(m *testing.M) {
 	if addrs := os.Getenv(childRedis); addrs != "" {
 		log.Fatal(runChild(addrs))
@@ -181,18 +183,4 @@ func keep(t *testing.T, step func(ctx context.Context)) {
 		}
 	})
 	t.Cleanup(running.Wait)
-}
-
-func span(first, last int64) (ids []int64) {
-	for id := first; id <= last; id++ {
-		ids = append(ids, id)
-	}
-	return ids
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/pkg/reader"
 )
 
 func TestOldValuesAreServedWhilePostgresIsDown(t *testing.T) {
@@ -111,4 +112,44 @@ func TestTheTimeoutEndsAQueryInPostgres(t *testing.T) {
 		return w.Counts.Of(dataset.QueryFailed) > 0 && running == 0
 	})
 	g.awaitFresh(r, 2, 100)
+}
+
+func TestAnIDThatIsBadSyntaxToPostgresFailsAlone(t *testing.T) {
+	g := sharedRig(t, sandbox.Single)
+	type match struct{ Hit bool }
+	r := testbed.For(g.client(), dataset.Def[string, match]{
+		Name: "search", Load: postgres.Load[string, match](g.table.DB, "select to_tsvector('red shoes') @@ to_tsquery(key.id) as hit"),
+	})
+	found, err := r.GetMany(t.Context(), []string{"red", "two words", "blue"})
+	if err == nil || len(found) != 2 || !found["red"].Hit || found["blue"].Hit {
+		t.Fatalf("found %v: %v", found, err)
+	}
+	for n := range 10 {
+		_, err := r.Get(t.Context(), strings.Repeat("more ", n+1)+"words")
+		if err == nil || !strings.Contains(err.Error(), "42601") || strings.Contains(err.Error(), "circuit breaker") {
+			t.Fatalf("bad id %d: %v", n, err)
+		}
+	}
+	if shoes, err := r.Get(t.Context(), "shoes"); err != nil || !shoes.Hit {
+		t.Errorf("a good id read as %v, %v", shoes, err)
+	}
+}
+
+func TestABatchThatOutlastsTheRolesTimeoutIsSplit(t *testing.T) {
+	t.Parallel()
+	address := servers.Database(t)
+	_, err := testbed.Pool(t, address).Exec(t.Context(),
+		`do $$ begin execute format('alter role current_user in database %I set statement_timeout = 500', current_database()); end $$`)
+	must(t, err)
+	heavy := &dataset.Dataset{Name: "heavy", Key: dataset.Key{{Name: "id", Type: dataset.Int}}, Timeout: time.Minute}
+	postgres.SQL{Key: heavy.Key, Query: "select key.id as id from pg_sleep(0.04 + 0 * key.id)"}.Bind(testbed.Pool(t, address), heavy)
+	f := testbed.New(t, servers.Redis(t, sandbox.Single))
+	w := f.Worker(heavy)
+	r := testbed.For(f.Client(reader.Config{}), dataset.Def[int64, struct{ ID int64 }]{Name: heavy.Name, Timeout: heavy.Timeout})
+	if found, err := r.GetMany(t.Context(), span(1, 40)); err != nil || len(found) != 40 {
+		t.Fatalf("found %d ids: %.300v", len(found), err)
+	}
+	if w.Counts.Of(dataset.QueryFailed) == 0 {
+		t.Error("no batch was too heavy")
+	}
 }

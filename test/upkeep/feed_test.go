@@ -11,10 +11,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
+	"github.com/everwarm/everwarm/pkg/worker"
 )
 
 // watchForGood leaves the feed as the only way for a change to be seen.
@@ -263,9 +265,11 @@ func TestASecondFleetWithTheSameDeploymentNameIsRefused(t *testing.T) {
 	}
 	owner, ra := a.start(), a.reader()
 	a.awaitFilter(ra)
-	b.start()
+	second := b.Launch(sandboxtest.Client(t, b.Redis), worker.Config{Feed: b.feed()}, b.def)
 	rb := b.reader()
 	b.until("the refusal and a filter", func() bool { return b.Log.Has("`deployment` name") && b.Log.Has("built the filter") })
+	b.until("the refused worker to be unready", func() bool { return errors.Is(second.Ready(), postgres.ErrClaimed) })
+	must(t, owner.Ready())
 	b.expect(rb, 1, 100)
 	for price := range int64(5) {
 		a.table.Set(1, price)
@@ -281,6 +285,7 @@ func TestASecondFleetWithTheSameDeploymentNameIsRefused(t *testing.T) {
 	b.awaitPrice(rb, 1, 4)
 	b.awaitFilter(rb)
 	b.expect(rb, 3, 100)
+	b.until("the new owner to be ready", func() bool { return second.Ready() == nil })
 }
 
 func TestRunRefusesMissingTriggers(t *testing.T) {

@@ -338,3 +338,33 @@ func TestTurningTheFilterOffRemovesIt(t *testing.T) {
 	s.awaitPrice(r, 11, 7)
 	s.until("the shards to go", func() bool { return len(s.shards()) == 0 })
 }
+
+func TestABuildOnAFullRedisFailsBeforeItScans(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, sandboxtest.Redis(t, sandbox.RedisOptions{}), 10)
+	s.filter()
+	s.start()
+	s.awaitFilter(s.reader())
+	must(t, s.RDB.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	s.scans.Store(0)
+	if err := s.idle(s.RDB).RebuildFilter(t.Context(), "sku"); err == nil || !strings.Contains(err.Error(), "maxmemory") {
+		t.Errorf("the build returned %v", err)
+	}
+	if scans := s.scans.Load(); scans != 0 {
+		t.Errorf("%d scans, want none", scans)
+	}
+}
+
+func TestAWorkerWithKeysInGoRebuildsTheFilterWhenItStarts(t *testing.T) {
+	s := onSingle(t, 10)
+	s.filter()
+	w, r := s.start(), s.reader()
+	s.awaitFilter(r)
+	s.insert(11, 11) // unannounced, as if a new version of Keys listed more
+	s.expect(r, 11, gone)
+	w.Stop()
+	s.start()
+	s.until("a second build", func() bool { return strings.Count(s.Log.String(), "built the filter") == 2 })
+	s.awaitFilter(r)
+	s.awaitPrice(r, 11, 100)
+}

@@ -26,6 +26,8 @@ import (
 
 var servers sandboxtest.Shared
 
+var span, must = testbed.Span, testbed.Must
+
 func TestMain(m *testing.M) {
 	if err := testbed.Parallel(8); err != nil {
 		log.Fatal(err)
@@ -279,18 +281,4 @@ func (s *shop) undrained() (rows int) {
 
 func (s *shop) insert(first, last int64) {
 	s.table.Exec("insert into TABLE select n, 'new', 100 from generate_series($1::bigint, $2) n", first, last)
-}
-
-func span(first, last int64) (ids []int64) {
-	for id := first; id <= last; id++ {
-		ids = append(ids, id)
-	}
-	return ids
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

@@ -160,6 +160,31 @@ func TestFailedLoadsLeaveNoKeys(t *testing.T) {
 	s.until("the keys to go", func() bool { return s.RDB.DBSize(t.Context()).Val() <= before+counters })
 }
 
+func TestAReaderSweepsADatasetThatNoWorkerHasServed(t *testing.T) {
+	s := onSingle(t, 20)
+	s.def.TTL, s.def.Retain = time.Hour, retain
+	s.expectAll(testbed.For(s.Client(reader.Config{}), s.def), span(1, 20))
+	if s.Raw("sku:20") == "" {
+		t.Fatal("the key was not cached")
+	}
+	s.awaitKeys()
+}
+
+func TestTheSweeperLeavesADeploymentWhosePrefixIsTheDatasetsName(t *testing.T) {
+	s := onSingle(t, 20)
+	other := shopOn(t, s.Redis, s.table)
+	other.Prefix = s.Prefix + "shop:"
+	other.expectAll(testbed.For(other.Client(reader.Config{}), other.def), span(1, 20))
+
+	s.def.Name, s.def.TTL, s.def.Retain = "shop", time.Hour, retain/2
+	w := s.start()
+	s.expect(s.reader(), 1, 100)
+	s.until("its own key to be swept", func() bool { return w.Counts.Of(dataset.KeySwept) > 0 && s.Raw("shop:1") == "" })
+	if keys := other.Keys("sku:*"); len(keys) != 20 {
+		t.Errorf("the other deployment is left with %v", keys)
+	}
+}
+
 // keep runs step again and again, until the end of the test.
 func keep(t *testing.T, pause time.Duration, step func()) {
 	var running sync.WaitGroup
