@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// ErrOpen means that the circuit breaker stopped a query.
-var ErrOpen = errors.New("the circuit breaker is open")
+// errOpen means that the circuit breaker stopped a query.
+var errOpen = errors.New("the circuit breaker is open")
 
 const (
 	failuresToOpen = 5
@@ -53,7 +53,7 @@ func (b *Breaker) allow() error {
 		return nil
 	}
 	if time.Now().Before(b.nextProbe) {
-		return fmt.Errorf("%w after: %s", ErrOpen, b.cause.Error())
+		return fmt.Errorf("%w after: %s", errOpen, b.cause.Error())
 	}
 	b.nextProbe = time.Now().Add(probeGap)
 	return nil

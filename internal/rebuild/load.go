@@ -14,8 +14,8 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// ErrTimeout means that the loader took longer than the dataset's timeout.
-var ErrTimeout = errors.New("the load timed out")
+// errTimeout means that the loader took longer than the dataset's timeout.
+var errTimeout = errors.New("the load timed out")
 
 const (
 	// maxFruitless is how many ids, picked at random, must fail by themselves,
@@ -53,7 +53,7 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 		case err == nil || partial:
 			answered = true
 			r.publish(ctx, batch, payloads, failed, began)
-		case several && errors.Is(err, ErrTimeout):
+		case several && errors.Is(err, errTimeout):
 			r.release(ctx, batch, make([]error, len(batch)))
 			r.again(batch) // in smaller batches
 		case several && !dataset.SourceDown(err) && (answered || fruitless < maxFruitless):
@@ -104,7 +104,7 @@ func (r *round) query(ctx context.Context, ids []string) (map[string][]byte, err
 		r.resize(len(ids), took, false)
 		r.Gate.Report(nil)
 	case limited.Err() != nil || errors.Is(err, context.DeadlineExceeded):
-		err = fmt.Errorf("%w after %v", ErrTimeout, took.Round(time.Millisecond))
+		err = fmt.Errorf("%w after %v", errTimeout, took.Round(time.Millisecond))
 		r.resize(len(ids), took, true)
 		if len(ids) == 1 {
 			r.Gate.Report(err)

@@ -75,7 +75,7 @@ func (l *Loader) submit(class class, wants []Want) *call {
 		w := &waiters[i]
 		*w = waiter{Want: want, call: c, index: i}
 		if l.waiters++; l.waiters > limit {
-			l.answer(w, Result{Err: ErrOverloaded})
+			l.answer(w, Result{Err: errOverloaded})
 			continue
 		}
 		key := flightKey{want.ID, class == alone}

@@ -13,8 +13,8 @@ import (
 var (
 	// ErrNoRefresher means that nobody can load the dataset.
 	ErrNoRefresher = errors.New("no refresher that serves this dataset is alive")
-	// ErrOverloaded means that too many ids already wait for a load in this process.
-	ErrOverloaded = errors.New("too many ids are waiting for a load")
+	// errOverloaded means that too many ids already wait for a load in this process.
+	errOverloaded = errors.New("too many ids are waiting for a load")
 )
 
 // maxWaiters bounds each dataset's wants. Background work may take half.

@@ -9,6 +9,8 @@ import (
 // Every Redis key and channel is built here; hotkey.CopyKey adds the copies.
 // Keys that one script uses together share a {tag}, and so a cluster slot.
 
+const namespace = "everwarm:"
+
 // Key returns the Redis key of an id's envelope.
 func (d *Dataset) Key(id string) string { return d.keyPrefix + id }
 
@@ -39,8 +41,8 @@ func (d *Dataset) shardKey(shard int) string {
 }
 func (d *Dataset) successorKey(shard int) string { return d.shardKey(shard) + ":next" }
 
-func (s *Store) guardKey() string    { return s.ownKey("guard") }
-func (s *Store) identityKey() string { return s.ownKey("identity") }
+func (s *Store) guardKey() string      { return s.ownKey("guard") }
+func identityKey(prefix string) string { return prefix + namespace + "identity" }
 
 func (d *Dataset) ownKey(name string) string { return d.s.ownKey("{" + d.name + "}:" + name) }
-func (s *Store) ownKey(name string) string   { return s.prefix + "everwarm:" + name }
+func (s *Store) ownKey(name string) string   { return s.prefix + namespace + name }

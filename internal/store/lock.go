@@ -55,12 +55,3 @@ func (d *Dataset) Exclusively(ctx context.Context, chore Chore, work func(contex
 func (d *Dataset) Finish(ctx context.Context, chore Chore, began envelope.Time) error {
 	return d.setFields(ctx, string(chore), int64(began))
 }
-
-// Identity returns the name that all refreshers on this Redis and prefix
-// share. If Redis has none, it becomes proposal.
-func (s *Store) Identity(ctx context.Context, proposal string) (string, error) {
-	return Call(ctx, func(ctx context.Context) (string, error) {
-		s.rdb.SetNX(ctx, s.identityKey(), proposal, 0)       // a full Redis refuses this even if the key is there
-		return s.rdb.GetEx(ctx, s.identityKey(), 0).Result() // unlike GET, it goes to the master
-	})
-}

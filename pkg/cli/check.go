@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -206,14 +205,7 @@ func (a *app) checkClaim(ctx context.Context, def definition) error {
 	if err != nil {
 		return err
 	}
-	// Store.Identity would create the key.
-	identity, err := store.Call(ctx, func(ctx context.Context) (string, error) {
-		identity, err := a.cache.Get(ctx, a.file.Prefix+"everwarm:identity").Result()
-		if errors.Is(err, redis.Nil) {
-			return "", nil
-		}
-		return identity, err
-	})
+	identity, err := store.Identity(ctx, a.cache, a.file.Prefix)
 	if err != nil {
 		return err
 	}

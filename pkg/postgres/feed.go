@@ -89,9 +89,9 @@ func (f *Feed) Claim(ctx context.Context, d *dataset.Dataset, owner string) (too
 		with last as (select owner, claimed from %[1]s.datasets where name = $1 for update),
 		claim as (
 			update %[1]s.datasets set owner = $2, claimed = now(), takeovers = takeovers + coalesce(last.owner <> $2, false)::int from last
-			where name = $1 and (last.owner is null or last.owner = $2 or last.claimed < now() - interval '10 seconds')
+			where name = $1 and (last.owner is null or last.owner = $2 or last.claimed < %[2]s)
 			returning 1)
-		select coalesce(owner <> $2, false), exists (select from claim) from last`, f.schema), d.Name, owner).Scan(&tookOver, &claimed)
+		select coalesce(owner <> $2, false), exists (select from claim) from last`, f.schema, claimLapsed), d.Name, owner).Scan(&tookOver, &claimed)
 	if err != nil {
 		return false, feedError(ctx, d.Name, err)
 	}

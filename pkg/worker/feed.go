@@ -25,7 +25,7 @@ func (s *service) followFeed(ctx context.Context) {
 	for wait := time.Duration(0); store.Sleep(ctx, wait); {
 		wait = store.Heartbeat / 2
 		// Each member remembers the identity, so that it outlasts a flush.
-		shared, err := s.Store.Identity(ctx, identity)
+		shared, err := s.Store.Identify(ctx, identity)
 		if err == nil {
 			identity = shared
 			err = s.Data.Exclusively(ctx, store.Feed, func(ctx context.Context) error { return s.consume(ctx, identity) })
@@ -82,7 +82,7 @@ func (s *service) consume(ctx context.Context, identity string) error {
 func (s *service) claimFeed(ctx context.Context, identity string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
-	if _, err := s.Store.Identity(ctx, identity); err != nil {
+	if _, err := s.Store.Identify(ctx, identity); err != nil {
 		return "", err
 	}
 	tookOver, err := s.feed.Claim(ctx, s.Dataset, identity)
