@@ -52,10 +52,13 @@ func refreshAll(t *trial, n int) {
 }
 
 func sweep(t *trial, n int) {
-	values := counter()
-	readMany(t, n, dataset.Def[int64, int64]{Load: values.load, TTL: instant, MaxStale: instant, Retain: instant}, values.is)
+	values, data := counter(), t.inspect()
+	def := dataset.Def[int64, int64]{Name: datasetName, Load: values.load, TTL: instant, MaxStale: instant, Retain: instant}
+	// The reader that fills Redis would sweep a dataset that no refresher has served.
+	must(data.Register(t.ctx, "earlier", must(def.Dataset())))
+	readMany(t, n, def, values.is)
 	r := t.refresher(`query: "select key.id"`)
-	data, reportSlowest := t.inspect(), t.watchSlowLog()
+	reportSlowest := t.watchSlowLog()
 	member := r.start()
 	t.reportBulk(n, t.awaitChore(data, store.Sweep), member)
 	reportSlowest()

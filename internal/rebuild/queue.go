@@ -232,7 +232,11 @@ func (r *round) later(flights []*flight) {
 		return
 	}
 	youngest := slices.MaxFunc(flights, func(a, b *flight) int { return a.created.Compare(b.created) })
-	pause := max(time.Since(youngest.created)/4, time.Millisecond+time.Duration(len(flights))*20*time.Microsecond)
+	perID := 20 * time.Microsecond
+	if r.class == background {
+		perID *= 5
+	}
+	pause := max(time.Since(youngest.created)/4, time.Millisecond+time.Duration(len(flights))*perID)
 	time.AfterFunc(min(pause, maxPause), func() { r.again(flights) })
 }
 

@@ -14,7 +14,7 @@ import (
 
 const (
 	// batchesAtOnce keeps the fleet busy, and this process's memory small.
-	batchesAtOnce = 8
+	batchesAtOnce = 12
 	// maxListed bounds each list of ids in a result.
 	maxListed = 1000
 )
