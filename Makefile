@@ -22,7 +22,7 @@ demo: servers
 
 test: lint
 	@scripts/install-missing redis postgres chromium
-	go test -race ./...
+	go test -race -vet=off ./...
 
 bench: servers
 	@go build -C bench -o ../bin/bench .

@@ -21,7 +21,13 @@ func TestCloseEndsEverythingButTheRedisClient(t *testing.T) {
 	for _, topology := range topologies {
 		w := newWorld(t, servers.Redis(t, topology), mode{topology, true, true})
 		must(t, w.RDB.Ping(t.Context()).Err())
-		others := goleak.IgnoreCurrent()
+		others := []goleak.Option{goleak.IgnoreCurrent()}
+		if topology == sandbox.Sentinel {
+			// The Redis client's own subscription to Sentinel may not have started its goroutines yet.
+			for _, name := range []string{"(*sentinelFailover).listen", "(*channel).initHealthCheck.func1", "(*channel).initMsgChan.func1"} {
+				others = append(others, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9."+name))
+			}
+		}
 
 		probe := computed(t, func(id int64) sku { return sku{ID: id, Price: 100} })
 		def := skuDef{Name: "sku", Load: probe.Load}
@@ -48,7 +54,7 @@ func TestCloseEndsEverythingButTheRedisClient(t *testing.T) {
 		refresher.Stop()
 		var leak error
 		for range 10 { // each try waits about half a second
-			if leak = goleak.Find(others); leak == nil {
+			if leak = goleak.Find(others...); leak == nil {
 				break
 			}
 		}
