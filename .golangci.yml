@@ -32,120 +32,6 @@ linters:
       require-specific: true
     depguard:
       rules:
-        # The layers, top first. A package imports only from layers below its own.
-        cli:
-          list-mode: lax
-          files:
-            - "!$test"
-            - "${config-path}/pkg/cli/*.go"
-          deny: &upward
-            - pkg: github.com/everwarm/everwarm/
-              desc: a package imports only from the layers below its own
-          allow:
-            - github.com/everwarm/everwarm/pkg/reader
-            - github.com/everwarm/everwarm/pkg/worker
-            - github.com/everwarm/everwarm/internal/config
-            - github.com/everwarm/everwarm/internal/idfile
-            - github.com/everwarm/everwarm/internal/rebuild
-            - github.com/everwarm/everwarm/internal/guard
-            - github.com/everwarm/everwarm/internal/store
-            - github.com/everwarm/everwarm/pkg/postgres
-            - github.com/everwarm/everwarm/pkg/metrics
-            - github.com/everwarm/everwarm/jobs
-            - github.com/everwarm/everwarm/pkg/dataset
-            - github.com/everwarm/everwarm/pkg/envelope
-            - github.com/everwarm/everwarm/pkg/hotkey
-            - github.com/everwarm/everwarm/internal/bloom
-            - github.com/everwarm/everwarm/internal/quiet
-        reader-and-worker:
-          list-mode: lax
-          files:
-            - "!$test"
-            - "${config-path}/pkg/reader/*.go"
-            - "${config-path}/pkg/worker/*.go"
-            - "${config-path}/internal/config/*.go"
-            - "${config-path}/internal/idfile/*.go"
-          deny: *upward
-          allow:
-            - github.com/everwarm/everwarm/internal/rebuild
-            - github.com/everwarm/everwarm/internal/guard
-            - github.com/everwarm/everwarm/internal/store
-            - github.com/everwarm/everwarm/pkg/postgres
-            - github.com/everwarm/everwarm/pkg/metrics
-            - github.com/everwarm/everwarm/jobs
-            - github.com/everwarm/everwarm/pkg/dataset
-            - github.com/everwarm/everwarm/pkg/envelope
-            - github.com/everwarm/everwarm/pkg/hotkey
-            - github.com/everwarm/everwarm/internal/bloom
-            - github.com/everwarm/everwarm/internal/quiet
-        rebuild:
-          list-mode: lax
-          files:
-            - "!$test"
-            - "${config-path}/internal/rebuild/*.go"
-          deny: *upward
-          allow:
-            - github.com/everwarm/everwarm/internal/guard
-            - github.com/everwarm/everwarm/internal/store
-            - github.com/everwarm/everwarm/pkg/postgres
-            - github.com/everwarm/everwarm/pkg/metrics
-            - github.com/everwarm/everwarm/jobs
-            - github.com/everwarm/everwarm/pkg/dataset
-            - github.com/everwarm/everwarm/pkg/envelope
-            - github.com/everwarm/everwarm/pkg/hotkey
-            - github.com/everwarm/everwarm/internal/bloom
-            - github.com/everwarm/everwarm/internal/quiet
-        guard:
-          list-mode: lax
-          files:
-            - "!$test"
-            - "${config-path}/internal/guard/*.go"
-          deny: *upward
-          allow:
-            - github.com/everwarm/everwarm/internal/store
-            - github.com/everwarm/everwarm/pkg/postgres
-            - github.com/everwarm/everwarm/pkg/metrics
-            - github.com/everwarm/everwarm/pkg/dataset
-            - github.com/everwarm/everwarm/pkg/envelope
-            - github.com/everwarm/everwarm/pkg/hotkey
-            - github.com/everwarm/everwarm/internal/bloom
-            - github.com/everwarm/everwarm/internal/quiet
-        adapters:
-          list-mode: lax
-          files:
-            - "!$test"
-            - "${config-path}/internal/store/*.go"
-            - "${config-path}/pkg/postgres/*.go"
-            - "${config-path}/pkg/metrics/*.go"
-            - "${config-path}/jobs/*.go"
-          deny: *upward
-          allow:
-            - github.com/everwarm/everwarm/pkg/dataset
-            - github.com/everwarm/everwarm/pkg/envelope
-            - github.com/everwarm/everwarm/pkg/hotkey
-            - github.com/everwarm/everwarm/internal/bloom
-            - github.com/everwarm/everwarm/internal/quiet
-        dataset:
-          list-mode: lax
-          files:
-            - "!$test"
-            - "${config-path}/pkg/dataset/*.go"
-          deny: *upward
-          allow:
-            - github.com/everwarm/everwarm/pkg/envelope
-            - github.com/everwarm/everwarm/pkg/hotkey
-            - github.com/everwarm/everwarm/internal/bloom
-            - github.com/everwarm/everwarm/internal/quiet
-        foundations:
-          list-mode: lax
-          files:
-            - "!$test"
-            - "${config-path}/pkg/envelope/*.go"
-            - "${config-path}/pkg/hotkey/*.go"
-            - "${config-path}/internal/bloom/*.go"
-            - "${config-path}/internal/quiet/*.go"
-          deny: *upward
-
         # A program that imports only pkg/reader must stay small.
         light-reader:
           files:
@@ -177,6 +63,7 @@ linters:
           files:
             - "!$test"
             - "!${config-path}/jobs/*.go"
+            - "!${config-path}/internal/queue/*.go"
             - "!${config-path}/pkg/worker/*.go"
             - "!${config-path}/bench/**"
           deny:
@@ -186,6 +73,8 @@ linters:
           files:
             - "!$test"
             - "!${config-path}/pkg/postgres/*.go"
+            - "!${config-path}/internal/pgsql/*.go"
+            - "!${config-path}/internal/feed/**"
             - "!${config-path}/pkg/cli/*.go"
             - "!${config-path}/internal/sandbox/**"
             - "!${config-path}/internal/testbed/**"

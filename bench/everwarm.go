@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/metrics"
@@ -72,7 +73,7 @@ func startWorker[V any](t *trial, rdb redis.UniversalClient, observer dataset.Ob
 func readMany[V any](t *trial, n int, def dataset.Def[int64, V], is func(id int64, v *V) bool) {
 	client, r := openReader(t.redis(), reader.Config{DisableLocal: true, DisableHotKeys: true}, def)
 	defer client.Close()
-	for ids := range slices.Chunk(sequence(n), 10*dataset.MaxBatch) {
+	for ids := range slices.Chunk(sequence(n), 10*cachekey.MaxBatch) {
 		values := must(r.GetMany(t.ctx, ids))
 		for _, id := range ids {
 			if value, ok := values[id]; !ok || !is(id, &value) {

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 const (
@@ -55,8 +55,8 @@ func buildFilter(size int) func(*trial) {
 }
 
 func (t *trial) countRejected(data *store.Dataset, n int, id func(i int) int) (count float64) {
-	for from := 0; from < n; from += dataset.MaxBatch {
-		ids := make([]string, min(dataset.MaxBatch, n-from))
+	for from := 0; from < n; from += cachekey.MaxBatch {
+		ids := make([]string, min(cachekey.MaxBatch, n-from))
 		for i := range ids {
 			ids[i] = formatID(int64(id(from + i)))
 		}

@@ -4,9 +4,9 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -48,7 +48,7 @@ func heapBytes() float64 {
 func memoryOf[V any](values shape[V]) func(*trial) {
 	return func(t *trial) {
 		const limit, leastOverhead = 16 << 20, 150
-		payload := len(must(must(envelope.NewCodec[V]()).Encode(values.make(0))))
+		payload := len(must(must(codec.New[V]()).Encode(values.make(0))))
 		n := 2 * limit / (payload + leastOverhead)
 		fill(t, values, n, time.Hour)
 		t.report("value B", float64(payload))

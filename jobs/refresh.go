@@ -8,14 +8,14 @@ import (
 	"fmt"
 	"unicode/utf8"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/cachekey"
 )
 
 const (
 	// TypeRefresh is the type of the task.
 	TypeRefresh = "everwarm:refresh"
 	// MaxIDs is the most ids in one task.
-	MaxIDs = dataset.MaxBatch
+	MaxIDs = cachekey.MaxBatch
 
 	version    = 1
 	maxPayload = 4 << 20

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -99,7 +100,7 @@ func (v value) namespace() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if refused, ok := errors.AsType[*dataset.SettingError](dataset.CheckPrefix(name)); ok {
+	if refused, ok := errors.AsType[*setting.Error](setting.CheckPrefix(name)); ok {
 		return "", v.errorf("%s", refused.Problem)
 	}
 	return name, nil

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/config"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -80,7 +81,7 @@ func mustLoad(t *testing.T, text string) *config.File {
 func TestEverySetting(t *testing.T) {
 	want := []config.Dataset{
 		{Line: 10, Query: "select '${NOT_EXPANDED}' from skus\nwhere id = key.id", Keys: "select id from skus", Settings: dataset.Dataset{
-			Name: "sku", Key: dataset.Key{{Name: "id", Type: dataset.Int}},
+			Name: "sku", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}},
 			TTL: 30 * time.Second, MaxStale: 36 * time.Hour, Retain: 60 * time.Hour, NullTTL: 500 * time.Millisecond,
 			Timeout: 3 * time.Second, MinInterval: time.Second, Batch: 50, MaxConcurrent: 2, Schedule: "@every 1m",
 			Watch: []dataset.Watch{{Table: "skus", Key: []string{"id"}}},
@@ -88,7 +89,7 @@ func TestEverySetting(t *testing.T) {
 			Hot:   dataset.Hot[string]{IDs: []string{"7", "1001"}, Copies: 4},
 		}},
 		{Line: 28, Query: "select 2", Keys: "select 3", Settings: dataset.Dataset{
-			Name: "feed", Key: dataset.Key{{Name: "region", Type: dataset.Text}, {Name: "lang", Type: dataset.Text}}, Rows: dataset.Many,
+			Name: "feed", Key: cachekey.Shape{{Name: "region", Type: cachekey.Text}, {Name: "lang", Type: cachekey.Text}}, Rows: dataset.Many,
 			TTL: time.Hour, Retain: 8 * 24 * time.Hour, Timeout: time.Minute,
 			Watch: []dataset.Watch{{Table: "posts", Key: []string{"region", "lang"}}},
 			Bloom: &dataset.Bloom{}, Hot: dataset.Hot[string]{IDs: []string{"eu/de", "a%2Fb/no"}},

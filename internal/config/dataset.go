@@ -8,8 +8,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // Dataset is a dataset that SQL loads.
@@ -90,13 +92,13 @@ func (d *Dataset) check(v value) error {
 		bound.Keys = func(context.Context) iter.Seq2[string, error] { return nil }
 	}
 	_, err := bound.Dataset()
-	refused, ok := errors.AsType[*dataset.SettingError](err)
+	refused, ok := errors.AsType[*setting.Error](err)
 	if !ok {
 		return err
 	}
 	// A setting's Go and YAML names differ only in case and underscores.
 	for path, setting := range v.doc.seen {
-		if name, ok := strings.CutPrefix(path, v.path+"."); ok && envelope.Fold(name) == envelope.Fold(refused.Setting) {
+		if name, ok := strings.CutPrefix(path, v.path+"."); ok && codec.Fold(name) == codec.Fold(refused.Setting) {
 			return setting.errorf("%s", refused.Problem)
 		}
 	}
@@ -111,7 +113,7 @@ func (v value) trimmed() (string, error) {
 	return text, err
 }
 
-func (v value) key() (dataset.Key, error) {
+func (v value) key() (cachekey.Shape, error) {
 	if v.node.Kind != yaml.MappingNode {
 		return nil, v.errorf("give each part's name and type, as in {id: int} or {region: text, lang: text}")
 	}
@@ -119,13 +121,13 @@ func (v value) key() (dataset.Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	var key dataset.Key
+	var key cachekey.Shape
 	for _, entry := range entries {
 		partType, err := entry.text()
 		if err != nil {
 			return nil, err
 		}
-		key = append(key, dataset.Part{Name: entry.name, Type: dataset.PartType(partType)})
+		key = append(key, cachekey.Part{Name: entry.name, Type: cachekey.PartType(partType)})
 	}
 	return key, nil
 }
@@ -167,7 +169,7 @@ func (v value) bloom() (*dataset.Bloom, error) {
 }
 
 // id reads a key as people write it, or as the list of its parts.
-func (v value) id(key dataset.Key) (string, error) {
+func (v value) id(key cachekey.Shape) (string, error) {
 	parts, err := listOf(value.text)(v)
 	if err != nil {
 		return "", err

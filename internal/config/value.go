@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/everwarm/everwarm/pkg/envelope"
+	"github.com/everwarm/everwarm/internal/codec"
 )
 
 // maxEntries bounds a mapping, which merge keys could make far larger than its text.
@@ -93,7 +93,7 @@ func (v value) settings(known fields) error {
 
 func (v value) unknown(name string, known []string) error {
 	name = fmt.Sprintf("%.60s", name)
-	gap := func(to string) int { return distance(envelope.Fold(name), envelope.Fold(to)) }
+	gap := func(to string) int { return distance(codec.Fold(name), codec.Fold(to)) }
 	if nearest := slices.MinFunc(known, func(a, b string) int { return gap(a) - gap(b) }); gap(nearest) <= 2 {
 		return v.errorf("unknown setting %q; did you mean %s?", name, nearest)
 	}

@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/breaker"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -35,7 +37,7 @@ func New(s *store.Store, limits dataset.Guard) *Guard {
 
 // Gate admits one dataset's queries. It is safe for concurrent use.
 type Gate struct {
-	Breaker
+	breaker.Breaker
 	// Width is the dataset's most queries at once.
 	Width int
 
@@ -52,7 +54,7 @@ func (g *Guard) Gate(ds *dataset.Dataset) *Gate {
 // Enter waits for a place within the fleet's limits, and holds it until leave
 // is called. It asks urgent at each try, since a reader may begin to wait.
 func (g *Gate) Enter(ctx context.Context, urgent func() bool) (leave func(), err error) {
-	if err := g.allow(); err != nil {
+	if err := g.Allow(); err != nil {
 		return nil, err
 	}
 	s := g.guard.store
@@ -67,11 +69,11 @@ func (g *Gate) Enter(ctx context.Context, urgent func() bool) (leave func(), err
 			break
 		}
 		pause := min(time.Millisecond+time.Since(began)/4, 50*time.Millisecond)
-		if !store.Sleep(ctx, pause+rand.N(pause)) {
+		if !background.Sleep(ctx, pause+rand.N(pause)) {
 			return nil, ErrBusy
 		}
 	}
-	stop := store.KeepAlive(s.Context(), func() { _, _ = s.Admit(s.Context(), place) })
+	stop := background.KeepAlive(s.Context(), store.Heartbeat, func() { _, _ = s.Admit(s.Context(), place) })
 	return func() {
 		stop()
 		_ = s.Vacate(context.WithoutCancel(ctx), place) // or it expires
@@ -81,14 +83,14 @@ func (g *Gate) Enter(ctx context.Context, urgent func() bool) (leave func(), err
 // EnterAlone is Enter for a process that cannot reach Redis. It admits one
 // query at a time for all datasets together, AloneGap apart.
 func (g *Gate) EnterAlone(ctx context.Context) (leave func(), err error) {
-	if err := g.allow(); err != nil {
+	if err := g.Allow(); err != nil {
 		return nil, err
 	}
 	select {
 	case <-ctx.Done():
 		return nil, ErrBusy
 	case next := <-g.guard.alone:
-		if !store.Sleep(ctx, time.Until(next)) {
+		if !background.Sleep(ctx, time.Until(next)) {
 			g.guard.alone <- next
 			return nil, ErrBusy
 		}

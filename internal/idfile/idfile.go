@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/cachekey"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 // number from 1. Without it, the columns named like the parts are used, and a
 // file of one column needs no header. One column may also hold all the parts, as
 // in eu/de. Spaces around a cell are dropped, even in quotes.
-func Read(r io.Reader, key dataset.Key, columns []string) ([]string, error) {
+func Read(r io.Reader, key cachekey.Shape, columns []string) ([]string, error) {
 	want, err := newRequest(key, columns)
 	if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func Read(r io.Reader, key dataset.Key, columns []string) ([]string, error) {
 
 // layout says where a file's ids are.
 type layout struct {
-	key       dataset.Key
+	key       cachekey.Shape
 	delimiter string
 	skip      int   // the last line of the titles and the header
 	columns   []int // one for each part, or one for the whole key
@@ -155,9 +155,9 @@ func isTotal(id string) bool {
 }
 
 // allText reports whether any words could be an id.
-func allText(key dataset.Key) bool {
+func allText(key cachekey.Shape) bool {
 	for _, part := range key {
-		if part.Type != dataset.Text {
+		if part.Type != cachekey.Text {
 			return false
 		}
 	}

@@ -15,18 +15,18 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/idfile"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 const someUUID = "0b1e7c52-9d3a-4f6e-8a21-5c4d3e2f1a0b"
 
 // key makes a key from text such as "region:text lang:text".
-func key(shape string) dataset.Key {
-	var k dataset.Key
+func key(shape string) cachekey.Shape {
+	var k cachekey.Shape
 	for part := range strings.FieldsSeq(shape) {
 		name, partType, _ := strings.Cut(part, ":")
-		k = append(k, dataset.Part{Name: name, Type: dataset.PartType(partType)})
+		k = append(k, cachekey.Part{Name: name, Type: cachekey.PartType(partType)})
 	}
 	return k
 }

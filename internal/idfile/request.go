@@ -8,13 +8,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 )
 
 // request is what the caller knows about the columns.
 type request struct {
-	key dataset.Key
+	key cachekey.Shape
 	// headers holds the ways to name the key's columns, best first.
 	headers [][]string
 	// named says that the caller gave the names, so the file has that header.
@@ -23,7 +23,7 @@ type request struct {
 	numbers []int
 }
 
-func newRequest(key dataset.Key, columns []string) (request, error) {
+func newRequest(key cachekey.Shape, columns []string) (request, error) {
 	q := request{key: key}
 	if len(key) == 0 {
 		return q, errors.New("the dataset holds one value, so it has no ids")
@@ -77,5 +77,5 @@ func (q request) isHeader(r row) bool { return q.match(r) != nil }
 
 // fold makes "Game ID", game-id and GameID the same name.
 func fold(name string) string {
-	return envelope.Fold(strings.ReplaceAll(strings.Join(strings.Fields(name), ""), "-", ""))
+	return codec.Fold(strings.ReplaceAll(strings.Join(strings.Fields(name), ""), "-", ""))
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -18,7 +20,7 @@ const chorePause = 2 * time.Second
 // A run that dies is therefore done again, by whoever gets the lock.
 func (l *Loader) Repeat(ctx context.Context, chore store.Chore, due func(context.Context, envelope.Time) envelope.Time, work func(context.Context) error) {
 	failures := 0
-	for wait := time.Duration(0); store.Sleep(ctx, wait); {
+	for wait := time.Duration(0); background.Sleep(ctx, wait); {
 		last := l.Data.State().Done[chore]
 		if wait = min(due(ctx, last).Sub(l.Store.Now()), store.Heartbeat); wait > 0 {
 			continue
@@ -37,7 +39,7 @@ func (l *Loader) Repeat(ctx context.Context, chore store.Chore, due func(context
 		default:
 			l.Warn(ctx, "a chore failed", fmt.Errorf("%s: %w", chore, err))
 			// A run that Redis did not stop has cost the database a scan.
-			if wait = chorePause << failures; !errors.Is(err, store.ErrRedis) {
+			if wait = chorePause << failures; !errors.Is(err, redisconn.ErrRedis) {
 				failures = min(failures+1, 4)
 			}
 		}

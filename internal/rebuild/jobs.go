@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/jobs"
 )
 
@@ -15,7 +15,7 @@ func (l *Loader) Enqueue(ctx context.Context, ids []string, ifStale bool, how jo
 		for i, id := range chunk {
 			job.IDs[i] = l.Dataset.Key.Format(id)
 		}
-		if err := store.Do(ctx, func(ctx context.Context) error { return l.Jobs.Enqueue(ctx, job, how) }); err != nil {
+		if err := redisconn.Do(ctx, func(ctx context.Context) error { return l.Jobs.Enqueue(ctx, job, how) }); err != nil {
 			return err
 		}
 	}
@@ -24,10 +24,10 @@ func (l *Loader) Enqueue(ctx context.Context, ids []string, ifStale bool, how jo
 
 // Backlog looks at one of the dataset's queues.
 func (l *Loader) Backlog(ctx context.Context, priority jobs.Priority) (jobs.Backlog, error) {
-	return store.Call(ctx, func(ctx context.Context) (jobs.Backlog, error) { return l.Jobs.Backlog(ctx, l.Dataset.Name, priority) })
+	return redisconn.Call(ctx, func(ctx context.Context) (jobs.Backlog, error) { return l.Jobs.Backlog(ctx, l.Dataset.Name, priority) })
 }
 
 // RepeatRunning queues a twin of each job that workers have taken from one of the dataset's queues.
 func (l *Loader) RepeatRunning(ctx context.Context, priority jobs.Priority) error {
-	return store.Do(ctx, func(ctx context.Context) error { return l.Jobs.RepeatRunning(ctx, l.Dataset.Name, priority) })
+	return redisconn.Do(ctx, func(ctx context.Context) error { return l.Jobs.RepeatRunning(ctx, l.Dataset.Name, priority) })
 }

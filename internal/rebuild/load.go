@@ -9,7 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/breaker"
 	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -23,8 +25,8 @@ const (
 	maxFruitless = 12
 	// abandonAfter is how long a loader may outlast its context.
 	abandonAfter = time.Second
-	// backgroundPatience is how long background work holds its leases while it waits for the guard.
-	backgroundPatience = time.Second
+	// backgroundClassPatience is how long background work holds its leases while it waits for the guard.
+	backgroundClassPatience = time.Second
 )
 
 // load queries a batch and publishes it. It halves a batch that fails for no
@@ -36,7 +38,7 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 		pending = pending[:len(pending)-1]
 
 		leave, err := r.enter(ctx)
-		if r.class == background && errors.Is(err, guard.ErrBusy) {
+		if r.class == backgroundClass && errors.Is(err, guard.ErrBusy) {
 			// A reader elsewhere may be waiting for one of these leases, and would pass the guard.
 			r.release(ctx, batch, make([]error, len(batch)))
 			time.AfterFunc(3*maxPause, func() { r.again(batch) })
@@ -48,7 +50,8 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 		began := r.Store.Now()
 		payloads, err := r.query(ctx, ids(batch))
 
-		failed, partial := dataset.Partial(payloads, err)
+		failed, partial := err.(dataset.KeyErrors[string])
+		partial = partial && payloads != nil
 		switch several := len(batch) > 1 && ctx.Err() == nil; {
 		case err == nil || partial:
 			answered = true
@@ -56,7 +59,7 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 		case several && errors.Is(err, errTimeout):
 			r.release(ctx, batch, make([]error, len(batch)))
 			r.again(batch) // in smaller batches
-		case several && !dataset.SourceDown(err) && (answered || fruitless < maxFruitless):
+		case several && !breaker.SourceDown(err) && (answered || fruitless < maxFruitless):
 			rand.Shuffle(len(batch), func(i, j int) { batch[i], batch[j] = batch[j], batch[i] })
 			pending = append(pending, batch[len(batch)/2:], batch[:len(batch)/2])
 		default:
@@ -70,8 +73,8 @@ func (r *round) load(ctx context.Context, flights []*flight) {
 // enter passes the guard.
 func (r *round) enter(ctx context.Context) (leave func(), err error) {
 	patience := r.Dataset.Timeout
-	if r.class == background {
-		patience = backgroundPatience
+	if r.class == backgroundClass {
+		patience = backgroundClassPatience
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -98,8 +101,8 @@ func (r *round) query(ctx context.Context, ids []string) (map[string][]byte, err
 	}
 
 	outcome := dataset.QueryFailed
-	switch _, partial := dataset.Partial(payloads, err); {
-	case err == nil || partial:
+	switch _, partial := err.(dataset.KeyErrors[string]); {
+	case err == nil || (partial && payloads != nil):
 		outcome = dataset.QueryDone
 		r.resize(len(ids), took, false)
 		r.Gate.Report(nil)
@@ -109,7 +112,7 @@ func (r *round) query(ctx context.Context, ids []string) (map[string][]byte, err
 		if len(ids) == 1 {
 			r.Gate.Report(err)
 		}
-	case dataset.SourceDown(err):
+	case breaker.SourceDown(err):
 		r.Gate.Report(err)
 	default:
 		r.Gate.Report(nil)
@@ -159,7 +162,7 @@ func (r *round) giveUpEach(ctx context.Context, flights []*flight, errs []error)
 	switch {
 	case len(flights) == 0:
 		return
-	case ctx.Err() != nil || errors.Is(errs[0], store.ErrRedis):
+	case ctx.Err() != nil || errors.Is(errs[0], redisconn.ErrRedis):
 		// The fault is this process's own, so others should try.
 		r.release(ctx, flights, make([]error, len(flights)))
 	default:

@@ -36,3 +36,8 @@ func (l *Loader) Warn(ctx context.Context, message string, err error) {
 		l.Log.Warn(message, "dataset", l.Dataset.Name, "error", err)
 	}
 }
+
+type unobserved struct{}
+
+func (unobserved) Count(string, dataset.Event, int)         {}
+func (unobserved) Observe(string, dataset.Measure, float64) {}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/quiet"
 	"github.com/everwarm/everwarm/internal/store"
@@ -47,7 +48,7 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 	}
 	p := &Process{Log: quiet.Logger(cfg.Logger), observer: cfg.Observer}
 	if p.observer == nil {
-		p.observer = dataset.Unobserved{}
+		p.observer = unobserved{}
 	}
 	if p.Store, err = store.New(rdb, cfg.Prefix, p.Log); err != nil {
 		return nil, err
@@ -81,7 +82,7 @@ func (p *Process) Loader(ds *dataset.Dataset) *Loader {
 	l := &Loader{
 		Process: p, Dataset: ds, Data: p.Store.Dataset(ds.Name), Gate: p.guard.Gate(ds),
 		pinned: map[string]bool{}, flights: map[flightKey]*flight{}, postponed: map[string]bool{},
-		batchSize: cmp.Or(ds.Batch, dataset.MaxBatch),
+		batchSize: cmp.Or(ds.Batch, cachekey.MaxBatch),
 	}
 	if ds.Linear {
 		l.batchSize = 1

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -67,7 +68,7 @@ func (r *round) deliver(flights []*flight, stored []string) {
 	r.again(lost)
 	if len(hopeless) > 0 {
 		r.Log.Warn("leases keep vanishing from Redis; is it evicting keys at maxmemory?", "dataset", r.Dataset.Name)
-		r.fail(hopeless, fmt.Errorf("%w to keep the lease", store.ErrRedis))
+		r.fail(hopeless, fmt.Errorf("%w to keep the lease", redisconn.ErrRedis))
 	}
 }
 
@@ -82,7 +83,7 @@ func (r *round) seal(ctx context.Context, f *flight, payload []byte, began envel
 	}
 	h.Version, h.Begun, h.Loaded, h.Used = began, began, began, began
 
-	if payload == nil || (ds.Rows == dataset.Many && (string(payload) == envelope.EmptyList || string(payload) == envelope.Nil)) {
+	if payload == nil || (ds.Rows == dataset.Many && (string(payload) == codec.EmptyList || string(payload) == codec.Nil)) {
 		h.Flags, h.TTL, h.MaxStale, payload = envelope.Absent, ds.NullTTL, 0, []byte(AbsentPayload(ds.Rows))
 	}
 	if r.pinned[f.id] && r.class != alone {
@@ -99,9 +100,9 @@ func (r *round) seal(ctx context.Context, f *flight, payload []byte, began envel
 // AbsentPayload returns what an id with no row holds.
 func AbsentPayload(rows dataset.Rows) string {
 	if rows == dataset.Many {
-		return envelope.EmptyList
+		return codec.EmptyList
 	}
-	return envelope.Nil
+	return codec.Nil
 }
 
 // PinnedCopies returns how many copies a pinned id has.

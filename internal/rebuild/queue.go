@@ -4,15 +4,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 type class uint8
 
 const (
 	urgent class = iota
-	background
+	backgroundClass
 	alone
 	classes
 )
@@ -66,7 +66,7 @@ type queue struct {
 func (l *Loader) submit(class class, wants []Want) *call {
 	c := &call{class: class, results: make([]Result, len(wants)), left: len(wants), done: make(chan struct{})}
 	waiters, limit, now := make([]waiter, len(wants)), maxWaiters, time.Now()
-	if class == background {
+	if class == backgroundClass {
 		limit /= 2
 	}
 	l.mu.Lock()
@@ -218,7 +218,7 @@ func (r *round) again(flights []*flight) {
 		if len(f.waiters) == 0 {
 			f.created, f.asks, f.nextAsk, f.lostLeases = time.Now(), 0, time.Time{}, 0
 			if !f.alone && !slices.ContainsFunc(f.joined, func(w *waiter) bool { return w.call.class == urgent }) {
-				f.class = background
+				f.class = backgroundClass
 			}
 		}
 		r.makeReady(f)
@@ -233,7 +233,7 @@ func (r *round) later(flights []*flight) {
 	}
 	youngest := slices.MaxFunc(flights, func(a, b *flight) int { return a.created.Compare(b.created) })
 	perID := 20 * time.Microsecond
-	if r.class == background {
+	if r.class == backgroundClass {
 		perID *= 5
 	}
 	pause := max(time.Since(youngest.created)/4, time.Millisecond+time.Duration(len(flights))*perID)
@@ -255,7 +255,7 @@ func (l *Loader) resize(n int, took time.Duration, timedOut bool) {
 	if time.Since(l.timedOutAt) < time.Minute {
 		target = min(target, l.timedOutAfter/2)
 	}
-	fits := int(min(float64(n)*float64(target)/float64(max(took, 1)), dataset.MaxBatch))
+	fits := int(min(float64(n)*float64(target)/float64(max(took, 1)), cachekey.MaxBatch))
 	switch {
 	case timedOut:
 		l.batchSize, l.timedOutAt, l.timedOutAfter = max(1, n/leap), time.Now(), took

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
@@ -33,7 +34,7 @@ func (r *round) run(ctx context.Context, flights []*flight) {
 	if r.class == alone {
 		began := time.Now()
 		r.load(ctx, flights)
-		store.Sleep(ctx, guard.AloneGap-time.Since(began)) // so that the next batch gathers before it is cut
+		background.Sleep(ctx, guard.AloneGap-time.Since(began)) // so that the next batch gathers before it is cut
 		return
 	}
 	leases, err := r.acquire(ctx, flights)
@@ -66,7 +67,7 @@ func (r *round) run(ctx context.Context, flights []*flight) {
 	if len(won) > 0 {
 		r.Store.CheckEvictions()
 		held := ids(won)
-		stop := store.KeepAlive(ctx, func() { _ = r.Data.Renew(ctx, r.token, held) }) // a lost lease shows when publishing
+		stop := background.KeepAlive(ctx, store.Heartbeat, func() { _ = r.Data.Renew(ctx, r.token, held) }) // a lost lease shows when publishing
 		defer stop()
 		r.load(ctx, won)
 	}
@@ -144,7 +145,7 @@ func (r *round) judge(w *waiter, lease *store.Lease, whole *store.Read) Result {
 		return found
 	}
 	if wait := h.Loaded.Add(r.Dataset.MinInterval).Sub(lease.Now); wait > 0 && wait <= r.Dataset.MinInterval &&
-		w.call.class == background && w.After == 0 && !w.Force && h.Generation == r.generation {
+		w.call.class == backgroundClass && w.After == 0 && !w.Force && h.Generation == r.generation {
 		r.postpone(w.ID, wait)
 		return found
 	}
@@ -162,14 +163,14 @@ func (r *round) ask(ctx context.Context, flights []*flight) {
 		return
 	}
 	how, firstPause := jobs.Delivery{Priority: jobs.Urgent}, 250*time.Millisecond
-	if r.class == background {
+	if r.class == backgroundClass {
 		how.Priority, firstPause = jobs.Background, 4*firstPause
 	}
 	var due, forced []string
 	for _, f := range flights {
 		if now := time.Now(); now.After(f.nextAsk) {
 			// A background job that is not forced would wait out MinInterval.
-			if r.class == background && f.asks == 0 && f.waiters[0].After != 0 {
+			if r.class == backgroundClass && f.asks == 0 && f.waiters[0].After != 0 {
 				forced = append(forced, f.id)
 			} else {
 				due = append(due, f.id)

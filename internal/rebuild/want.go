@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -78,7 +79,7 @@ func (l *Loader) Await(ctx context.Context, priority jobs.Priority, wants []Want
 	if priority == jobs.Urgent {
 		return l.await(ctx, urgent, wants)
 	}
-	return l.await(ctx, background, wants)
+	return l.await(ctx, backgroundClass, wants)
 }
 
 // AwaitAlone is Await for when Redis has failed: it loads with no lease, stores
@@ -119,7 +120,7 @@ func (l *Loader) Rebuild(ids []string) {
 		wants[i].ID = id
 	}
 	if len(wants) > 0 {
-		l.submit(background, wants)
+		l.submit(backgroundClass, wants)
 	}
 }
 
@@ -128,10 +129,10 @@ func (l *Loader) AwaitBackground(ctx context.Context) {
 	busy := func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.queues[background].running+len(l.queues[background].ready) > 0
+		return l.queues[backgroundClass].running+len(l.queues[backgroundClass].ready) > 0
 	}
 	for busy() {
-		if !store.Sleep(ctx, time.Millisecond) {
+		if !background.Sleep(ctx, time.Millisecond) {
 			return
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -26,7 +28,7 @@ func (s *Store) Admit(ctx context.Context, p Place) (bool, error) {
 
 // Vacate gives a place up.
 func (s *Store) Vacate(ctx context.Context, p Place) error {
-	return Do(ctx, func(ctx context.Context) error { return s.rdb.HDel(ctx, s.guardKey(), "q"+p.Token).Err() })
+	return redisconn.Do(ctx, func(ctx context.Context) error { return s.rdb.HDel(ctx, s.guardKey(), "q"+p.Token).Err() })
 }
 
 // awaitLoads returns when the dataset's loads that are running now have been published or have failed.
@@ -40,6 +42,6 @@ func (d *Dataset) awaitLoads(ctx context.Context) error {
 		if waiting = running; err != nil || len(waiting) == 0 {
 			return err
 		}
-		Sleep(ctx, 10*time.Millisecond)
+		background.Sleep(ctx, 10*time.Millisecond)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -40,7 +41,7 @@ func (d *Dataset) Listen(l Listener) {
 	if len(listeners) == 1 {
 		d.cutOff.Store(true)
 		d.s.follow(d)
-		d.s.Go(func() { Repeat(d.s.ctx, Heartbeat, d.beat) })
+		d.s.Go(func() { background.Repeat(d.s.ctx, Heartbeat, d.beat) })
 	}
 	select {
 	case <-d.subscribed:

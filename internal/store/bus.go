@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/background"
 )
 
 // The client's own health check never waits for an answer, so the bus has one.
@@ -61,7 +63,7 @@ func (s *Store) keepSubscribed() {
 		for _, d := range s.bus.followed() {
 			d.setCutOff(true)
 		}
-		if !Sleep(s.ctx, reconnectPause) {
+		if !background.Sleep(s.ctx, reconnectPause) {
 			return
 		}
 	}

@@ -13,6 +13,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -45,7 +47,7 @@ type State struct {
 
 	// Announced by refreshers.
 	Served bool // a refresher has announced Key and Rows
-	Key    dataset.Key
+	Key    cachekey.Shape
 	Rows   dataset.Rows
 
 	FilterStamp string        // what a shard must be stamped with; empty without a filter
@@ -160,7 +162,7 @@ func (d *Dataset) Register(ctx context.Context, refresher string, ds *dataset.Da
 
 // Leave withdraws a registration.
 func (d *Dataset) Leave(ctx context.Context, refresher string) error {
-	return Do(ctx, func(ctx context.Context) error { return d.s.rdb.ZRem(ctx, d.refreshersKey(), refresher).Err() })
+	return redisconn.Do(ctx, func(ctx context.Context) error { return d.s.rdb.ZRem(ctx, d.refreshersKey(), refresher).Err() })
 }
 
 // Refreshers returns the names of the live refreshers. Poll first, to set the clock.
@@ -169,7 +171,7 @@ func (d *Dataset) Refreshers(ctx context.Context) ([]string, error) {
 }
 
 func (s *Store) liveMembers(ctx context.Context, key string, now int64) ([]string, error) {
-	return Call(ctx, func(ctx context.Context) ([]string, error) {
+	return redisconn.Call(ctx, func(ctx context.Context) ([]string, error) {
 		return s.rdb.ZRangeArgs(ctx, redis.ZRangeArgs{Key: key, ByScore: true, Start: now, Stop: "+inf"}).Result()
 	})
 }

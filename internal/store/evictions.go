@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
 const evictionsPeriod = 2 * time.Second
@@ -44,7 +46,7 @@ func (s *Store) CheckEvictions() {
 func (s *Store) countEvictions(ctx context.Context) (count int64, err error) {
 	masters, err := s.Masters(ctx)
 	for _, master := range masters {
-		info, err := Call(ctx, func(ctx context.Context) (string, error) { return master.Info(ctx, "stats").Result() })
+		info, err := redisconn.Call(ctx, func(ctx context.Context) (string, error) { return master.Info(ctx, "stats").Result() })
 		if err != nil {
 			return 0, err
 		}

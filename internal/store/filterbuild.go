@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
 // BuildFilter replaces the filter by one of the ids that scan adds. If it
@@ -72,7 +73,7 @@ func (d *Dataset) BuildFilter(ctx context.Context, stamp string, measure func() 
 
 // RemoveFilter deletes the filter, and any build of one.
 func (d *Dataset) RemoveFilter(ctx context.Context) error {
-	_, err := Call(ctx, func(ctx context.Context) ([]redis.Cmder, error) {
+	_, err := redisconn.Call(ctx, func(ctx context.Context) ([]redis.Cmder, error) {
 		return d.s.rdb.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 			for shard := range bloom.Shards {
 				pipe.Unlink(ctx, d.shardKey(shard), d.successorKey(shard))

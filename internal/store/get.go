@@ -6,6 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -142,7 +143,7 @@ func (s *Store) pipelined(command string) func(context.Context, []string) ([]str
 				}
 				replies[i] = reply[0]
 			case redis.IsPermissionError(err):
-				refused[i] = redisFailed(err)
+				refused[i] = redisconn.Failed(err)
 			default:
 				return nil, err
 			}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
@@ -55,7 +56,7 @@ func (d *Dataset) HotKeys(ctx context.Context) ([]hotkey.Count[string], error) {
 	if err != nil || len(ids) == 0 {
 		return nil, err
 	}
-	rates, err := Call(ctx, func(ctx context.Context) (map[string]string, error) {
+	rates, err := redisconn.Call(ctx, func(ctx context.Context) (map[string]string, error) {
 		return d.s.rdb.HGetAll(ctx, d.hotRatesKey()).Result()
 	})
 	hot := mapped(ids, func(id string) hotkey.Count[string] { return hotkey.Count[string]{Key: id, N: int(integer(rates[id]))} })

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -26,7 +27,7 @@ func (s *Store) Servers(ctx context.Context) ([]Server, error) {
 	}
 	servers := make([]Server, len(masters))
 	for i, master := range masters {
-		info, err := Call(ctx, func(ctx context.Context) (*redis.InfoCmd, error) {
+		info, err := redisconn.Call(ctx, func(ctx context.Context) (*redis.InfoCmd, error) {
 			cmd := master.InfoMap(ctx)
 			return cmd, cmd.Err()
 		})

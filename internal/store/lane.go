@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
 const (
@@ -189,7 +191,7 @@ func (l *lane) run() {
 			return
 		}
 		if err != nil {
-			l.fail(redisFailed(err))
+			l.fail(redisconn.Failed(err))
 			return
 		}
 		b.replies, b.refused = replies, refused
@@ -230,11 +232,11 @@ func (l *lane) watch() {
 	l.mu.Unlock()
 
 	if stalled {
-		l.fail(redisFailed(context.DeadlineExceeded))
+		l.fail(redisconn.Failed(context.DeadlineExceeded))
 	}
 	if probe {
 		l.s.Go(func() {
-			err := Do(l.s.ctx, func(ctx context.Context) error {
+			err := redisconn.Do(l.s.ctx, func(ctx context.Context) error {
 				_, _, err := l.exchange(ctx, []string{key})
 				return err
 			})

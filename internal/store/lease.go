@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -119,9 +120,9 @@ func (d *Dataset) Release(ctx context.Context, token string, ids []string, errs 
 			switch {
 			case err == nil:
 				return ""
-			case errors.Is(err, envelope.ErrSchema):
+			case errors.Is(err, codec.ErrSchema):
 				kind = schemaFailure
-			case errors.Is(err, envelope.ErrLimit):
+			case errors.Is(err, codec.ErrLimit):
 				kind = limitFailure
 			default:
 				life = passingLife
@@ -138,7 +139,7 @@ type remoteFailure string
 func (f remoteFailure) Error() string { return string(f[1:]) }
 
 func (f remoteFailure) Unwrap() error {
-	return map[remoteFailure]error{schemaFailure: envelope.ErrSchema, limitFailure: envelope.ErrLimit}[f[:1]]
+	return map[remoteFailure]error{schemaFailure: codec.ErrSchema, limitFailure: codec.ErrLimit}[f[:1]]
 }
 
 // Publish stores each sealed envelope whose lease token still holds, ends that

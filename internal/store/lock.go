@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -36,7 +37,7 @@ func (d *Dataset) Exclusively(ctx context.Context, chore Chore, work func(contex
 		return err
 	}
 	held, lose := context.WithCancelCause(ctx)
-	stop := KeepAlive(held, func() {
+	stop := background.KeepAlive(held, Heartbeat, func() {
 		if err := lock(held, LeaseLife.Milliseconds()); err != nil {
 			lose(err)
 		}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
 // Scan yields the ids that have a Redis key under the dataset's name, ours or
@@ -31,7 +33,7 @@ func (d *Dataset) scan(ctx context.Context) iter.Seq2[[]string, error] {
 		}
 		for _, master := range masters {
 			for cursor, first := uint64(0), true; first || cursor != 0; first = false {
-				page, err := Call(ctx, func(ctx context.Context) (*redis.ScanCmd, error) {
+				page, err := redisconn.Call(ctx, func(ctx context.Context) (*redis.ScanCmd, error) {
 					cmd := master.Scan(ctx, cursor, d.keyPrefix+"*", maxItems)
 					return cmd, cmd.Err()
 				})

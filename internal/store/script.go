@@ -12,6 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
@@ -66,10 +68,10 @@ type items struct {
 
 // eval runs a script whose keys share a slot.
 func (s *Store) eval(ctx context.Context, script *redis.Script, keys []string, args ...any) ([]string, error) {
-	return Call(ctx, func(ctx context.Context) ([]string, error) {
+	return redisconn.Call(ctx, func(ctx context.Context) ([]string, error) {
 		for {
 			reply, err := script.Run(ctx, s.rdb, keys, args...).StringSlice()
-			if !isMigrating(err) || !Sleep(ctx, migrationPause) {
+			if !isMigrating(err) || !background.Sleep(ctx, migrationPause) {
 				return reply, err
 			}
 		}
@@ -97,7 +99,7 @@ func (s *Store) evalEach(ctx context.Context, script *redis.Script, in items) ([
 				size += len(in.args[start])
 			}
 		}
-		replies, err := Call(ctx, func(ctx context.Context) ([]string, error) { return s.evalChunk(ctx, script, in, chunk) })
+		replies, err := redisconn.Call(ctx, func(ctx context.Context) ([]string, error) { return s.evalChunk(ctx, script, in, chunk) })
 		if err != nil {
 			return nil, err
 		}
@@ -134,7 +136,7 @@ func (s *Store) evalChunk(ctx context.Context, script *redis.Script, in items, c
 				return nil, err
 			}
 		}
-		if migrating && !Sleep(ctx, migrationPause) {
+		if migrating && !background.Sleep(ctx, migrationPause) {
 			return nil, ctx.Err()
 		}
 		groups = again

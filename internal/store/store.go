@@ -15,12 +15,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
 
 // ErrRedis means that Redis did not answer in time, or refused.
-var ErrRedis = errors.New("redis failed")
+var ErrRedis = redisconn.ErrRedis
 
 // ErrClosed means that the store is closed.
 var ErrClosed = errors.New("the client is closed")
@@ -68,7 +70,7 @@ func Check(rdb redis.UniversalClient, prefix string) error {
 	case *redis.Ring:
 		return errors.New("a redis.Ring is not supported; use one Redis, Sentinel or Cluster")
 	}
-	return dataset.CheckPrefix(prefix)
+	return setting.CheckPrefix(prefix)
 }
 
 // New returns a store on rdb. It does not wait for Redis.
@@ -107,7 +109,7 @@ func (s *Store) Go(task func()) {
 func (s *Store) Every(period time.Duration, task func()) {
 	s.Go(func() {
 		task()
-		Repeat(s.ctx, period, task)
+		background.Repeat(s.ctx, period, task)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
@@ -33,7 +34,7 @@ func (d *Dataset) Sweep(ctx context.Context, judge func(id string, h *envelope.H
 		if removed += n; err != nil {
 			return removed, err
 		}
-		Sleep(ctx, time.Since(began))
+		background.Sleep(ctx, time.Since(began))
 		began = time.Now()
 	}
 	return removed, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
 
@@ -23,7 +24,7 @@ func (s *Store) Topology(ctx context.Context) (*hotkey.Topology, error) {
 
 func (s *Store) loadTopology(ctx context.Context) (*hotkey.Topology, error) {
 	t := new(hotkey.Topology)
-	ranges, err := Call(ctx, s.slotRanges)
+	ranges, err := redisconn.Call(ctx, s.slotRanges)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +71,7 @@ func (s *Store) Masters(ctx context.Context) ([]redis.UniversalClient, error) {
 	if s.cluster == nil {
 		return []redis.UniversalClient{s.rdb}, nil
 	}
-	return Call(ctx, func(ctx context.Context) ([]redis.UniversalClient, error) {
+	return redisconn.Call(ctx, func(ctx context.Context) ([]redis.UniversalClient, error) {
 		var masters []redis.UniversalClient
 		err := s.cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
 			s.mu.Lock()

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -34,14 +35,14 @@ type failures struct {
 // bulk is a command's work on many ids.
 type bulk struct {
 	app *app
-	key dataset.Key
+	key cachekey.Shape
 
 	mu sync.Mutex // also guards the command's own counts
 	failures
 	bar *progress
 }
 
-func (a *app) newBulk(key dataset.Key) *bulk {
+func (a *app) newBulk(key cachekey.Shape) *bulk {
 	return &bulk{app: a, key: key, failures: failures{Failures: []failure{}}}
 }
 

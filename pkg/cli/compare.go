@@ -12,7 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/breaker"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -58,7 +62,7 @@ func (c *comparison) run(ctx context.Context, ids batches, total int) (*verifica
 		return nil, stoppedAfter(done, err)
 	}
 	if len(c.suspects) > 0 {
-		store.Sleep(ctx, settleTime)
+		background.Sleep(ctx, settleTime)
 		if _, err := c.each(ctx, inBatches(slices.Sorted(maps.Keys(c.suspects))), len(c.suspects), c.lookWith(c.convict)); err != nil {
 			return nil, err
 		}
@@ -144,7 +148,7 @@ func (c *comparison) compare(id string, key cached, row string, differs mismatch
 
 // digest is the same for payloads of the same value, whatever the order of their fields or the width of their numbers.
 func (c *comparison) digest(payload string) uint64 {
-	text, err := envelope.AppendJSON(nil, payload)
+	text, err := codec.AppendJSON(nil, payload)
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	var value any
@@ -163,14 +167,13 @@ func (c *comparison) load(ctx context.Context, ids []string) (map[string]string,
 	rows := make(map[string]string, len(ids))
 	for len(ids) > 0 {
 		batch := ids[:min(len(ids), int(c.batchSize.Load()))]
-		payloads, took, err := c.query(ctx, batch)
-		failed, partial := dataset.Partial(payloads, err)
+		payloads, failed, took, err := c.query(ctx, batch)
 		switch {
-		case err == nil || partial:
+		case err == nil:
 			if took < ds.Timeout/8 {
 				c.batchSize.Store(int64(min(max(2*len(batch), int(c.batchSize.Load())), ds.Batch)))
 			}
-		case ctx.Err() != nil, dataset.SourceDown(err), errors.Is(err, store.ErrRedis):
+		case ctx.Err() != nil, breaker.SourceDown(err), errors.Is(err, redisconn.ErrRedis):
 			return nil, cmp.Or(ctx.Err(), err)
 		case len(batch) > 1:
 			c.batchSize.Store(int64(len(batch) / 2))
@@ -181,7 +184,7 @@ func (c *comparison) load(ctx context.Context, ids []string) (map[string]string,
 		for _, id := range batch {
 			if row := string(payloads[id]); failed[id] != nil {
 				c.fail(id, failed[id])
-			} else if ds.Rows == dataset.Many && (row == envelope.EmptyList || row == envelope.Nil) {
+			} else if ds.Rows == dataset.Many && (row == codec.EmptyList || row == codec.Nil) {
 				rows[id] = ""
 			} else {
 				rows[id] = row
@@ -193,15 +196,15 @@ func (c *comparison) load(ctx context.Context, ids []string) (map[string]string,
 }
 
 // query calls the loader as background work within the fleet's guard.
-func (c *comparison) query(ctx context.Context, ids []string) (map[string][]byte, time.Duration, error) {
+func (c *comparison) query(ctx context.Context, ids []string) (map[string][]byte, dataset.KeyErrors[string], time.Duration, error) {
 	leave, err := c.loader.Gate.Enter(ctx, func() bool { return false })
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, 0, err
 	}
 	defer leave()
 	ctx, cancel := context.WithTimeout(ctx, c.loader.Dataset.Timeout)
 	defer cancel()
 	began := time.Now()
-	payloads, err := c.loader.Dataset.Load(ctx, ids)
-	return payloads, time.Since(began), err
+	payloads, failed, err := c.loader.Dataset.LoadBatch(ctx, ids)
+	return payloads, failed, time.Since(began), err
 }

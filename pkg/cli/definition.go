@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/config"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
 // checkTimeout bounds one look at Postgres's catalog.
@@ -21,7 +21,7 @@ const checkTimeout = 10 * time.Second
 // definition is a dataset from the YAML file or from Go. One from the file has no Load until it is bound.
 type definition struct {
 	*dataset.Dataset
-	sql  *postgres.SQL // nil for one from Go
+	sql  *pgsql.SQL // nil for one from Go
 	line int
 }
 
@@ -41,7 +41,7 @@ func (a *app) load() (err error) {
 		return misuse(err, "")
 	}
 	for _, d := range a.file.Datasets {
-		sql := &postgres.SQL{Key: d.Settings.Key, Rows: d.Settings.Rows, Query: d.Query, Keys: d.Keys}
+		sql := &pgsql.SQL{Key: d.Settings.Key, Rows: d.Settings.Rows, Query: d.Query, Keys: d.Keys}
 		a.datasets = append(a.datasets, definition{&d.Settings, sql, d.Line})
 	}
 	for _, source := range a.sources {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/everwarm/everwarm/internal/rebuild"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -64,7 +64,7 @@ func hintFor(err error) string {
 	switch {
 	case errors.Is(err, rebuild.ErrNoRefresher):
 		return "start one with `refresher run`, on the same redis and prefix"
-	case errors.Is(err, store.ErrRedis), errors.Is(err, dataset.ErrUnavailable):
+	case errors.Is(err, redisconn.ErrRedis), errors.Is(err, dataset.ErrUnavailable):
 		return "`refresher check` tests the servers and the queries"
 	}
 	return ""

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -66,7 +67,7 @@ func (a *app) openFeedChecked(ctx context.Context) (*postgres.Feed, error) {
 	}
 	for _, def := range a.datasets {
 		_, err := feed.SQL(ctx, []*dataset.Dataset{def.Dataset})
-		switch wrong, ok := errors.AsType[*dataset.SettingError](err); {
+		switch wrong, ok := errors.AsType[*setting.Error](err); {
 		case ok && def.sql != nil:
 			return nil, misuse(fmt.Errorf("%s:%d: dataset %q: watch: %s", a.path, def.line, def.Name, wrong.Problem), "")
 		case ok:

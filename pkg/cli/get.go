@@ -12,8 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -59,7 +60,7 @@ func (a *app) get(ctx context.Context, args []string) error {
 	out := bufio.NewWriter(a.stdout)
 	failed := dataset.KeyErrors[string]{}
 	var absent []string
-	for batch := range slices.Chunk(ids, dataset.MaxBatch) {
+	for batch := range slices.Chunk(ids, cachekey.MaxBatch) {
 		// Concurrent reads share their round trips and their loads.
 		readings, errs := make([]reading, len(batch)), make([]error, len(batch))
 		var reads sync.WaitGroup
@@ -90,7 +91,7 @@ func (a *app) get(ctx context.Context, args []string) error {
 	return readError(def.Name, failed, absent)
 }
 
-func (a *app) openReader(ctx context.Context, def definition) (*reader.Reader[string, envelope.Raw], error) {
+func (a *app) openReader(ctx context.Context, def definition) (*reader.Reader[string, codec.Raw], error) {
 	if _, err := a.attachForIDs(ctx, def); err != nil {
 		return nil, err
 	}
@@ -102,14 +103,14 @@ func (a *app) openReader(ctx context.Context, def definition) (*reader.Reader[st
 	return reader.ForAny(client, def.remote())
 }
 
-func read(ctx context.Context, values *reader.Reader[string, envelope.Raw], id string) (reading, error) {
+func read(ctx context.Context, values *reader.Reader[string, codec.Raw], id string) (reading, error) {
 	entry, err := values.Lookup(ctx, id)
 	if errors.Is(err, reader.ErrNotFound) {
 		return reading{}, nil
 	} else if err != nil {
 		return reading{}, err
 	}
-	value, err := envelope.AppendJSON(nil, string(entry.Value))
+	value, err := codec.AppendJSON(nil, string(entry.Value))
 	if err != nil {
 		return reading{}, err
 	}

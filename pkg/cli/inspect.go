@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -112,7 +113,7 @@ func lookAtKey(ctx context.Context, loader *rebuild.Loader, id string) (*inspect
 		Marked: h.Flags&envelope.Marked != 0, Absent: h.Flags&envelope.Absent != 0, Pinned: h.Flags&envelope.Pinned != 0,
 		Bytes: len(raw), Copies: []storedCopy{},
 	}
-	if in.Entry.Value, err = envelope.AppendJSON(nil, c.payload); err != nil {
+	if in.Entry.Value, err = codec.AppendJSON(nil, c.payload); err != nil {
 		return nil, err
 	}
 	copies, err := loader.Data.Copies(ctx, id, h)

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/background"
 )
 
 const (
@@ -42,7 +42,7 @@ func startProgress(w io.Writer, total int) *progress {
 	ctx, cancel := context.WithCancel(context.Background())
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
-		store.Repeat(ctx, redrawPeriod, func() {
+		background.Repeat(ctx, redrawPeriod, func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			line := []rune(progressLine(p.done, p.total, time.Since(began)))

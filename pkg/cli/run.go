@@ -14,8 +14,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/quiet"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/metrics"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -83,7 +84,7 @@ func (a *app) checkRedisLogin(ctx context.Context) error {
 		if rdb == nil {
 			continue
 		}
-		if err := store.Do(ctx, func(ctx context.Context) error { return rdb.Ping(ctx).Err() }); redis.IsAuthError(err) {
+		if err := redisconn.Do(ctx, func(ctx context.Context) error { return rdb.Ping(ctx).Err() }); redis.IsAuthError(err) {
 			return misuse(err, "check the user and password in the Redis URL")
 		}
 	}
@@ -101,7 +102,7 @@ func (a *app) awaitChecked(ctx context.Context) error {
 				return misuse(err, "check the user, password and database in the postgres URL")
 			}
 			log.Warn("waiting for Postgres", "error", err)
-			store.Sleep(ctx, time.Second)
+			background.Sleep(ctx, time.Second)
 			_, err = a.bindChecked(ctx, def)
 		}
 		if err != nil {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/idfile"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 // target is the flags with which a command is told its ids.
@@ -87,7 +87,7 @@ func parseIDs(def definition, texts []string) ([]string, error) {
 	return ids, nil
 }
 
-func (a *app) readIDs(ctx context.Context, t target, key dataset.Key) ([]string, error) {
+func (a *app) readIDs(ctx context.Context, t target, key cachekey.Shape) ([]string, error) {
 	var ids []string
 	done := make(chan error, 1)
 	// Opening or reading a pipe can block for ever, and a signal must still end the command.
@@ -122,12 +122,12 @@ func (a *app) readIDs(ctx context.Context, t target, key dataset.Key) ([]string,
 	}
 }
 
-// batches is a stream of ids, at most dataset.MaxBatch at a time.
+// batches is a stream of ids, at most cachekey.MaxBatch at a time.
 type batches = iter.Seq2[[]string, error]
 
 func inBatches(ids []string) batches {
 	return func(yield func([]string, error) bool) {
-		for batch := range slices.Chunk(ids, dataset.MaxBatch) {
+		for batch := range slices.Chunk(ids, cachekey.MaxBatch) {
 			if !yield(batch, nil) {
 				return
 			}

@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 func TestVerifyFindsUnannouncedChanges(t *testing.T) {
@@ -62,9 +62,9 @@ func TestVerifyExcusesWhatIsChanging(t *testing.T) {
 
 func TestVerifyComparesValuesNotBytes(t *testing.T) {
 	s := newSite(t, " {}")
-	s.goDatasets = []dataset.Source{goDataset("pair", func(int64) envelope.Raw { return "\x82\xa1a\x01\xa1b\x02" })}
+	s.goDatasets = []dataset.Source{goDataset("pair", func(int64) codec.Raw { return "\x82\xa1a\x01\xa1b\x02" })}
 	s.serve()
 	s.run("get pair 1").prints(0, `{"a":1,"b":2}`)
-	s.goDatasets = []dataset.Source{goDataset("pair", func(int64) envelope.Raw { return "\x82\xa1b\xcd\x00\x02\xa1a\x01" })}
+	s.goDatasets = []dataset.Source{goDataset("pair", func(int64) codec.Raw { return "\x82\xa1b\xcd\x00\x02\xa1a\x01" })}
 	s.run("verify pair").exits(0, "1 same")
 }

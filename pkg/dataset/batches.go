@@ -3,27 +3,29 @@ package dataset
 import (
 	"context"
 	"iter"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
 )
 
-// KeyBatches yields what Keys does, in batches of up to MaxBatch that are the
+// KeyBatches yields what Keys does, in batches of up to 500 that are the
 // caller's to keep. It ends with an error if ctx has ended, because a Keys that
 // gives up in silence must not pass for a complete list.
 func (d *Dataset) KeyBatches(ctx context.Context) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		batch := make([]string, 0, MaxBatch)
+		batch := make([]string, 0, cachekey.MaxBatch)
 		for id, err := range d.Keys(ctx) {
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			if batch = append(batch, id); len(batch) == MaxBatch {
+			if batch = append(batch, id); len(batch) == cachekey.MaxBatch {
 				if ctx.Err() != nil {
 					break
 				}
 				if !yield(batch, nil) {
 					return
 				}
-				batch = make([]string, 0, MaxBatch)
+				batch = make([]string, 0, cachekey.MaxBatch)
 			}
 		}
 		if ctx.Err() != nil {
@@ -32,4 +34,14 @@ func (d *Dataset) KeyBatches(ctx context.Context) iter.Seq2[[]string, error] {
 			yield(batch, nil)
 		}
 	}
+}
+
+// LoadBatch calls Load, and separates the ids that failed by themselves from a
+// failure of the whole batch.
+func (d *Dataset) LoadBatch(ctx context.Context, ids []string) (payloads map[string][]byte, failed KeyErrors[string], err error) {
+	payloads, err = d.Load(ctx, ids)
+	if failed, ok := partial(payloads, err); ok {
+		return payloads, failed, nil
+	}
+	return payloads, nil, err
 }

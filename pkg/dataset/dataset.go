@@ -12,6 +12,9 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/cronspec"
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -22,10 +25,10 @@ type Source interface {
 }
 
 // Dataset is the untyped form that a Def and a YAML dataset both become. Keys
-// are ids (see Key) and values are msgpack. Def documents the settings.
+// are ids (see docs/redis.md) and values are msgpack. Def documents the settings.
 type Dataset struct {
 	Name string
-	Key  Key
+	Key  cachekey.Shape
 	Rows Rows
 
 	// Load returns the payload of each id that exists. Its error may be a KeyErrors[string].
@@ -84,9 +87,6 @@ type Hot[K comparable] struct {
 	Copies int
 }
 
-// MaxBatch is the most ids in one query or job.
-const MaxBatch = 500
-
 const (
 	maxDuration = 10 * 365 * 24 * time.Hour
 	maxTimeout  = 10 * time.Minute
@@ -94,11 +94,11 @@ const (
 )
 
 // Dataset returns a checked copy of d, with its defaults filled in. A wrong
-// setting gives an error that wraps a *SettingError.
+// setting gives an error that names it.
 func (d *Dataset) Dataset() (*Dataset, error) {
 	checked := *d
 	for _, step := range []func() error{
-		checked.checkName, checked.Key.validate, checked.checkEffect, checked.fillLimits, checked.checkUpkeep, checked.fillBloom,
+		checked.checkName, checked.Key.Validate, checked.checkEffect, checked.fillLimits, checked.checkMaintenance, checked.fillBloom,
 	} {
 		if err := step(); err != nil {
 			return nil, fmt.Errorf("dataset %q: %w", d.Name, err)
@@ -109,10 +109,10 @@ func (d *Dataset) Dataset() (*Dataset, error) {
 
 func (d *Dataset) checkName() error {
 	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`).MatchString(d.Name) {
-		return refuse("Name", "use 1 to 64 letters, digits, and after the first also _ . -")
+		return setting.Refuse("Name", "use 1 to 64 letters, digits, and after the first also _ . -")
 	}
 	if slices.Contains([]string{"everwarm", "asynq", "rebuild"}, d.Name) {
-		return refuse("Name", "%q is reserved for the cache's own Redis keys", d.Name)
+		return setting.Refuse("Name", "%q is reserved for the cache's own Redis keys", d.Name)
 	}
 	return nil
 }
@@ -132,7 +132,7 @@ func (d *Dataset) checkEffect() error {
 		{"Bloom", d.Bloom != nil}, {"Hot", len(d.Hot.IDs) > 0 || d.Hot.Copies != 0},
 	} {
 		if s.set {
-			return refuse(s.name, "has no effect without Load; set it where the dataset is loaded")
+			return setting.Refuse(s.name, "has no effect without Load; set it where the dataset is loaded")
 		}
 	}
 	return nil
@@ -147,7 +147,7 @@ func (d *Dataset) fillLimits() error {
 		{"NullTTL", d.NullTTL, maxDuration}, {"MinInterval", d.MinInterval, maxDuration}, {"Timeout", d.Timeout, maxTimeout},
 	} {
 		if s.value != 0 && (s.value < time.Millisecond || s.value > s.limit) {
-			return refuse(s.name, "%v is not between 1ms and %v", s.value, s.limit)
+			return setting.Refuse(s.name, "%v is not between 1ms and %v", s.value, s.limit)
 		}
 	}
 	d.Timeout = cmp.Or(d.Timeout, 10*time.Second)
@@ -158,19 +158,19 @@ func (d *Dataset) fillLimits() error {
 	d.NullTTL = cmp.Or(d.NullTTL, 30*time.Second)
 	d.MaxStale = cmp.Or(d.MaxStale, min(max(time.Hour, 10*d.TTL), cmp.Or(d.Retain, maxDuration)))
 	d.Retain = cmp.Or(d.Retain, max(24*time.Hour, d.MaxStale))
-	d.Batch = cmp.Or(d.Batch, MaxBatch)
+	d.Batch = cmp.Or(d.Batch, cachekey.MaxBatch)
 	switch {
 	case d.Retain < d.MaxStale:
-		return refuse("Retain", "%v is shorter than the %v for which stale values are served", d.Retain, d.MaxStale)
-	case d.Batch < 1 || d.Batch > MaxBatch:
-		return refuse("Batch", "%d is not between 1 and %d", d.Batch, MaxBatch)
+		return setting.Refuse("Retain", "%v is shorter than the %v for which stale values are served", d.Retain, d.MaxStale)
+	case d.Batch < 1 || d.Batch > cachekey.MaxBatch:
+		return setting.Refuse("Batch", "%d is not between 1 and %d", d.Batch, cachekey.MaxBatch)
 	case d.MaxConcurrent < 0:
-		return refuse("MaxConcurrent", "%d is negative", d.MaxConcurrent)
+		return setting.Refuse("MaxConcurrent", "%d is negative", d.MaxConcurrent)
 	}
 	return nil
 }
 
-func (d *Dataset) checkUpkeep() error {
+func (d *Dataset) checkMaintenance() error {
 	if len(d.Key) == 0 && d.Keys == nil && d.Load != nil {
 		d.Keys = func(context.Context) iter.Seq2[string, error] {
 			return func(yield func(string, error) bool) { yield("", nil) }
@@ -178,27 +178,27 @@ func (d *Dataset) checkUpkeep() error {
 	}
 	if d.Schedule != "" {
 		if d.Keys == nil {
-			return refuse("Schedule", "needs keys, to know what to keep warm")
+			return setting.Refuse("Schedule", "needs keys, to know what to keep warm")
 		}
-		if _, err := ParseSchedule(d.Schedule); err != nil {
-			return refuse("Schedule", "%v", err)
+		if _, err := cronspec.Parse(d.Schedule); err != nil {
+			return setting.Refuse("Schedule", "%v", err)
 		}
 	}
 	for _, w := range d.Watch {
 		if w.Table == "" {
-			return refuse("Watch", "an entry has no table")
+			return setting.Refuse("Watch", "an entry has no table")
 		}
 		if len(w.Key) != len(d.Key) {
-			return refuse("Watch", "table %s names %d key columns, and the key has %d parts", w.Table, len(w.Key), len(d.Key))
+			return setting.Refuse("Watch", "table %s names %d key columns, and the key has %d parts", w.Table, len(w.Key), len(d.Key))
 		}
 	}
 	switch {
 	case d.Hot.Copies < 0 || d.Hot.Copies > envelope.MaxCopies:
-		return refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, envelope.MaxCopies)
+		return setting.Refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, envelope.MaxCopies)
 	case d.Hot.Copies > 0 && len(d.Hot.IDs) == 0:
-		return refuse("Hot.Copies", "has no effect without ids to pin")
+		return setting.Refuse("Hot.Copies", "has no effect without ids to pin")
 	case len(d.Hot.IDs) > maxPinned:
-		return refuse("Hot.IDs", "%d ids are pinned, and the limit is %d", len(d.Hot.IDs), maxPinned)
+		return setting.Refuse("Hot.IDs", "%d ids are pinned, and the limit is %d", len(d.Hot.IDs), maxPinned)
 	}
 	return nil
 }
@@ -213,16 +213,16 @@ func (d *Dataset) fillBloom() error {
 	d.Bloom = &b
 	switch {
 	case len(d.Key) == 0:
-		return refuse("Bloom", "has no effect on a dataset of one value")
+		return setting.Refuse("Bloom", "has no effect on a dataset of one value")
 	case d.Keys == nil:
-		return refuse("Bloom", "needs keys, to know which ids exist")
+		return setting.Refuse("Bloom", "needs keys, to know which ids exist")
 	case len(d.Watch) == 0 && !b.WritesAnnounced:
-		return refuse("Bloom", "would hide new rows; watch the tables that keys reads, or declare that writes are announced")
+		return setting.Refuse("Bloom", "would hide new rows; watch the tables that keys reads, or declare that writes are announced")
 	case !(b.FalsePositiveRate >= bloom.MinRate && b.FalsePositiveRate <= bloom.MaxRate):
-		return refuse("Bloom.FalsePositiveRate", "%v is not between %v and %v", b.FalsePositiveRate, bloom.MinRate, bloom.MaxRate)
+		return setting.Refuse("Bloom.FalsePositiveRate", "%v is not between %v and %v", b.FalsePositiveRate, bloom.MinRate, bloom.MaxRate)
 	}
-	if _, err := ParseSchedule(b.Schedule); err != nil {
-		return refuse("Bloom.Schedule", "%v", err)
+	if _, err := cronspec.Parse(b.Schedule); err != nil {
+		return setting.Refuse("Bloom.Schedule", "%v", err)
 	}
 	return nil
 }

@@ -7,7 +7,9 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/everwarm/everwarm/pkg/envelope"
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/setting"
 )
 
 // Def defines a dataset with keys of type K and values of type V. Only Name is
@@ -72,19 +74,19 @@ func (d Def[K, V]) Dataset() (*Dataset, error) {
 }
 
 func (d Def[K, V]) untyped() (*Dataset, error) {
-	keys, err := NewKeyCodec[K]()
+	keys, err := cachekey.NewCodec[K]()
 	if err != nil {
 		return nil, err
 	}
-	values, err := envelope.NewCodec[V]()
+	values, err := codec.New[V]()
 	if err != nil {
 		return nil, err
 	}
 	if d.Rows == Many && reflect.TypeFor[V]().Kind() != reflect.Slice {
-		return nil, refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
+		return nil, setting.Refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
 	}
 	u := &Dataset{
-		Name: d.Name, Key: keys.Key, Rows: d.Rows,
+		Name: d.Name, Key: keys.Shape, Rows: d.Rows,
 		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
 		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
 		Schedule: d.Schedule, Watch: d.Watch, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies},
@@ -92,7 +94,7 @@ func (d Def[K, V]) untyped() (*Dataset, error) {
 	for _, key := range d.Hot.IDs {
 		id, err := keys.ID(key)
 		if err != nil {
-			return nil, refuse("Hot.IDs", "%v", err)
+			return nil, setting.Refuse("Hot.IDs", "%v", err)
 		}
 		u.Hot.IDs = append(u.Hot.IDs, id)
 	}
@@ -102,17 +104,17 @@ func (d Def[K, V]) untyped() (*Dataset, error) {
 		}
 	}
 	if d.Keys != nil {
-		u.Keys = func(ctx context.Context) iter.Seq2[string, error] { return keys.ids(d.Keys(ctx)) }
+		u.Keys = func(ctx context.Context) iter.Seq2[string, error] { return idsOf(keys, d.Keys(ctx)) }
 	}
 	return u, nil
 }
 
-func (d Def[K, V]) load(ctx context.Context, codec KeyCodec[K], values *envelope.Codec[V], ids []string) (map[string][]byte, error) {
+func (d Def[K, V]) load(ctx context.Context, keyCodec cachekey.Codec[K], values *codec.Codec[V], ids []string) (map[string][]byte, error) {
 	keys := make([]K, 0, len(ids))
 	asked := make(map[K]string, len(ids))
 	for _, id := range ids {
 		// An id that K cannot hold has no row.
-		if key, err := codec.Parse(id); err == nil {
+		if key, err := keyCodec.Parse(id); err == nil {
 			keys = append(keys, key)
 			asked[key] = id
 		}
@@ -121,14 +123,14 @@ func (d Def[K, V]) load(ctx context.Context, codec KeyCodec[K], values *envelope
 		return nil, nil
 	}
 	found, err := d.Load(ctx, keys)
-	partial, ok := Partial(found, err)
+	keyErrs, ok := partial(found, err)
 	if err != nil && !ok {
 		return nil, err
 	}
 	payloads := make(map[string][]byte, len(found))
 	failed := KeyErrors[string]{}
 	for key, id := range asked {
-		if err := partial[key]; err != nil {
+		if err := keyErrs[key]; err != nil {
 			failed[id] = err
 		} else if value, ok := found[key]; ok {
 			if payload, err := values.Encode(value); err != nil {
@@ -144,8 +146,8 @@ func (d Def[K, V]) load(ctx context.Context, codec KeyCodec[K], values *envelope
 	return payloads, nil
 }
 
-// ids turns keys into ids. It leaves out a key that has none, since nobody can read it.
-func (c KeyCodec[K]) ids(keys iter.Seq2[K, error]) iter.Seq2[string, error] {
+// idsOf turns keys into ids. It leaves out a key that has none, since nobody can read it.
+func idsOf[K comparable](c cachekey.Codec[K], keys iter.Seq2[K, error]) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		for key, err := range keys {
 			if err != nil {

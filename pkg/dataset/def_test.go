@@ -11,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -34,10 +37,10 @@ func checked(t *testing.T, source dataset.Source) *dataset.Dataset {
 	return d
 }
 
-func refuses(t *testing.T, err error, setting string) {
+func refuses(t *testing.T, err error, name string) {
 	t.Helper()
-	if refusal, ok := errors.AsType[*dataset.SettingError](err); !ok || refusal.Setting != setting {
-		t.Errorf("got %v, want a refusal of %s", err, setting)
+	if refusal, ok := errors.AsType[*setting.Error](err); !ok || refusal.Setting != name {
+		t.Errorf("got %v, want a refusal of %s", err, name)
 	}
 }
 
@@ -54,7 +57,7 @@ func TestDefaults(t *testing.T) {
 		d.TTL, d.MaxStale, d.Retain = given[0], given[1], given[2]
 		got := checked(t, checked(t, d))
 		if [3]time.Duration{got.TTL, got.MaxStale, got.Retain} != want ||
-			got.NullTTL != 30*time.Second || got.Timeout != 10*time.Second || got.Batch != dataset.MaxBatch {
+			got.NullTTL != 30*time.Second || got.Timeout != 10*time.Second || got.Batch != cachekey.MaxBatch {
 			t.Errorf("%v: got %+v", given, got)
 		}
 	}
@@ -81,7 +84,7 @@ func TestDefRefuses(t *testing.T) {
 		{"Keys", func(d *def) { d.Load = nil }},
 		{"Timeout", func(d *def) { d.Timeout = time.Hour }},
 		{"Retain", func(d *def) { d.MaxStale, d.Retain = time.Hour, time.Minute }},
-		{"Batch", func(d *def) { d.Batch = dataset.MaxBatch + 1 }},
+		{"Batch", func(d *def) { d.Batch = cachekey.MaxBatch + 1 }},
 		{"MaxConcurrent", func(d *def) { d.MaxConcurrent = -1 }},
 		{"Rows", func(d *def) { d.Rows = dataset.Many }},
 		{"Schedule", func(d *def) { d.Schedule = "often" }},
@@ -103,7 +106,7 @@ func TestDefRefuses(t *testing.T) {
 	if _, err := (dataset.Def[int, struct{ Done chan int }]{Name: "a"}).Dataset(); err == nil || !strings.Contains(err.Error(), "Done") {
 		t.Errorf("got %v, want it to name the field", err)
 	}
-	refuses(t, dataset.CheckPrefix("{a}"), "Prefix")
+	refuses(t, setting.CheckPrefix("{a}"), "Prefix")
 }
 
 func TestLoadFailsKeysOneByOne(t *testing.T) {
@@ -113,11 +116,11 @@ func TestLoadFailsKeysOneByOne(t *testing.T) {
 		if !slices.Equal(keys, []int8{1, 2, 3, 4}) {
 			t.Errorf("asked for %v", keys)
 		}
-		return map[int8]string{1: "a", 2: "b", 3: strings.Repeat("x", envelope.MaxValue), 9: "unasked"}, dataset.KeyErrors[int8]{2: broken}
+		return map[int8]string{1: "a", 2: "b", 3: strings.Repeat("x", codec.MaxValue), 9: "unasked"}, dataset.KeyErrors[int8]{2: broken}
 	}
 	got, err := checked(t, d).Load(t.Context(), []string{"1", "2", "3", "4", "300"})
 	failed, _ := errors.AsType[dataset.KeyErrors[string]](err)
-	if len(failed) != 2 || !errors.Is(failed["2"], broken) || !errors.Is(failed["3"], envelope.ErrLimit) || !errors.Is(err, broken) {
+	if len(failed) != 2 || !errors.Is(failed["2"], broken) || !errors.Is(failed["3"], codec.ErrLimit) || !errors.Is(err, broken) {
 		t.Errorf("got the error %v", err)
 	}
 	if !reflect.DeepEqual(got, map[string][]byte{"1": []byte("\xa1a")}) {

@@ -1,6 +1,10 @@
 package dataset
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/everwarm/everwarm/internal/setting"
+)
 
 // Guard limits the queries of every reader and worker that shares a Redis and
 // a prefix. Give them all the same limits: each process applies its own.
@@ -11,13 +15,13 @@ type Guard struct {
 	MaxRate int
 }
 
-// Checked returns the guard with its defaults filled in, or a *SettingError.
+// Checked returns the guard with its defaults filled in, or an error that names the wrong setting.
 func (g Guard) Checked() (Guard, error) {
 	switch {
 	case g.MaxConcurrent < 0:
-		return Guard{}, refuse("Guard.MaxConcurrent", "%d is negative", g.MaxConcurrent)
+		return Guard{}, setting.Refuse("Guard.MaxConcurrent", "%d is negative", g.MaxConcurrent)
 	case g.MaxRate < 0:
-		return Guard{}, refuse("Guard.MaxRate", "%d is negative", g.MaxRate)
+		return Guard{}, setting.Refuse("Guard.MaxRate", "%d is negative", g.MaxRate)
 	}
 	return Guard{MaxConcurrent: cmp.Or(g.MaxConcurrent, 16), MaxRate: cmp.Or(g.MaxRate, 500)}, nil
 }

@@ -48,12 +48,3 @@ const (
 	BreakerOpen // 1 while the circuit breaker is open, else 0
 	RedisUp     // 1 while Redis answers, else 0
 )
-
-// Unobserved is the Observer that does nothing.
-type Unobserved struct{}
-
-// Count does nothing.
-func (Unobserved) Count(string, Event, int) {}
-
-// Observe does nothing.
-func (Unobserved) Observe(string, Measure, float64) {}

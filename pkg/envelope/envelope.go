@@ -1,6 +1,6 @@
 // Package envelope is the format of a cached value: a msgpack array whose
 // fixed-width header holds the value's version and expiry, followed by the
-// value itself. It also holds the codec between Go values and that payload.
+// value itself.
 //
 // The package does no I/O. docs/redis.md describes the format byte by byte.
 package envelope
@@ -16,14 +16,12 @@ import (
 	"unsafe"
 
 	"github.com/klauspost/compress/snappy"
+
+	"github.com/everwarm/everwarm/internal/codec"
 )
 
 // Limits of the format.
 const (
-	// MaxValue is the size of the largest payload, before compression.
-	MaxValue = 16 << 20
-	// MaxDepth is the deepest nesting of lists, maps and structs in a value.
-	MaxDepth = 100
 	// MaxCopies is the most copies that a hot key can have.
 	MaxCopies = 127
 	// HeaderSize is what an envelope adds to its payload.
@@ -33,12 +31,6 @@ const (
 var (
 	// ErrForeign means that the bytes are not an envelope, so somebody else wrote them.
 	ErrForeign = errors.New("not an everwarm envelope")
-	// ErrDamaged means that an envelope or its payload is corrupt.
-	ErrDamaged = errors.New("damaged envelope")
-	// ErrLimit means that a value is larger than MaxValue or deeper than MaxDepth.
-	ErrLimit = errors.New("value is past a limit")
-	// ErrSchema means that a payload does not fit the Go type that reads it.
-	ErrSchema = errors.New("value does not fit its Go type")
 )
 
 const (
@@ -55,8 +47,8 @@ const (
 // Seal returns the envelope of a msgpack payload, which it compresses if that
 // is worth it. It sets the header's Checksum and its Compressed flag.
 func Seal(h Header, payload []byte) ([]byte, error) {
-	if len(payload) > MaxValue {
-		return nil, fmt.Errorf("%w: it takes %d bytes, and the limit is 16 MB", ErrLimit, len(payload))
+	if len(payload) > codec.MaxValue {
+		return nil, fmt.Errorf("%w: it takes %d bytes, and the limit is 16 MB", codec.ErrLimit, len(payload))
 	}
 	h.Flags &^= Compressed
 	if len(payload) >= compressFrom {
@@ -80,15 +72,15 @@ func Seal(h Header, payload []byte) ([]byte, error) {
 }
 
 // ParseHeader reads the header from an envelope, or from its first HeaderSize
-// bytes. It fails with ErrForeign or ErrDamaged.
+// bytes. It fails with ErrForeign or codec.ErrDamaged.
 func ParseHeader(raw string) (Header, error) {
 	if !strings.HasPrefix(raw, magic) {
 		return Header{}, ErrForeign
 	}
 	if len(raw) < HeaderSize {
-		return Header{}, fmt.Errorf("%w: the header is cut short", ErrDamaged)
+		return Header{}, fmt.Errorf("%w: the header is cut short", codec.ErrDamaged)
 	}
-	b := view(raw[:HeaderSize])
+	b := codec.View(raw[:HeaderSize])
 	valid := Flags(b[5])&^allFlags == 0 && b[6] <= MaxCopies
 	u32 := func(at int, code byte) uint32 {
 		valid = valid && b[at] == code
@@ -113,7 +105,7 @@ func ParseHeader(raw string) (Header, error) {
 	}
 	h.Begun = h.Loaded - Time(u32(34, codeUint32))
 	if !valid {
-		return Header{}, fmt.Errorf("%w: the header is malformed", ErrDamaged)
+		return Header{}, fmt.Errorf("%w: the header is malformed", codec.ErrDamaged)
 	}
 	return h, nil
 }
@@ -122,31 +114,26 @@ func ParseHeader(raw string) (Header, error) {
 func HasCopies(raw string) bool { return len(raw) >= HeaderSize && raw[6] != 0 }
 
 // Open checks an envelope and returns its header and its uncompressed payload.
-// It fails with ErrForeign or ErrDamaged.
+// It fails with ErrForeign or codec.ErrDamaged.
 func Open(raw string) (Header, string, error) {
 	h, err := ParseHeader(raw)
 	if err != nil {
 		return Header{}, "", err
 	}
 	payload := raw[HeaderSize:]
-	if crc32.ChecksumIEEE(view(payload)) != h.Checksum {
-		return Header{}, "", fmt.Errorf("%w: the checksum does not match", ErrDamaged)
+	if crc32.ChecksumIEEE(codec.View(payload)) != h.Checksum {
+		return Header{}, "", fmt.Errorf("%w: the checksum does not match", codec.ErrDamaged)
 	}
 	if h.Flags&Compressed == 0 {
 		return h, payload, nil
 	}
-	packed := view(payload[min(bin32Size, len(payload)):])
-	if size, err := snappy.DecodedLen(packed); err != nil || size > MaxValue {
-		return Header{}, "", fmt.Errorf("%w: the compressed size is invalid", ErrDamaged)
+	packed := codec.View(payload[min(bin32Size, len(payload)):])
+	if size, err := snappy.DecodedLen(packed); err != nil || size > codec.MaxValue {
+		return Header{}, "", fmt.Errorf("%w: the compressed size is invalid", codec.ErrDamaged)
 	}
 	plain, err := snappy.Decode(nil, packed)
 	if err != nil {
-		return Header{}, "", fmt.Errorf("%w: %w", ErrDamaged, err)
+		return Header{}, "", fmt.Errorf("%w: %w", codec.ErrDamaged, err)
 	}
 	return h, unsafe.String(unsafe.SliceData(plain), len(plain)), nil
-}
-
-// view returns the bytes of s without a copy. They must not be written to.
-func view(s string) []byte {
-	return unsafe.Slice(unsafe.StringData(s), len(s))
 }

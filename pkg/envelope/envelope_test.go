@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/compress/snappy"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -96,22 +97,24 @@ func TestOpenRefuses(t *testing.T) {
 	}{
 		"nothing":           {"", envelope.ErrForeign},
 		"another's value":   {`{"id":1}`, envelope.ErrForeign},
-		"a short header":    {good[:40], envelope.ErrDamaged},
-		"a short payload":   {good[:len(good)-1], envelope.ErrDamaged},
-		"a changed payload": {with(good, 66, 'x'), envelope.ErrDamaged},
-		"an unknown flag":   {with(good, 5, 0x40), envelope.ErrDamaged},
-		"too many copies":   {with(good, 6, 200), envelope.ErrDamaged},
-		"a wrong code":      {with(good, 16, 0), envelope.ErrDamaged},
-		"a negative TTL":    {with(good, 45, 0xc4), envelope.ErrDamaged},
-		"a 4 GB block":      {compressed("\xc6\x00\x00\x00\x05\xff\xff\xff\xff\x0f"), envelope.ErrDamaged},
-		"a broken block":    {compressed("\xc6\x00\x00\x00\x02\x09\xff"), envelope.ErrDamaged},
+		"a short header":    {good[:40], codec.ErrDamaged},
+		"a short payload":   {good[:len(good)-1], codec.ErrDamaged},
+		"a changed payload": {with(good, 66, 'x'), codec.ErrDamaged},
+		"an unknown flag":   {with(good, 5, 0x40), codec.ErrDamaged},
+		"too many copies":   {with(good, 6, 200), codec.ErrDamaged},
+		"a wrong code":      {with(good, 16, 0), codec.ErrDamaged},
+		"a negative TTL":    {with(good, 45, 0xc4), codec.ErrDamaged},
+		"a 4 GB block":      {compressed("\xc6\x00\x00\x00\x05\xff\xff\xff\xff\x0f"), codec.ErrDamaged},
+		"a broken block":    {compressed("\xc6\x00\x00\x00\x02\x09\xff"), codec.ErrDamaged},
 	} {
 		if _, _, err := envelope.Open(c.raw); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
-	_, err := envelope.Seal(header(), make([]byte, envelope.MaxValue+1))
-	fails(t, err, envelope.ErrLimit, "16 MB")
+	_, err := envelope.Seal(header(), make([]byte, codec.MaxValue+1))
+	if !errors.Is(err, codec.ErrLimit) || !strings.Contains(err.Error(), "16 MB") {
+		t.Errorf("a value past the limit gave %v", err)
+	}
 }
 
 func TestPhase(t *testing.T) {
@@ -140,7 +143,7 @@ func FuzzParseHeader(f *testing.F) {
 	f.Add(seal(f, header(), ""))
 	f.Fuzz(func(t *testing.T, raw string) {
 		h, err := envelope.ParseHeader(raw)
-		if err != nil && !errors.Is(err, envelope.ErrForeign) && !errors.Is(err, envelope.ErrDamaged) {
+		if err != nil && !errors.Is(err, envelope.ErrForeign) && !errors.Is(err, codec.ErrDamaged) {
 			t.Fatalf("unclassified: %v", err)
 		}
 		if min(h.TTL, h.MaxStale, h.Retain) < 0 || h.Begun > h.Loaded || h.Copies > envelope.MaxCopies {
@@ -157,7 +160,7 @@ func FuzzOpen(f *testing.F) {
 		sealed := seal(t, header(), raw[min(len(raw), envelope.HeaderSize):])
 		for _, raw := range []string{raw, sealed[:5] + string([]byte{byte(envelope.Compressed)}) + sealed[6:]} {
 			h, payload, err := envelope.Open(raw)
-			if errors.Is(err, envelope.ErrForeign) || errors.Is(err, envelope.ErrDamaged) {
+			if errors.Is(err, envelope.ErrForeign) || errors.Is(err, codec.ErrDamaged) {
 				continue
 			}
 			if _, again, reopened := envelope.Open(seal(t, h, payload)); err != nil || reopened != nil || again != payload {
@@ -165,4 +168,20 @@ func FuzzOpen(f *testing.F) {
 			}
 		}
 	})
+}
+
+func pack(t *testing.T, value string) string {
+	t.Helper()
+	b, err := msgpack.Marshal(value)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(b)
+}
+
+func equal[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }

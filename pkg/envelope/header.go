@@ -31,12 +31,6 @@ const (
 	allFlags = Absent | Compressed | Marked | Void | Pinned
 )
 
-// Payloads of an Absent envelope.
-const (
-	Nil       = "\xc0"
-	EmptyList = "\x90"
-)
-
 // Header is everything in an envelope but the value.
 type Header struct {
 	Version Time // grows with every change to the key, marks included

@@ -10,15 +10,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/internal/cachekey"
+	changefeed "github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/pgsql"
 )
 
 func BenchmarkLoad(b *testing.B) {
 	db := database(b, `create table t (id int primary key, name text, price numeric, at timestamptz);
 		insert into t select n, 'name ' || n, n / 100.0, now() from generate_series(0, 99999) as n; analyze t`)
-	d := bind(db, postgres.SQL{Key: intKey, Query: "select * from t where id = key.id"})
-	for _, size := range []int{1, dataset.MaxBatch} {
+	d := bind(db, pgsql.SQL{Key: intKey, Query: "select * from t where id = key.id"})
+	for _, size := range []int{1, cachekey.MaxBatch} {
 		b.Run(fmt.Sprint("batch=", size), func(b *testing.B) {
 			ids := make([]string, size)
 			for i := range ids {
@@ -37,7 +38,7 @@ func BenchmarkLoad(b *testing.B) {
 func BenchmarkKeys(b *testing.B) {
 	const rows = 1_000_000
 	db := database(b, fmt.Sprintf("create table t as select generate_series(1, %d) as id", rows))
-	d := bind(db, postgres.SQL{Key: intKey, Keys: "select id from t"})
+	d := bind(db, pgsql.SQL{Key: intKey, Keys: "select id from t"})
 	seen := 0
 	for b.Loop() {
 		for _, err := range d.Keys(b.Context()) {
@@ -61,7 +62,7 @@ func BenchmarkDrain(b *testing.B) {
 			ok(b, err)
 			defer func() { ok(b, old.Rollback(b.Context())) }()
 			exec(b, old, "select pg_current_xact_id()")
-			drain := func() postgres.Changes {
+			drain := func() changefeed.Changes {
 				changes, err := feed.Drain(b.Context(), d, 2000, accept)
 				ok(b, err)
 				return changes

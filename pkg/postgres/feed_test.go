@@ -12,11 +12,13 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	changefeed "github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
-func watching(name string, key dataset.Key, table string, columns ...string) *dataset.Dataset {
+func watching(name string, key cachekey.Shape, table string, columns ...string) *dataset.Dataset {
 	return &dataset.Dataset{Name: name, Key: key, Watch: []dataset.Watch{{Table: table, Key: columns}}}
 }
 
@@ -28,7 +30,7 @@ func install(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*dat
 	return feed
 }
 
-func accept(context.Context, postgres.Changes) error { return nil }
+func accept(context.Context, changefeed.Changes) error { return nil }
 
 // drains checks the sorted ids that are waiting, with * for All.
 func drains(t *testing.T, feed *postgres.Feed, d *dataset.Dataset, want ...string) {
@@ -91,7 +93,7 @@ func kind(drained string) string {
 func TestOddNamesAndKeys(t *testing.T) {
 	const table = `"my shop"."Order'; $code$ \ %s {schema} ""Lines"""`
 	db := database(t, `create schema "my shop"; create table `+table+` ("a'$code_$\" text, new char(4), "Day" date)`)
-	key := dataset.Key{{Name: "a", Type: dataset.Text}, {Name: "b", Type: dataset.Text}}
+	key := cachekey.Shape{{Name: "a", Type: cachekey.Text}, {Name: "b", Type: cachekey.Text}}
 	d := watching("d", key, table, `a'$code_$\`, "NEW")
 	d.Watch = append(d.Watch, d.Watch[0], dataset.Watch{Table: table, Key: []string{"new", `"Day"`}})
 	feed := install(t, db, "a.b-c", d)
@@ -195,7 +197,7 @@ func TestWritersNeedNoGrantsAndCanAnnounce(t *testing.T) {
 	role := fmt.Sprint("app", rand.Int64())
 	db := database(t, fmt.Sprintf(`create role %[1]s; grant create on schema public to %[1]s; set local role %[1]s;
 		create table t (id int, s text); create table p (id int, s text) partition by list (id)`, role))
-	d := watching("d", dataset.Key{{Name: "id", Type: dataset.Int}, {Name: "s", Type: dataset.Text}}, "t", "id", "s")
+	d := watching("d", cachekey.Shape{{Name: "id", Type: cachekey.Int}, {Name: "s", Type: cachekey.Text}}, "t", "id", "s")
 	d.Watch = append(d.Watch, dataset.Watch{Table: "p", Key: []string{"id", "s"}})
 	whole := watching("whole", nil, "t")
 	feed := install(t, db, "", d, whole)
@@ -236,7 +238,7 @@ func TestClaim(t *testing.T) {
 	}
 	claim("a", false, nil)
 	claim("a", false, nil)
-	claim("b", false, postgres.ErrClaimed)
+	claim("b", false, changefeed.ErrClaimed)
 	exec(t, db, "update everwarm_feed_default.datasets set claimed = claimed - interval '11s'")
 	claim("b", true, nil)
 	claim("b", false, nil)
@@ -284,7 +286,7 @@ func TestDrainLosesNothing(t *testing.T) {
 			ok(t, w.tx.Rollback(t.Context()))
 			w.tx = nil
 		case action == 6:
-			_, err := feed.Drain(t.Context(), d, 3, func(context.Context, postgres.Changes) error { return failure })
+			_, err := feed.Drain(t.Context(), d, 3, func(context.Context, changefeed.Changes) error { return failure })
 			if errors.Is(err, failure) != (len(waiting) > 0) {
 				t.Fatalf("step %d: got %v with %d rows waiting", step, err, len(waiting))
 			}

@@ -3,145 +3,95 @@ package postgres
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strconv"
-	"sync/atomic"
+	"iter"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/tinylib/msgp/msgp"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-var (
-	errSecondRow      = errors.New("the query returned more than one row; narrow it, or use rows: many")
-	errColumnsChanged = errors.New("the query's columns changed while it ran")
-)
-
-// loader runs one query for batches of ids. It is safe for concurrent use.
-type loader struct {
-	sql  SQL
-	db   *pgxpool.Pool
-	plan atomic.Pointer[plan] // nil until the first load, and after a schema change
+// Load makes a dataset.Def's Load from a query for the one row of one key.
+// The query names a struct's fields in snake case, as in key.game_id for
+// GameID, and any other key as key.id.
+func Load[K comparable, V any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K]V, error) {
+	return typedLoad[K, V](db, query, dataset.One)
 }
 
-// value collects the rows of one id.
-type value struct {
-	id      string
-	payload []byte
-	rows    uint32
-	err     error
+// LoadMany is Load for a query that returns a list of rows. The list keeps the
+// query's order, and is empty for a key that has no rows.
+func LoadMany[K comparable, Row any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K][]Row, error) {
+	return typedLoad[K, []Row](db, query, dataset.Many)
 }
 
-func (l *loader) load(ctx context.Context, ids []string) (map[string][]byte, error) {
-	failed := dataset.KeyErrors[string]{}
-	values := make([]value, 0, len(ids))
-	arrays := make([][]string, len(l.sql.Key))
-	for _, id := range ids {
-		parts, err := l.sql.Key.Parts(id)
-		if err != nil {
-			failed[id] = err
-			continue
+func typedLoad[K comparable, V any](db *pgxpool.Pool, query string, rows dataset.Rows) func(context.Context, []K) (map[K]V, error) {
+	keyCodec, keyErr := cachekey.NewCodec[K]()
+	valueCodec, valueErr := codec.New[V]()
+	load := pgsql.SQL{Key: keyCodec.Shape, Rows: rows, Query: query}.Loader(db)
+	return func(ctx context.Context, keys []K) (map[K]V, error) {
+		if err := errors.Join(keyErr, valueErr); err != nil {
+			return nil, err
 		}
-		values = append(values, value{id: id})
-		for i, part := range parts {
-			arrays[i] = append(arrays[i], part)
+		failed := dataset.KeyErrors[K]{}
+		ids, asked := make([]string, 0, len(keys)), make([]K, 0, len(keys))
+		for _, key := range keys {
+			if id, err := keyCodec.ID(key); err != nil {
+				failed[key] = err
+			} else {
+				ids, asked = append(ids, id), append(asked, key)
+			}
 		}
-	}
-	if len(values) > 0 {
-		if err := l.fill(ctx, arrays, values); err != nil {
-			return nil, classify(ctx, err)
+		payloads, err := load(ctx, ids)
+		partial, ok := errors.AsType[dataset.KeyErrors[string]](err)
+		if err != nil && !ok {
+			return nil, err
 		}
-	}
-	payloads := make(map[string][]byte, len(values))
-	for _, v := range values {
-		if l.sql.Rows == dataset.Many && v.rows > 0 {
-			v.payload = append(msgp.AppendArrayHeader(make([]byte, 0, msgp.ArrayHeaderSize+len(v.payload)), v.rows), v.payload...)
+		values := make(map[K]V, len(ids))
+		for i, id := range ids {
+			payload, found := payloads[id]
+			if !found && rows == dataset.Many {
+				payload, found = []byte(codec.EmptyList), true
+			}
+			if err := partial[id]; err != nil {
+				failed[asked[i]] = err
+			} else if found {
+				if value, err := valueCodec.Decode(string(payload)); err != nil {
+					failed[asked[i]] = err
+				} else {
+					values[asked[i]] = value
+				}
+			}
 		}
-		switch {
-		case v.err != nil:
-			failed[v.id] = v.err
-		case len(v.payload) > envelope.MaxValue:
-			failed[v.id] = errTooLarge
-		case v.rows > 0:
-			payloads[v.id] = v.payload
+		if len(failed) > 0 {
+			return values, failed
 		}
-	}
-	if len(failed) > 0 {
-		return payloads, failed
-	}
-	return payloads, nil
-}
-
-// fill runs the query, and once more with a new plan if the schema has changed.
-func (l *loader) fill(ctx context.Context, arrays [][]string, values []value) error {
-	for retried := false; ; retried = true {
-		p, err := l.currentPlan(ctx)
-		if err != nil {
-			return err
-		}
-		err = stream(ctx, l.db, p.query, arrays, func(rows result) error { return l.collect(p, rows, values) })
-		state := sqlState(err)
-		if !errors.Is(err, errColumnsChanged) && state != "0A000" && (state == "" || state[:2] != "42") {
-			return err
-		}
-		l.plan.Store(nil)
-		if retried {
-			return err
-		}
-		for i, v := range values {
-			values[i] = value{id: v.id}
-		}
+		return values, nil
 	}
 }
 
-func (l *loader) currentPlan(ctx context.Context) (*plan, error) {
-	p := l.plan.Load()
-	if p != nil {
-		return p, nil
-	}
-	err := l.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
-		p, err = l.sql.plan(ctx, conn.Conn())
-		return err
-	})
-	if err != nil && ctx.Err() == nil {
-		return nil, unavailable(fmt.Errorf("prepare the query: %w", err))
-	}
-	l.plan.Store(p)
-	return p, err
-}
-
-func (l *loader) collect(p *plan, rows result, values []value) error {
-	e := encoder{moneyScale: rows.moneyScale}
-	for first := true; rows.NextRow(); first = false {
-		if first && !p.fits(rows.FieldDescriptions()) {
-			return errColumnsChanged
-		}
-		row := rows.Values()
-		position, err := strconv.Atoi(string(row[0]))
-		if err != nil {
-			return err
-		}
-		v := &values[position-1]
-		switch {
-		case v.err != nil:
-			continue
-		case l.sql.Rows == dataset.Many:
-			e.out = v.payload
-			v.err = e.row(p.columns, row[1:], 1)
-			v.payload = e.out
-		case v.rows > 0:
-			v.err = errSecondRow
-		default:
-			// Rows of one query are alike, so the last one's size saves growing the buffer.
-			e.out = make([]byte, 0, min(len(e.out)+32, 4096))
-			v.err = e.row(p.columns, row[1:], 0)
-			v.payload = e.out
-		}
-		if v.rows++; v.err != nil {
-			v.payload = nil
+// Keys makes a dataset.Def's Keys from a query with one column for each part
+// of the key. Rows that K cannot hold are left out. The rows are streamed, over
+// a connection that is held until the loop ends.
+func Keys[K comparable](db *pgxpool.Pool, query string) func(context.Context) iter.Seq2[K, error] {
+	keyCodec, codecErr := cachekey.NewCodec[K]()
+	return func(ctx context.Context) iter.Seq2[K, error] {
+		return func(yield func(K, error) bool) {
+			var none K
+			if codecErr != nil {
+				yield(none, codecErr)
+				return
+			}
+			for id, err := range (pgsql.SQL{Key: keyCodec.Shape, Keys: query}).IDs(ctx, db) {
+				if err != nil {
+					yield(none, err)
+					return
+				}
+				if key, err := keyCodec.Parse(id); err == nil && !yield(key, nil) {
+					return
+				}
+			}
 		}
 	}
-	return nil
 }

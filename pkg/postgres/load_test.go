@@ -13,6 +13,8 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -48,7 +50,7 @@ func TestListsKeepTheirOrder(t *testing.T) {
 	if !errors.Is(err, dataset.ErrBadKey) {
 		t.Errorf("a key with NUL gave %v", err)
 	}
-	payloads, err := bind(db, postgres.SQL{Key: intKey, Rows: dataset.Many, Query: `select n from t where n = key.id`}).Load(t.Context(), []string{"1", "99"})
+	payloads, err := bind(db, pgsql.SQL{Key: intKey, Rows: dataset.Many, Query: `select n from t where n = key.id`}).Load(t.Context(), []string{"1", "99"})
 	if err != nil || len(payloads) != 1 || string(payloads["1"]) != "\x91\x81\xa1n\x01" {
 		t.Errorf("got %q, %v", payloads, err)
 	}
@@ -64,8 +66,8 @@ func TestKeysKeepTheirIndex(t *testing.T) {
 		return scalar[int](t, db, `select seq_scan from pg_stat_user_tables where relname = 't'`)
 	}
 	before := read()
-	for column, key := range map[string]dataset.Key{"i": intKey, "v": textKey, "c": textKey, "b": textKey, "e": textKey} {
-		got, err := bind(db, postgres.SQL{Key: key, Query: "select i from t where " + column + " = key.id"}).Load(t.Context(), []string{"7", "-1"})
+	for column, key := range map[string]cachekey.Shape{"i": intKey, "v": textKey, "c": textKey, "b": textKey, "e": textKey} {
+		got, err := bind(db, pgsql.SQL{Key: key, Query: "select i from t where " + column + " = key.id"}).Load(t.Context(), []string{"7", "-1"})
 		if err != nil || len(got) != 1 || string(got["7"]) != "\x81\xa1i\x07" {
 			t.Errorf("column %s: got %q, %v", column, got, err)
 		}
@@ -96,7 +98,7 @@ func TestLoadsFollowTheSchema(t *testing.T) {
 
 func TestBadIDsAndDeadlinesAreNotOutages(t *testing.T) {
 	db := open(t, servers.Database(t), 1)
-	d := bind(db, postgres.SQL{Key: intKey, Query: `select 1 / key.id as v, pg_sleep(key.id - 1)`})
+	d := bind(db, pgsql.SQL{Key: intKey, Query: `select 1 / key.id as v, pg_sleep(key.id - 1)`})
 	if _, err := d.Load(t.Context(), []string{"1", "0"}); err == nil || errors.Is(err, dataset.ErrUnavailable) {
 		t.Errorf("a division by zero gave %v", err)
 	}
@@ -126,7 +128,7 @@ func TestBadIDsAndDeadlinesAreNotOutages(t *testing.T) {
 func TestRestart(t *testing.T) {
 	server := sandboxtest.Postgres(t)
 	db := open(t, server.URL(), 4)
-	d := bind(db, postgres.SQL{Query: "select 1 as v"})
+	d := bind(db, pgsql.SQL{Query: "select 1 as v"})
 	load := func() error {
 		_, err := d.Load(t.Context(), []string{""})
 		return err
@@ -149,7 +151,7 @@ func TestErrorsHidePasswords(t *testing.T) {
 	} {
 		db, err := postgres.Open(t.Context(), fmt.Sprintf(form, config.Host, config.Port), 1)
 		if err == nil {
-			_, err = bind(db, postgres.SQL{Query: "select 1"}).Load(t.Context(), []string{""})
+			_, err = bind(db, pgsql.SQL{Query: "select 1"}).Load(t.Context(), []string{""})
 			db.Close()
 		}
 		if err == nil || strings.Contains(err.Error(), "secret") {
@@ -160,8 +162,8 @@ func TestErrorsHidePasswords(t *testing.T) {
 
 func TestKeys(t *testing.T) {
 	db := open(t, servers.Database(t), 1)
-	key := dataset.Key{{Name: "n", Type: dataset.Int}, {Name: "s", Type: dataset.Text}}
-	d := bind(db, postgres.SQL{Key: key, Keys: `values (7.00, 'a/b'), (null, 'x'), (1, null), (1.5, 'x'), (1e30, 'x'), (2, repeat('x', 2000)), (-3, '');`})
+	key := cachekey.Shape{{Name: "n", Type: cachekey.Int}, {Name: "s", Type: cachekey.Text}}
+	d := bind(db, pgsql.SQL{Key: key, Keys: `values (7.00, 'a/b'), (null, 'x'), (1, null), (1.5, 'x'), (1e30, 'x'), (2, repeat('x', 2000)), (-3, '');`})
 	var ids []string
 	for id, err := range d.Keys(t.Context()) {
 		ok(t, err)
@@ -177,7 +179,7 @@ func TestKeys(t *testing.T) {
 		}
 		break
 	}
-	if n, err := bind(db, postgres.SQL{Key: intKey, Keys: "values (1), (null), (2)"}).Count(t.Context()); n != 2 || err != nil {
+	if n, err := bind(db, pgsql.SQL{Key: intKey, Keys: "values (1), (null), (2)"}).Count(t.Context()); n != 2 || err != nil {
 		t.Errorf("counted %d, %v", n, err)
 	}
 	var last error
@@ -206,7 +208,7 @@ func TestCheck(t *testing.T) {
 		{good, "select id from p", "p0", "keys reads p,"},
 		{good, "select generate_series(1, 5)", "t", "names no table"},
 	} {
-		s := postgres.SQL{Key: intKey, Query: c.query, Keys: c.keys}
+		s := pgsql.SQL{Key: intKey, Query: c.query, Keys: c.keys}
 		d := bind(db, s)
 		d.Bloom = &dataset.Bloom{}
 		for table := range strings.FieldsSeq(c.watch) {

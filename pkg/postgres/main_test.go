@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -18,8 +20,8 @@ var servers sandboxtest.Shared
 func TestMain(m *testing.M) { os.Exit(servers.Run(m)) }
 
 var (
-	intKey  = dataset.Key{{Name: "id", Type: dataset.Int}}
-	textKey = dataset.Key{{Name: "id", Type: dataset.Text}}
+	intKey  = cachekey.Shape{{Name: "id", Type: cachekey.Int}}
+	textKey = cachekey.Shape{{Name: "id", Type: cachekey.Text}}
 )
 
 // database returns a pool on a new database that has run setup.
@@ -51,7 +53,7 @@ func scalar[T any](t testing.TB, db *pgxpool.Pool, sql string) (value T) {
 	return value
 }
 
-func bind(db *pgxpool.Pool, s postgres.SQL) *dataset.Dataset {
+func bind(db *pgxpool.Pool, s pgsql.SQL) *dataset.Dataset {
 	d := &dataset.Dataset{Name: "d", Key: s.Key, Rows: s.Rows}
 	s.Bind(db, d)
 	return d

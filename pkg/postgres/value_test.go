@@ -15,8 +15,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
@@ -123,11 +123,11 @@ func TestLimitsFailOneID(t *testing.T) {
 		fits, not int
 	}{
 		{`select repeat('x', 1 << 20) as v from generate_series(1, key.id)`, 2, 17},
-		{`select (repeat('[', key.id::int) || repeat(']', key.id::int))::jsonb as v`, envelope.MaxDepth - 2, envelope.MaxDepth - 1},
+		{`select (repeat('[', key.id::int) || repeat(']', key.id::int))::jsonb as v`, codec.MaxDepth - 2, codec.MaxDepth - 1},
 	} {
 		got, err := postgres.LoadMany[int, map[string]any](db, c.query)(t.Context(), []int{c.not, c.fits})
 		failed, _ := errors.AsType[dataset.KeyErrors[int]](err)
-		if len(got) != 1 || got[c.fits] == nil || len(failed) != 1 || !errors.Is(failed[c.not], envelope.ErrLimit) {
+		if len(got) != 1 || got[c.fits] == nil || len(failed) != 1 || !errors.Is(failed[c.not], codec.ErrLimit) {
 			t.Errorf("%s: got %d values and %v", c.query, len(got), err)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -22,7 +23,7 @@ func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 // dataset's Timeout for each 500 keys.
 func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 	return r.change("refresh", keys, func(ids []string, keys []K, failed dataset.KeyErrors[K]) error {
-		for chunk := range slices.Chunk(ids, dataset.MaxBatch) {
+		for chunk := range slices.Chunk(ids, cachekey.MaxBatch) {
 			limited, cancel := context.WithTimeout(ctx, r.loader.Dataset.Timeout)
 			outcomes, err := r.loader.Reload(limited, rebuild.PriorityOf(len(ids)), chunk)
 			cancel()

@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -73,13 +74,13 @@ type anyCache interface {
 func New(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 	switch {
 	case cfg.LocalBytes < 0:
-		return nil, &dataset.SettingError{Setting: "LocalBytes", Problem: "is negative"}
+		return nil, &setting.Error{Setting: "LocalBytes", Problem: "is negative"}
 	case cfg.LocalBytes > 0 && cfg.DisableLocal:
-		return nil, &dataset.SettingError{Setting: "LocalBytes", Problem: "has no effect with DisableLocal"}
+		return nil, &setting.Error{Setting: "LocalBytes", Problem: "has no effect with DisableLocal"}
 	case cfg.HotKeyRate < 0:
-		return nil, &dataset.SettingError{Setting: "HotKeyRate", Problem: "is negative"}
+		return nil, &setting.Error{Setting: "HotKeyRate", Problem: "is negative"}
 	case cfg.HotKeyRate > 0 && cfg.DisableHotKeys:
-		return nil, &dataset.SettingError{Setting: "HotKeyRate", Problem: "has no effect with DisableHotKeys"}
+		return nil, &setting.Error{Setting: "HotKeyRate", Problem: "has no effect with DisableHotKeys"}
 	}
 	cfg.LocalBytes, cfg.HotKeyRate = cmp.Or(cfg.LocalBytes, 128<<20), cmp.Or(cfg.HotKeyRate, 1000)
 	process, err := rebuild.Open(rdb, rebuild.Config{

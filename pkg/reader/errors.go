@@ -55,8 +55,8 @@ func (r *Reader[K, V]) checkKey() error {
 		return classify(store.ErrClosed)
 	case state == r.matched.Load():
 		return nil
-	case state.Served && (state.Refreshers > 0 || !r.loader.CanLoad()) && !state.Key.Matches(r.keys.Key):
-		return fmt.Errorf("%w: this reader's key is (%s), and the refreshers' is (%s)", ErrBadKey, r.keys.Key, state.Key)
+	case state.Served && (state.Refreshers > 0 || !r.loader.CanLoad()) && !state.Key.Matches(r.keys.Shape):
+		return fmt.Errorf("%w: this reader's key is (%s), and the refreshers' is (%s)", ErrBadKey, r.keys.Shape, state.Key)
 	}
 	r.matched.Store(state)
 	return nil

@@ -7,7 +7,7 @@ import (
 
 	"github.com/maypok86/otter/v2"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -42,7 +42,7 @@ type local[K comparable, V any] struct {
 	// epoch grows when announcements may have been missed. Entries of an
 	// earlier epoch are served only if Redis cannot be asked.
 	epoch atomic.Uint32
-	keys  dataset.KeyCodec[K]
+	keys  cachekey.Codec[K]
 
 	seed   maphash.Seed
 	shards [64]shard
@@ -65,7 +65,7 @@ type fetch struct {
 	epoch uint32
 }
 
-func newLocal[K comparable, V any](client *Client, keys dataset.KeyCodec[K]) *local[K, V] {
+func newLocal[K comparable, V any](client *Client, keys cachekey.Codec[K]) *local[K, V] {
 	l := &local[K, V]{keys: keys, seed: maphash.MakeSeed()}
 	l.cache = otter.Must(&otter.Options[K, *entry[V]]{
 		MaximumWeight: uint64(client.cfg.LocalBytes),

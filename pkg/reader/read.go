@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -152,7 +154,7 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V]) {
 // fromLoad waits for loads: through Redis while that works, else this process's own.
 func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V]) {
 	stranded := func(rd *read[K, V]) bool {
-		return rd.entry == nil && errors.Is(rd.err, store.ErrRedis) && r.loader.CanLoad() && !r.servesWithoutRedis(rd.old.entry)
+		return rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && r.loader.CanLoad() && !r.servesWithoutRedis(rd.old.entry)
 	}
 	if !slices.ContainsFunc(reads, func(rd read[K, V]) bool { return rd.entry == nil }) {
 		return
@@ -194,7 +196,7 @@ func pick[K comparable, V any](reads []read[K, V], test func(*read[K, V]) bool) 
 
 // fromLastResort answers a read that failed: with the old value, Fallback or an error.
 func (r *Reader[K, V]) fromLastResort(ctx context.Context, rd *read[K, V]) {
-	err := classify(cmp.Or(rd.err, envelope.ErrDamaged))
+	err := classify(cmp.Or(rd.err, codec.ErrDamaged))
 	if errors.Is(err, ErrUnavailable) {
 		r.loader.Count(dataset.ReadShed, 1)
 		if e := rd.old.entry; e != nil {

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -22,8 +24,8 @@ type Reader[K comparable, V any] struct {
 	clone  bool         // callers need a deep copy of what the local cache holds
 	tally  tally[K]
 
-	keys     dataset.KeyCodec[K]
-	values   *envelope.Codec[V]
+	keys     cachekey.Codec[K]
+	values   *codec.Codec[V]
 	fallback func(context.Context, K) (V, error)
 	loader   *rebuild.Loader
 	data     *store.Dataset
@@ -39,7 +41,7 @@ func For[K comparable, V any](client *Client, def dataset.Def[K, V]) (*Reader[K,
 	if err != nil {
 		return nil, err
 	}
-	keys, err := dataset.NewKeyCodec[K]()
+	keys, err := cachekey.NewCodec[K]()
 	if err != nil {
 		return nil, err
 	}
@@ -47,19 +49,19 @@ func For[K comparable, V any](client *Client, def dataset.Def[K, V]) (*Reader[K,
 }
 
 // ForAny is For, for tools that learn of a dataset at run time. Its keys are
-// ids (see dataset.Key), and its values stay msgpack.
-func ForAny(client *Client, source dataset.Source) (*Reader[string, envelope.Raw], error) {
+// ids (see cachekey.Shape), and its values stay msgpack.
+func ForAny(client *Client, source dataset.Source) (*Reader[string, codec.Raw], error) {
 	ds, err := source.Dataset()
 	if err != nil {
 		return nil, err
 	}
-	return newReader[string, envelope.Raw](client, ds, ds.Key.IDCodec(), false, nil)
+	return newReader[string, codec.Raw](client, ds, ds.Key.IDCodec(), false, nil)
 }
 
 func newReader[K comparable, V any](
-	client *Client, ds *dataset.Dataset, keys dataset.KeyCodec[K], shared bool, fallback func(context.Context, K) (V, error),
+	client *Client, ds *dataset.Dataset, keys cachekey.Codec[K], shared bool, fallback func(context.Context, K) (V, error),
 ) (*Reader[K, V], error) {
-	values, err := envelope.NewCodec[V]()
+	values, err := codec.New[V]()
 	if err != nil {
 		return nil, err
 	}

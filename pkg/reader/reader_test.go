@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -39,7 +40,7 @@ func TestAWrongSettingIsRefusedByName(t *testing.T) {
 		{"Guard.MaxRate", reader.Config{Guard: dataset.Guard{MaxRate: -1}}},
 	} {
 		_, err := reader.New(rdb, c.cfg)
-		if refused, ok := errors.AsType[*dataset.SettingError](err); !ok || refused.Setting != c.setting {
+		if refused, ok := errors.AsType[*setting.Error](err); !ok || refused.Setting != c.setting {
 			t.Errorf("%+v: got %v, want an error about %s", c.cfg, err, c.setting)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -68,7 +69,7 @@ func (r *Reader[K, V]) decode(h envelope.Header, payload string) (*entry[V], err
 		e = new(entry[V])
 	}
 	e.header = h
-	if h.Flags&envelope.Absent != 0 && payload == envelope.Nil {
+	if h.Flags&envelope.Absent != 0 && payload == codec.Nil {
 		e.err = ErrNotFound
 		return e, nil
 	}

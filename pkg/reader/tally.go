@@ -7,6 +7,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/hotkey"
@@ -88,7 +89,7 @@ func (r *Reader[K, V]) reportHotKeys() {
 	ctx, limit := r.loader.Store.Context(), store.MaxHotKeys
 	var lastRead, lastReport time.Time
 	lastTick := time.Now()
-	store.Repeat(ctx, reportPeriod, func() {
+	background.Repeat(ctx, reportPeriod, func() {
 		now := time.Now()
 		// The reads of a tick that came late must not pass for a burst.
 		weight := float64(r.tally.every) * min(1, 1.5*float64(reportPeriod)/float64(now.Sub(lastTick)))

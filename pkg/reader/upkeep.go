@@ -7,8 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -59,7 +60,7 @@ func (r *Reader[K, V]) startUpkeep() {
 		u.asked = map[string]occasion{}
 	})
 	s.Go(func() {
-		for ctx := s.Context(); ; store.Sleep(ctx, upkeepPause) {
+		for ctx := s.Context(); ; background.Sleep(ctx, upkeepPause) {
 			select {
 			case <-ctx.Done():
 				return
@@ -98,10 +99,10 @@ func (r *Reader[K, V]) tendDue(ctx context.Context) {
 }
 
 func (r *Reader[K, V]) tendAll(ctx context.Context, ids []string) {
-	for batch := range slices.Chunk(ids, dataset.MaxBatch) {
+	for batch := range slices.Chunk(ids, cachekey.MaxBatch) {
 		if err := r.tend(ctx, batch); err != nil && ctx.Err() == nil {
 			r.loader.Log.Warn("could not recheck or refresh", "dataset", r.loader.Dataset.Name, "error", err)
-			store.Sleep(ctx, upkeepPeriod/5)
+			background.Sleep(ctx, upkeepPeriod/5)
 			return
 		}
 	}

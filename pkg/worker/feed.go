@@ -5,8 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // followFeed reads the dataset's outbox whenever no other refresher does.
 func (s *service) followFeed(ctx context.Context) {
 	identity := store.NewToken()
-	for wait := time.Duration(0); store.Sleep(ctx, wait); {
+	for wait := time.Duration(0); background.Sleep(ctx, wait); {
 		wait = store.Heartbeat / 2
 		// Each member remembers the identity, so that it outlasts a flush.
 		shared, err := s.Store.Identify(ctx, identity)
@@ -71,7 +72,7 @@ func (s *service) consume(ctx context.Context, identity string) error {
 		} else if time.Since(changed) > time.Second {
 			pause *= 2
 		}
-		if !store.Sleep(ctx, pause) {
+		if !background.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}
@@ -86,7 +87,7 @@ func (s *service) claimFeed(ctx context.Context, identity string) (string, error
 		return "", err
 	}
 	tookOver, err := s.feed.Claim(ctx, s.Dataset, identity)
-	s.ousted.Store(errors.Is(err, postgres.ErrClaimed))
+	s.ousted.Store(errors.Is(err, feed.ErrClaimed))
 	if err == nil && tookOver {
 		// The last owner applied changes to another Redis. The stamp has changed too.
 		err = s.Data.InvalidateAll(ctx)
@@ -97,7 +98,7 @@ func (s *service) claimFeed(ctx context.Context, identity string) (string, error
 	return s.filterStamp(ctx)
 }
 
-func (s *service) apply(ctx context.Context, changes postgres.Changes) error {
+func (s *service) apply(ctx context.Context, changes feed.Changes) error {
 	if changes.All {
 		if err := s.Data.InvalidateAll(ctx); err != nil {
 			return err

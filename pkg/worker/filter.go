@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -138,7 +139,7 @@ func (w *Worker) RebuildFilter(ctx context.Context, name string) error {
 		if err == nil {
 			return s.awaitFilter(ctx)
 		}
-		if !errors.Is(err, store.ErrLocked) || !store.Sleep(ctx, store.Heartbeat/4) {
+		if !errors.Is(err, store.ErrLocked) || !background.Sleep(ctx, store.Heartbeat/4) {
 			return err
 		}
 	}
@@ -149,7 +150,7 @@ func (s *service) awaitFilter(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(2 * store.LeaseLife); time.Now().Before(deadline); store.Sleep(ctx, store.Heartbeat/10) {
+	for deadline := time.Now().Add(2 * store.LeaseLife); time.Now().Before(deadline); background.Sleep(ctx, store.Heartbeat/10) {
 		state, err := s.Data.Poll(ctx)
 		if err != nil || (state.FilterStamp == stamp && state.TrustsFilter(s.Store.Now())) {
 			return err

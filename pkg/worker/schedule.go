@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/cronspec"
 	"github.com/everwarm/everwarm/internal/rebuild"
-	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
-	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -17,7 +17,7 @@ const maxScheduledBacklog = 32
 
 // afterTick returns when a checked spec next fires after a run. With no run yet, that is now.
 func afterTick(spec string) func(last envelope.Time) envelope.Time {
-	schedule, _ := dataset.ParseSchedule(spec)
+	schedule, _ := cronspec.Parse(spec)
 	return func(last envelope.Time) envelope.Time {
 		if last == 0 {
 			return 0
@@ -58,7 +58,7 @@ func (s *service) awaitRoom(ctx context.Context) error {
 		if err != nil || backlog.Waiting <= maxScheduledBacklog/2 {
 			return err
 		}
-		if !store.Sleep(ctx, 20*time.Millisecond) {
+		if !background.Sleep(ctx, 20*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

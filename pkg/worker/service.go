@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
@@ -36,7 +38,7 @@ func (w *Worker) newService(process *rebuild.Process, ds *dataset.Dataset) *serv
 func (s *service) run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	s.beat(ctx)
-	tasks.Go(func() { store.Repeat(ctx, levelsPeriod, func() { s.observeLevels(ctx) }) })
+	tasks.Go(func() { background.Repeat(ctx, levelsPeriod, func() { s.observeLevels(ctx) }) })
 	tasks.Go(func() { s.KeepSwept(ctx, func() bool { return true }) })
 	if s.Dataset.Schedule != "" {
 		tasks.Go(func() { s.Repeat(ctx, store.Schedule, s.scheduleDue(), s.warmAll) })
@@ -47,7 +49,7 @@ func (s *service) run(ctx context.Context) {
 	if len(s.Dataset.Watch) > 0 {
 		tasks.Go(func() { s.followFeed(ctx) })
 	}
-	store.Repeat(ctx, store.Heartbeat, func() { s.beat(ctx) })
+	background.Repeat(ctx, store.Heartbeat, func() { s.beat(ctx) })
 	_ = s.Data.Leave(context.WithoutCancel(ctx), s.worker) // or it expires
 	tasks.Wait()
 }
@@ -60,7 +62,7 @@ func (s *service) beat(ctx context.Context) {
 		state, err = s.Data.Poll(ctx)
 	}
 	if err == nil && s.ousted.Load() && s.feedLag(state) > store.Recheck {
-		s.unready.Store(new(postgres.ErrClaimed))
+		s.unready.Store(new(feed.ErrClaimed))
 	} else {
 		s.unready.Store(new(err))
 	}

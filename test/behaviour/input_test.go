@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -77,18 +78,18 @@ func TestAKeyIsLimitedTo1KB(t *testing.T) {
 // It runs alone, since moving 16 MB keeps the shared server from the other tests.
 func TestAValueIsLimitedTo16MB(t *testing.T) {
 	w := newWorld(t, servers.Redis(t, sandbox.Single), mode{sandbox.Single, true, true})
-	noise := make([]byte, envelope.MaxValue)
+	noise := make([]byte, codec.MaxValue)
 	_, err := rand.NewChaCha8([32]byte{1}).Read(noise)
 	must(t, err)
 	probe := computed(t, func(size int) []byte { return noise[:size] })
 	r := serve(w, dataset.Def[int, []byte]{Name: "blob", Load: probe.Load}).process()
 
-	const largest, tooLarge = envelope.MaxValue - 5, envelope.MaxValue - 4 // msgpack adds 5 bytes
+	const largest, tooLarge = codec.MaxValue - 5, codec.MaxValue - 4 // msgpack adds 5 bytes
 	equal(t, "the largest value is intact", string(get(t, r, largest)) == string(noise[:largest]), true)
 	values, err := r.GetMany(t.Context(), []int{tooLarge, 3})
-	wantError(t, err, envelope.ErrLimit, "16 MB")
+	wantError(t, err, codec.ErrLimit, "16 MB")
 	equal(t, "the other value's size", len(values[3]), 3)
-	wantError(t, failure(t, r, tooLarge), envelope.ErrLimit)
+	wantError(t, failure(t, r, tooLarge), codec.ErrLimit)
 	equal(t, "loads of the value that is too large", probe.Loads(tooLarge), 1)
 	must(t, r.Invalidate(t.Context(), largest))
 }
@@ -103,7 +104,7 @@ func TestNestingIsLimitedTo100(t *testing.T) {
 		}
 		r := serve(w, dataset.Def[int, any]{Name: "deep", Load: computed(t, nested).Load}).process()
 		values, err := r.GetMany(t.Context(), []int{100, 101})
-		wantError(t, err, envelope.ErrLimit, "100")
+		wantError(t, err, codec.ErrLimit, "100")
 		equal(t, "the values", fmt.Sprint(values), fmt.Sprint(map[int]any{100: nested(100)}))
 	})
 }

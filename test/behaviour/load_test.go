@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -211,7 +213,7 @@ func TestColdMissesOfDifferentKeysShareQueries(t *testing.T) {
 		values, err := r.GetMany(t.Context(), append(span(1, 810), 1, 300))
 		must(t, err)
 		equal(t, "values", len(values), 800)
-		if batches := s.Batches()[single:]; len(batches) > 10 || slices.Max(batches) > dataset.MaxBatch {
+		if batches := s.Batches()[single:]; len(batches) > 10 || slices.Max(batches) > cachekey.MaxBatch {
 			t.Errorf("610 misses of one call were loaded as %v", batches)
 		}
 		for _, id := range span(1, 800) {
@@ -237,8 +239,8 @@ func TestAHeavyQueryDoesNotTimeOutForBeingBatched(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
 		db := testbed.Pool(t, servers.Postgres(t).URL())
 		fromGo := skuDef{Name: "go", Timeout: timeout, Load: postgres.Load[int64, sku](db, query)}
-		fromSQL := &dataset.Dataset{Name: "sql", Timeout: timeout, Key: dataset.Key{{Name: "id", Type: dataset.Int}}}
-		postgres.SQL{Key: fromSQL.Key, Query: query}.Bind(db, fromSQL)
+		fromSQL := &dataset.Dataset{Name: "sql", Timeout: timeout, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
+		pgsql.SQL{Key: fromSQL.Key, Query: query}.Bind(db, fromSQL)
 
 		for name, source := range map[string]dataset.Source{"go": fromGo, "sql": fromSQL} {
 			counts := w.WorkerOn(w.RDB, worker.Config{Guard: dataset.Guard{MaxConcurrent: 4}}, source).Counts

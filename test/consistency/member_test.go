@@ -17,7 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -127,7 +127,7 @@ func runMember() {
 	} else {
 		a.startReaders(rdb)
 	}
-	go store.Repeat(ctx, time.Second, a.sample)
+	go background.Repeat(ctx, time.Second, a.sample)
 
 	writing, stopWriting := context.WithCancel(ctx)
 	defer stopWriting()
@@ -186,7 +186,7 @@ func (a *actor) recorded(name string) dataset.Def[uint32, row] {
 		}
 		rows, err := load(ctx, keys)
 		if rand.Float64() < a.SlowLoads {
-			store.Sleep(ctx, rand.N(300*time.Millisecond))
+			background.Sleep(ctx, rand.N(300*time.Millisecond))
 		}
 		during := span{start, now()}
 		for i := range events {

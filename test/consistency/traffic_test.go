@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -57,7 +57,7 @@ func (a *actor) startCallers(ctx context.Context, run func(caller int, random *r
 		go func() {
 			time.Sleep(period * time.Duration(caller) / callers)
 			random := a.random(caller)
-			store.Repeat(ctx, period, func() { run(caller, random) })
+			background.Repeat(ctx, period, func() { run(caller, random) })
 		}()
 	}
 }
@@ -109,7 +109,7 @@ func (a *actor) survey(ctx context.Context, first, keys uint32) []uint32 {
 // ends. Nobody repeats an announcement that failed: the key's TTL covers it.
 func (a *actor) keepWriting(writing context.Context) {
 	ctx, random := context.WithoutCancel(writing), a.random(callers)
-	for store.Sleep(writing, time.Duration(random.Int64N(int64(50*time.Millisecond)))) {
+	for background.Sleep(writing, time.Duration(random.Int64N(int64(50*time.Millisecond)))) {
 		name := announced
 		if random.IntN(4) == 0 {
 			name = watched
@@ -133,7 +133,7 @@ func (a *actor) keepWriting(writing context.Context) {
 func (f *fleet) writeWatched(writing context.Context) {
 	ctx, random := context.WithoutCancel(writing), rand.New(rand.NewPCG(f.Seed, 1))
 	pending := map[int64]event{} // by transaction
-	for store.Sleep(writing, 15*time.Millisecond) {
+	for background.Sleep(writing, 15*time.Millisecond) {
 		if e, id, err := f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, watched)); err == nil {
 			pending[id] = e
 		}

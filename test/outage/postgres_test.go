@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
@@ -141,8 +143,8 @@ func TestABatchThatOutlastsTheRolesTimeoutIsSplit(t *testing.T) {
 	_, err := testbed.Pool(t, address).Exec(t.Context(),
 		`do $$ begin execute format('alter role current_user in database %I set statement_timeout = 500', current_database()); end $$`)
 	must(t, err)
-	heavy := &dataset.Dataset{Name: "heavy", Key: dataset.Key{{Name: "id", Type: dataset.Int}}, Timeout: time.Minute}
-	postgres.SQL{Key: heavy.Key, Query: "select key.id as id from pg_sleep(0.04 + 0 * key.id)"}.Bind(testbed.Pool(t, address), heavy)
+	heavy := &dataset.Dataset{Name: "heavy", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}, Timeout: time.Minute}
+	pgsql.SQL{Key: heavy.Key, Query: "select key.id as id from pg_sleep(0.04 + 0 * key.id)"}.Bind(testbed.Pool(t, address), heavy)
 	f := testbed.New(t, servers.Redis(t, sandbox.Single))
 	w := f.Worker(heavy)
 	r := testbed.For(f.Client(reader.Config{}), dataset.Def[int64, struct{ ID int64 }]{Name: heavy.Name, Timeout: heavy.Timeout})

@@ -10,6 +10,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
@@ -35,8 +38,8 @@ func TestEveryKindOfWriteReachesReaders(t *testing.T) {
 				ds, err := s.def.Dataset()
 				must(t, err)
 				if source == "SQL" {
-					ds.Key = dataset.Key{{Name: "id", Type: dataset.Int}}
-					postgres.SQL{
+					ds.Key = cachekey.Shape{{Name: "id", Type: cachekey.Int}}
+					pgsql.SQL{
 						Key: ds.Key, Query: s.table.SQL("select * from TABLE where id = key.id"), Keys: s.table.SQL("select id from TABLE"),
 					}.Bind(s.table.DB, ds)
 				}
@@ -185,10 +188,10 @@ func TestAKeylessDatasetFollowsItsTable(t *testing.T) {
 func TestListsFollowRowsThatMoveBetweenThem(t *testing.T) {
 	onEach(t, 2, func(t *testing.T, s *shop) {
 		ds := &dataset.Dataset{
-			Name: "named", Key: dataset.Key{{Name: "name", Type: dataset.Text}}, Rows: dataset.Many, TTL: time.Hour, NullTTL: time.Hour,
+			Name: "named", Key: cachekey.Shape{{Name: "name", Type: cachekey.Text}}, Rows: dataset.Many, TTL: time.Hour, NullTTL: time.Hour,
 			Watch: []dataset.Watch{{Table: s.table.Name, Key: []string{"name"}}}, Bloom: &dataset.Bloom{},
 		}
-		postgres.SQL{
+		pgsql.SQL{
 			Key: ds.Key, Rows: ds.Rows,
 			Query: s.table.SQL("select * from TABLE where name = key.name order by id"), Keys: s.table.SQL("select name from TABLE"),
 		}.Bind(s.table.DB, ds)
@@ -268,7 +271,7 @@ func TestASecondFleetWithTheSameDeploymentNameIsRefused(t *testing.T) {
 	second := b.Launch(sandboxtest.Client(t, b.Redis), worker.Config{Feed: b.feed()}, b.def)
 	rb := b.reader()
 	b.until("the refusal and a filter", func() bool { return b.Log.Has("`deployment` name") && b.Log.Has("built the filter") })
-	b.until("the refused worker to be unready", func() bool { return errors.Is(second.Ready(), postgres.ErrClaimed) })
+	b.until("the refused worker to be unready", func() bool { return errors.Is(second.Ready(), feed.ErrClaimed) })
 	must(t, owner.Ready())
 	b.expect(rb, 1, 100)
 	for price := range int64(5) {

@@ -1,0 +1,62 @@
+// Package breaker stops a process from sending queries to a database that is in trouble.
+package breaker
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// errOpen means that the circuit breaker stopped a query.
+var errOpen = errors.New("the circuit breaker is open")
+
+const (
+	failuresToOpen = 5
+	probeGap       = time.Second
+)
+
+// Breaker opens after several queries in a row have found the database in
+// trouble. It then lets one through each second, until one is answered.
+type Breaker struct {
+	mu        sync.Mutex
+	failures  int
+	cause     error
+	nextProbe time.Time
+}
+
+// Report records how a query went: with nil if the database answered at all.
+func (b *Breaker) Report(trouble error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if trouble == nil {
+		b.failures = 0
+		return
+	}
+	b.failures++
+	b.cause = trouble
+	if b.failures == failuresToOpen {
+		b.nextProbe = time.Now().Add(probeGap)
+	}
+}
+
+// Open reports whether queries are being stopped.
+func (b *Breaker) Open() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.failures >= failuresToOpen
+}
+
+// Allow returns an error that names the cause, unless a query may be sent now.
+func (b *Breaker) Allow() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failures < failuresToOpen {
+		return nil
+	}
+	if time.Now().Before(b.nextProbe) {
+		return fmt.Errorf("%w after: %s", errOpen, b.cause.Error())
+	}
+	b.nextProbe = time.Now().Add(probeGap)
+	return nil
+}

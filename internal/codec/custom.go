@@ -1,0 +1,288 @@
+package codec
+
+import (
+	"bytes"
+	"database/sql/driver"
+	"encoding"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// scanner is sql.Scanner.
+type scanner interface{ Scan(src any) error }
+
+// form is a set of the ways in which a type's methods convert it.
+type form uint8
+
+// The forms, from the most to the least preferred.
+const (
+	formStream form = 1 << iota
+	formMsgpack
+	formText
+	formSQL
+	formBinary
+)
+
+// custom is the part of a plan for a type that has marshalling methods.
+type custom struct {
+	reads  form
+	writes form  // only forms that it also reads
+	plain  *plan // the type without its methods, if a payload can hold that
+	shape  *plan // its memory, unexported fields too; nil if only its methods can copy it
+}
+
+func formIf[I any](t reflect.Type, f form) form {
+	if reflect.PointerTo(t).Implements(reflect.TypeFor[I]()) {
+		return f
+	}
+	return 0
+}
+
+func readForms(t reflect.Type) form {
+	return formIf[msgpack.CustomDecoder](t, formStream) | formIf[msgpack.Unmarshaler](t, formMsgpack) |
+		formIf[encoding.TextUnmarshaler](t, formText) | formIf[scanner](t, formSQL) |
+		formIf[encoding.BinaryUnmarshaler](t, formBinary)
+}
+
+func writeForms(t reflect.Type) form {
+	return formIf[msgpack.CustomEncoder](t, formStream) | formIf[msgpack.Marshaler](t, formMsgpack) |
+		formIf[encoding.TextMarshaler](t, formText) | formIf[driver.Valuer](t, formSQL) |
+		formIf[encoding.BinaryMarshaler](t, formBinary)
+}
+
+// hasMethods reports whether t is read by its own methods. Those of an embedded
+// type do not count beside other fields, since they would drop those fields.
+func hasMethods(t reflect.Type) bool {
+	forms := readForms(t)
+	if t.Kind() == reflect.Struct && t.NumField() > 1 {
+		for f := range t.Fields() {
+			if f.Anonymous {
+				forms &^= readForms(pointee(f.Type))
+			}
+		}
+	}
+	return forms != 0 && t != reflect.TypeFor[time.Time]()
+}
+
+func (pl *planner) byMethods(p *plan) error {
+	c := &custom{reads: readForms(p.typ), writes: writeForms(p.typ), shape: shapeOf(p.typ, nil)}
+	paired := c.reads
+	if paired&(formStream|formMsgpack) != 0 {
+		paired |= formStream | formMsgpack
+	}
+	c.writes &= paired
+	p.kind, p.custom = kindCustom, c
+	if c.shape != nil {
+		p.flat, p.pins = c.shape.flat, c.shape.pins
+	}
+
+	// A trial that fails must leave no unfinished plans behind.
+	before := maps.Clone(pl.plans)
+	if c.plain = (&plan{typ: p.typ, size: p.size}); pl.byKind(c.plain) != nil {
+		c.plain, pl.plans = nil, before
+	}
+	if c.shape == nil && c.writes == 0 {
+		hidden := func(f reflect.StructField) bool {
+			_, cached := FieldName(f)
+			return !cached || !f.IsExported()
+		}
+		if c.plain == nil || c.plain.kind == kindStruct && slices.ContainsFunc(slices.Collect(p.typ.Fields()), hidden) {
+			return fmt.Errorf("%s cannot be copied: it has a method that reads it, and none that writes it", p.typ)
+		}
+		c.shape = c.plain
+	}
+	pl.opaque = pl.opaque || c.shape == nil
+	return nil
+}
+
+// guard turns a panic in a type's own method into an error.
+func guard(call func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("its method panicked: %v", r)
+		}
+	}()
+	return call()
+}
+
+func (e *encoder) custom(p *plan, at unsafe.Pointer, depth int) error {
+	c := p.custom
+	switch {
+	case c.writes == 0 && c.plain == nil:
+		return fmt.Errorf("%s has a method that reads it, and none that writes it", p.typ)
+	case c.writes == 0, c.plain != nil && c.plain.isNil(at):
+		return e.value(c.plain, at, depth)
+	}
+	return guard(func() error { return e.marshal(c.writes, reflect.NewAt(p.typ, at).Interface(), depth) })
+}
+
+func (e *encoder) marshal(forms form, v any, depth int) error {
+	switch {
+	case forms&(formStream|formMsgpack) != 0:
+		var buf bytes.Buffer
+		if err := msgpack.NewEncoder(&buf).SetSortMapKeys(true).Encode(v); err != nil {
+			return err
+		}
+		return e.raw(buf.String(), depth)
+	case forms&formSQL != 0:
+		// Only this form can say NULL.
+		value, err := v.(driver.Valuer).Value()
+		if err != nil {
+			return err
+		}
+		if value == nil || forms&formText == 0 {
+			return e.any(value, depth)
+		}
+		fallthrough
+	case forms&formText != 0:
+		text, err := v.(encoding.TextMarshaler).MarshalText()
+		if err != nil {
+			return err
+		}
+		return e.string(string(text))
+	}
+	b, err := v.(encoding.BinaryMarshaler).MarshalBinary()
+	if err != nil {
+		return err
+	}
+	return e.bytes(append([]byte{}, b...))
+}
+
+func (d *decoder) custom(p *plan, at unsafe.Pointer, depth int) error {
+	c, t := p.custom, d.peek()
+	if c.plain != nil && c.readsPlain(t) {
+		if err := d.value(c.plain, at, depth); err != nil {
+			return err
+		}
+	} else {
+		raw, err := d.skip(depth)
+		if err != nil {
+			return err
+		}
+		if err := p.unmarshal(at, t, raw); err != nil {
+			return fmt.Errorf("%w: %w", p.mismatch(t), err)
+		}
+	}
+	if c.shape == nil && !d.copying {
+		// Clone cannot fail, so its way to copy is tried here.
+		_, err := p.recode(at)
+		return err
+	}
+	return nil
+}
+
+// readsPlain reports whether a token is one for the type's structure, not for its methods.
+func (c *custom) readsPlain(t token) bool {
+	k := c.plain.kind
+	switch {
+	case t.class == null && (k == kindSlice || k == kindBytes || k == kindMap):
+		return true
+	case c.reads&(formStream|formMsgpack) != 0:
+		return false
+	case t.class == null:
+		return false
+	case t.class >= list && c.shape == nil && c.writes&formSQL != 0:
+		return false // its copies will come from Scan, and must equal it
+	case t.class == list:
+		return k == kindSlice || k == kindArray
+	case t.class == dict:
+		return k == kindMap || k == kindStruct && c.writes&formSQL == 0
+	case t.class == str:
+		return c.reads&(formText|formSQL) == 0
+	case t.class == bin:
+		return c.writes == 0 && (k == kindBytes || k == kindByteArray)
+	}
+	return k < kindString && c.writes&formSQL == 0 || k == kindTime
+}
+
+// unmarshal hands a value, which starts with the token t, to the type's methods.
+func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
+	forms, v := p.custom.reads, reflect.NewAt(p.typ, at).Interface()
+	// try makes one attempt, from the zero value, unless one has succeeded.
+	err, tried := errors.New("none of its methods reads that"), false
+	try := func(f form, call func() error) {
+		if err == nil || forms&f == 0 {
+			return
+		}
+		if tried {
+			p.reflect(at).SetZero()
+		}
+		if failure := guard(call); failure == nil || !tried {
+			err, tried = failure, true
+		}
+	}
+	scan := func(src any) { try(formSQL, func() error { return v.(scanner).Scan(src) }) }
+	parse := func(text string) {
+		try(formText, func() error { return v.(encoding.TextUnmarshaler).UnmarshalText([]byte(text)) })
+	}
+
+	switch {
+	case forms&(formStream|formMsgpack) != 0:
+		try(formStream, func() error {
+			return v.(msgpack.CustomDecoder).DecodeMsgpack(msgpack.NewDecoder(strings.NewReader(raw)))
+		})
+		try(formMsgpack, func() error { return v.(msgpack.Unmarshaler).UnmarshalMsgpack([]byte(raw)) })
+	case t.class == null:
+		try(formSQL, func() error { return scanNull(v.(scanner)) })
+	case t.class == bin:
+		if p.custom.writes&formSQL == 0 {
+			try(formBinary, func() error { return v.(encoding.BinaryUnmarshaler).UnmarshalBinary([]byte(t.s)) })
+		}
+		scan(t.scalar())
+	case t.class >= list:
+		text, err := AppendJSON(nil, raw)
+		if err != nil {
+			return err
+		}
+		scan(text)
+		scan(string(text))
+	case t.class != extension:
+		text := t.text()
+		// A float32 is exact as text, and gains digits as a float64.
+		if t.class != str && (t.class != single || forms&formText == 0) {
+			scan(t.scalar())
+		}
+		parse(text)
+		if scan(text); err != nil {
+			scan([]byte(text))
+			parse(trimFraction(text))
+			if classic, ok := classicInterval(text); ok && p.typ.Name() == "Interval" {
+				scan(classic)
+			}
+		}
+	}
+	return err
+}
+
+// scanNull refuses a scanner that makes NULL a value, as a UUID makes it all zeros.
+func scanNull(s scanner) error {
+	if err := s.Scan(nil); err != nil {
+		return err
+	}
+	if valuer, ok := s.(driver.Valuer); ok {
+		if value, err := valuer.Value(); err == nil && value != nil {
+			return errors.New("use a pointer")
+		}
+	}
+	return nil
+}
+
+// recode returns a copy of a value, made by writing and reading it.
+func (p *plan) recode(at unsafe.Pointer) (unsafe.Pointer, error) {
+	e := newEncoder(new(sync.Map))
+	if err := e.custom(p, at, 0); err != nil {
+		return nil, err
+	}
+	d, copied := newDecoder(e.buf.String()), p.alloc()
+	d.copying = true
+	return copied, d.custom(p, copied, 0)
+}

@@ -1,0 +1,251 @@
+package codec
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// encoder walks a value by its plan, and hands each piece to msgpack.
+type encoder struct {
+	buf   bytes.Buffer
+	out   *msgpack.Encoder // writes to buf
+	types *sync.Map
+	boxes int // interfaces now open: a cycle through them need not hold a list or a map
+}
+
+func newEncoder(types *sync.Map) *encoder {
+	e := &encoder{types: types}
+	e.out = msgpack.NewEncoder(&e.buf).SetSortMapKeys(true)
+	return e
+}
+
+// room fails unless the payload can take n more bytes.
+func (e *encoder) room(n int) error {
+	if n > MaxValue-e.buf.Len() {
+		return fmt.Errorf("%w: it takes more than 16 MB", ErrLimit)
+	}
+	return nil
+}
+
+// value writes the value at an address. It lies inside depth lists and maps.
+func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
+	switch p.kind {
+	case kindBool:
+		return e.out.EncodeBool(*(*bool)(at))
+	case kindInt, kindDuration:
+		unused := 64 - 8*p.size
+		return e.out.EncodeInt(int64(p.bits(at)<<unused) >> unused)
+	case kindUint:
+		return e.out.EncodeUint(p.bits(at))
+	case kindFloat:
+		if p.size == 4 {
+			return e.out.EncodeFloat32(*(*float32)(at))
+		}
+		return e.out.EncodeFloat64(*(*float64)(at))
+	case kindString, kindNumber:
+		return e.string(*(*string)(at))
+	case kindTime:
+		return e.out.EncodeTime(*(*time.Time)(at))
+	case kindBytes:
+		return e.bytes(*(*[]byte)(at))
+	case kindByteArray:
+		return e.bytes(unsafe.Slice((*byte)(at), p.size))
+	case kindJSON:
+		text := *(*[]byte)(at)
+		if len(text) > 0 && len(text) <= MaxValue && !json.Valid(text) {
+			return errors.New("a json.RawMessage is not valid JSON")
+		}
+		return e.bytes(text)
+	case kindRaw:
+		return e.raw(cmp.Or(*(*string)(at), Nil), depth)
+	case kindAny:
+		return e.any(*(*any)(at), depth)
+	case kindCustom:
+		return e.custom(p, at, depth)
+	}
+	switch {
+	case p.isNil(at), p.kind == kindNull && !*p.valid(at):
+		return e.out.EncodeNil()
+	case p.kind == kindNull:
+		return e.value(p.elem, at, depth)
+	case p.kind == kindPointer:
+		return e.value(p.elem, *(*unsafe.Pointer)(at), depth)
+	case depth >= MaxDepth:
+		return tooDeep()
+	case p.kind == kindStruct:
+		return e.record(p, at, depth+1)
+	case p.kind == kindMap:
+		return e.entries(p, at, depth+1)
+	}
+	return e.elements(p, at, depth+1)
+}
+
+func (p *plan) bits(at unsafe.Pointer) uint64 {
+	switch p.size {
+	case 8:
+		return *(*uint64)(at)
+	case 4:
+		return uint64(*(*uint32)(at))
+	case 2:
+		return uint64(*(*uint16)(at))
+	}
+	return uint64(*(*uint8)(at))
+}
+
+// isNil reports whether the value is a nil pointer, map or slice, each of which
+// starts with a pointer.
+func (p *plan) isNil(at unsafe.Pointer) bool {
+	switch p.kind {
+	case kindPointer, kindMap, kindSlice, kindBytes, kindJSON:
+		return *(*unsafe.Pointer)(at) == nil
+	}
+	return false
+}
+
+func (e *encoder) string(s string) error {
+	if err := e.room(len(s)); err != nil {
+		return err
+	}
+	return e.out.EncodeString(s)
+}
+
+func (e *encoder) bytes(b []byte) error {
+	if err := e.room(len(b)); err != nil {
+		return err
+	}
+	return e.out.EncodeBytes(b)
+}
+
+func (e *encoder) raw(raw string, depth int) error {
+	if err := e.room(len(raw)); err != nil {
+		return err
+	}
+	if err := validate(raw, depth); errors.Is(err, ErrDamaged) {
+		return errors.New("it is not exactly one msgpack value")
+	} else if err != nil {
+		return err
+	}
+	e.buf.WriteString(raw)
+	return nil
+}
+
+func (e *encoder) any(v any, depth int) error {
+	switch v := v.(type) {
+	case nil, bool, int, float64:
+		return e.out.Encode(v)
+	case int64:
+		return e.out.EncodeInt(v)
+	case string:
+		return e.string(v)
+	}
+	t := reflect.TypeOf(v)
+	known, ok := e.types.Load(t)
+	if !ok {
+		p, err := newPlanner().plan(t)
+		if err != nil {
+			return err
+		}
+		known, _ = e.types.LoadOrStore(t, p)
+	}
+	if e.boxes > 4*MaxDepth {
+		return tooDeep()
+	}
+	addressable := reflect.New(t)
+	addressable.Elem().Set(reflect.ValueOf(v))
+	e.boxes++
+	defer func() { e.boxes-- }()
+	return e.value(known.(*plan), addressable.UnsafePointer(), depth)
+}
+
+func (e *encoder) elements(p *plan, at unsafe.Pointer, depth int) error {
+	first, n := p.items(at)
+	if err := cmp.Or(e.room(n), e.out.EncodeArrayLen(n)); err != nil {
+		return err
+	}
+	for i := range n {
+		if err := cmp.Or(e.value(p.elem, p.elem.index(first, i), depth), e.room(0)); err != nil {
+			return withinIndex(i, err)
+		}
+	}
+	return nil
+}
+
+func (e *encoder) record(p *plan, at unsafe.Pointer, depth int) error {
+	n := len(p.fields)
+	for i := range p.fields {
+		if p.fields[i].at(at, false) == nil {
+			n--
+		}
+	}
+	if err := cmp.Or(e.room(n), e.out.EncodeMapLen(n)); err != nil {
+		return err
+	}
+	for i := range p.fields {
+		f := &p.fields[i]
+		if at := f.at(at, false); at != nil {
+			e.buf.WriteString(f.key)
+			if err := e.value(f.plan, at, depth); err != nil {
+				return within("."+f.name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// entries writes a map in the order of its keys: by value for integers, and by
+// content for the rest.
+func (e *encoder) entries(p *plan, at unsafe.Pointer, depth int) error {
+	m := p.reflect(at)
+	n := m.Len()
+	if err := cmp.Or(e.room(2*n), e.out.EncodeMapLen(n)); err != nil {
+		return err
+	}
+	type entry struct {
+		key      token
+		from, to int // the key's place in keys
+		elem     unsafe.Pointer
+	}
+	entries := make([]entry, n)
+	key, elems := reflect.New(p.key.typ), reflect.MakeSlice(reflect.SliceOf(p.elem.typ), n, n)
+	start := e.buf.Len()
+	for i, iter := 0, m.MapRange(); iter.Next(); i++ {
+		key.Elem().SetIterKey(iter)
+		elems.Index(i).SetIterValue(iter)
+		from := e.buf.Len() - start
+		if err := e.value(p.key, key.UnsafePointer(), depth); err != nil {
+			return within("[key]", err)
+		}
+		entries[i] = entry{from: from, to: e.buf.Len() - start, elem: p.elem.index(elems.UnsafePointer(), i)}
+	}
+	keys := string(e.buf.Bytes()[start:])
+	e.buf.Truncate(start)
+	for i, en := range entries {
+		d := newDecoder(keys[en.from:en.to])
+		if entries[i].key = d.next(); entries[i].key.class >= list {
+			return fmt.Errorf("the keys of %s are neither integers nor text", p.typ)
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(b.key.class, a.key.class), cmp.Compare(a.key.n, b.key.n), cmp.Compare(a.key.s, b.key.s))
+	})
+	for i, en := range entries {
+		if i > 0 && en.key == entries[i-1].key {
+			return withinIndex(en.key.text(), errors.New("two keys are written alike"))
+		}
+		e.buf.WriteString(keys[en.from:en.to])
+		if err := cmp.Or(e.value(p.elem, en.elem, depth), e.room(0)); err != nil {
+			return withinIndex(en.key.text(), err)
+		}
+	}
+	return nil
+}

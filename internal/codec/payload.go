@@ -1,0 +1,35 @@
+// Package codec converts between Go values and the msgpack payloads that
+// envelopes hold. It does no I/O.
+package codec
+
+import (
+	"errors"
+	"unsafe"
+)
+
+const (
+	// MaxValue is the size of the largest payload, before compression.
+	MaxValue = 16 << 20
+	// MaxDepth is the deepest nesting of lists, maps and structs in a value.
+	MaxDepth = 100
+)
+
+// Payloads that stand for an id with no row.
+const (
+	Nil       = "\xc0"
+	EmptyList = "\x90"
+)
+
+var (
+	// ErrDamaged means that an envelope or its payload is corrupt.
+	ErrDamaged = errors.New("damaged envelope")
+	// ErrLimit means that a value is larger than MaxValue or deeper than MaxDepth.
+	ErrLimit = errors.New("value is past a limit")
+	// ErrSchema means that a payload does not fit the Go type that reads it.
+	ErrSchema = errors.New("value does not fit its Go type")
+)
+
+// View returns the bytes of s without a copy. They must not be written to.
+func View(s string) []byte {
+	return unsafe.Slice(unsafe.StringData(s), len(s))
+}

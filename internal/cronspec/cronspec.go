@@ -1,0 +1,74 @@
+// Package cronspec parses the schedules of datasets and filters.
+package cronspec
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// Parse reads a five-field cron spec, a descriptor such as "@daily" or
+// "@every 1m", optionally after a zone such as "CRON_TZ=Europe/Berlin". The
+// default zone is UTC. Every process gets the same ticks from the same spec.
+func Parse(spec string) (cron.Schedule, error) {
+	zone, rest := time.UTC, strings.TrimSpace(spec)
+	if after, ok := strings.CutPrefix(strings.TrimPrefix(rest, "CRON_"), "TZ="); ok {
+		var name string
+		var err error
+		name, rest, _ = strings.Cut(after, " ")
+		if zone, err = time.LoadLocation(name); err != nil || name == "" || name == "Local" {
+			return nil, fmt.Errorf("%q does not name a time zone such as Europe/Berlin", spec)
+		}
+		rest = strings.TrimSpace(rest)
+	}
+	if text, ok := strings.CutPrefix(rest, "@every "); ok {
+		period, err := time.ParseDuration(strings.TrimSpace(text))
+		if err != nil || period < time.Second {
+			return nil, fmt.Errorf("%q needs a period of at least 1s", spec)
+		}
+		return every(period), nil
+	}
+	parsed, err := cron.ParseStandard("TZ=UTC " + rest)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a cron spec: %w", spec, err)
+	}
+	fields, ok := parsed.(*cron.SpecSchedule)
+	if !ok || fields.Next(time.Now()).IsZero() {
+		return nil, fmt.Errorf("%q never fires", spec)
+	}
+	if allHours := uint64(1<<24 - 1); fields.Hour&allHours == allHours {
+		fields.Location = zone
+		return fields, nil
+	}
+	return wallClock{fields, zone}, nil
+}
+
+// every ticks at the multiples of a period, not from the start of the process.
+type every time.Duration
+
+func (e every) Next(t time.Time) time.Time {
+	return t.Truncate(time.Duration(e)).Add(time.Duration(e))
+}
+
+// wallClock fires once for each matching time of day, even one that a change
+// to or from daylight saving time skips or repeats.
+type wallClock struct {
+	fields *cron.SpecSchedule // in UTC
+	zone   *time.Location
+}
+
+func (w wallClock) Next(t time.Time) time.Time {
+	in := func(t time.Time, zone *time.Location) time.Time {
+		return time.Date(t.Year(), t.Month(), t.Day(), t.Hour(), t.Minute(), t.Second(), 0, zone)
+	}
+	for wall := in(t.In(w.zone), time.UTC); ; {
+		if wall = w.fields.Next(wall); wall.IsZero() {
+			return wall
+		}
+		if next := in(wall, w.zone); next.After(t) {
+			return next
+		}
+	}
+}

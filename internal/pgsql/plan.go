@@ -1,0 +1,153 @@
+package pgsql
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// plan is the batched form of a query for one key. Each row that it returns
+// Holds its key's position in the batch, counted from 1, and then columns.
+type plan struct {
+	query   string
+	columns []column
+}
+
+type column struct {
+	name string
+	oid  uint32
+	typ  *sqlType
+}
+
+// fits reports whether a result still has the columns of the plan.
+func (p *plan) fits(fields []pgconn.FieldDescription) bool {
+	return slices.EqualFunc(p.columns, fields[1:], func(c column, f pgconn.FieldDescription) bool {
+		return c.name == f.Name && c.oid == f.DataTypeOID
+	})
+}
+
+func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*plan, error) {
+	keys, err := s.keyRows(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	// The limit stops a key that has too many rows. It also makes Postgres run
+	// the query once for each key, which keeps that key's rows in order.
+	limit := 2
+	if s.Rows == dataset.Many {
+		const smallestRow = 4
+		limit = codec.MaxValue/smallestRow + 1
+	}
+	p := &plan{query: fmt.Sprintf("select key.everwarm_position, q.* from (%s) as key cross join lateral (select * from %s as q limit %d) as q",
+		keys, subquery(s.Query), limit)}
+	columns, err := describe(ctx, conn, p.query)
+	if err != nil {
+		return nil, err
+	}
+	p.columns = columns[1:]
+	for i, c := range p.columns {
+		if slices.ContainsFunc(p.columns[:i], func(earlier column) bool { return earlier.name == c.name }) {
+			return nil, fmt.Errorf("two columns are named %q; rename one with AS", c.name)
+		}
+	}
+	return p, nil
+}
+
+func describe(ctx context.Context, conn *pgx.Conn, query string) ([]column, error) {
+	described, err := conn.PgConn().Prepare(ctx, "", query, nil)
+	if err != nil {
+		return nil, err
+	}
+	columns := make([]column, len(described.Fields))
+	types := map[uint32]*sqlType{}
+	for i, f := range described.Fields {
+		if types[f.DataTypeOID] == nil {
+			if types[f.DataTypeOID], err = lookupType(ctx, conn, f.DataTypeOID); err != nil {
+				return nil, err
+			}
+		}
+		columns[i] = column{name: f.Name, oid: f.DataTypeOID, typ: types[f.DataTypeOID]}
+	}
+	return columns, nil
+}
+
+// keyRows returns the query that turns one array for each part into the rows of key.
+func (s SQL) keyRows(ctx context.Context, conn *pgx.Conn) (string, error) {
+	if len(s.Key) == 0 {
+		return "select 1 as everwarm_position", nil
+	}
+	var arrays, names, outputs []string
+	for i, part := range s.Key {
+		name := fmt.Sprintf("p%d", i)
+		arrays, names = append(arrays, fmt.Sprintf("$%d::%s[]", i+1, castName(part))), append(names, name)
+		value, err := s.comparable(ctx, conn, i, name)
+		if err != nil {
+			return "", err
+		}
+		for _, spelling := range spellings(part) {
+			outputs = append(outputs, value+" as "+Identifier(spelling))
+		}
+	}
+	return fmt.Sprintf("select %s, everwarm_position from unnest(%s) with ordinality as u(%s, everwarm_position)",
+		strings.Join(outputs, ", "), strings.Join(arrays, ", "), strings.Join(names, ", ")), nil
+}
+
+// comparable casts a text part to the type that the query compares it with,
+// where text would be refused (an enum) or would lose the index (citext, char).
+// Postgres names that type when a parameter stands in for the part.
+func (s SQL) comparable(ctx context.Context, conn *pgx.Conn, index int, value string) (string, error) {
+	if s.Key[index].Type != cachekey.Text {
+		return value, nil
+	}
+	probe := s.Query
+	for i, part := range s.Key {
+		standIn := "$1"
+		if i != index {
+			standIn = "null"
+		}
+		for _, name := range spellings(part) {
+			name = regexp.QuoteMeta(name)
+			probe = regexp.MustCompile(`(?i)\bkey\.(`+name+`\b|"`+name+`")`).ReplaceAllLiteralString(probe, standIn)
+		}
+	}
+	described, err := conn.PgConn().Prepare(ctx, "", probe, nil)
+	if SQLState(err) != "" || (err == nil && len(described.ParamOIDs) != 1) {
+		return value, nil
+	} else if err != nil {
+		return "", err
+	}
+	switch t, err := lookupType(ctx, conn, described.ParamOIDs[0]); {
+	case err != nil:
+		return "", err
+	case t.category == enums:
+		// Text that is not a label matches no row, where a plain cast would fail the batch.
+		return fmt.Sprintf("(select label from unnest(enum_range(null::%s)) as label where label::text = %s)", t.name, value), nil
+	case t.oid == pgtype.BPCharOID || strings.HasSuffix(t.name, "citext"):
+		return value + "::" + t.name, nil
+	}
+	return value, nil
+}
+
+func castName(part cachekey.Part) string {
+	if part.Type == cachekey.Int {
+		return "bigint"
+	}
+	return string(part.Type)
+}
+
+// spellings returns the names that a query may use for a part.
+func spellings(part cachekey.Part) []string {
+	name := cmp.Or(part.Name, "id")
+	return slices.Compact([]string{name, strings.ToLower(name), snakeCase(name)})
+}

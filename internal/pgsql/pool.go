@@ -1,0 +1,80 @@
+// Package pgsql loads datasets with SQL: it batches the query for one key, and
+// turns rows into msgpack payloads.
+package pgsql
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"regexp"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/everwarm/everwarm/internal/breaker"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+const connectTimeout = 3 * time.Second
+
+// Open returns a pool that connects on first use. If maxConns is 0, the URL's
+// pool_max_conns or pgx's default applies. No error holds the password.
+func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if file, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("postgres URL: %w", file)
+	}
+	// A bare / or @ in a password moves part of it to the host or database, which errors quote.
+	if err != nil || regexp.MustCompile(`^\w+://[^?]*[/@][^?]*@`).MatchString(url) {
+		return nil, errors.New("postgres URL: want postgres://USER:PASSWORD@HOST:PORT/DATABASE with valid options, " +
+			"and with any of @ / ? # % in the password percent-encoded")
+	}
+	if maxConns > 0 {
+		config.MaxConns = int32(min(maxConns, math.MaxInt32))
+	}
+	config.PingTimeout = cmp.Or(config.PingTimeout, connectTimeout)
+	conn := config.ConnConfig
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "everwarm")
+	conn.RuntimeParams["client_encoding"] = "UTF8"
+	return pgxpool.NewWithConfig(ctx, config)
+}
+
+// SQLState returns the code of an error that Postgres reported, else "".
+func SQLState(err error) string {
+	if reported, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return reported.Code
+	}
+	return ""
+}
+
+// Classify wraps dataset.ErrUnavailable around the errors that no id can have
+// caused, so that the caller does not split its batch to look for one.
+func Classify(ctx context.Context, err error) error {
+	const queryCanceled = "57014"
+	state := SQLState(err)
+	deadline, limited := ctx.Deadline()
+	late := limited && !time.Now().Before(deadline)
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	switch {
+	case err == nil, errors.Is(err, dataset.ErrUnavailable):
+		return err
+	case errors.Is(ctx.Err(), context.Canceled):
+		return ctx.Err()
+	case state == queryCanceled:
+		return fmt.Errorf("postgres: %w: %w", context.DeadlineExceeded, err)
+	case late && state == "":
+		return unavailable(fmt.Errorf("no answer: %w", context.DeadlineExceeded))
+	case state == "", connecting, breaker.SourceDown(err):
+		return unavailable(err)
+	}
+	return fmt.Errorf("postgres: %w", err)
+}
+
+func unavailable(err error) error {
+	return fmt.Errorf("%w: postgres: %w", dataset.ErrUnavailable, err)
+}

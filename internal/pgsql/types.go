@@ -1,0 +1,61 @@
+package pgsql
+
+import (
+	"context"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+)
+
+// sqlType is what the catalog says of a type. A domain is its base type.
+type sqlType struct {
+	oid       uint32
+	name      string   // as written in a cast
+	category  string   // pg_type.typcategory
+	element   *sqlType // of an array
+	delimiter string   // between two values of this type in an array
+}
+
+// Categories of types.
+const (
+	enums        = "E"
+	numbers      = "N"
+	TextCategory = "S"
+	others       = "U" // uuid is one
+)
+
+func lookupType(ctx context.Context, conn *pgx.Conn, oid uint32) (*sqlType, error) {
+	t := &sqlType{oid: oid}
+	var base, element uint32
+	err := conn.QueryRow(ctx, `
+		select format_type(oid, -1), typcategory::text, typdelim::text, typbasetype,
+			case when typoutput = 'array_out'::regproc then typelem else 0 end
+		from pg_type where oid = $1::bigint`, pgx.QueryExecModeExec, int64(oid)).Scan(&t.name, &t.category, &t.delimiter, &base, &element)
+	switch {
+	case err != nil:
+		return nil, err
+	case base != 0:
+		return lookupType(ctx, conn, base)
+	case element != 0:
+		t.element, err = lookupType(ctx, conn, element)
+	}
+	return t, err
+}
+
+// Holds reports whether a column of this category can hold a part of a key.
+func Holds(category string, part cachekey.Part) bool {
+	return part.Type == cachekey.Text || (part.Type == cachekey.Int && category == numbers) || (part.Type == cachekey.UUID && category == others)
+}
+
+// ColumnsID returns the id of a key from the text of its columns, which it may change.
+func ColumnsID(key cachekey.Shape, columns []string) (string, error) {
+	for i, text := range columns[:min(len(key), len(columns))] {
+		// A numeric column prints 7 as 7.00.
+		if whole, fraction, ok := strings.Cut(text, "."); ok && key[i].Type == cachekey.Int && strings.Trim(fraction, "0") == "" {
+			columns[i] = whole
+		}
+	}
+	return key.ID(columns...)
+}
