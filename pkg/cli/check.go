@@ -175,7 +175,7 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 			}
 		}
 	}
-	return findings
+	return append(findings, a.checkStrayTriggers(ctx)...)
 }
 
 func (a *app) postgresVersion(ctx context.Context) (version string, err error) {

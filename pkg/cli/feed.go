@@ -26,10 +26,10 @@ func (a *app) feedCommand() *cobra.Command {
 			Args:    cobra.NoArgs,
 		}, a.installFeed),
 		a.printing(&cobra.Command{
-			Use:     "uninstall",
-			Short:   "Remove this deployment's triggers and outbox",
-			Example: "  refresher feed uninstall",
-			Args:    cobra.NoArgs,
+			Use:     "uninstall [DATASET]",
+			Short:   "Remove this deployment's triggers and outbox, or one dataset's triggers",
+			Example: "  refresher feed uninstall\n  refresher feed uninstall old_sku",
+			Args:    cobra.MaximumNArgs(1),
 		}, a.uninstallFeed),
 		a.printing(&cobra.Command{
 			Use:     "sql",
@@ -102,16 +102,55 @@ func (a *app) installFeed(ctx context.Context, _ []string) error {
 	})
 }
 
-func (a *app) uninstallFeed(ctx context.Context, _ []string) error {
+func (a *app) uninstallFeed(ctx context.Context, args []string) error {
 	feed, err := a.openFeed(ctx)
 	if err != nil {
 		return err
+	}
+	if len(args) > 0 {
+		return a.uninstallDataset(ctx, feed, args[0])
 	}
 	if err := feed.Uninstall(ctx); err != nil {
 		return err
 	}
 	result := a.newFeedResult()
 	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "The change feed %q is removed.\n", result.Deployment) })
+}
+
+// uninstallDataset removes the triggers of one dataset, which need not be in the file.
+func (a *app) uninstallDataset(ctx context.Context, feed *postgres.Feed, name string) error {
+	err := feed.UninstallDataset(ctx, name)
+	if _, unknown := errors.AsType[*setting.Error](err); unknown {
+		return misuse(err, "")
+	} else if err != nil {
+		return err
+	}
+	result := a.newFeedResult()
+	if result.Datasets, err = feed.Installed(ctx); err != nil {
+		return err
+	}
+	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "The triggers of %s are removed.\n", name) })
+}
+
+// checkStrayTriggers warns of each dataset that has triggers and no watch in the configuration.
+func (a *app) checkStrayTriggers(ctx context.Context) (findings []finding) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	var installed []string
+	feed, err := a.openFeed(ctx)
+	if err == nil {
+		installed, err = feed.Installed(ctx)
+	}
+	if err != nil {
+		return []finding{{risky, "triggers", "could not look for those of removed datasets: " + err.Error()}}
+	}
+	for _, name := range installed {
+		if def, err := a.find(name); err != nil || !def.watches() {
+			findings = append(findings, finding{risky, name + " triggers", fmt.Sprintf(
+				"installed, but nothing here watches that dataset; unless another refresher does, run `refresher feed uninstall %s`", name)})
+		}
+	}
+	return findings
 }
 
 func (a *app) printFeedSQL(ctx context.Context, _ []string) error {

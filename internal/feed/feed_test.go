@@ -1,4 +1,4 @@
-package postgres_test
+package feed_test
 
 import (
 	"context"
@@ -332,4 +332,38 @@ func TestDrainDoesNotWalkOverDeletedRows(t *testing.T) {
 	if drained != rows || visited < rows || visited > 5*rows {
 		t.Errorf("drained %d of %d rows, and visited %d", drained, rows, visited)
 	}
+}
+
+func TestADatasetCanBeRetiredAndUninstalled(t *testing.T) {
+	db := database(t, "create table t (id int)")
+	old, kept := watching("old", intKey, "t", "id"), watching("kept", intKey, "t", "id")
+	feed, err := postgres.NewFeed(db, "")
+	ok(t, err)
+	installed := func(want ...string) {
+		t.Helper()
+		if got, err := feed.Installed(t.Context()); err != nil || !slices.Equal(got, want) {
+			t.Errorf("got %q, %v, want %q", got, err, want)
+		}
+	}
+	installed()
+	ok(t, feed.Retire(t.Context(), "old"))
+	install(t, db, "", old, kept)
+	installed("kept", "old")
+
+	exec(t, db, "insert into t values (1)")
+	before, err := feed.Check(t.Context(), old)
+	ok(t, err)
+	ok(t, feed.Retire(t.Context(), "old"))
+	drains(t, feed, old)
+	drains(t, feed, kept, "1")
+	if after, err := feed.Check(t.Context(), old); err != nil || after == before {
+		t.Errorf("changes were dropped, and the stamp is still %s: %v", after, err)
+	}
+
+	says(t, feed.UninstallDataset(t.Context(), "typo"), "installed for kept, old")
+	ok(t, feed.UninstallDataset(t.Context(), "old"))
+	installed("kept")
+	exec(t, db, "insert into t values (2)")
+	drains(t, feed, old)
+	drains(t, feed, kept, "2")
 }
