@@ -6,7 +6,7 @@ builds:
     binary: refresher
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
-    ldflags: ["-s -w -X main.version={{ .Version }}"]
+    ldflags: ["-s -w -X github.com/everwarm/everwarm/pkg/cli.version={{ .Version }}"]
     goos: [linux, darwin]
     goarch: [amd64, arm64]
 

@@ -6,7 +6,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG VERSION=dev
-RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=${VERSION}" -o /refresher ./cmd/refresher
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X github.com/everwarm/everwarm/pkg/cli.version=${VERSION}" -o /refresher ./cmd/refresher
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

@@ -3,7 +3,4 @@ package main
 
 import "github.com/everwarm/everwarm/pkg/cli"
 
-// version is set by a release, with -ldflags "-X main.version=1.2.3".
-var version string
-
-func main() { cli.MainWithVersion(version) }
+func main() { cli.Main() }

@@ -18,7 +18,7 @@ func build(t *testing.T) string {
 	binary := filepath.Join(t.TempDir(), "refresher")
 	info, _ := debug.ReadBuildInfo()
 	race := fmt.Sprint("-race=", slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
-	output, err := exec.Command("go", "build", race, "-buildvcs=false", "-o", binary, "-ldflags", "-s -w -X main.version=1.2.3", "../../cmd/refresher").CombinedOutput()
+	output, err := exec.Command("go", "build", race, "-buildvcs=false", "-o", binary, "-ldflags", "-s -w -X github.com/everwarm/everwarm/pkg/cli.version=1.2.3", "../../cmd/refresher").CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -23,14 +22,14 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
+// version is the text for --version, which a release sets with the linker's -X
+// flag. If it is empty, the main module's version is shown, as Go recorded it.
+var version string
+
 // Main runs the command line and exits. SIGINT or SIGTERM ends the command in
 // good order, and a second one ends it at once. It takes over go-redis's
 // logger, and during `run` also slog's default one.
-func Main(datasets ...dataset.Source) { MainWithVersion("", datasets...) }
-
-// MainWithVersion is Main with the text for --version. If that is empty, it is
-// the main module's version as Go recorded it.
-func MainWithVersion(version string, datasets ...dataset.Source) {
+func Main(datasets ...dataset.Source) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	// A command that ends reports Redis's failure as its own error.
@@ -41,14 +40,6 @@ func MainWithVersion(version string, datasets ...dataset.Source) {
 		redis.SetLogger(redisLog{quiet.Logger(log)})
 	}
 	os.Exit(a.execute(ctx, os.Args[1:]))
-}
-
-// Run runs one command, whose args leave out the program's name, and returns
-// its exit code. Ending ctx is like a signal. Run changes nothing global, so
-// several may run at once.
-func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer, datasets ...dataset.Source) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, sources: datasets, shareLog: func(*slog.Logger) {}}
-	return a.execute(ctx, args)
 }
 
 func (a *app) execute(ctx context.Context, args []string) int {
