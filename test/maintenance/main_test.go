@@ -1,6 +1,6 @@
-// Package upkeep_test checks, from outside, the chores that workers share: the
+// Package maintenance_test checks, from outside, the chores that workers share: the
 // Bloom filter, the change feed, schedules and the sweeper.
-package upkeep_test
+package maintenance_test
 
 import (
 	"context"
