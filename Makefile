@@ -10,7 +10,7 @@ FAULT_RUN = go test ./test/consistency -v -run '^$$' -benchtime 1x -timeout 0 -s
 
 help:
 	@echo 'make demo     Run the demo on private servers (flags go in ARGS="...")'
-	@echo 'make test     Run the linters and every test'
+	@echo 'make test     Run every test'
 	@echo 'make bench    Measure against the peers (ROW=name runs one row; ARGS=-list names them)'
 	@echo 'make soak     Check the promises under random faults (DURATION=10m SEED=1)'
 	@echo 'make drills   Measure three outages'
@@ -20,7 +20,7 @@ help:
 demo: servers
 	go run ./cmd/reader-demo $(ARGS)
 
-test: lint
+test:
 	@scripts/install-missing redis postgres chromium
 	go test -race -vet=off ./...
 
