@@ -101,8 +101,8 @@ func usePostgres(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx) {
 }
 
 func TestSourcesKeepTheirNames(t *testing.T) {
-	got := fmt.Sprint([]reader.Source{reader.FromLocal, reader.FromRedis, reader.FromLoad, reader.FromFilter, reader.FromFallback})
-	if want := "[local redis load filter fallback]"; got != want {
+	got := fmt.Sprintf("%s %s %s %s %s", reader.FromLocal, reader.FromRedis, reader.FromLoad, reader.FromFilter, reader.FromFallback)
+	if want := "local redis load filter fallback"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
