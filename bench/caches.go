@@ -19,11 +19,18 @@ type setup[V any] struct {
 	ids     int // reads are of the ids below this
 	callers int
 	local   bool // use the in-process cache, if there is one
+	cold    bool // many reads will miss
 	ttl     time.Duration
 }
 
 // A getter reads an id through a cache. An absent id gives reader.ErrNotFound.
 type getter[V any] func(ctx context.Context, id int64, into *V) error
+
+// A client is one process's handle on a cache.
+type client[V any] struct {
+	get        getter[V]
+	invalidate func(ctx context.Context, id int64) error
+}
 
 // A cache is a contestant that reads one id at a time.
 type cache[V any] struct {

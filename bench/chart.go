@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// drawChart returns an SVG with a bar for each ratio to a peer or floor. It
-// paints its own background, so it reads the same on light and dark pages.
+// drawChart returns an SVG with a bar for each ratio to a peer or floor in which more
+// is better. It paints its own background, so it reads the same on light and dark pages.
 func drawChart(results []result) []byte {
 	const width, left, span, top, step = 860, 330, 450, 62, 42
 	type bar struct {
@@ -19,7 +19,7 @@ func drawChart(results []result) []byte {
 	longest := 1.0
 	for _, r := range results {
 		for _, v := range r.verdicts() {
-			if slices.ContainsFunc(r.contestants, func(c contestant) bool { return c.name == v.against && c.role != ours }) {
+			if !v.atMost && slices.ContainsFunc(r.contestants, func(c contestant) bool { return c.name == v.against && c.role != ours }) {
 				bars, longest = append(bars, bar{r.title, v}), max(longest, median(v.samples), v.bound)
 			}
 		}

@@ -122,6 +122,11 @@ func (t *trial) latency(n int, gap time.Duration, event func(id int64) time.Dura
 		}
 		wg.Wait()
 	})
+	t.reportDelays(delays)
+}
+
+func (t *trial) reportDelays(delays []time.Duration) {
+	n := len(delays)
 	slices.Sort(delays)
 	t.report("p50 ms", milliseconds(delays[(n-1)/2]))
 	t.report(p99, milliseconds(delays[(n-1)*99/100]))

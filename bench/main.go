@@ -3,6 +3,10 @@
 //
 // Each trial is a new process with a new Redis. A ratio is the median of the
 // rounds' ratios, so that a slow moment of the machine slows both of its sides.
+//
+// To profile one contestant:
+//
+//	make bench ROW=replay ARGS='-only everwarm -rounds 1 -profile cpu.prof'
 package main
 
 import (
@@ -29,8 +33,9 @@ func main() {
 	child := flag.Bool("trial", false, "for the harness itself: run one trial")
 	flag.IntVar(&r.rounds, "rounds", 0, "trials of each contestant (default 5, or fewer in a slow row with no peer)")
 	flag.DurationVar(&r.Duration, "duration", 500*time.Millisecond, "length of one measurement of a rate")
-	flag.Float64Var(&r.Scale, "scale", 1, "multiply the ids and rows of the bulk rows by this")
-	flag.StringVar(&r.Profile, "profile", "", "write a CPU profile of everwarm's last trial to this `file`")
+	flag.Float64Var(&r.Scale, "scale", 1, "multiply the ids and rows of the bulk rows, and the references of a replay, by this")
+	flag.StringVar(&r.Profile, "profile", "", "write a CPU profile of everwarm's last trial, or of the one contestant that -only names, to this `file`")
+	flag.StringVar(&r.Trace, "trace", "", "replay this `file`, which may end in .gz; the first number of each line is an id (default a generated trace)")
 	flag.Parse()
 
 	switch {

@@ -22,6 +22,7 @@ import (
 const (
 	sturdycName    = "sturdyc"
 	redisCacheName = "go-redis/cache"
+	rueidisName    = "rueidisaside"
 )
 
 func peers[V any]() []cache[V] {
@@ -116,51 +117,60 @@ func (s sturdycStorage) SetBatch(ctx context.Context, records map[string][]byte)
 }
 
 func redisCachePeer[V any](name string, pipelining bool) cache[V] {
-	return cache[V]{name, peer, func(t *trial, s setup[V]) getter[V] {
-		// Plain msgpack skips its default compression, which loopback does not repay.
-		opts := &rediscache.Options{Redis: peerRedis(t, s.callers, pipelining), Marshal: msgpack.Marshal, Unmarshal: msgpack.Unmarshal}
-		if s.local {
-			opts.LocalCache = rediscache.NewTinyLFU(max(4*s.ids, 10_000), s.ttl)
-		}
-		c, keys := rediscache.New(opts), s.keys()
-		return func(ctx context.Context, id int64, into *V) error {
-			*into = *new(V)
-			// Get is its cheapest hit. Once, which merges concurrent loads, is kept for a miss.
+	return cache[V]{name, peer, func(t *trial, s setup[V]) getter[V] { return openRedisCache(t, s, pipelining).get }}
+}
+
+func openRedisCache[V any](t *trial, s setup[V], pipelining bool) client[V] {
+	// Plain msgpack skips its default compression, which loopback does not repay.
+	opts := &rediscache.Options{Redis: peerRedis(t, s.callers, pipelining), Marshal: msgpack.Marshal, Unmarshal: msgpack.Unmarshal}
+	if s.local {
+		opts.LocalCache = rediscache.NewTinyLFU(max(4*s.ids, 10_000), s.ttl)
+	}
+	c, keys := rediscache.New(opts), s.keys()
+	get := func(ctx context.Context, id int64, into *V) error {
+		*into = *new(V)
+		// Get is its cheapest hit. Once, which merges concurrent loads, asks Redis
+		// again, so where many reads miss it is faster to call only Once.
+		if !s.cold {
 			if err := c.Get(ctx, keys[id], into); !errors.Is(err, rediscache.ErrCacheMiss) {
 				return err
 			}
-			return c.Once(&rediscache.Item{Ctx: ctx, Key: keys[id], Value: into, TTL: s.ttl, Do: func(*rediscache.Item) (any, error) {
-				return s.origin.one(ctx, id, reader.ErrNotFound)
-			}})
 		}
-	}}
+		return c.Once(&rediscache.Item{Ctx: ctx, Key: keys[id], Value: into, TTL: s.ttl, Do: func(*rediscache.Item) (any, error) {
+			return s.origin.one(ctx, id, reader.ErrNotFound)
+		}})
+	}
+	return client[V]{get, func(ctx context.Context, id int64) error { return c.Delete(ctx, keys[id]) }}
 }
 
 func rueidisPeer[V any]() cache[V] {
-	return cache[V]{"rueidisaside", peer, func(t *trial, s setup[V]) getter[V] {
-		c := must(rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: rueidis.ClientOption{
-			InitAddress: []string{t.redisOptions().Addr}, ForceSingleClient: true,
-			DisableCache:      !s.local,
-			PipelineMultiplex: -1, // one connection makes the longest pipelines
-		}}))
-		keys := s.keys()
-		// It stores strings. They hold msgpack, which decodes faster than the JSON of its examples.
-		return func(ctx context.Context, id int64, into *V) error {
-			text, err := c.Get(ctx, s.ttl, keys[id], func(ctx context.Context, _ string) (string, error) {
-				value, err := s.origin.one(ctx, id, reader.ErrNotFound)
-				if err != nil {
-					return "", err
-				}
-				encoded, err := msgpack.Marshal(value)
-				return rueidis.BinaryString(encoded), err
-			})
+	return cache[V]{rueidisName, peer, func(t *trial, s setup[V]) getter[V] { return openRueidis(t, s).get }}
+}
+
+func openRueidis[V any](t *trial, s setup[V]) client[V] {
+	c := must(rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: rueidis.ClientOption{
+		InitAddress: []string{t.redisOptions().Addr}, ForceSingleClient: true,
+		DisableCache:      !s.local,
+		PipelineMultiplex: -1, // one connection makes the longest pipelines
+	}}))
+	keys := s.keys()
+	// It stores strings. They hold msgpack, which decodes faster than the JSON of its examples.
+	get := func(ctx context.Context, id int64, into *V) error {
+		text, err := c.Get(ctx, s.ttl, keys[id], func(ctx context.Context, _ string) (string, error) {
+			value, err := s.origin.one(ctx, id, reader.ErrNotFound)
 			if err != nil {
-				return err
+				return "", err
 			}
-			*into = *new(V)
-			return msgpack.Unmarshal([]byte(text), into)
+			encoded, err := msgpack.Marshal(value)
+			return rueidis.BinaryString(encoded), err
+		})
+		if err != nil {
+			return err
 		}
-	}}
+		*into = *new(V)
+		return msgpack.Unmarshal([]byte(text), into)
+	}
+	return client[V]{get, func(ctx context.Context, id int64) error { return c.Del(ctx, keys[id]) }}
 }
 
 // goZeroPeer offers no choice of codec or client.

@@ -17,6 +17,7 @@ type settings struct {
 	Duration time.Duration
 	Scale    float64
 	Profile  string
+	Trace    string
 }
 
 // An order tells a new process of this program what to run.

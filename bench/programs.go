@@ -49,9 +49,13 @@ func (p program) peakMB() float64 {
 	return float64(must(must(procfs.NewProc(p.pid)).NewStatus()).VmHWM) / megabyte
 }
 
+func (p program) residentMB() float64 {
+	return float64(must(must(procfs.NewProc(p.pid)).NewStatus()).VmRSS) / megabyte
+}
+
 func (p program) cpuSeconds() float64 { return must(must(procfs.NewProc(p.pid)).Stat()).CPUTime() }
 
-// A refresher is the stock command, set up for one dataset with an integer key.
+// A refresher is the stock command, set up for datasets with an integer key.
 type refresher struct {
 	t          *trial
 	path, yaml string
@@ -59,9 +63,15 @@ type refresher struct {
 
 // refresher takes the dataset's settings as the inside of a YAML mapping.
 func (t *trial) refresher(settings string) refresher {
+	return t.refresherOf([]string{datasetName}, settings, "127.0.0.1:0")
+}
+
+// refresherOf serves several datasets with the same settings, and its probes on the address listen.
+func (t *trial) refresherOf(names []string, settings, listen string) refresher {
 	t.redisOptions()
-	return refresher{t, t.build("refresher"), fmt.Sprintf("redis: %q\npostgres: %q\nlisten: 127.0.0.1:0\ndatasets: {%s: {key: {id: int}, %s}}\n",
-		t.RedisURL, t.PostgresURL, datasetName, settings)}
+	datasets := mapped(names, func(name string) string { return fmt.Sprintf("  %s: {key: {id: int}, %s}\n", name, settings) })
+	return refresher{t, t.build("refresher"), fmt.Sprintf("redis: %q\npostgres: %q\nlisten: %s\ndatasets:\n%s",
+		t.RedisURL, t.PostgresURL, listen, strings.Join(datasets, ""))}
 }
 
 func (r refresher) command(args ...string) *exec.Cmd {
@@ -70,14 +80,23 @@ func (r refresher) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// start returns when the fleet can see the new member.
-func (r refresher) start() program {
+func (r refresher) installFeed() {
 	if strings.Contains(r.yaml, "watch:") {
 		run(r.command("feed", "install"))
 	}
-	data, cmd := r.t.inspect(), r.command("run", "--log-level", "warn")
+}
+
+func (r refresher) launch() program {
+	cmd := r.command("run", "--log-level", "warn")
 	cmd.Stderr = os.Stderr
-	p := r.t.start(cmd)
+	return r.t.start(cmd)
+}
+
+// start returns when the fleet can see the new member.
+func (r refresher) start() program {
+	r.installFeed()
+	data := r.t.inspect()
+	p := r.launch()
 	await("the refresher", time.Minute, func() bool { return must(data.Poll(r.t.ctx)).Refreshers > 0 })
 	return p
 }

@@ -38,8 +38,11 @@ func (r *result) verdicts() []verdict {
 	var verdicts []verdict
 	for _, t := range r.targets {
 		v := verdict{t, slices.Clone(r.samples[cell{t.of, t.figure}])}
-		if v.against == bestPeer {
+		switch v.against {
+		case bestPeer:
 			v.against = r.bestPeer(t.figure)
+		case fastestPeer:
+			v.against = r.bestPeer(readRate)
 		}
 		others := r.samples[cell{v.against, t.figure}]
 		if len(v.samples) == 0 || (t.against != "" && len(others) == 0) {

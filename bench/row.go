@@ -44,6 +44,8 @@ const (
 	us = "everwarm"
 	// bestPeer stands for the peer with the highest median.
 	bestPeer = "the best peer"
+	// fastestPeer stands for the peer with the most reads a second, whichever figure is compared.
+	fastestPeer = "the fastest peer"
 )
 
 // A target bounds a figure of one contestant, or its ratio to another's.
@@ -70,8 +72,9 @@ func (t target) times(against string) target {
 
 func allRows() []row {
 	return slices.Concat(
-		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(),
+		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(), replayRows(),
 		hotRows(), filterRows(), feedRows(), shapeRows(), mixRows(), bulkRows(), demoRows(), memoryRows(), fleetRows(),
+		roundTripRows(), idleDatasetRows(),
 	)
 }
 

@@ -12,12 +12,19 @@ import (
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
+const (
+	redisCPU       = "Redis % of a core"
+	readersPerCore = "busy readers for one Redis core"
+	largestFleet   = 100
+)
+
 func fleetRows() []row {
 	r := row{
 		name: "fleet", group: wide, rounds: 1,
-		title: "Redis commands a second; a busy reader does 1,000 reads/s over 1,000 keys with a TTL of 5 s",
+		title:   "Redis commands a second; a busy reader does 1,000 reads/s over 1,000 keys with a TTL of 5 s",
+		targets: []target{atLeast(fmt.Sprintf("%d busy", largestFleet), readersPerCore, 1000)},
 	}
-	for _, readers := range []int{1, 10, 100} {
+	for _, readers := range []int{1, 10, largestFleet} {
 		r.contestants = append(r.contestants,
 			contestant{fmt.Sprintf("%d idle", readers), ours, fleet(readers, 0)},
 			contestant{fmt.Sprintf("%d busy", readers), ours, fleet(readers, 1000)})
@@ -67,14 +74,19 @@ func fleet(readers, readsPerSecond int) func(*trial) {
 				{"the refresher", float64(byRefresher.Load())},
 				{"the server's count", t.info(server, "stats", "total_commands_processed")},
 				{"Redis KB/s out", t.info(server, "stats", "total_net_output_bytes") / 1000},
-				{"Redis % of a core", 100 * (t.info(server, "cpu", "used_cpu_user") + t.info(server, "cpu", "used_cpu_sys"))},
+				{redisCPU, 100 * (t.info(server, "cpu", "used_cpu_user") + t.info(server, "cpu", "used_cpu_sys"))},
 			}
 		}
 		spend(ttl)
 		before := totals()
 		elapsed := t.timed(func() { spend(ttl) })
 		for i, after := range totals() {
-			t.report(after.Name, (after.Value-before[i].Value)/elapsed.Seconds())
+			rate := (after.Value - before[i].Value) / elapsed.Seconds()
+			t.report(after.Name, rate)
+			// In a smaller fleet, the refresher's share of Redis's work would hide the readers'.
+			if after.Name == redisCPU && readers == largestFleet && readsPerSecond > 0 {
+				t.report(readersPerCore, float64(readers)/(rate/100))
+			}
 		}
 	}
 }

@@ -71,7 +71,7 @@ func (r *runner) runRow(ctx context.Context, row row) (result, error) {
 
 func (r *runner) runTrial(ctx context.Context, row row, c contestant) (figures []figure, err error) {
 	o := order{settings: r.settings, Row: row.name, Contestant: c.name}
-	if c.role != ours {
+	if c.role != ours && len(row.contestants) > 1 {
 		o.Profile = ""
 	}
 	if row.postgres {

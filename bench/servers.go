@@ -43,10 +43,29 @@ func (t *trial) watchSlowLog() (report func()) {
 	}
 }
 
-// createSKUs makes a table of small values with the ids below n.
-func (t *trial) createSKUs(n int) *pgxpool.Pool {
+// roundTrips returns how often the server has read requests from a connection. That counts every
+// client library alike: a pipeline counts once, unless it is too long for the server's 16 KB buffer.
+func (t *trial) roundTrips(server redis.Cmdable) float64 {
+	return t.info(server, "stats", "total_reads_processed")
+}
+
+func (t *trial) openPool() *pgxpool.Pool {
 	const connections = 16 // what everwarm's guard allows by default
 	db := must(postgres.Open(t.ctx, t.PostgresURL, connections))
+	t.cleanup(db.Close)
+	return db
+}
+
+// connectAll opens all of a pool's connections, so that no measurement pays for them.
+func connectAll(ctx context.Context, db *pgxpool.Pool) {
+	for range db.Config().MaxConns {
+		defer must(db.Acquire(ctx)).Release()
+	}
+}
+
+// createSKUs makes a table of small values with the ids below n.
+func (t *trial) createSKUs(n int) *pgxpool.Pool {
+	db := t.openPool()
 	v := small().make(0)
 	must(db.Exec(t.ctx, `
 		create table skus as
@@ -54,10 +73,7 @@ func (t *trial) createSKUs(n int) *pgxpool.Pool {
 			(id % 9000)::float8 / 100 + 10 as price, 'EUR' as currency, id % 500 as stock, true as active, id + 1 as revision
 		from generate_series(0, $1::bigint - 1) as id`, n, v.Brand, v.Category, v.Description))
 	must(db.Exec(t.ctx, "alter table skus add primary key (id); analyze skus"))
-	t.cleanup(func() {
-		must(db.Exec(t.ctx, "drop table skus"))
-		db.Close()
-	})
+	t.cleanup(func() { must(db.Exec(t.ctx, "drop table skus")) })
 	return db
 }
 

@@ -71,7 +71,7 @@ func (t *trial) redisOptions() *redis.Options {
 
 // redis returns a new client with default options, of any topology.
 func (t *trial) redis() (rdb redis.UniversalClient) {
-	if t.server != nil {
+	if t.server != nil && t.RedisURL == t.server.URL() { // no proxy is in between
 		rdb = t.server.Client()
 	} else {
 		rdb = redis.NewClient(t.redisOptions())
