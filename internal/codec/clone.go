@@ -7,8 +7,8 @@ import (
 	"unsafe"
 )
 
-// unshare replaces all that the value at an address points to with copies.
-func (p *plan) unshare(at unsafe.Pointer) {
+// deepCopy replaces all that the value at an address points to with copies.
+func (p *plan) deepCopy(at unsafe.Pointer) {
 	if p.flat || p.isNil(at) {
 		return
 	}
@@ -21,10 +21,10 @@ func (p *plan) unshare(at unsafe.Pointer) {
 		target := reflect.New(p.elem.typ)
 		target.Elem().Set(p.elem.reflect(*(*unsafe.Pointer)(at)))
 		*(*unsafe.Pointer)(at) = target.UnsafePointer()
-		p.elem.unshare(target.UnsafePointer())
+		p.elem.deepCopy(target.UnsafePointer())
 	case kindStruct, kindNull:
 		for _, m := range p.members {
-			m.plan.unshare(unsafe.Add(at, m.offset))
+			m.plan.deepCopy(unsafe.Add(at, m.offset))
 		}
 	case kindSlice, kindArray:
 		if p.kind == kindSlice {
@@ -32,15 +32,15 @@ func (p *plan) unshare(at unsafe.Pointer) {
 		}
 		if first, n := p.items(at); !p.elem.flat {
 			for i := range n {
-				p.elem.unshare(p.elem.index(first, i))
+				p.elem.deepCopy(p.elem.index(first, i))
 			}
 		}
 	case kindMap:
-		p.unshareMap(at)
-	case kindCustom:
-		if p.custom.shape != nil {
-			p.custom.shape.unshare(at)
-		} else if copied, err := p.recode(at); err == nil { // as it was when the value was decoded
+		p.deepCopyMap(at)
+	case kindMarshaler:
+		if p.methods.memory != nil {
+			p.methods.memory.deepCopy(at)
+		} else if copied, err := p.roundTrip(at); err == nil { // as it was when the value was decoded
 			p.reflect(at).Set(p.reflect(copied))
 		}
 	}
@@ -61,7 +61,7 @@ func (p *plan) reallocate(at unsafe.Pointer) {
 	reflect.Copy(v, p.reflect(unsafe.Pointer(&old)))
 }
 
-func (p *plan) unshareMap(at unsafe.Pointer) {
+func (p *plan) deepCopyMap(at unsafe.Pointer) {
 	if p.isObject() {
 		*(*map[string]any)(at) = cloneObject(*(*map[string]any)(at))
 		return
@@ -72,7 +72,7 @@ func (p *plan) unshareMap(at unsafe.Pointer) {
 	for iter := v.MapRange(); iter.Next(); {
 		key.SetIterKey(iter)
 		elem.SetIterValue(iter)
-		p.elem.unshare(elem.Addr().UnsafePointer())
+		p.elem.deepCopy(elem.Addr().UnsafePointer())
 		copied.SetMapIndex(key, elem)
 	}
 	v.Set(copied)
@@ -106,10 +106,10 @@ func cloneObject(m map[string]any) map[string]any {
 	return copied
 }
 
-// shapeOf plans the memory of a type that has its own methods, inside the outer
-// types, for copying and sizing only. It returns nil if a pointer in the type
+// memoryPlan returns a plan that only copies and measures a type with marshalling
+// methods. outer lists the types that contain it. It is nil if a pointer in the type
 // might lead to a cycle, or to something whose identity matters.
-func shapeOf(t reflect.Type, outer []reflect.Type) *plan {
+func memoryPlan(t reflect.Type, outer []reflect.Type) *plan {
 	if slices.Contains(outer, t) {
 		return nil
 	}
@@ -117,18 +117,18 @@ func shapeOf(t reflect.Type, outer []reflect.Type) *plan {
 	p := &plan{typ: t, size: t.Size()}
 	switch k := t.Kind(); {
 	case k <= reflect.Complex128, k == reflect.String, isTime(t), t.PkgPath() == "unique":
-		p.flat, p.pins = true, k == reflect.String
+		p.flat, p.hasString = true, k == reflect.String
 	case k == reflect.Struct:
 		for f := range t.Fields() {
-			inner := shapeOf(f.Type, outer)
+			inner := memoryPlan(f.Type, outer)
 			if inner == nil {
 				return nil
 			}
-			p.hold(inner, f.Offset)
+			p.addMember(inner, f.Offset)
 		}
 		p.kind, p.flat = kindStruct, len(p.members) == 0
 	case k == reflect.Pointer && t.Elem().PkgPath() == "math/big", k == reflect.Slice, k == reflect.Array, k == reflect.Map:
-		if p.elem = shapeOf(t.Elem(), outer); p.elem == nil {
+		if p.elem = memoryPlan(t.Elem(), outer); p.elem == nil {
 			return nil
 		}
 		switch k {
@@ -137,9 +137,9 @@ func shapeOf(t reflect.Type, outer []reflect.Type) *plan {
 		case reflect.Slice:
 			p.kind = kindSlice
 		case reflect.Array:
-			p.kind, p.flat, p.pins = kindArray, p.elem.flat, p.elem.pins
+			p.kind, p.flat, p.hasString = kindArray, p.elem.flat, p.elem.hasString
 		default:
-			if p.kind, p.key = kindMap, shapeOf(t.Key(), outer); p.key == nil || !p.key.flat {
+			if p.kind, p.key = kindMap, memoryPlan(t.Key(), outer); p.key == nil || !p.key.flat {
 				return nil
 			}
 		}

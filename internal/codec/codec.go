@@ -21,8 +21,8 @@ type Codec[V any] struct {
 	plan     *plan
 	types    sync.Map  // reflect.Type to *plan, for the values inside an interface
 	encoders sync.Pool // of *encoder
-	// Working on a V through a pointer puts it on the heap, so those are reused,
-	// unless a type's own methods might keep the pointer.
+	// Taking the address of a V moves it to the heap, so scratch holds some for reuse.
+	// reuse is false if a type's own methods might keep that address.
 	scratch sync.Pool
 	reuse   bool
 }
@@ -48,12 +48,12 @@ func (c *Codec[V]) Encode(v V) ([]byte, error) {
 	const keptBuffer = 1 << 20
 	e := c.encoders.Get().(*encoder)
 	e.buf.Reset()
-	at := c.borrow()
+	at := c.getScratch()
 	*at = v
 	err := e.value(c.plan, unsafe.Pointer(at), 0)
-	c.release(at)
+	c.putScratch(at)
 	if err == nil {
-		err = e.room(0)
+		err = e.checkSize(0)
 	}
 	if err != nil {
 		return nil, classify(err)
@@ -69,14 +69,14 @@ func (c *Codec[V]) Encode(v V) ([]byte, error) {
 // the field, or with ErrDamaged or ErrLimit. The value's strings share the
 // payload's memory; nothing else in it does.
 func (c *Codec[V]) Decode(payload string) (V, error) {
-	at := c.borrow()
+	at := c.getScratch()
 	d := newDecoder(payload)
 	err := d.value(c.plan, unsafe.Pointer(at), 0)
-	v := c.release(at)
+	v := c.putScratch(at)
 	if err == nil && d.pos == len(payload) {
 		return v, nil
 	}
-	// Damage may look like a wrong type before it looks like damage.
+	// A corrupt payload can first show as a type mismatch. Report the corruption.
 	if damage := validate(payload, 0); damage != nil {
 		err = damage
 	}
@@ -92,10 +92,10 @@ func (c *Codec[V]) Clone(v *V) V {
 	if c.plan.flat {
 		return *v
 	}
-	at := c.borrow()
+	at := c.getScratch()
 	*at = *v
-	c.plan.unshare(unsafe.Pointer(at))
-	return c.release(at)
+	c.plan.deepCopy(unsafe.Pointer(at))
+	return c.putScratch(at)
 }
 
 // Size estimates the bytes of heap that a value from Decode keeps alive: itself,
@@ -103,15 +103,15 @@ func (c *Codec[V]) Clone(v *V) V {
 func (c *Codec[V]) Size(v *V, payload int) int {
 	s := sizer{bytes: allocation(int(c.plan.size))}
 	s.add(c.plan, unsafe.Pointer(v))
-	if s.pinned {
+	if s.sharesPayload {
 		s.bytes += allocation(payload)
 	}
 	return s.bytes
 }
 
-func (c *Codec[V]) borrow() *V { return c.scratch.Get().(*V) }
+func (c *Codec[V]) getScratch() *V { return c.scratch.Get().(*V) }
 
-func (c *Codec[V]) release(at *V) V {
+func (c *Codec[V]) putScratch(at *V) V {
 	v := *at
 	if c.reuse {
 		var zero V
@@ -136,8 +136,8 @@ func (e *pathError) Error() string {
 
 func (e *pathError) Unwrap() error { return e.err }
 
-// within puts a step before the path of err. A limit belongs to the whole value.
-func within(step string, err error) error {
+// errorAt prepends a step to the path of err. ErrLimit is about the whole value, so it gets no path.
+func errorAt(step string, err error) error {
 	if errors.Is(err, ErrLimit) {
 		return err
 	}
@@ -147,8 +147,8 @@ func within(step string, err error) error {
 	return &pathError{step, err}
 }
 
-func withinIndex(index any, err error) error {
-	return within(fmt.Sprintf("[%.40s]", fmt.Sprint(index)), err)
+func errorAtIndex(index any, err error) error {
+	return errorAt(fmt.Sprintf("[%.40s]", fmt.Sprint(index)), err)
 }
 
 // classify makes ErrSchema of an error that is neither damage nor a limit.

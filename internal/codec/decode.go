@@ -12,7 +12,7 @@ import (
 
 // value reads into the zero value at an address. It lies inside depth lists and maps.
 func (d *decoder) value(p *plan, at unsafe.Pointer, depth int) error {
-	if p.kind >= kindJSON && p.kind <= kindNull || p.kind == kindCustom {
+	if p.kind >= kindJSON && p.kind <= kindNull || p.kind == kindMarshaler {
 		return d.indirect(p, at, depth)
 	}
 	t := d.next()
@@ -28,7 +28,7 @@ func (d *decoder) value(p *plan, at unsafe.Pointer, depth int) error {
 	case t.class >= list && depth >= MaxDepth:
 		return tooDeep()
 	case t.class == dict && p.kind == kindStruct:
-		return d.record(p, at, int(t.n), depth+1)
+		return d.structFields(p, at, int(t.n), depth+1)
 	case t.class == dict && p.kind == kindMap:
 		return d.entries(p, at, int(t.n), depth+1)
 	case t.class == list && p.kind == kindSlice:
@@ -41,8 +41,8 @@ func (d *decoder) value(p *plan, at unsafe.Pointer, depth int) error {
 
 // indirect reads the kinds that take a value of any class.
 func (d *decoder) indirect(p *plan, at unsafe.Pointer, depth int) (err error) {
-	if p.kind == kindCustom {
-		return d.custom(p, at, depth)
+	if p.kind == kindMarshaler {
+		return d.marshaler(p, at, depth)
 	}
 	if p.kind != kindRaw && d.pos < len(d.src) && d.src[d.pos] == msgpcode.Nil {
 		d.pos++
@@ -89,8 +89,9 @@ func (d *decoder) slice(p *plan, at unsafe.Pointer, n, depth int) error {
 	if n == 0 {
 		v.Set(reflect.MakeSlice(p.typ, 0, 0))
 	}
-	// Memory is taken in steps, each earned by the elements before it.
-	for step := d.affordable(p.elem.size); s.len < n; step *= 2 {
+	// A corrupt length must not cause a large allocation, so the slice grows only as
+	// its elements are decoded.
+	for step := d.preallocLimit(p.elem.size); s.len < n; step *= 2 {
 		from, to := s.len, min(n, s.len+step)
 		if from == 0 {
 			v.Grow(to)
@@ -107,8 +108,8 @@ func (d *decoder) slice(p *plan, at unsafe.Pointer, n, depth int) error {
 	return nil
 }
 
-// affordable returns how many elements of a size may be allocated before any is read.
-func (d *decoder) affordable(size uintptr) int {
+// preallocLimit returns how many elements of a size may be allocated before any is read.
+func (d *decoder) preallocLimit(size uintptr) int {
 	const upfront = 256 << 10
 	return min(upfront, 64*(len(d.src)-d.pos))/max(1, int(size)) + 1
 }
@@ -117,14 +118,14 @@ func (d *decoder) elements(elem *plan, first unsafe.Pointer, from, to, depth int
 	for i := from; i < to; i++ {
 		var err error
 		if elem.kind == kindStruct && depth < MaxDepth && d.pos < len(d.src) && msgpcode.IsFixedMap(d.src[d.pos]) {
-			// Lists of rows are common enough to skip the token.
+			// Fast path for a list of rows: read the map header without making a token.
 			d.pos++
-			err = d.record(elem, elem.index(first, i), int(d.src[d.pos-1]&msgpcode.FixedMapMask), depth+1)
+			err = d.structFields(elem, elem.index(first, i), int(d.src[d.pos-1]&msgpcode.FixedMapMask), depth+1)
 		} else {
 			err = d.value(elem, elem.index(first, i), depth)
 		}
 		if err != nil {
-			return withinIndex(i, err)
+			return errorAtIndex(i, err)
 		}
 	}
 	return nil
@@ -135,17 +136,17 @@ func (d *decoder) entries(p *plan, at unsafe.Pointer, n, depth int) (err error) 
 		*(*map[string]any)(at), err = d.object(n, depth)
 		return err
 	}
-	m := reflect.MakeMapWithSize(p.typ, min(n, d.affordable(p.key.size+p.elem.size)))
+	m := reflect.MakeMapWithSize(p.typ, min(n, d.preallocLimit(p.key.size+p.elem.size)))
 	p.reflect(at).Set(m)
 	key, elem := reflect.New(p.key.typ).Elem(), reflect.New(p.elem.typ).Elem()
 	for range n {
 		key.SetZero()
 		elem.SetZero()
 		if err := d.value(p.key, key.Addr().UnsafePointer(), depth); err != nil {
-			return within("[key]", err)
+			return errorAt("[key]", err)
 		}
 		if err := d.value(p.elem, elem.Addr().UnsafePointer(), depth); err != nil {
-			return withinIndex(key, err)
+			return errorAtIndex(key, err)
 		}
 		m.SetMapIndex(key, elem)
 	}
@@ -167,11 +168,11 @@ func (d *decoder) any(depth int) (any, error) {
 	case t.class == dict:
 		return d.object(int(t.n), depth+1)
 	}
-	items := make([]any, 0, min(int(t.n), d.affordable(unsafe.Sizeof(any(nil)))))
+	items := make([]any, 0, min(int(t.n), d.preallocLimit(unsafe.Sizeof(any(nil)))))
 	for i := range t.n {
 		item, err := d.any(depth + 1)
 		if err != nil {
-			return nil, withinIndex(i, err)
+			return nil, errorAtIndex(i, err)
 		}
 		items = append(items, item)
 	}
@@ -179,7 +180,7 @@ func (d *decoder) any(depth int) (any, error) {
 }
 
 func (d *decoder) object(n, depth int) (map[string]any, error) {
-	m := make(map[string]any, min(n, d.affordable(objectSlot)))
+	m := make(map[string]any, min(n, d.preallocLimit(objectSlot)))
 	for range n {
 		key := d.next()
 		if key.class <= null || key.class >= extension {
@@ -187,7 +188,7 @@ func (d *decoder) object(n, depth int) (map[string]any, error) {
 		}
 		item, err := d.any(depth)
 		if err != nil {
-			return nil, withinIndex(key.text(), err)
+			return nil, errorAtIndex(key.text(), err)
 		}
 		m[key.text()] = item
 	}
@@ -204,7 +205,7 @@ func (t token) scalar() any {
 			return t.n
 		}
 		return int64(t.n)
-	case single, double:
+	case float32Token, float64Token:
 		return t.float()
 	case str:
 		return t.s

@@ -29,8 +29,8 @@ func newEncoder(types *sync.Map) *encoder {
 	return e
 }
 
-// room fails unless the payload can take n more bytes.
-func (e *encoder) room(n int) error {
+// checkSize fails unless the payload can take n more bytes.
+func (e *encoder) checkSize(n int) error {
 	if n > MaxValue-e.buf.Len() {
 		return fmt.Errorf("%w: it takes more than 16 MB", ErrLimit)
 	}
@@ -70,8 +70,8 @@ func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
 		return e.raw(cmp.Or(*(*string)(at), Nil), depth)
 	case kindAny:
 		return e.any(*(*any)(at), depth)
-	case kindCustom:
-		return e.custom(p, at, depth)
+	case kindMarshaler:
+		return e.marshaler(p, at, depth)
 	}
 	switch {
 	case p.isNil(at), p.kind == kindNull && !*p.valid(at):
@@ -83,7 +83,7 @@ func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
 	case depth >= MaxDepth:
 		return tooDeep()
 	case p.kind == kindStruct:
-		return e.record(p, at, depth+1)
+		return e.structFields(p, at, depth+1)
 	case p.kind == kindMap:
 		return e.entries(p, at, depth+1)
 	}
@@ -113,21 +113,21 @@ func (p *plan) isNil(at unsafe.Pointer) bool {
 }
 
 func (e *encoder) string(s string) error {
-	if err := e.room(len(s)); err != nil {
+	if err := e.checkSize(len(s)); err != nil {
 		return err
 	}
 	return e.out.EncodeString(s)
 }
 
 func (e *encoder) bytes(b []byte) error {
-	if err := e.room(len(b)); err != nil {
+	if err := e.checkSize(len(b)); err != nil {
 		return err
 	}
 	return e.out.EncodeBytes(b)
 }
 
 func (e *encoder) raw(raw string, depth int) error {
-	if err := e.room(len(raw)); err != nil {
+	if err := e.checkSize(len(raw)); err != nil {
 		return err
 	}
 	if err := validate(raw, depth); errors.Is(err, ErrDamaged) {
@@ -169,25 +169,25 @@ func (e *encoder) any(v any, depth int) error {
 
 func (e *encoder) elements(p *plan, at unsafe.Pointer, depth int) error {
 	first, n := p.items(at)
-	if err := cmp.Or(e.room(n), e.out.EncodeArrayLen(n)); err != nil {
+	if err := cmp.Or(e.checkSize(n), e.out.EncodeArrayLen(n)); err != nil {
 		return err
 	}
 	for i := range n {
-		if err := cmp.Or(e.value(p.elem, p.elem.index(first, i), depth), e.room(0)); err != nil {
-			return withinIndex(i, err)
+		if err := cmp.Or(e.value(p.elem, p.elem.index(first, i), depth), e.checkSize(0)); err != nil {
+			return errorAtIndex(i, err)
 		}
 	}
 	return nil
 }
 
-func (e *encoder) record(p *plan, at unsafe.Pointer, depth int) error {
+func (e *encoder) structFields(p *plan, at unsafe.Pointer, depth int) error {
 	n := len(p.fields)
 	for i := range p.fields {
 		if p.fields[i].at(at, false) == nil {
 			n--
 		}
 	}
-	if err := cmp.Or(e.room(n), e.out.EncodeMapLen(n)); err != nil {
+	if err := cmp.Or(e.checkSize(n), e.out.EncodeMapLen(n)); err != nil {
 		return err
 	}
 	for i := range p.fields {
@@ -195,7 +195,7 @@ func (e *encoder) record(p *plan, at unsafe.Pointer, depth int) error {
 		if at := f.at(at, false); at != nil {
 			e.buf.WriteString(f.key)
 			if err := e.value(f.plan, at, depth); err != nil {
-				return within("."+f.name, err)
+				return errorAt("."+f.name, err)
 			}
 		}
 	}
@@ -207,7 +207,7 @@ func (e *encoder) record(p *plan, at unsafe.Pointer, depth int) error {
 func (e *encoder) entries(p *plan, at unsafe.Pointer, depth int) error {
 	m := p.reflect(at)
 	n := m.Len()
-	if err := cmp.Or(e.room(2*n), e.out.EncodeMapLen(n)); err != nil {
+	if err := cmp.Or(e.checkSize(2*n), e.out.EncodeMapLen(n)); err != nil {
 		return err
 	}
 	type entry struct {
@@ -223,7 +223,7 @@ func (e *encoder) entries(p *plan, at unsafe.Pointer, depth int) error {
 		elems.Index(i).SetIterValue(iter)
 		from := e.buf.Len() - start
 		if err := e.value(p.key, key.UnsafePointer(), depth); err != nil {
-			return within("[key]", err)
+			return errorAt("[key]", err)
 		}
 		entries[i] = entry{from: from, to: e.buf.Len() - start, elem: p.elem.index(elems.UnsafePointer(), i)}
 	}
@@ -240,11 +240,11 @@ func (e *encoder) entries(p *plan, at unsafe.Pointer, depth int) error {
 	})
 	for i, en := range entries {
 		if i > 0 && en.key == entries[i-1].key {
-			return withinIndex(en.key.text(), errors.New("two keys are written alike"))
+			return errorAtIndex(en.key.text(), errors.New("two keys are written alike"))
 		}
 		e.buf.WriteString(keys[en.from:en.to])
-		if err := cmp.Or(e.value(p.elem, en.elem, depth), e.room(0)); err != nil {
-			return withinIndex(en.key.text(), err)
+		if err := cmp.Or(e.value(p.elem, en.elem, depth), e.checkSize(0)); err != nil {
+			return errorAtIndex(en.key.text(), err)
 		}
 	}
 	return nil

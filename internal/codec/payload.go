@@ -25,6 +25,9 @@ var (
 	ErrDamaged = errors.New("damaged envelope")
 	// ErrLimit means that a value is larger than MaxValue or deeper than MaxDepth.
 	ErrLimit = errors.New("value is past a limit")
+	// ErrBatchFull means that a loader left an id unread, because the values of
+	// the batch's other ids already took too much memory. Load the id again.
+	ErrBatchFull = errors.New("the batch is full")
 	// ErrSchema means that a payload does not fit the Go type that reads it.
 	ErrSchema = errors.New("value does not fit its Go type")
 )

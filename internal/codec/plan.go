@@ -37,25 +37,26 @@ const (
 	kindArray
 	kindMap
 	kindStruct
-	kindCustom
+	kindMarshaler
 )
 
-// plan is what the codec knows of one type. Its users reach a value through an
-// unsafe.Pointer, which always points to memory of exactly that type.
+// plan describes how to encode, decode, copy and measure one Go type. It is built
+// once by reflection. Its users reach a value through an unsafe.Pointer, which
+// always points to memory of exactly that type.
 type plan struct {
-	kind kind
-	flat bool // assignment makes a private copy
-	pins bool // it holds a string directly, not behind a pointer
-	size uintptr
-	typ  reflect.Type
+	kind      kind
+	flat      bool // assignment makes a private copy
+	hasString bool // it holds a string directly, not behind a pointer
+	size      uintptr
+	typ       reflect.Type
 
 	key, elem *plan
-	custom    *custom
+	methods   *methods
 
-	fields  []field        // as in a payload, with embedded structs flattened
-	byName  map[string]int // folded name to index in fields
-	members []member       // the struct's own fields that are not flat
-	layout  atomic.Pointer[[]slot]
+	fields  []field                       // as in a payload, with embedded structs flattened
+	byName  map[string]int                // folded name to index in fields
+	members []member                      // the struct's own fields that are not flat
+	layout  atomic.Pointer[[]layoutEntry] // the keys of the last map that was read into it
 }
 
 type member struct {
@@ -110,9 +111,9 @@ func (p *plan) items(at unsafe.Pointer) (unsafe.Pointer, int) {
 	return s.data, s.len
 }
 
-// hold records that a struct holds a value of another plan.
-func (p *plan) hold(inner *plan, offset uintptr) {
-	p.pins = p.pins || inner.pins
+// addMember records that a struct holds a value of another plan.
+func (p *plan) addMember(inner *plan, offset uintptr) {
+	p.hasString = p.hasString || inner.hasString
 	if !inner.flat {
 		p.members = append(p.members, member{inner, offset})
 	}
@@ -125,8 +126,8 @@ type planner struct {
 
 func newPlanner() *planner { return &planner{plans: map[reflect.Type]*plan{}} }
 
-// plan returns the plan of t. For a recursive type it may be unfinished, and
-// then rightly says that it is not flat.
+// plan returns the plan of t. Inside a recursive type the plan may still be
+// unfinished. Its flat is then false, which is right for any recursive type.
 func (pl *planner) plan(t reflect.Type) (*plan, error) {
 	if p, ok := pl.plans[t]; ok {
 		return p, nil
@@ -135,9 +136,9 @@ func (pl *planner) plan(t reflect.Type) (*plan, error) {
 	pl.plans[t] = p
 	switch {
 	case t == reflect.TypeFor[Raw]():
-		p.kind, p.flat, p.pins = kindRaw, true, true
+		p.kind, p.flat, p.hasString = kindRaw, true, true
 	case t == reflect.TypeFor[json.Number]():
-		p.kind, p.flat, p.pins = kindNumber, true, true
+		p.kind, p.flat, p.hasString = kindNumber, true, true
 	case t == reflect.TypeFor[json.RawMessage]():
 		p.kind = kindJSON
 	case t == reflect.TypeFor[time.Duration]():
@@ -148,7 +149,7 @@ func (pl *planner) plan(t reflect.Type) (*plan, error) {
 			return nil, err
 		}
 		p.kind, p.elem, p.flat = kindNull, elem, elem.flat
-		p.hold(elem, 0)
+		p.addMember(elem, 0)
 	case hasMethods(t):
 		return p, pl.byMethods(p)
 	default:
@@ -170,7 +171,7 @@ func (pl *planner) byKind(p *plan) (err error) {
 	case zero.CanFloat():
 		p.kind, p.flat = kindFloat, true
 	case t.Kind() == reflect.String:
-		p.kind, p.flat, p.pins = kindString, true, true
+		p.kind, p.flat, p.hasString = kindString, true, true
 	case isTime(t):
 		p.kind, p.flat = kindTime, true
 	case t.Kind() == reflect.Interface && t.NumMethod() == 0:
@@ -208,13 +209,13 @@ func (pl *planner) container(p *plan) (err error) {
 	case k == reflect.Array && isByte:
 		p.kind, p.flat = kindByteArray, true
 	case k == reflect.Array:
-		p.kind, p.flat, p.pins = kindArray, p.elem.flat, p.elem.pins
+		p.kind, p.flat, p.hasString = kindArray, p.elem.flat, p.elem.hasString
 	default:
 		p.kind = kindMap
 		if p.key, err = pl.plan(t.Key()); err != nil {
 			return err
 		}
-		keys := []kind{kindInt, kindUint, kindString, kindDuration, kindNumber, kindTime, kindByteArray, kindCustom}
+		keys := []kind{kindInt, kindUint, kindString, kindDuration, kindNumber, kindTime, kindByteArray, kindMarshaler}
 		if !p.key.flat || !slices.Contains(keys, p.key.kind) {
 			return fmt.Errorf("the keys of %s are neither integers nor text", t)
 		}
@@ -222,31 +223,31 @@ func (pl *planner) container(p *plan) (err error) {
 	return nil
 }
 
-// addFields adds to p the fields of the last struct in a chain of embedded
-// ones, which lies where outer says.
+// addFields adds the fields of the last struct in chain to p. The chain leads from
+// p through embedded structs, and outer gives the position of the last one.
 func (pl *planner) addFields(p *plan, chain []reflect.Type, outer field) error {
 	t := chain[len(chain)-1]
-	if t.Size() > 0 && !slices.ContainsFunc(slices.Collect(t.Fields()), visible) {
+	if t.Size() > 0 && !slices.ContainsFunc(slices.Collect(t.Fields()), isExposed) {
 		return fmt.Errorf("%s has neither exported fields nor marshalling methods", t)
 	}
 	for sf := range t.Fields() {
 		name, cached := FieldName(sf)
-		if !cached || !visible(sf) {
+		if !cached || !isExposed(sf) {
 			continue
 		}
 		inner, err := pl.plan(sf.Type)
 		if err != nil {
-			return within("."+sf.Name, err)
+			return errorAt("."+sf.Name, err)
 		}
 		if len(chain) == 1 {
-			p.hold(inner, sf.Offset)
+			p.addMember(inner, sf.Offset)
 		}
 		f := field{
 			member: member{inner, outer.offset + sf.Offset}, via: outer.via, name: sf.Name,
 			optional: outer.optional || sf.Tag.Get("everwarm") == "optional",
 		}
 		switch embedded := pointee(sf.Type); {
-		case !sf.Anonymous || name != sf.Name || !isRecord(embedded):
+		case !sf.Anonymous || name != sf.Name || !isPlainStruct(embedded):
 			err = p.addField(name, f)
 		case slices.Contains(chain, embedded):
 			err = errors.New("the struct embeds itself")
@@ -257,7 +258,7 @@ func (pl *planner) addFields(p *plan, chain []reflect.Type, outer field) error {
 			err = pl.addFields(p, append(chain, embedded), f)
 		}
 		if err != nil {
-			return within("."+sf.Name, err)
+			return errorAt("."+sf.Name, err)
 		}
 	}
 	return nil
@@ -274,12 +275,12 @@ func (p *plan) addField(name string, f field) error {
 	return err
 }
 
-func visible(f reflect.StructField) bool {
-	return f.IsExported() || f.Anonymous && isRecord(pointee(f.Type))
+func isExposed(f reflect.StructField) bool {
+	return f.IsExported() || f.Anonymous && isPlainStruct(pointee(f.Type))
 }
 
-// isRecord reports whether t is a struct that is written as a map of its fields.
-func isRecord(t reflect.Type) bool {
+// isPlainStruct reports whether t is a struct that is written as a map of its fields.
+func isPlainStruct(t reflect.Type) bool {
 	return t.Kind() == reflect.Struct && !isTime(t) && !hasMethods(t)
 }
 

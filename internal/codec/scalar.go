@@ -114,7 +114,7 @@ func (p *plan) setInteger(at unsafe.Pointer, t token) bool {
 func (p *plan) setFloat(at unsafe.Pointer, t token) bool {
 	f := t.float()
 	switch {
-	case t.class == single || t.class == double:
+	case t.class == float32Token || t.class == float64Token:
 	case t.class == positive && t.n < 1<<53:
 		f = float64(t.n)
 	case t.isNumber() || t.class == str:

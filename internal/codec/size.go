@@ -13,12 +13,12 @@ const objectSlot = unsafe.Sizeof("") + unsafe.Sizeof(any(nil))
 
 // sizer adds up the heap that a decoded value points to.
 type sizer struct {
-	bytes  int
-	pinned bool // a string may point into the payload
+	bytes         int
+	sharesPayload bool // a string may point into the payload
 }
 
 func (s *sizer) add(p *plan, at unsafe.Pointer) {
-	s.pinned = s.pinned || p.pins
+	s.sharesPayload = s.sharesPayload || p.hasString
 	if p.flat || p.isNil(at) {
 		return
 	}
@@ -47,11 +47,11 @@ func (s *sizer) add(p *plan, at unsafe.Pointer) {
 		}
 	case kindMap:
 		s.addMap(p, at)
-	case kindCustom:
-		if p.custom.shape != nil {
-			s.add(p.custom.shape, at)
-		} else if e := newEncoder(new(sync.Map)); e.custom(p, at, 0) == nil {
-			// Its memory is closed to us, and guessed from its written size.
+	case kindMarshaler:
+		if p.methods.memory != nil {
+			s.add(p.methods.memory, at)
+		} else if e := newEncoder(new(sync.Map)); e.marshaler(p, at, 0) == nil {
+			// Its memory cannot be walked, so estimate it from the encoded size.
 			s.bytes += 4 * e.buf.Len()
 		}
 	}
@@ -63,7 +63,7 @@ func (s *sizer) addMap(p *plan, at unsafe.Pointer) {
 		return
 	}
 	m := p.reflect(at)
-	s.pinned = s.pinned || p.key.pins || p.elem.pins
+	s.sharesPayload = s.sharesPayload || p.key.hasString || p.elem.hasString
 	slot, align := 0, 1
 	for _, part := range [...]*plan{p.key, p.elem} {
 		const largestInline = 128
@@ -96,7 +96,7 @@ func (s *sizer) addAny(v any) {
 	case time.Time:
 		s.bytes += int(unsafe.Sizeof(v))
 	case string:
-		s.bytes, s.pinned = s.bytes+int(unsafe.Sizeof(v)), true
+		s.bytes, s.sharesPayload = s.bytes+int(unsafe.Sizeof(v)), true
 	case []byte:
 		s.bytes += int(unsafe.Sizeof(v)) + allocation(cap(v))
 	case []any:
@@ -105,7 +105,7 @@ func (s *sizer) addAny(v any) {
 			s.addAny(item)
 		}
 	case map[string]any:
-		s.bytes, s.pinned = s.bytes+mapSize(len(v), int(objectSlot)), true
+		s.bytes, s.sharesPayload = s.bytes+mapSize(len(v), int(objectSlot)), true
 		for _, item := range v {
 			s.addAny(item)
 		}

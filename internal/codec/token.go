@@ -19,8 +19,8 @@ const (
 	boolean
 	positive // an integer from zero up, however it was written
 	negative
-	single
-	double
+	float32Token
+	float64Token
 	str
 	bin
 	timestamp
@@ -40,13 +40,13 @@ type token struct {
 type decoder struct {
 	src string
 	pos int
-	// Every element takes a byte at least, so all the lengths that a payload
-	// declares cannot add up to more than its size.
-	credit  int
-	copying bool // it reads what recode wrote
+	// elementBudget is how many more elements the headers of lists and maps may
+	// declare. Each takes at least a byte, so it starts at the size of the payload.
+	elementBudget int
+	copying       bool // it reads what roundTrip wrote
 }
 
-func newDecoder(payload string) decoder { return decoder{src: payload, credit: len(payload)} }
+func newDecoder(payload string) decoder { return decoder{src: payload, elementBudget: len(payload)} }
 
 // next reads a token, whose class is damaged if the bytes are not msgpack.
 func (d *decoder) next() token {
@@ -59,9 +59,9 @@ func (d *decoder) next() token {
 	case code <= msgpcode.PosFixedNumHigh:
 		return token{class: positive, n: uint64(code)}
 	case code <= msgpcode.FixedMapHigh:
-		return d.head(dict, uint64(code&msgpcode.FixedMapMask))
+		return d.header(dict, uint64(code&msgpcode.FixedMapMask))
 	case code <= msgpcode.FixedArrayHigh:
-		return d.head(list, uint64(code&msgpcode.FixedArrayMask))
+		return d.header(list, uint64(code&msgpcode.FixedArrayMask))
 	case code <= msgpcode.FixedStrHigh:
 		return d.content(str, uint64(code&msgpcode.FixedStrMask))
 	case code >= msgpcode.NegFixedNumLow:
@@ -73,11 +73,11 @@ func (d *decoder) next() token {
 	case code >= msgpcode.FixExt1 && code <= msgpcode.FixExt16:
 		return d.extension(1 << (code - msgpcode.FixExt1))
 	}
-	return d.wide(code)
+	return d.sizedToken(code)
 }
 
-// wide reads a token whose code is followed by a big-endian number.
-func (d *decoder) wide(code byte) token {
+// sizedToken reads a token whose code is followed by a big-endian number.
+func (d *decoder) sizedToken(code byte) token {
 	// The number's bytes, for each code from nil to map 32.
 	const widths = "00001241244812481248000001242424"
 	width := int(widths[code-msgpcode.Nil] - '0')
@@ -101,9 +101,9 @@ func (d *decoder) wide(code byte) token {
 	case code <= 0xc9:
 		return d.extension(n)
 	case code == 0xca:
-		return token{class: single, n: math.Float64bits(float64(math.Float32frombits(uint32(n))))}
+		return token{class: float32Token, n: math.Float64bits(float64(math.Float32frombits(uint32(n))))}
 	case code == 0xcb:
-		return token{class: double, n: n}
+		return token{class: float64Token, n: n}
 	case code <= 0xd3:
 		if signed := int64(n<<unused) >> unused; code >= 0xd0 && signed < 0 {
 			return token{class: negative, n: uint64(signed)}
@@ -112,16 +112,16 @@ func (d *decoder) wide(code byte) token {
 	case code <= 0xdb:
 		return d.content(str, n)
 	case code <= 0xdd:
-		return d.head(list, n)
+		return d.header(list, n)
 	}
-	return d.head(dict, n)
+	return d.header(dict, n)
 }
 
-func (d *decoder) head(c class, n uint64) token {
-	if n > uint64(d.credit) {
+func (d *decoder) header(c class, n uint64) token {
+	if n > uint64(d.elementBudget) {
 		return token{}
 	}
-	d.credit -= int(n)
+	d.elementBudget -= int(n)
 	return token{class: c, n: n}
 }
 
@@ -213,7 +213,7 @@ func (t token) time() time.Time { return time.Unix(t.instant()).UTC() }
 
 func (t token) float() float64 { return math.Float64frombits(t.n) }
 
-func (t token) isNumber() bool { return t.class >= positive && t.class <= double }
+func (t token) isNumber() bool { return t.class >= positive && t.class <= float64Token }
 
 // text returns a scalar as Postgres would spell it, with a time in RFC 3339.
 func (t token) text() string {
@@ -224,13 +224,13 @@ func (t token) text() string {
 		return strconv.FormatUint(t.n, 10)
 	case negative:
 		return strconv.FormatInt(int64(t.n), 10)
-	case single, double:
+	case float32Token, float64Token:
 		switch f := t.float(); {
 		case math.IsInf(f, 1):
 			return "Infinity"
 		case math.IsInf(f, -1):
 			return "-Infinity"
-		case t.class == single:
+		case t.class == float32Token:
 			return strconv.FormatFloat(f, 'f', -1, 32)
 		default:
 			return strconv.FormatFloat(f, 'f', -1, 64)
@@ -245,7 +245,7 @@ func (t token) text() string {
 func (t token) String() string {
 	return [...]string{
 		damaged: "damage", null: "NULL", boolean: "a boolean", positive: "this integer", negative: "this integer",
-		single: "this float", double: "this float", str: "this text", bin: "these bytes", timestamp: "a time",
+		float32Token: "this float", float64Token: "this float", str: "this text", bin: "these bytes", timestamp: "a time",
 		extension: "a msgpack extension", list: "this list", dict: "a map",
 	}[t.class]
 }

@@ -6,14 +6,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tinylib/msgp/msgp"
-
 	"github.com/everwarm/everwarm/internal/codec"
 )
 
 // json encodes the JSON value that starts text, and returns what follows it.
 // Postgres has validated the text, so separators are skipped like spaces.
-func (e *encoder) json(text []byte, depth int) (rest []byte, err error) {
+func (e *rowEncoder) json(text []byte, depth int) (rest []byte, err error) {
 	text = skipSeparators(text)
 	switch text[0] {
 	case '{', '[':
@@ -21,18 +19,14 @@ func (e *encoder) json(text []byte, depth int) (rest []byte, err error) {
 	case '"':
 		return e.jsonString(text)
 	case 't':
-		e.out = msgp.AppendBool(e.out, true)
-		return text[len("true"):], nil
+		return text[len("true"):], e.out.EncodeBool(true)
 	case 'f':
-		e.out = msgp.AppendBool(e.out, false)
-		return text[len("false"):], nil
+		return text[len("false"):], e.out.EncodeBool(false)
 	case 'n':
-		e.out = msgp.AppendNil(e.out)
-		return text[len("null"):], nil
+		return text[len("null"):], e.out.EncodeNil()
 	}
 	rest = bytes.TrimLeft(text, "0123456789+-.eE")
-	e.jsonNumber(string(text[:len(text)-len(rest)]))
-	return rest, nil
+	return rest, e.jsonNumber(string(text[:len(text)-len(rest)]))
 }
 
 func skipSeparators(text []byte) []byte {
@@ -42,11 +36,11 @@ func skipSeparators(text []byte) []byte {
 	return text
 }
 
-func (e *encoder) jsonItems(text []byte, depth int) (rest []byte, err error) {
+func (e *rowEncoder) jsonItems(text []byte, depth int) (rest []byte, err error) {
 	if depth >= codec.MaxDepth {
 		return nil, errTooDeep
 	}
-	start, count := len(e.out), uint32(0)
+	start, count := e.buf.Len(), 0
 	for text = skipSeparators(text[1:]); text[0] != '}' && text[0] != ']'; text = skipSeparators(text) {
 		if text, err = e.json(text, depth+1); err != nil {
 			return nil, err
@@ -54,47 +48,42 @@ func (e *encoder) jsonItems(text []byte, depth int) (rest []byte, err error) {
 		count++
 	}
 	if text[0] == '}' {
-		e.insertHeader(start, msgp.AppendMapHeader, count/2)
-	} else {
-		e.insertHeader(start, msgp.AppendArrayHeader, count)
+		return text[1:], e.insertHeader(start, e.out.EncodeMapLen, count/2)
 	}
-	return text[1:], nil
+	return text[1:], e.insertHeader(start, e.out.EncodeArrayLen, count)
 }
 
-func (e *encoder) jsonString(text []byte) (rest []byte, err error) {
+func (e *rowEncoder) jsonString(text []byte) (rest []byte, err error) {
 	end, escaped := 1, false
 	for ; text[end] != '"'; end++ {
 		if text[end] == '\\' {
 			end, escaped = end+1, true
 		}
 	}
-	if escaped {
-		var s string
-		err = json.Unmarshal(text[:end+1], &s)
-		e.out = msgp.AppendString(e.out, s)
-	} else {
-		e.out = msgp.AppendStringFromBytes(e.out, text[1:end])
+	if !escaped {
+		return text[end+1:], e.text(text[1:end])
 	}
-	return text[end+1:], err
+	var s string
+	if err := json.Unmarshal(text[:end+1], &s); err != nil {
+		return nil, err
+	}
+	return text[end+1:], e.out.EncodeString(s)
 }
 
 // jsonNumber picks the first of int64, uint64, float64 and text that loses nothing.
-func (e *encoder) jsonNumber(text string) {
+func (e *rowEncoder) jsonNumber(text string) error {
 	if !strings.ContainsAny(text, ".eE") {
 		if n, err := strconv.ParseInt(text, 10, 64); err == nil {
-			e.out = msgp.AppendInt64(e.out, n)
-			return
+			return e.integer(n)
 		}
 		if n, err := strconv.ParseUint(text, 10, 64); err == nil {
-			e.out = msgp.AppendUint64(e.out, n)
-			return
+			return e.out.EncodeUint(n)
 		}
 	}
 	if f, err := strconv.ParseFloat(text, 64); err == nil && significand(strconv.FormatFloat(f, 'e', -1, 64)) == significand(text) {
-		e.out = msgp.AppendFloat64(e.out, f)
-	} else {
-		e.out = msgp.AppendString(e.out, text)
+		return e.out.EncodeFloat64(f)
 	}
+	return e.out.EncodeString(text)
 }
 
 // significand returns a number's digits, from the first to the last that is not zero.

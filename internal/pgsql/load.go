@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/tinylib/msgp/msgp"
 
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -23,20 +22,20 @@ var (
 type loader struct {
 	sql  SQL
 	db   *pgxpool.Pool
-	plan atomic.Pointer[plan] // nil until the first load, and after a schema change
+	plan atomic.Pointer[batchQuery] // nil until the first load, and after a schema change
 }
 
-// value collects the rows of one id.
-type value struct {
+// keyResult collects the rows of one id.
+type keyResult struct {
 	id      string
 	payload []byte
-	rows    uint32
+	rows    int
 	err     error
 }
 
 func (l *loader) load(ctx context.Context, ids []string) (map[string][]byte, error) {
 	failed := dataset.KeyErrors[string]{}
-	values := make([]value, 0, len(ids))
+	values := make([]keyResult, 0, len(ids))
 	arrays := make([][]string, len(l.sql.Key))
 	for _, id := range ids {
 		parts, err := l.sql.Key.Parts(id)
@@ -44,20 +43,20 @@ func (l *loader) load(ctx context.Context, ids []string) (map[string][]byte, err
 			failed[id] = err
 			continue
 		}
-		values = append(values, value{id: id})
+		values = append(values, keyResult{id: id})
 		for i, part := range parts {
 			arrays[i] = append(arrays[i], part)
 		}
 	}
 	if len(values) > 0 {
-		if err := l.fill(ctx, arrays, values); err != nil {
+		if err := l.run(ctx, arrays, values); err != nil {
 			return nil, Classify(ctx, err)
 		}
 	}
 	payloads := make(map[string][]byte, len(values))
 	for _, v := range values {
 		if l.sql.Rows == dataset.Many && v.rows > 0 {
-			v.payload = append(msgp.AppendArrayHeader(make([]byte, 0, msgp.ArrayHeaderSize+len(v.payload)), v.rows), v.payload...)
+			v.payload = list(v.rows, v.payload)
 		}
 		switch {
 		case v.err != nil:
@@ -74,14 +73,14 @@ func (l *loader) load(ctx context.Context, ids []string) (map[string][]byte, err
 	return payloads, nil
 }
 
-// fill runs the query, and once more with a new plan if the schema has changed.
-func (l *loader) fill(ctx context.Context, arrays [][]string, values []value) error {
+// run runs the query, and once more with a new plan if the schema has changed.
+func (l *loader) run(ctx context.Context, arrays [][]string, values []keyResult) error {
 	for retried := false; ; retried = true {
 		p, err := l.currentPlan(ctx)
 		if err != nil {
 			return err
 		}
-		err = stream(ctx, l.db, p.query, arrays, func(rows result) error { return l.collect(p, rows, values) })
+		err = stream(ctx, l.db, p.text, arrays, func(rows result) error { return l.collect(p, rows, values) })
 		state := SQLState(err)
 		if !errors.Is(err, errColumnsChanged) && state != "0A000" && (state == "" || state[:2] != "42") {
 			return err
@@ -91,12 +90,12 @@ func (l *loader) fill(ctx context.Context, arrays [][]string, values []value) er
 			return err
 		}
 		for i, v := range values {
-			values[i] = value{id: v.id}
+			values[i] = keyResult{id: v.id}
 		}
 	}
 }
 
-func (l *loader) currentPlan(ctx context.Context) (*plan, error) {
+func (l *loader) currentPlan(ctx context.Context) (*batchQuery, error) {
 	p := l.plan.Load()
 	if p != nil {
 		return p, nil
@@ -112,10 +111,14 @@ func (l *loader) currentPlan(ctx context.Context) (*plan, error) {
 	return p, err
 }
 
-func (l *loader) collect(p *plan, rows result, values []value) error {
-	e := encoder{moneyScale: rows.moneyScale}
+func (l *loader) collect(p *batchQuery, rows result, values []keyResult) error {
+	e := newRowEncoder(rows.moneyScale)
+	depth := 0
+	if l.sql.Rows == dataset.Many {
+		depth = 1
+	}
 	for first := true; rows.NextRow(); first = false {
-		if first && !p.fits(rows.FieldDescriptions()) {
+		if first && !p.hasColumns(rows.FieldDescriptions()) {
 			return errColumnsChanged
 		}
 		row := rows.Values()
@@ -127,17 +130,10 @@ func (l *loader) collect(p *plan, rows result, values []value) error {
 		switch {
 		case v.err != nil:
 			continue
-		case l.sql.Rows == dataset.Many:
-			e.out = v.payload
-			v.err = e.row(p.columns, row[1:], 1)
-			v.payload = e.out
-		case v.rows > 0:
+		case l.sql.Rows != dataset.Many && v.rows > 0:
 			v.err = errSecondRow
 		default:
-			// Rows of one query are alike, so the last one's size saves growing the buffer.
-			e.out = make([]byte, 0, min(len(e.out)+32, 4096))
-			v.err = e.row(p.columns, row[1:], 0)
-			v.payload = e.out
+			v.payload, v.err = e.appendRow(v.payload, p.columns, row[1:], depth)
 		}
 		if v.rows++; v.err != nil {
 			v.payload = nil

@@ -21,9 +21,9 @@ const settings = `select scale(0::money::numeric),
 	set_config('IntervalStyle', 'iso_8601', true), set_config('extra_float_digits', '1', true),
 	set_config('bytea_output', 'hex', true), set_config('client_encoding', 'UTF8', true), set_config('jit', 'off', true)`
 
-// grace is how long after a deadline Postgres has to report its own timeout,
+// timeoutGrace is how long after a deadline Postgres has to report its own timeout,
 // before the connection is given up.
-const grace = 500 * time.Millisecond
+const timeoutGrace = 500 * time.Millisecond
 
 // result is a query's rows, in text, as they arrive.
 type result struct {
@@ -66,24 +66,24 @@ func streamOn(ctx context.Context, conn *pgxpool.Conn, query string, arrays [][]
 	batch.ExecParams(settings, [][]byte{timeout}, nil, nil, nil)
 	batch.ExecParams(query, params, nil, nil, nil)
 
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	queryCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			time.AfterFunc(grace, cancel)
+			time.AfterFunc(timeoutGrace, cancel)
 		} else {
 			cancel()
 		}
 	})()
-	results := conn.Conn().PgConn().ExecBatch(patient, &batch)
+	results := conn.Conn().PgConn().ExecBatch(queryCtx, &batch)
 	if !results.NextResult() {
 		return false, results.Close()
 	}
-	pinned := results.ResultReader().Read()
-	if pinned.Err != nil || !results.NextResult() {
+	applied := results.ResultReader().Read()
+	if applied.Err != nil || !results.NextResult() {
 		return true, results.Close()
 	}
-	scale, err := strconv.Atoi(string(pinned.Rows[0][0]))
+	scale, err := strconv.Atoi(string(applied.Rows[0][0]))
 	if err == nil {
 		err = read(result{results.ResultReader(), scale})
 	}

@@ -32,12 +32,12 @@ const (
 	formBinary
 )
 
-// custom is the part of a plan for a type that has marshalling methods.
-type custom struct {
+// methods is the part of a plan for a type that has marshalling methods.
+type methods struct {
 	reads  form
 	writes form  // only forms that it also reads
 	plain  *plan // the type without its methods, if a payload can hold that
-	shape  *plan // its memory, unexported fields too; nil if only its methods can copy it
+	memory *plan // for copying all its fields, exported or not; nil if only its methods can copy it
 }
 
 func formIf[I any](t reflect.Type, f form) form {
@@ -74,23 +74,23 @@ func hasMethods(t reflect.Type) bool {
 }
 
 func (pl *planner) byMethods(p *plan) error {
-	c := &custom{reads: readForms(p.typ), writes: writeForms(p.typ), shape: shapeOf(p.typ, nil)}
+	c := &methods{reads: readForms(p.typ), writes: writeForms(p.typ), memory: memoryPlan(p.typ, nil)}
 	paired := c.reads
 	if paired&(formStream|formMsgpack) != 0 {
 		paired |= formStream | formMsgpack
 	}
 	c.writes &= paired
-	p.kind, p.custom = kindCustom, c
-	if c.shape != nil {
-		p.flat, p.pins = c.shape.flat, c.shape.pins
+	p.kind, p.methods = kindMarshaler, c
+	if c.memory != nil {
+		p.flat, p.hasString = c.memory.flat, c.memory.hasString
 	}
 
-	// A trial that fails must leave no unfinished plans behind.
+	// If the type cannot be planned by its structure, drop the unfinished plans of that attempt.
 	before := maps.Clone(pl.plans)
 	if c.plain = (&plan{typ: p.typ, size: p.size}); pl.byKind(c.plain) != nil {
 		c.plain, pl.plans = nil, before
 	}
-	if c.shape == nil && c.writes == 0 {
+	if c.memory == nil && c.writes == 0 {
 		hidden := func(f reflect.StructField) bool {
 			_, cached := FieldName(f)
 			return !cached || !f.IsExported()
@@ -98,14 +98,14 @@ func (pl *planner) byMethods(p *plan) error {
 		if c.plain == nil || c.plain.kind == kindStruct && slices.ContainsFunc(slices.Collect(p.typ.Fields()), hidden) {
 			return fmt.Errorf("%s cannot be copied: it has a method that reads it, and none that writes it", p.typ)
 		}
-		c.shape = c.plain
+		c.memory = c.plain
 	}
-	pl.opaque = pl.opaque || c.shape == nil
+	pl.opaque = pl.opaque || c.memory == nil
 	return nil
 }
 
-// guard turns a panic in a type's own method into an error.
-func guard(call func() error) (err error) {
+// catchPanic turns a panic in a type's own method into an error.
+func catchPanic(call func() error) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
 			err = fmt.Errorf("its method panicked: %v", r)
@@ -114,15 +114,15 @@ func guard(call func() error) (err error) {
 	return call()
 }
 
-func (e *encoder) custom(p *plan, at unsafe.Pointer, depth int) error {
-	c := p.custom
+func (e *encoder) marshaler(p *plan, at unsafe.Pointer, depth int) error {
+	c := p.methods
 	switch {
 	case c.writes == 0 && c.plain == nil:
 		return fmt.Errorf("%s has a method that reads it, and none that writes it", p.typ)
 	case c.writes == 0, c.plain != nil && c.plain.isNil(at):
 		return e.value(c.plain, at, depth)
 	}
-	return guard(func() error { return e.marshal(c.writes, reflect.NewAt(p.typ, at).Interface(), depth) })
+	return catchPanic(func() error { return e.marshal(c.writes, reflect.NewAt(p.typ, at).Interface(), depth) })
 }
 
 func (e *encoder) marshal(forms form, v any, depth int) error {
@@ -157,8 +157,8 @@ func (e *encoder) marshal(forms form, v any, depth int) error {
 	return e.bytes(append([]byte{}, b...))
 }
 
-func (d *decoder) custom(p *plan, at unsafe.Pointer, depth int) error {
-	c, t := p.custom, d.peek()
+func (d *decoder) marshaler(p *plan, at unsafe.Pointer, depth int) error {
+	c, t := p.methods, d.peek()
 	if c.plain != nil && c.readsPlain(t) {
 		if err := d.value(c.plain, at, depth); err != nil {
 			return err
@@ -172,16 +172,17 @@ func (d *decoder) custom(p *plan, at unsafe.Pointer, depth int) error {
 			return fmt.Errorf("%w: %w", p.mismatch(t), err)
 		}
 	}
-	if c.shape == nil && !d.copying {
-		// Clone cannot fail, so its way to copy is tried here.
-		_, err := p.recode(at)
+	if c.memory == nil && !d.copying {
+		// Clone copies such a value by a round trip and cannot report an error, so try one now.
+		_, err := p.roundTrip(at)
 		return err
 	}
 	return nil
 }
 
-// readsPlain reports whether a token is one for the type's structure, not for its methods.
-func (c *custom) readsPlain(t token) bool {
+// readsPlain reports whether a value that starts with t is decoded by the type's
+// structure. Otherwise it is handed to the type's methods.
+func (c *methods) readsPlain(t token) bool {
 	k := c.plain.kind
 	switch {
 	case t.class == null && (k == kindSlice || k == kindBytes || k == kindMap):
@@ -190,7 +191,7 @@ func (c *custom) readsPlain(t token) bool {
 		return false
 	case t.class == null:
 		return false
-	case t.class >= list && c.shape == nil && c.writes&formSQL != 0:
+	case t.class >= list && c.memory == nil && c.writes&formSQL != 0:
 		return false // its copies will come from Scan, and must equal it
 	case t.class == list:
 		return k == kindSlice || k == kindArray
@@ -206,7 +207,7 @@ func (c *custom) readsPlain(t token) bool {
 
 // unmarshal hands a value, which starts with the token t, to the type's methods.
 func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
-	forms, v := p.custom.reads, reflect.NewAt(p.typ, at).Interface()
+	forms, v := p.methods.reads, reflect.NewAt(p.typ, at).Interface()
 	// try makes one attempt, from the zero value, unless one has succeeded.
 	err, tried := errors.New("none of its methods reads that"), false
 	try := func(f form, call func() error) {
@@ -216,7 +217,7 @@ func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
 		if tried {
 			p.reflect(at).SetZero()
 		}
-		if failure := guard(call); failure == nil || !tried {
+		if failure := catchPanic(call); failure == nil || !tried {
 			err, tried = failure, true
 		}
 	}
@@ -234,7 +235,7 @@ func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
 	case t.class == null:
 		try(formSQL, func() error { return scanNull(v.(scanner)) })
 	case t.class == bin:
-		if p.custom.writes&formSQL == 0 {
+		if p.methods.writes&formSQL == 0 {
 			try(formBinary, func() error { return v.(encoding.BinaryUnmarshaler).UnmarshalBinary([]byte(t.s)) })
 		}
 		scan(t.scalar())
@@ -248,7 +249,7 @@ func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
 	case t.class != extension:
 		text := t.text()
 		// A float32 is exact as text, and gains digits as a float64.
-		if t.class != str && (t.class != single || forms&formText == 0) {
+		if t.class != str && (t.class != float32Token || forms&formText == 0) {
 			scan(t.scalar())
 		}
 		parse(text)
@@ -276,13 +277,13 @@ func scanNull(s scanner) error {
 	return nil
 }
 
-// recode returns a copy of a value, made by writing and reading it.
-func (p *plan) recode(at unsafe.Pointer) (unsafe.Pointer, error) {
+// roundTrip returns a copy of a value, made by writing and reading it.
+func (p *plan) roundTrip(at unsafe.Pointer) (unsafe.Pointer, error) {
 	e := newEncoder(new(sync.Map))
-	if err := e.custom(p, at, 0); err != nil {
+	if err := e.marshaler(p, at, 0); err != nil {
 		return nil, err
 	}
 	d, copied := newDecoder(e.buf.String()), p.alloc()
 	d.copying = true
-	return copied, d.custom(p, copied, 0)
+	return copied, d.marshaler(p, copied, 0)
 }

@@ -17,10 +17,10 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// plan is the batched form of a query for one key. Each row that it returns
-// Holds its key's position in the batch, counted from 1, and then columns.
-type plan struct {
-	query   string
+// batchQuery runs a query for one key once for each key of a batch. Each row that it
+// returns holds its key's position in the batch, counted from 1, and then the columns.
+type batchQuery struct {
+	text    string
 	columns []column
 }
 
@@ -30,14 +30,14 @@ type column struct {
 	typ  *sqlType
 }
 
-// fits reports whether a result still has the columns of the plan.
-func (p *plan) fits(fields []pgconn.FieldDescription) bool {
+// hasColumns reports whether a result still has the columns of the plan.
+func (p *batchQuery) hasColumns(fields []pgconn.FieldDescription) bool {
 	return slices.EqualFunc(p.columns, fields[1:], func(c column, f pgconn.FieldDescription) bool {
 		return c.name == f.Name && c.oid == f.DataTypeOID
 	})
 }
 
-func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*plan, error) {
+func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*batchQuery, error) {
 	keys, err := s.keyRows(ctx, conn)
 	if err != nil {
 		return nil, err
@@ -49,9 +49,9 @@ func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*plan, error) {
 		const smallestRow = 4
 		limit = codec.MaxValue/smallestRow + 1
 	}
-	p := &plan{query: fmt.Sprintf("select key.everwarm_position, q.* from (%s) as key cross join lateral (select * from %s as q limit %d) as q",
+	p := &batchQuery{text: fmt.Sprintf("select key.everwarm_position, q.* from (%s) as key cross join lateral (select * from %s as q limit %d) as q",
 		keys, subquery(s.Query), limit)}
-	columns, err := describe(ctx, conn, p.query)
+	columns, err := describe(ctx, conn, p.text)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func (s SQL) keyRows(ctx context.Context, conn *pgx.Conn) (string, error) {
 	for i, part := range s.Key {
 		name := fmt.Sprintf("p%d", i)
 		arrays, names = append(arrays, fmt.Sprintf("$%d::%s[]", i+1, castName(part))), append(names, name)
-		value, err := s.comparable(ctx, conn, i, name)
+		value, err := s.castTextPart(ctx, conn, i, name)
 		if err != nil {
 			return "", err
 		}
@@ -103,10 +103,10 @@ func (s SQL) keyRows(ctx context.Context, conn *pgx.Conn) (string, error) {
 		strings.Join(outputs, ", "), strings.Join(arrays, ", "), strings.Join(names, ", ")), nil
 }
 
-// comparable casts a text part to the type that the query compares it with,
+// castTextPart casts a text part to the type that the query compares it with,
 // where text would be refused (an enum) or would lose the index (citext, char).
 // Postgres names that type when a parameter stands in for the part.
-func (s SQL) comparable(ctx context.Context, conn *pgx.Conn, index int, value string) (string, error) {
+func (s SQL) castTextPart(ctx context.Context, conn *pgx.Conn, index int, value string) (string, error) {
 	if s.Key[index].Type != cachekey.Text {
 		return value, nil
 	}

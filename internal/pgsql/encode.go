@@ -2,37 +2,58 @@ package pgsql
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"time"
+	"unsafe"
 
 	"github.com/jackc/pgx/v5/pgtype"
-	"github.com/tinylib/msgp/msgp"
+	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/everwarm/everwarm/internal/codec"
 )
 
-// encoder turns values, as Postgres prints them under settings, into msgpack.
-// Its methods append to out; depth counts the lists and maps around a value.
-type encoder struct {
-	out        []byte
+// rowEncoder turns values, as Postgres prints them under settings, into msgpack.
+// In its methods, depth counts the lists and maps around a value.
+type rowEncoder struct {
+	buf        bytes.Buffer
+	out        *msgpack.Encoder // writes to buf
 	moneyScale int
 }
 
-func (e *encoder) row(columns []column, values [][]byte, depth int) error {
-	e.out = msgp.AppendMapHeader(e.out, uint32(len(columns)))
+func newRowEncoder(moneyScale int) *rowEncoder {
+	e := &rowEncoder{moneyScale: moneyScale}
+	e.out = msgpack.NewEncoder(&e.buf)
+	return e
+}
+
+// appendRow appends a row to dst, as a map from each column's name to its value.
+func (e *rowEncoder) appendRow(dst []byte, columns []column, values [][]byte, depth int) ([]byte, error) {
+	e.buf.Reset()
+	if err := e.out.EncodeMapLen(len(columns)); err != nil {
+		return nil, err
+	}
 	for i, c := range columns {
-		e.out = msgp.AppendString(e.out, c.name)
-		if err := e.value(c.typ, values[i], depth+1); err != nil {
-			return fmt.Errorf("column %q: %w", c.name, err)
+		if err := cmp.Or(e.out.EncodeString(c.name), e.value(c.typ, values[i], depth+1)); err != nil {
+			return nil, fmt.Errorf("column %q: %w", c.name, err)
 		}
-		if len(e.out) > codec.MaxValue {
-			return errTooLarge
+		if len(dst)+e.buf.Len() > codec.MaxValue {
+			return nil, errTooLarge
 		}
 	}
-	return nil
+	return append(dst, e.buf.Bytes()...), nil
+}
+
+// list returns the msgpack list of n items that are already encoded.
+func list(n int, items []byte) []byte {
+	const longestHeader = 5
+	buf := bytes.NewBuffer(make([]byte, 0, longestHeader+len(items)))
+	_ = msgpack.NewEncoder(buf).EncodeArrayLen(n) // Writing to a bytes.Buffer cannot fail.
+	return append(buf.Bytes(), items...)
 }
 
 var (
@@ -40,10 +61,9 @@ var (
 	errTooDeep  = fmt.Errorf("%w: it is nested more than %d deep", codec.ErrLimit, codec.MaxDepth)
 )
 
-func (e *encoder) value(t *sqlType, text []byte, depth int) error {
+func (e *rowEncoder) value(t *sqlType, text []byte, depth int) error {
 	if text == nil {
-		e.out = msgp.AppendNil(e.out)
-		return nil
+		return e.out.EncodeNil()
 	}
 	if t.element != nil {
 		// Bounds such as [0:2]= may come first.
@@ -52,45 +72,56 @@ func (e *encoder) value(t *sqlType, text []byte, depth int) error {
 	}
 	switch t.oid {
 	case pgtype.BoolOID:
-		e.out = msgp.AppendBool(e.out, text[0] == 't')
+		return e.out.EncodeBool(text[0] == 't')
 	case pgtype.Int2OID, pgtype.Int4OID, pgtype.Int8OID, pgtype.OIDOID:
 		n, err := strconv.ParseInt(string(text), 10, 64)
-		e.out = msgp.AppendInt64(e.out, n)
-		return err
+		return cmp.Or(err, e.integer(n))
 	case pgtype.Float4OID, pgtype.Float8OID:
 		f, err := strconv.ParseFloat(string(text), 64)
-		e.out = msgp.AppendFloat64(e.out, f)
-		return err
+		return cmp.Or(err, e.out.EncodeFloat64(f))
 	case pgtype.ByteaOID:
-		var err error
-		digits := text[len(`\x`):]
-		e.out, err = hex.AppendDecode(msgp.AppendBytesHeader(e.out, uint32(len(digits)/2)), digits)
-		return err
+		data, err := hex.AppendDecode([]byte{}, text[len(`\x`):])
+		return cmp.Or(err, e.out.EncodeBytes(data))
 	case pgtype.DateOID, pgtype.TimestampOID, pgtype.TimestamptzOID:
-		if bytes.HasSuffix(text, []byte("infinity")) {
-			e.out = msgp.AppendStringFromBytes(e.out, text)
-		} else {
-			e.out = msgp.AppendTimeExt(e.out, parseTime(text))
+		if !bytes.HasSuffix(text, []byte("infinity")) {
+			return e.out.EncodeTime(parseTime(text))
 		}
 	case pgtype.JSONOID, pgtype.JSONBOID:
 		_, err := e.json(text, depth)
 		return err
 	case moneyOID:
-		e.out = msgp.AppendStringFromBytes(e.out, moneyDecimal(text, e.moneyScale))
-	default:
-		e.out = msgp.AppendStringFromBytes(e.out, text)
+		return e.text(moneyDecimal(text, e.moneyScale))
 	}
-	return nil
+	return e.text(text)
+}
+
+// text writes a string without first copying it.
+func (e *rowEncoder) text(text []byte) error {
+	return e.out.EncodeString(unsafe.String(unsafe.SliceData(text), len(text)))
+}
+
+// integer writes the smallest signed type that holds n, so that other languages
+// read a signed column as a signed number.
+func (e *rowEncoder) integer(n int64) error {
+	switch {
+	case n <= math.MaxInt8:
+		return e.out.EncodeInt(n)
+	case n <= math.MaxInt16:
+		return e.out.EncodeInt16(int16(n))
+	case n <= math.MaxInt32:
+		return e.out.EncodeInt32(int32(n))
+	}
+	return e.out.EncodeInt64(n)
 }
 
 const moneyOID = 790
 
 // array encodes the array that starts text, and returns what follows it.
-func (e *encoder) array(element *sqlType, text []byte, depth int) (rest []byte, err error) {
+func (e *rowEncoder) array(element *sqlType, text []byte, depth int) (rest []byte, err error) {
 	if depth >= codec.MaxDepth {
 		return nil, errTooDeep
 	}
-	start, count, ends := len(e.out), uint32(0), element.delimiter+"}"
+	start, count, ends := e.buf.Len(), 0, element.delimiter+"}"
 	for text = text[1:]; text[0] != '}'; count++ {
 		if count > 0 {
 			text = text[1:]
@@ -119,13 +150,18 @@ func (e *encoder) array(element *sqlType, text []byte, depth int) (rest []byte, 
 			return nil, err
 		}
 	}
-	e.insertHeader(start, msgp.AppendArrayHeader, count)
-	return text[1:], nil
+	return text[1:], e.insertHeader(start, e.out.EncodeArrayLen, count)
 }
 
 // insertHeader puts the header of a list or map before its items, once they are counted.
-func (e *encoder) insertHeader(start int, appendHeader func([]byte, uint32) []byte, count uint32) {
-	e.out = slices.Insert(e.out, start, appendHeader(nil, count)...)
+func (e *rowEncoder) insertHeader(start int, encodeHeader func(int) error, count int) error {
+	end := e.buf.Len()
+	err := encodeHeader(count)
+	b := e.buf.Bytes()
+	header := append(make([]byte, 0, 8), b[end:]...)
+	copy(b[start+len(header):], b[start:end])
+	copy(b[start:], header)
+	return err
 }
 
 // parseTime reads "2006-01-02[ 15:04:05[.999999][+00]][ BC]". Unlike

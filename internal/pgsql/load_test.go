@@ -1,4 +1,4 @@
-package postgres_test
+package pgsql_test
 
 import (
 	"context"
