@@ -64,11 +64,10 @@ linters:
             - "!$test"
             - "!${config-path}/jobs/*.go"
             - "!${config-path}/internal/queue/*.go"
-            - "!${config-path}/pkg/worker/*.go"
             - "!${config-path}/bench/**"
           deny:
             - pkg: github.com/hibiken/asynq
-              desc: only jobs and pkg/worker use Asynq
+              desc: only jobs and internal/queue use Asynq
         pgx:
           files:
             - "!$test"

@@ -3,7 +3,7 @@ package main
 import (
 	"time"
 
-	"github.com/everwarm/everwarm/jobs"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -60,10 +60,10 @@ func feedBulk(size int) func(*trial) {
 		must(db.Exec(t.ctx, "update skus set active = false"))
 		t.report("UPDATE s", time.Since(start).Seconds())
 		drained := t.awaitFeed()
-		queue := jobs.NewClient(t.redis(), "")
+		client := queue.NewClient(t.redis(), "")
 		rebuilt := await("the queues", time.Hour, func() bool {
-			for _, priority := range jobs.Priorities() {
-				if must(queue.Backlog(t.ctx, datasetName, priority)) != (jobs.Backlog{}) {
+			for _, priority := range queue.Priorities() {
+				if must(client.Backlog(t.ctx, datasetName, priority)) != (queue.Backlog{}) {
 					return false
 				}
 			}

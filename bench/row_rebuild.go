@@ -10,6 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -70,14 +72,14 @@ func (t *trial) timeRebuild(keys int, stored *atomic.Int64, jobCount int, enqueu
 func rebuildInBatches(ifStale bool) func(*trial) {
 	return func(t *trial) {
 		jobCount := 1 + int(160*t.Duration.Seconds())
-		keys := jobCount * jobs.MaxIDs
+		keys := jobCount * cachekey.MaxBatch
 		fill(t, outdated(), keys, instant)
 		var stored atomic.Int64
 		startWorker(t, t.redis(), storedKeys{newMetrics(), &stored}, dataset.Def[int64, sku]{Load: small().load})
-		queue, ids := jobs.NewClient(t.redis(), ""), mapped(sequence(keys), formatID)
+		client, ids := queue.NewClient(t.redis(), ""), mapped(sequence(keys), formatID)
 		t.timeRebuild(keys, &stored, jobCount, func(ctx context.Context, job int64) {
-			refresh := jobs.Refresh{Dataset: datasetName, IDs: ids[job*jobs.MaxIDs:][:jobs.MaxIDs], IfStale: ifStale}
-			check(queue.Enqueue(ctx, refresh, jobs.Delivery{Priority: jobs.Background}))
+			refresh := jobs.Refresh{Dataset: datasetName, IDs: ids[job*cachekey.MaxBatch:][:cachekey.MaxBatch], IfStale: ifStale}
+			check(client.Enqueue(ctx, refresh, queue.Options{Priority: queue.Background}))
 		})
 		readMany(t, keys, dataset.Def[int64, sku]{}, isSKU)
 	}

@@ -1,12 +1,12 @@
 package jobs_test
 
 import (
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/hibiken/asynq"
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
@@ -18,10 +18,10 @@ func TestPayloadIsStable(t *testing.T) {
 		`{"v":1,"dataset":"sku","ids":["1001"]}`:                      {Dataset: "sku", IDs: []string{"1001"}},
 		`{"v":1,"dataset":"feed","ids":["eu/de",""],"if_stale":true}`: {Dataset: "feed", IDs: []string{"eu/de", ""}, IfStale: true},
 	} {
-		if got, err := job.Payload(); err != nil || string(got) != want {
+		if got, err := job.Marshal(); err != nil || string(got) != want {
 			t.Errorf("Payload = %s, %v; want %s", got, err, want)
 		}
-		if got, err := jobs.Parse([]byte(want)); err != nil || !reflect.DeepEqual(got, job) {
+		if got, err := parse([]byte(want)); err != nil || !reflect.DeepEqual(got, job) {
 			t.Errorf("Parse(%s) = %+v, %v", want, got, err)
 		}
 	}
@@ -29,12 +29,12 @@ func TestPayloadIsStable(t *testing.T) {
 
 func TestTheLargestJobCanBeParsed(t *testing.T) {
 	// JSON takes six bytes for a control character.
-	job := jobs.Refresh{Dataset: "sku", IDs: slices.Repeat([]string{strings.Repeat("\x01", 1024)}, jobs.MaxIDs)}
-	data, err := job.Payload()
+	job := jobs.Refresh{Dataset: "sku", IDs: slices.Repeat([]string{strings.Repeat("\x01", 1024)}, 500)}
+	data, err := job.Marshal()
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := jobs.Parse(data); err != nil || !slices.Equal(got.IDs, job.IDs) {
+	if got, err := parse(data); err != nil || !slices.Equal(got.IDs, job.IDs) {
 		t.Fatalf("Parse gave %d ids, %v", len(got.IDs), err)
 	}
 }
@@ -50,11 +50,11 @@ func TestMalformedJobsAreRefusedWithTheCause(t *testing.T) {
 		strings.Repeat(" ", 4<<20) + `{"v":1}`: "4 MB",
 		`{"v":1,"dataset":"sku","ids":[""` + strings.Repeat(`,""`, 500) + `]}`: "501 ids",
 	} {
-		if _, err := jobs.Parse([]byte(data)); !errors.Is(err, jobs.ErrMalformed) || !strings.Contains(err.Error(), cause) {
+		if _, err := parse([]byte(data)); !isMalformed(err) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("Parse(%.50q): %v; want it to say %q", data, err, cause)
 		}
 	}
-	if _, err := (jobs.Refresh{Dataset: "sku", IDs: []string{"\xff"}}).Payload(); !errors.Is(err, jobs.ErrMalformed) {
+	if _, err := (jobs.Refresh{Dataset: "sku", IDs: []string{"\xff"}}).Marshal(); !isMalformed(err) {
 		t.Errorf("Payload of an id that JSON would change: %v", err)
 	}
 }
@@ -64,38 +64,43 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte(`{"v":1,"dataset":"top","ids":null}`))
 	f.Add([]byte(`[`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		job, err := jobs.Parse(data)
+		job, err := parse(data)
 		if err != nil {
-			if !errors.Is(err, jobs.ErrMalformed) {
+			if !isMalformed(err) {
 				t.Fatal(err)
 			}
 			return
 		}
-		written, err := job.Payload()
+		written, err := job.Marshal()
 		if err != nil {
 			t.Fatal(err)
 		}
-		if again, err := jobs.Parse(written); err != nil || !reflect.DeepEqual(again, job) {
+		if again, err := parse(written); err != nil || !reflect.DeepEqual(again, job) {
 			t.Fatalf("%+v came back as %+v, %v", job, again, err)
 		}
 	})
 }
 
-func TestTwinsAreKeptAndCountedInTheirOwnQueue(t *testing.T) {
-	client := jobs.NewClient(sandboxtest.Client(t, sandboxtest.Redis(t, sandbox.RedisOptions{})), "shop:")
-	if got := client.Queue("sku", jobs.Urgent); got != "shop:everwarm:sku:urgent" {
-		t.Errorf("the queue is %q", got)
+func TestATaskGoesToTheUrgentQueue(t *testing.T) {
+	client := asynq.NewClientFromRedisClient(sandboxtest.Client(t, sandboxtest.Redis(t, sandbox.RedisOptions{})))
+	task, err := jobs.Refresh{Dataset: "sku", IDs: []string{"1"}}.Task("shop:")
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, delay := range []time.Duration{0, 0, time.Hour} {
-		err := client.Enqueue(t.Context(), jobs.Refresh{Dataset: "sku", IDs: []string{"1"}}, jobs.Delivery{Priority: jobs.Urgent, Delay: delay})
-		if err != nil {
-			t.Fatal(err)
-		}
+	info, err := client.Enqueue(task)
+	if err != nil || info.Queue != "shop:everwarm:sku:urgent" || info.Type != "everwarm:refresh" || string(info.Payload) != `{"v":1,"dataset":"sku","ids":["1"]}` {
+		t.Errorf("got %+v, %v", info, err)
 	}
-	for priority, want := range map[jobs.Priority]jobs.Backlog{jobs.Urgent: {Waiting: 2, Retrying: 1}, jobs.Background: {}} {
-		got, err := client.Backlog(t.Context(), "sku", priority)
-		if got.Age = 0; err != nil || got != want {
-			t.Errorf("%s: got %+v, %v; want %+v", priority, got, err, want)
-		}
+	if _, err := (jobs.Refresh{}).Task(""); !isMalformed(err) {
+		t.Errorf("a task with no dataset: %v", err)
 	}
+}
+
+func parse(data []byte) (job jobs.Refresh, err error) {
+	err = job.Unmarshal(data)
+	return job, err
+}
+
+func isMalformed(err error) bool {
+	return err != nil && strings.HasPrefix(err.Error(), "malformed job: ")
 }

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	jobqueue "github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -20,11 +21,11 @@ const (
 
 // PriorityOf returns the queue for a requested refresh of n ids. A bulk
 // refresh goes in the background, so that a small one overtakes it.
-func PriorityOf(n int) jobs.Priority {
-	if n > jobs.MaxIDs {
-		return jobs.Background
+func PriorityOf(n int) jobqueue.Priority {
+	if n > cachekey.MaxBatch {
+		return jobqueue.Background
 	}
-	return jobs.Urgent
+	return jobqueue.Urgent
 }
 
 // Invalidate removes ids from every cache. If Redis fails, this process stops
@@ -39,13 +40,13 @@ func (l *Loader) Invalidate(ctx context.Context, ids []string) error {
 }
 
 // Refresh makes ids stale, and has them rebuilt.
-func (l *Loader) Refresh(ctx context.Context, priority jobs.Priority, ids []string) error {
+func (l *Loader) Refresh(ctx context.Context, priority jobqueue.Priority, ids []string) error {
 	changes, err := l.Data.Change(ctx, store.Refresh, ids)
 	if err != nil {
 		return err
 	}
 	ours, err := l.sortOut(changes)
-	return errors.Join(err, l.delegate(ctx, ours, jobs.Delivery{Priority: priority, Retries: RequestedRetries}))
+	return errors.Join(err, l.delegate(ctx, ours, jobqueue.Options{Priority: priority, Retries: RequestedRetries}))
 }
 
 // RefreshCached is Refresh that loads only the ids that are cached.
@@ -55,7 +56,7 @@ func (l *Loader) RefreshCached(ctx context.Context, ids []string) error {
 		return err
 	}
 	cached, _ := l.sortOut(slices.DeleteFunc(changes, func(c store.Change) bool { return !c.Cached || l.fading(c.ID, c.Old) }))
-	if err := l.delegate(ctx, cached, jobs.Delivery{Priority: jobs.Background, Retries: StaleRetries}); err != nil {
+	if err := l.delegate(ctx, cached, jobqueue.Options{Priority: jobqueue.Background, Retries: StaleRetries}); err != nil {
 		l.Log.Warn("could not queue changed keys; they are stale until they are read", "dataset", l.Dataset.Name, "error", err)
 	}
 	return nil
@@ -70,11 +71,11 @@ func (l *Loader) RefreshStale(ctx context.Context, ids []string, versions []enve
 	if err != nil {
 		return err
 	}
-	return l.delegate(ctx, claimed, jobs.Delivery{Priority: jobs.Background, Retries: StaleRetries})
+	return l.delegate(ctx, claimed, jobqueue.Options{Priority: jobqueue.Background, Retries: StaleRetries})
 }
 
 // delegate leaves a rebuild to the refreshers, or does it here if none is alive.
-func (l *Loader) delegate(ctx context.Context, ids []string, how jobs.Delivery) error {
+func (l *Loader) delegate(ctx context.Context, ids []string, how jobqueue.Options) error {
 	if l.CanLoad() && l.Data.State().Refreshers == 0 {
 		l.Rebuild(ids)
 		return nil
@@ -107,7 +108,7 @@ type Outcome struct {
 
 // Reload returns when each id has a stored load that began after the call, or
 // has failed. It ignores MinInterval. Its own error is Redis's or the context's.
-func (l *Loader) Reload(ctx context.Context, priority jobs.Priority, ids []string) ([]Outcome, error) {
+func (l *Loader) Reload(ctx context.Context, priority jobqueue.Priority, ids []string) ([]Outcome, error) {
 	changes, err := l.Data.Change(ctx, store.Refresh, ids)
 	if err != nil {
 		return nil, err

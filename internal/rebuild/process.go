@@ -16,9 +16,9 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/guard"
+	jobqueue "github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/quiet"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -34,7 +34,7 @@ type Config struct {
 // Process is what the datasets of one reader client, worker or command share.
 type Process struct {
 	Store    *store.Store
-	Jobs     *jobs.Client
+	Jobs     *jobqueue.Client
 	Log      *slog.Logger
 	observer dataset.Observer
 	guard    *guard.Guard
@@ -53,7 +53,7 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 	if p.Store, err = store.New(rdb, cfg.Prefix, p.Log); err != nil {
 		return nil, err
 	}
-	p.Jobs, p.guard = jobs.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix), guard.New(p.Store, limits)
+	p.Jobs, p.guard = jobqueue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix), guard.New(p.Store, limits)
 	return p, nil
 }
 

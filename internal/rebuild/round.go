@@ -10,8 +10,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
+	jobqueue "github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -162,9 +162,9 @@ func (r *round) ask(ctx context.Context, flights []*flight) {
 		r.fail(flights, ErrNoRefresher)
 		return
 	}
-	how, firstPause := jobs.Delivery{Priority: jobs.Urgent}, 250*time.Millisecond
+	how, firstPause := jobqueue.Options{Priority: jobqueue.Urgent}, 250*time.Millisecond
 	if r.class == backgroundClass {
-		how.Priority, firstPause = jobs.Background, 4*firstPause
+		how.Priority, firstPause = jobqueue.Background, 4*firstPause
 	}
 	var due, forced []string
 	for _, f := range flights {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
+	jobqueue "github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -75,8 +75,8 @@ func (w *waiter) satisfiedBy(h *envelope.Header, generation uint32, now envelope
 
 // Await returns when every want is answered or ctx ends. Leaving early
 // disturbs no other caller, and a load that has begun goes on.
-func (l *Loader) Await(ctx context.Context, priority jobs.Priority, wants []Want) []Result {
-	if priority == jobs.Urgent {
+func (l *Loader) Await(ctx context.Context, priority jobqueue.Priority, wants []Want) []Result {
+	if priority == jobqueue.Urgent {
 		return l.await(ctx, urgent, wants)
 	}
 	return l.await(ctx, backgroundClass, wants)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/rebuild"
-	"github.com/everwarm/everwarm/jobs"
 )
 
 func (a *app) refreshCommand() *cobra.Command {
@@ -62,7 +62,7 @@ type refresh struct {
 	loader   *rebuild.Loader
 	ids      batches
 	total    int // zero if unknown
-	priority jobs.Priority
+	priority queue.Priority
 }
 
 func (a *app) newRefresh(ctx context.Context, t target, args []string) (*refresh, error) {
@@ -92,7 +92,7 @@ func (r *refresh) listAll(ctx context.Context, def definition) error {
 	if err != nil {
 		return err
 	}
-	r.ids, r.priority = ds.KeyBatches(ctx), jobs.Background
+	r.ids, r.priority = ds.KeyBatches(ctx), queue.Background
 	if ds.Count == nil {
 		return nil
 	}
@@ -103,11 +103,11 @@ func (r *refresh) listAll(ctx context.Context, def definition) error {
 
 func (r *refresh) enqueue(ctx context.Context) error {
 	done, err := r.each(ctx, r.ids, r.total, func(ctx context.Context, ids []string) error {
-		if r.priority == jobs.Urgent {
+		if r.priority == queue.Urgent {
 			return r.absorb(r.loader.Refresh(ctx, r.priority, ids))
 		}
 		// Marking them now would have readers ask for each long before its turn.
-		return r.loader.Enqueue(ctx, ids, false, jobs.Delivery{Priority: r.priority, Retries: rebuild.RequestedRetries})
+		return r.loader.Enqueue(ctx, ids, false, queue.Options{Priority: r.priority, Retries: rebuild.RequestedRetries})
 	})
 	if err != nil {
 		return stoppedAfter(done, err)

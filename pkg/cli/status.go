@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/rebuild"
-	"github.com/everwarm/everwarm/jobs"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -26,12 +26,12 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 type datasetStatus struct {
-	Dataset    string                    `json:"dataset"`
-	Refreshers []string                  `json:"refreshers"`
-	Backlog    map[jobs.Priority]backlog `json:"backlog"`
-	Feed       *feedStatus               `json:"feed"`   // nil without a watch
-	Filter     *filterStatus             `json:"filter"` // nil without a filter
-	Hot        []hotKey                  `json:"hot"`
+	Dataset    string                     `json:"dataset"`
+	Refreshers []string                   `json:"refreshers"`
+	Backlog    map[queue.Priority]backlog `json:"backlog"`
+	Feed       *feedStatus                `json:"feed"`   // nil without a watch
+	Filter     *filterStatus              `json:"filter"` // nil without a filter
+	Hot        []hotKey                   `json:"hot"`
 }
 
 type backlog struct {
@@ -91,7 +91,7 @@ func (a *app) status(ctx context.Context, args []string) error {
 		fmt.Fprintln(w, "DATASET\tREFRESHERS\tURGENT\tBACKGROUND\tFEED LAG\tHOT KEYS\tFILTER")
 		for _, s := range statuses {
 			fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%s\t%d\t%s\n", s.Dataset, len(s.Refreshers),
-				s.Backlog[jobs.Urgent], s.Backlog[jobs.Background], orDash(s.Feed), len(s.Hot), orDash(s.Filter))
+				s.Backlog[queue.Urgent], s.Backlog[queue.Background], orDash(s.Feed), len(s.Hot), orDash(s.Filter))
 		}
 		fmt.Fprintln(w, "\nJobs are waiting/running/retrying.")
 		if len(fleet) == 0 {
@@ -110,7 +110,7 @@ func orDash[T fmt.Stringer](value *T) string {
 }
 
 func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus, error) {
-	s := datasetStatus{Dataset: def.Name, Backlog: map[jobs.Priority]backlog{}}
+	s := datasetStatus{Dataset: def.Name, Backlog: map[queue.Priority]backlog{}}
 	loader, err := a.attach(ctx, def)
 	if err != nil {
 		return s, err
@@ -127,7 +127,7 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 	}
 	s.Refreshers = append([]string{}, names...)
 	slices.Sort(s.Refreshers)
-	for _, priority := range jobs.Priorities() {
+	for _, priority := range queue.Priorities() {
 		b, err := loader.Backlog(ctx, priority)
 		if err != nil {
 			return s, err

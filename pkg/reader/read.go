@@ -8,10 +8,10 @@ import (
 	"slices"
 
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -173,7 +173,7 @@ func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V]) {
 	}
 	for range maxLoads {
 		places, wants := pick(reads, (*read[K, V]).open)
-		accept(places, r.loader.Await(ctx, jobs.Urgent, wants))
+		accept(places, r.loader.Await(ctx, queue.Urgent, wants))
 	}
 	places, wants := pick(reads, stranded)
 	for _, i := range places {

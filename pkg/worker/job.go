@@ -2,49 +2,32 @@ package worker
 
 import (
 	"context"
-	"fmt"
-	"sync/atomic"
+	"errors"
 	"time"
 
-	"github.com/hibiken/asynq"
-
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// handle runs one job. It never leaves one in Asynq's archive, where it would
-// fill Redis for months: its keys stay stale, so reads bring them back.
-func (s *service) handle(ctx context.Context, priority jobs.Priority, task *asynq.Task, held *atomic.Int64) error {
-	ids, ifStale, err := s.parse(task)
-	held.Add(int64(len(ids)))
-	defer held.Add(-int64(len(ids)))
+// handle runs one job.
+func (s *service) handle(ctx context.Context, job queue.Job) error {
+	ids, err := s.parse(job)
 	if err != nil {
 		s.Count(dataset.JobDropped, 1)
 		s.Log.Warn("dropping a malformed job, or the bad ids in one", "dataset", s.Dataset.Name, "error", err)
 	}
-	tried, _ := asynq.GetRetryCount(ctx)
-	retries, _ := asynq.GetMaxRetry(ctx)
-	if err = s.refresh(ctx, priority, ids, ifStale, retries-tried); err != nil && tried >= retries {
-		return fmt.Errorf("%w: %w", asynq.RevokeTask, err)
-	}
-	return err
+	return s.refresh(ctx, job.Priority, ids, job.IfStale, job.RetriesLeft)
 }
 
 // parse returns a job's valid ids, and an error if it holds anything else.
-func (s *service) parse(task *asynq.Task) (ids []string, ifStale bool, err error) {
-	if task.Type() != jobs.TypeRefresh {
-		return nil, false, fmt.Errorf("%w: its type is %.60q, not %s", jobs.ErrMalformed, task.Type(), jobs.TypeRefresh)
-	}
-	job, err := jobs.Parse(task.Payload())
+func (s *service) parse(job queue.Job) (ids []string, err error) {
 	switch {
-	case err != nil:
-		return nil, false, err
-	case job.Dataset != s.Dataset.Name:
-		return nil, false, fmt.Errorf("%w: it is for dataset %.60q, in another's queue", jobs.ErrMalformed, job.Dataset)
+	case job.Err != nil:
+		return nil, job.Err
 	case len(job.IDs) == 0 && len(s.Dataset.Key) > 0:
-		return nil, false, fmt.Errorf("%w: it has no ids", jobs.ErrMalformed)
+		return nil, errors.New("malformed job: it has no ids")
 	case len(job.IDs) == 0:
 		job.IDs = []string{""}
 	}
@@ -55,10 +38,10 @@ func (s *service) parse(task *asynq.Task) (ids []string, ifStale bool, err error
 			err = bad
 		}
 	}
-	return ids, job.IfStale, err
+	return ids, err
 }
 
-func (s *service) refresh(ctx context.Context, priority jobs.Priority, ids []string, ifStale bool, retriesLeft int) error {
+func (s *service) refresh(ctx context.Context, priority queue.Priority, ids []string, ifStale bool, retriesLeft int) error {
 	wants := make([]rebuild.Want, len(ids))
 	for i, id := range ids {
 		wants[i] = rebuild.Want{ID: id, Eager: true, Force: !ifStale}
@@ -66,7 +49,7 @@ func (s *service) refresh(ctx context.Context, priority jobs.Priority, ids []str
 	var err error
 	switch {
 	case ifStale:
-	case priority == jobs.Urgent:
+	case priority == queue.Urgent:
 		_, err = s.Data.Change(ctx, store.Refresh, ids)
 	default:
 		// Schedules and bulk refreshes leave a value fresh until its successor is there.
@@ -88,10 +71,5 @@ func (s *service) refresh(ctx context.Context, priority jobs.Priority, ids []str
 		return err
 	}
 	// Running this job again would also reload the ids that are done.
-	return s.Enqueue(ctx, failed, true, jobs.Delivery{Priority: priority, Retries: retriesLeft - 1, Delay: time.Second})
-}
-
-// retryDelay backs off to seconds at most, so that all is fresh soon after an outage.
-func retryDelay(tried int, _ error, _ *asynq.Task) time.Duration {
-	return time.Second << min(tried, 2)
+	return s.Enqueue(ctx, failed, true, queue.Options{Priority: priority, Retries: retriesLeft - 1, Delay: time.Second})
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/cronspec"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/rebuild"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -42,7 +42,7 @@ func (s *service) warmAll(ctx context.Context) error {
 			err = s.Data.Touch(ctx, ids)
 		}
 		if err == nil {
-			err = s.Enqueue(ctx, ids, false, jobs.Delivery{Priority: jobs.Background, Retries: rebuild.StaleRetries})
+			err = s.Enqueue(ctx, ids, false, queue.Options{Priority: queue.Background, Retries: rebuild.StaleRetries})
 		}
 		if err != nil {
 			return err
@@ -54,7 +54,7 @@ func (s *service) warmAll(ctx context.Context) error {
 
 func (s *service) awaitRoom(ctx context.Context) error {
 	for {
-		backlog, err := s.Backlog(ctx, jobs.Background)
+		backlog, err := s.Backlog(ctx, queue.Background)
 		if err != nil || backlog.Waiting <= maxScheduledBacklog/2 {
 			return err
 		}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -71,7 +71,7 @@ func (s *service) beat(ctx context.Context) {
 		err = errors.Join(s.vouchUnwatched(ctx, state), s.keepPinned(ctx))
 	}
 	if foundDead {
-		for _, priority := range jobs.Priorities() {
+		for _, priority := range queue.Priorities() {
 			err = errors.Join(err, s.RepeatRunning(ctx, priority))
 		}
 	}
@@ -97,7 +97,7 @@ func (s *service) keepPinned(ctx context.Context) error {
 func (s *service) observeLevels(ctx context.Context) {
 	var waiting int
 	var age time.Duration
-	for _, priority := range jobs.Priorities() {
+	for _, priority := range queue.Priorities() {
 		backlog, err := s.Backlog(ctx, priority)
 		if err != nil {
 			s.Warn(ctx, "could not look at the queue", err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -98,13 +99,15 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer process.Store.Close()
 
 	services := make([]*service, len(w.datasets))
+	handlers := map[string]queue.Handler{}
 	for i, ds := range w.datasets {
 		services[i] = w.newService(process, ds)
+		handlers[ds.Name] = services[i].handle
 		if _, err := services[i].filterStamp(ctx); errors.Is(err, postgres.ErrNotInstalled) {
 			return err
 		}
 	}
-	queues, err := startQueues(w.cfg.Queue, process, services)
+	queues, err := queue.Serve(w.cfg.Queue, w.cfg.Prefix, handlers, process.Log)
 	if err != nil {
 		return err
 	}
@@ -118,7 +121,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	<-ctx.Done()
 	w.services.Store(nil)
 	process.Log.Info("refresher is draining")
-	running.Go(queues.drain)
+	running.Go(queues.Drain)
 	running.Wait()
 	return nil
 }

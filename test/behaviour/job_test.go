@@ -9,6 +9,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
@@ -221,22 +223,22 @@ func TestManyJobsOfOneIDShareBatches(t *testing.T) {
 func TestAFullQueueRefusesOnlyJobsThatReadsWillRepeat(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
 		pending := "asynq:{" + w.urgentQueue() + "}:pending"
-		must(t, w.RDB.LPush(t.Context(), pending, slices.Repeat([]string{"filler"}, jobs.MaxBacklog-1)).Err())
-		client := jobs.NewClient(w.RDB, w.Prefix)
+		must(t, w.RDB.LPush(t.Context(), pending, slices.Repeat([]string{"filler"}, queue.MaxBacklog-1)).Err())
+		client := queue.NewClient(w.RDB, w.Prefix)
 		enqueue := func(ifStale bool) error {
-			return client.Enqueue(t.Context(), jobs.Refresh{Dataset: "sku", IDs: []string{"1"}, IfStale: ifStale}, jobs.Delivery{Priority: jobs.Urgent})
+			return client.Enqueue(t.Context(), jobs.Refresh{Dataset: "sku", IDs: []string{"1"}, IfStale: ifStale}, queue.Options{Priority: queue.Urgent})
 		}
 		must(t, enqueue(true))
-		wantError(t, enqueue(true), jobs.ErrFull, w.urgentQueue())
-		equal(t, "waiting jobs", w.RDB.LLen(t.Context(), pending).Val(), jobs.MaxBacklog)
+		wantError(t, enqueue(true), queue.ErrFull, w.urgentQueue())
+		equal(t, "waiting jobs", w.RDB.LLen(t.Context(), pending).Val(), queue.MaxBacklog)
 		must(t, enqueue(false))
-		equal(t, "waiting jobs with a forced one", w.RDB.LLen(t.Context(), pending).Val(), jobs.MaxBacklog+1)
+		equal(t, "waiting jobs with a forced one", w.RDB.LLen(t.Context(), pending).Val(), queue.MaxBacklog+1)
 	})
 }
 
 func TestABulkRefreshAndWaitIsNotHeldByMinInterval(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
-		const n = jobs.MaxIDs + 1
+		const n = cachekey.MaxBatch + 1
 		s := w.shop(n, func(def *skuDef) { def.TTL, def.MinInterval = 2*time.Hour, time.Hour })
 		r, ids := s.process(), span(1, n)
 		wantPrices(t, r, ids, 100)

@@ -1,0 +1,39 @@
+package queue
+
+import "strings"
+
+// queueListKey is the set of queue names that Asynq's monitors show.
+const queueListKey = "asynq:queues"
+
+// keyKind is the last part of the name of one of the keys that Asynq keeps for a queue.
+type keyKind string
+
+const (
+	pending   keyKind = "pending"          // a list of the jobs that are ready, the oldest last
+	active    keyKind = "active"           // a list of the jobs that workers have taken
+	lease     keyKind = "lease"            // the taken jobs, by when their workers count as dead
+	scheduled keyKind = "scheduled"        // the delayed jobs, by when they are due
+	retry     keyKind = "retry"            // the failed jobs, by when they are due
+	completed keyKind = "completed"        // the finished jobs that were enqueued with asynq.Retention
+	archived  keyKind = "archived"         // the jobs that failed for good
+	groupSets keyKind = "aggregation_sets" // for asynq.Group, which everwarm does not support
+	taskStem  keyKind = "t:"               // with a job's id, the hash that holds the job
+)
+
+// of returns the key's name. All keys of a queue are in one Cluster slot.
+func (k keyKind) of(queue string) string { return "asynq:{" + queue + "}:" + string(k) }
+
+// splitKey is the inverse of keyKind.of. The kind is empty for a key that belongs to no queue.
+func splitKey(key string) (queue string, kind keyKind) {
+	rest, ofQueue := strings.CutPrefix(key, "asynq:{")
+	if !ofQueue {
+		return "", ""
+	}
+	queue, last, _ := strings.Cut(rest, "}:")
+	return queue, keyKind(last)
+}
+
+// isServerListKey reports whether Asynq uses a key to list its servers for monitors.
+func isServerListKey(key string) bool {
+	return strings.HasPrefix(key, "asynq:servers") || strings.HasPrefix(key, "asynq:workers")
+}
