@@ -20,7 +20,7 @@ import (
 // batchQuery runs a query for one key once for each key of a batch. Each row that it
 // returns holds its key's position in the batch, counted from 1, and then the columns.
 type batchQuery struct {
-	text    string
+	statement
 	columns []column
 }
 
@@ -42,15 +42,17 @@ func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*batchQuery, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The limit stops a key that has too many rows. It also makes Postgres run
-	// the query once for each key, which keeps that key's rows in order.
+	// The limit stops a key that has too many rows. With the position selected
+	// beneath it, it also makes Postgres run the query once for each key in turn,
+	// so the keys come in the batch's order and each key's rows in the query's.
 	limit := 2
 	if s.Rows == dataset.Many {
 		const smallestRow = 4
 		limit = codec.MaxValue/smallestRow + 1
 	}
-	p := &batchQuery{text: fmt.Sprintf("select key.everwarm_position, q.* from (%s) as key cross join lateral (select * from %s as q limit %d) as q",
-		keys, subquery(s.Query), limit)}
+	p := &batchQuery{statement: reusable(fmt.Sprintf(
+		"select q.* from (%s) as key cross join lateral (select key.everwarm_position, q.* from %s as q limit %d) as q",
+		keys, subquery(s.Query), limit))}
 	columns, err := describe(ctx, conn, p.text)
 	if err != nil {
 		return nil, err
@@ -90,7 +92,9 @@ func (s SQL) keyRows(ctx context.Context, conn *pgx.Conn) (string, error) {
 	var arrays, names, outputs []string
 	for i, part := range s.Key {
 		name := fmt.Sprintf("p%d", i)
-		arrays, names = append(arrays, fmt.Sprintf("$%d::%s[]", i+1, castName(part))), append(names, name)
+		// The subquery hides the array's length from the planner, which would
+		// otherwise plan a prepared statement again for each small batch.
+		arrays, names = append(arrays, fmt.Sprintf("(select $%d::%s[])", i+1, castName(part))), append(names, name)
 		value, err := s.castTextPart(ctx, conn, i, name)
 		if err != nil {
 			return "", err

@@ -1,12 +1,17 @@
 package pgsql_test
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
 func BenchmarkLoad(b *testing.B) {
@@ -27,6 +32,37 @@ func BenchmarkLoad(b *testing.B) {
 			b.ReportMetric(float64(b.N*size)/b.Elapsed().Seconds(), "rows/s")
 		})
 	}
+}
+
+// BenchmarkSmallBatch compares a typed load of ten rows with the query that a user would write by hand.
+func BenchmarkSmallBatch(b *testing.B) {
+	type row struct {
+		ID    int64
+		Name  string
+		Price int32
+		At    time.Time
+	}
+	db := database(b, `create table t (id bigint primary key, name text, price int, at timestamptz);
+		insert into t select n, repeat('x', 200), n, now() from generate_series(0, 99999) as n; analyze t`)
+	ids := []int64{5, 1999, 30000, 41, 77777, 512, 9000, 64000, 23456, 88}
+	ctx, cancel := context.WithTimeout(b.Context(), time.Hour)
+	defer cancel()
+	b.Run("Load", func(b *testing.B) {
+		load := postgres.Load[int64, row](db, "select * from t where id = key.id")
+		for b.Loop() {
+			if got, err := load(ctx, ids); err != nil || len(got) != len(ids) {
+				b.Fatal(len(got), err)
+			}
+		}
+	})
+	b.Run("pgx", func(b *testing.B) {
+		for b.Loop() {
+			rows, _ := db.Query(ctx, "select * from t where id = any($1)", ids)
+			if got, err := pgx.CollectRows(rows, pgx.RowToStructByPos[row]); err != nil || len(got) != len(ids) {
+				b.Fatal(len(got), err)
+			}
+		}
+	})
 }
 
 func BenchmarkKeys(b *testing.B) {

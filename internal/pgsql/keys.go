@@ -42,7 +42,7 @@ func (s SQL) streamKeys(ctx context.Context, db *pgxpool.Pool, format string, re
 		return err
 	})
 	if err == nil {
-		err = stream(ctx, db, fmt.Sprintf(format, query), nil, read)
+		err = stream(ctx, db, request{statement: statement{text: fmt.Sprintf(format, query)}}, read)
 	}
 	if err != nil {
 		return Classify(ctx, fmt.Errorf("keys: %w", err))

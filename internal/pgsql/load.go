@@ -18,11 +18,15 @@ var (
 	errColumnsChanged = errors.New("the query's columns changed while it ran")
 )
 
+// maxBatchBytes is the size of finished payloads past which a batch stops.
+const maxBatchBytes = 16 << 20
+
 // loader runs one query for batches of ids. It is safe for concurrent use.
 type loader struct {
-	sql  SQL
-	db   *pgxpool.Pool
-	plan atomic.Pointer[batchQuery] // nil until the first load, and after a schema change
+	sql      SQL
+	db       *pgxpool.Pool
+	maxBytes int
+	plan     atomic.Pointer[batchQuery] // nil until the first load, and after a schema change
 }
 
 // keyResult collects the rows of one id.
@@ -80,7 +84,10 @@ func (l *loader) run(ctx context.Context, arrays [][]string, values []keyResult)
 		if err != nil {
 			return err
 		}
-		err = stream(ctx, l.db, p.text, arrays, func(rows result) error { return l.collect(p, rows, values) })
+		err = stream(ctx, l.db, request{statement: p.statement, arrays: arrays}, func(rows result) error { return l.collect(p, rows, values) })
+		if errors.Is(err, codec.ErrBatchFull) {
+			return nil
+		}
 		state := SQLState(err)
 		if !errors.Is(err, errColumnsChanged) && state != "0A000" && (state == "" || state[:2] != "42") {
 			return err
@@ -111,12 +118,15 @@ func (l *loader) currentPlan(ctx context.Context) (*batchQuery, error) {
 	return p, err
 }
 
+// collect adds each row to its id. Once the batch is full it marks the ids that
+// are left, and returns codec.ErrBatchFull so that their rows are not fetched.
 func (l *loader) collect(p *batchQuery, rows result, values []keyResult) error {
 	e := newRowEncoder(rows.moneyScale)
 	depth := 0
 	if l.sql.Rows == dataset.Many {
 		depth = 1
 	}
+	current, finishedBytes := 0, 0
 	for first := true; rows.NextRow(); first = false {
 		if first && !p.hasColumns(rows.FieldDescriptions()) {
 			return errColumnsChanged
@@ -125,6 +135,16 @@ func (l *loader) collect(p *batchQuery, rows result, values []keyResult) error {
 		position, err := strconv.Atoi(string(row[0]))
 		if err != nil {
 			return err
+		}
+		// A row of a later id shows that the ids before it have all their rows.
+		for ; current < position-1; current++ {
+			finishedBytes += len(values[current].payload)
+		}
+		if finishedBytes > l.maxBytes {
+			for i := current; i < len(values); i++ {
+				values[i].err = codec.ErrBatchFull
+			}
+			return codec.ErrBatchFull
 		}
 		v := &values[position-1]
 		switch {

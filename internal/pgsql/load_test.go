@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -218,5 +219,26 @@ func TestCheck(t *testing.T) {
 		if d.Bloom.WritesAnnounced = true; strings.HasPrefix(c.want, "keys reads") {
 			says(t, s.Check(t.Context(), db, d), "")
 		}
+	}
+}
+
+func TestABatchStopsWhenItIsFull(t *testing.T) {
+	db := database(t, "")
+	// Each id but 2 has three rows of 2 MB.
+	const query = `select repeat('x', 2 << 20) as v from generate_series(1, 3) where key.id <> 2`
+	ids := []string{"1", "2", "3", "4", "5", "6"}
+	payloads, failed, err := bind(db, pgsql.SQL{Key: intKey, Rows: dataset.Many, Query: query}).LoadBatch(t.Context(), ids)
+	ok(t, err)
+	if want := (dataset.KeyErrors[string]{"5": codec.ErrBatchFull, "6": codec.ErrBatchFull}); !maps.Equal(failed, want) || len(payloads) != 3 {
+		t.Errorf("got %d payloads and %v", len(payloads), failed)
+	}
+	for id, payload := range payloads {
+		if len(payload)>>20 != 6 {
+			t.Errorf("id %s has only %d bytes", id, len(payload))
+		}
+	}
+	got, err := postgres.LoadMany[int, struct{ V string }](db, query)(t.Context(), []int{1, 2, 3, 4, 5})
+	if err != nil || len(got) != 5 || len(got[5]) != 3 {
+		t.Errorf("LoadMany gave %d values and %v", len(got), err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"regexp"
 	"strings"
 
@@ -39,9 +40,15 @@ func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
 	}
 }
 
-// Loader returns the function that Bind makes d.Load.
+// Loader returns the function that Bind makes d.Load. Once its payloads pass 16 MB,
+// it fails the remaining ids with codec.ErrBatchFull. It always finishes one id.
 func (s SQL) Loader(db *pgxpool.Pool) func(context.Context, []string) (map[string][]byte, error) {
-	return (&loader{sql: s, db: db}).load
+	return (&loader{sql: s, db: db, maxBytes: maxBatchBytes}).load
+}
+
+// WholeLoader is Loader with no bound on the size of a batch.
+func (s SQL) WholeLoader(db *pgxpool.Pool) func(context.Context, []string) (map[string][]byte, error) {
+	return (&loader{sql: s, db: db, maxBytes: math.MaxInt}).load
 }
 
 // Check prepares both queries without running them, and refuses a Bloom filter

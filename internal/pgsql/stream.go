@@ -1,11 +1,13 @@
 package pgsql
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -14,7 +16,7 @@ import (
 // settings pins, for one transaction, everything that changes how a value
 // prints. It keeps a role's statement_timeout if that is the shorter one. JIT
 // is off because a batch multiplies the cost that triggers it.
-const settings = `select scale(0::money::numeric),
+const settings = `select scale(0::money::numeric), pg_backend_pid(),
 	set_config('statement_timeout', coalesce(least(
 		nullif(extract(epoch from current_setting('statement_timeout')::interval) * 1000, 0)::int, $1::int), 0)::text, true),
 	set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO, MDY', true),
@@ -25,24 +27,29 @@ const settings = `select scale(0::money::numeric),
 // before the connection is given up.
 const timeoutGrace = 500 * time.Millisecond
 
-// result is a query's rows, in text, as they arrive.
+// result is a query's rows as they arrive.
 type result struct {
 	*pgconn.ResultReader
-	moneyScale int // digits after the point under the session's lc_monetary
+	types      *pgtype.Map // of the connection
+	moneyScale int         // digits after the point under the session's lc_monetary
 }
 
-// stream runs a query in one round trip and hands its rows to read. Each
-// parameter is an array. If read fails, the rest of the rows are not fetched.
-//
-// The statement is unnamed, so it is parsed under settings, never has an
-// outdated plan, and passes through any connection pooler.
-func stream(ctx context.Context, db *pgxpool.Pool, query string, arrays [][]string, read func(result) error) error {
+// request is a query to run. Each of its parameters is an array.
+type request struct {
+	statement
+	arrays  [][]string
+	formats []int16 // of the result's columns; nil for text
+}
+
+// stream runs a query in one round trip and hands its rows to read. If read
+// fails, the rest of the rows are not fetched.
+func stream(ctx context.Context, db *pgxpool.Pool, req request, read func(result) error) error {
 	for tries := 0; ; tries++ {
 		conn, err := db.Acquire(ctx)
 		if err != nil {
 			return err
 		}
-		started, err := streamOn(ctx, conn, query, arrays, read)
+		started, err := streamOn(ctx, conn, req, read)
 		// After a restart, every idle connection fails once, before its query starts.
 		if state := SQLState(err); started || ctx.Err() != nil || tries >= int(db.Stat().MaxConns()) || (state != "" && state[:3] != "57P") {
 			return err
@@ -50,11 +57,26 @@ func stream(ctx context.Context, db *pgxpool.Pool, query string, arrays [][]stri
 	}
 }
 
-func streamOn(ctx context.Context, conn *pgxpool.Conn, query string, arrays [][]string, read func(result) error) (started bool, err error) {
+func streamOn(ctx context.Context, conn *pgxpool.Conn, req request, read func(result) error) (started bool, err error) {
+	const resultChanged, noSuchStatement = "0A000", "26000"
 	defer conn.Release() // which destroys a connection that is still busy
-	params := make([][]byte, len(arrays))
-	for i, array := range arrays {
-		if params[i], err = conn.Conn().TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, array, nil); err != nil {
+	reading := false
+	started, err = exchange(ctx, conn.Conn(), req, func(rows result) error {
+		reading = true
+		return read(rows)
+	})
+	// A prepared statement is outdated if a table has changed, and gone after DISCARD ALL.
+	if state := SQLState(err); !reading && (state == resultChanged || state == noSuchStatement) {
+		return exchange(ctx, conn.Conn(), req, read)
+	}
+	return started, err
+}
+
+// exchange sends settings and the query as one transaction, and reads their results.
+func exchange(ctx context.Context, conn *pgx.Conn, req request, read func(result) error) (started bool, err error) {
+	params := make([][]byte, len(req.arrays))
+	for i, array := range req.arrays {
+		if params[i], err = conn.TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, array, nil); err != nil {
 			return false, err
 		}
 	}
@@ -62,10 +84,6 @@ func streamOn(ctx context.Context, conn *pgxpool.Conn, query string, arrays [][]
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = strconv.AppendInt(nil, min(max(time.Until(deadline), 0), 24*24*time.Hour).Milliseconds()+1, 10)
 	}
-	var batch pgconn.Batch
-	batch.ExecParams(settings, [][]byte{timeout}, nil, nil, nil)
-	batch.ExecParams(query, params, nil, nil, nil)
-
 	queryCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
@@ -75,22 +93,56 @@ func streamOn(ctx context.Context, conn *pgxpool.Conn, query string, arrays [][]
 			cancel()
 		}
 	})()
-	results := conn.Conn().PgConn().ExecBatch(queryCtx, &batch)
-	if !results.NextResult() {
-		return false, results.Close()
+
+	session, pipeline := sessionOf(conn.PgConn()), conn.PgConn().StartPipeline(queryCtx)
+	apply := statement{name: "everwarm_settings", text: settings}
+	session.send(pipeline, apply, [][]byte{timeout}, nil)
+	session.send(pipeline, req.statement, params, req.formats)
+	defer func() {
+		if err = cmp.Or(err, pipeline.Close()); SQLState(err) != "" {
+			// The error may have kept either from being prepared.
+			session.forget(apply)
+			session.forget(req.statement)
+		}
+	}()
+	if err := pipeline.Sync(); err != nil {
+		return false, err
 	}
-	applied := results.ResultReader().Read()
-	if applied.Err != nil || !results.NextResult() {
-		return true, results.Close()
-	}
-	scale, err := strconv.Atoi(string(applied.Rows[0][0]))
-	if err == nil {
-		err = read(result{results.ResultReader(), scale})
-	}
+	rows, err := nextRows(pipeline)
 	if err != nil {
-		cancel()
-		_ = results.Close() // It reports the cancellation.
+		return false, err
+	}
+	applied := rows.Read()
+	if applied.Err != nil {
+		return true, applied.Err
+	}
+	session.direct = string(applied.Rows[0][1]) == strconv.FormatUint(uint64(conn.PgConn().PID()), 10)
+	scale, err := strconv.Atoi(string(applied.Rows[0][0]))
+	if err != nil {
 		return true, err
 	}
-	return true, results.Close()
+	if rows, err = nextRows(pipeline); err != nil {
+		return true, err
+	}
+	if err := read(result{rows, conn.TypeMap(), scale}); err != nil {
+		cancel()
+		return true, err
+	}
+	_, err = rows.Close()
+	return true, err
+}
+
+// nextRows skips the replies to preparing a statement, and returns its rows.
+func nextRows(pipeline *pgconn.Pipeline) (*pgconn.ResultReader, error) {
+	for {
+		reply, err := pipeline.GetResults()
+		if err != nil {
+			return nil, err
+		}
+		if rows, ok := reply.(*pgconn.ResultReader); ok {
+			return rows, nil
+		} else if reply == nil {
+			return nil, errors.New("a statement gave no result")
+		}
+	}
 }

@@ -29,7 +29,7 @@ func LoadMany[K comparable, Row any](db *pgxpool.Pool, query string) func(contex
 func typedLoad[K comparable, V any](db *pgxpool.Pool, query string, rows dataset.Rows) func(context.Context, []K) (map[K]V, error) {
 	keyCodec, keyErr := cachekey.NewCodec[K]()
 	valueCodec, valueErr := codec.New[V]()
-	load := pgsql.SQL{Key: keyCodec.Shape, Rows: rows, Query: query}.Loader(db)
+	load := pgsql.SQL{Key: keyCodec.Shape, Rows: rows, Query: query}.WholeLoader(db)
 	return func(ctx context.Context, keys []K) (map[K]V, error) {
 		if err := errors.Join(keyErr, valueErr); err != nil {
 			return nil, err
