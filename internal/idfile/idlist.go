@@ -7,22 +7,22 @@ import (
 
 const chunkSize = 256 << 10
 
-// idList packs ids into large strings, each id ended by a NUL, which no id
-// holds. A million UUIDs take twice the memory as strings of their own in a map.
+// idList collects ids in half the memory that a map of strings would take. It
+// packs them into large chunks, and ends each with a NUL, which no id contains.
 type idList struct {
-	chunks []string
-	open   strings.Builder
-	count  int
+	chunks  []string
+	current strings.Builder
+	count   int
 }
 
 func (l *idList) add(id string) {
-	if l.open.Len()+len(id) >= l.open.Cap() {
-		l.chunks = append(l.chunks, l.open.String())
-		l.open.Reset()
-		l.open.Grow(chunkSize)
+	if l.current.Len()+len(id) >= l.current.Cap() {
+		l.chunks = append(l.chunks, l.current.String())
+		l.current.Reset()
+		l.current.Grow(chunkSize)
 	}
-	l.open.WriteString(id)
-	l.open.WriteByte(0)
+	l.current.WriteString(id)
+	l.current.WriteByte(0)
 	l.count++
 }
 
@@ -31,7 +31,7 @@ func (l *idList) distinct() []string {
 	ids := make([]string, 0, l.count)
 	// An open-addressed table of positions in ids, counted from 1.
 	slots, seed := make([]uint32, 2*l.count), maphash.MakeSeed()
-	for _, chunk := range append(l.chunks, l.open.String()) {
+	for _, chunk := range append(l.chunks, l.current.String()) {
 		for chunk != "" {
 			var id string
 			id, chunk, _ = strings.Cut(chunk, "\x00")

@@ -7,29 +7,41 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
 )
 
-// maxHeading is the most rows that are taken for titles and a header by their looks alone.
+// layout says where a file's ids are.
+type layout struct {
+	key       cachekey.Shape
+	delimiter string
+	headerEnd int   // the last line of the titles and the header; the ids come after it
+	columns   []int // the key's columns: one for each part, or one for the whole key
+	width     int   // how many columns may hold a value
+	padding   int   // how many empty cells may follow those columns
+}
+
+// maxHeading is how many rows may be skipped as titles and a header when no row names the key.
 const maxHeading = 5
 
-// layout works out from the start of a file where its ids are.
-func (q request) layout(head []byte) (layout, error) {
-	s, err := q.sample(head)
+// detectLayout works out from the start of a file where its ids are.
+func (spec columnSpec) detectLayout(head []byte) (layout, error) {
+	s, err := spec.detectDelimiter(head)
 	if err != nil {
 		return layout{}, err
 	}
-	l := layout{key: q.key, delimiter: s.delimiter, columns: q.numbers, width: 1}
+	l := layout{key: spec.key, delimiter: s.delimiter, columns: spec.numbers, width: 1}
 	if s.declared {
-		l.skip = 1
+		l.headerEnd = 1
 	}
-	header := slices.IndexFunc(s.rows, q.isHeader)
+	header := slices.IndexFunc(s.rows, spec.isHeader)
 	switch {
 	case header >= 0:
-		return q.underHeader(l, s.rows, header)
-	case len(s.rows) > 0 && q.named:
-		return l, s.rows[0].errorf("no header has the columns %q; this row has %.40q", q.headers[0], shown(s.rows[0].cells))
+		return spec.layoutWithHeader(l, s.rows, header)
+	case len(s.rows) > 0 && spec.named:
+		return l, s.rows[0].errorf("no header has the columns %q; this row has %.40q", spec.headers[0], firstCells(s.rows[0].cells))
 	case len(s.rows) > 0:
-		return q.withoutHeader(l, s)
+		return spec.layoutWithoutHeader(l, s)
 	case !errors.Is(s.err, io.EOF):
 		return l, s.err
 	case len(head) == headSize:
@@ -39,109 +51,112 @@ func (q request) layout(head []byte) (layout, error) {
 	}
 }
 
-// underHeader lays out a file in which rows[at] names the key's columns.
-func (q request) underHeader(l layout, rows []row, at int) (layout, error) {
+// layoutWithHeader completes the layout of a file in which rows[at] names the key's columns.
+func (spec columnSpec) layoutWithHeader(l layout, rows []row, at int) (layout, error) {
 	header, data := rows[at], rows[at+1:]
-	l.skip, l.width = header.line, len(header.cells)
+	l.headerEnd, l.width = header.line, len(header.cells)
 	if l.columns == nil {
-		l.columns = q.match(header)
+		l.columns = spec.match(header)
 		for _, column := range l.columns {
 			name := header.cells[column]
-			if slices.ContainsFunc(header.cells[column+1:], func(cell string) bool { return fold(cell) == fold(name) }) {
+			if slices.ContainsFunc(header.cells[column+1:], func(cell string) bool { return foldName(cell) == foldName(name) }) {
 				return l, header.errorf("two columns are named %.60q; pick one by its number with --column", name)
 			}
 		}
 	}
-	if i := slices.IndexFunc(data, q.isHeader); i >= 0 && header.filled() == 1 && data[i].filled() > 1 {
+	if i := slices.IndexFunc(data, spec.isHeader); i >= 0 && header.nonEmpty() == 1 && data[i].nonEmpty() > 1 {
 		return l, header.errorf("this or line %d could be the header; remove the title", data[i].line)
 	}
 	for _, above := range rows[:at] {
 		_, err := l.parse(above)
-		if err != nil && !allText(q.key) && above.filled() == 1 {
-			_, err = q.key.Parse(above.cells[0]) // a list of ids may have been pasted above the table
+		if err != nil && !allText(spec.key) && above.nonEmpty() == 1 {
+			_, err = spec.key.Parse(above.cells[0]) // a list of ids may have been pasted above the table
 		}
 		if err != nil {
 			continue
 		}
-		if !allText(q.key) {
+		if !allText(spec.key) {
 			return l, above.errorf("this could be an id, but it is above the header on line %d; move or remove it", header.line)
 		}
-		// Text could be anything, so only its shape or the caller's word makes it a title.
-		if !q.named && above.filled() >= header.filled() {
+		// Any words could be a text id. The row counts as a title only if it has
+		// fewer cells than the header, or the caller named the header.
+		if !spec.named && above.nonEmpty() >= header.nonEmpty() {
 			return l, above.errorf("this could be a title or an id; if line %d is the header, remove the title or name the key's columns with --column",
 				header.line)
 		}
 	}
-	if l.spare = max(0, narrowest(data)-l.width); l.width == 1 {
-		l.spare = maxRow
+	if l.padding = max(0, minWidth(data)-l.width); l.width == 1 {
+		l.padding = maxRow
 	}
 	return l, nil
 }
 
-// withoutHeader lays out a file in which no row names the key's columns.
-func (q request) withoutHeader(l layout, s sample) (layout, error) {
-	data, shaping := s.rows, s.rows
-	// Words above the first id are a title or a header, unless an id is words too.
-	if first := slices.IndexFunc(s.rows, q.mayHoldID); first > 0 && first <= maxHeading && !allText(q.key) {
-		l.skip, data, shaping = s.rows[first-1].line, s.rows[first:], s.rows[first:]
-		if len(s.rows[first-1].cells) == len(data[0].cells) || s.rows[first-1].filled() < data[0].filled() {
-			shaping = s.rows[first-1:]
+// layoutWithoutHeader completes the layout of a file in which no row names the key's columns.
+func (spec columnSpec) layoutWithoutHeader(l layout, s sample) (layout, error) {
+	// table is the rows that decide the width: the data, and the row above it if that looks like its header.
+	data, table := s.rows, s.rows
+	// Rows of words above the first id are titles or a header. With a text key they could be ids, so none is skipped.
+	if first := slices.IndexFunc(s.rows, spec.mayHoldID); first > 0 && first <= maxHeading && !allText(spec.key) {
+		l.headerEnd, data, table = s.rows[first-1].line, s.rows[first:], s.rows[first:]
+		if len(s.rows[first-1].cells) == len(data[0].cells) || s.rows[first-1].nonEmpty() < data[0].nonEmpty() {
+			table = s.rows[first-1:]
 		}
 	}
-	l.width = len(shaping[0].cells)
+	l.width = len(table[0].cells)
 	if l.columns == nil {
 		column := slices.IndexFunc(data[0].cells, func(cell string) bool { return cell != "" })
-		if i := slices.IndexFunc(shaping, func(r row) bool { return r.filled() > 1 }); i >= 0 {
-			return l, q.severalColumns(l, shaping[i])
+		if i := slices.IndexFunc(table, func(r row) bool { return r.nonEmpty() > 1 }); i >= 0 {
+			return l, spec.severalColumnsError(l, table[i])
 		}
-		l.columns, l.width, l.spare = []int{column}, column+1, maxRow
-	} else if len(l.columns) == 1 && l.delimiter == "," && !s.declared && len(shaping) == len(data) {
-		if i := slices.IndexFunc(data, func(r row) bool { return len(r.cells) > 1 }); i >= 0 && !slices.ContainsFunc(data, notGrouped) {
+		l.columns, l.width, l.padding = []int{column}, column+1, maxRow
+	} else if len(l.columns) == 1 && l.delimiter == "," && !s.declared && len(table) == len(data) {
+		if i := slices.IndexFunc(data, func(r row) bool { return len(r.cells) > 1 }); i >= 0 && !slices.ContainsFunc(data, isNotGroupedNumber) {
 			return l, data[i].errorf("%.60q could be one number or several columns; remove the separators, or add a header", strings.Join(data[i].cells, ","))
 		}
 	}
-	if allText(q.key) && (q.numbers == nil || l.width > 1) && q.startsWithHeading(data) {
+	if allText(spec.key) && (spec.numbers == nil || l.width > 1) && spec.startsWithHeading(data) {
 		return l, data[0].errorf("%.60q could be a heading or an id; pass the header's name as --column, or put the header %q right above the ids",
-			strings.Join(data[0].cells, l.delimiter), strings.Join(q.headers[0], l.delimiter))
+			strings.Join(data[0].cells, l.delimiter), strings.Join(spec.headers[0], l.delimiter))
 	}
 	return l, nil
 }
 
-func (q request) severalColumns(l layout, r row) error {
+// severalColumnsError explains that nothing says which of a row's columns holds the ids.
+func (spec columnSpec) severalColumnsError(l layout, r row) error {
 	text := strings.Join(r.cells, l.delimiter)
 	if isScientific(text) {
-		return r.errorf("%w", checkIntact(text))
+		return r.errorf("%w", checkNotMangled(text))
 	}
 	hint := fmt.Sprintf("put an id that holds %q in quotes", l.delimiter)
-	if !allText(q.key) {
+	if !allText(spec.key) {
 		hint = "write numbers without separators"
 	}
-	return r.errorf("%.60q has several columns, and no header names %s; pick with --column, or %s", text, strings.Join(q.headers[0], " and "), hint)
+	return r.errorf("%.60q has several columns, and no header names %s; pick with --column, or %s", text, strings.Join(spec.headers[0], " and "), hint)
 }
 
 // mayHoldID reports whether a cell could be a number or a UUID, even a mistyped
 // one: it starts with a digit, or is one word with a digit, or is long hex.
-func (q request) mayHoldID(r row) bool {
+func (spec columnSpec) mayHoldID(r row) bool {
 	like := regexp.MustCompile(`^\W*\d|^\S*\d\S*$|[[:xdigit:]]{8}-?[[:xdigit:]]{4}`).MatchString
-	if q.numbers != nil {
-		return slices.ContainsFunc(q.numbers, func(column int) bool { return like(r.cell(column)) })
+	if spec.numbers != nil {
+		return slices.ContainsFunc(spec.numbers, func(column int) bool { return like(r.cell(column)) })
 	}
 	return slices.ContainsFunc(r.cells, like)
 }
 
-// notGrouped reports whether a row is anything but a number such as 1,234.
-func notGrouped(r row) bool {
+// isNotGroupedNumber reports whether a row is anything but a number such as 1,234.
+func isNotGroupedNumber(r row) bool {
 	return !regexp.MustCompile(`^[-+]?\d{1,3}(,\d{3})*$`).MatchString(strings.Join(r.cells, ","))
 }
 
-// startsWithHeading reports whether the first few rows of text stand apart from
-// all the others, in a way that titles and headers do.
-func (q request) startsWithHeading(rows []row) bool {
+// startsWithHeading reports whether the first few rows of text look like a title
+// or a header: they share a trait, such as having no digit, that no later row has.
+func (spec columnSpec) startsWithHeading(rows []row) bool {
 	idWord := regexp.MustCompile(`(?i)(^|[\W_])(id|key)s?$`)
 	for _, trait := range []func(string) bool{
 		func(text string) bool { return !strings.ContainsAny(text, "0123456789") },
 		func(text string) bool { return strings.Contains(text, " ") },
-		func(text string) bool { return strings.Contains(fold(text), fold(q.headers[0][0])) },
+		func(text string) bool { return strings.Contains(foldName(text), foldName(spec.headers[0][0])) },
 		idWord.MatchString,
 	} {
 		has := func(r row) bool { return trait(strings.Trim(strings.Join(r.cells, ","), ",")) }
@@ -153,12 +168,13 @@ func (q request) startsWithHeading(rows []row) bool {
 	return false
 }
 
-// narrowest returns the fewest cells in any of the rows.
-func narrowest(rows []row) int {
+// minWidth returns the fewest cells in any of the rows.
+func minWidth(rows []row) int {
 	if len(rows) == 0 {
 		return 0
 	}
 	return len(slices.MinFunc(rows, func(a, b row) int { return len(a.cells) - len(b.cells) }).cells)
 }
 
-func shown(cells []string) []string { return cells[:min(len(cells), 10)] }
+// firstCells returns as many cells as an error message should quote.
+func firstCells(cells []string) []string { return cells[:min(len(cells), 10)] }

@@ -1,8 +1,7 @@
 package idfile
 
 import (
-	"bufio"
-	"bytes"
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +19,7 @@ func (r row) errorf(format string, args ...any) error {
 	return fmt.Errorf("line %d: %w", r.line, fmt.Errorf(format, args...))
 }
 
-// cell returns the cell in a column, which a short row leaves empty.
+// cell returns the cell in a column, or "" if the row is too short.
 func (r row) cell(column int) string {
 	if column < len(r.cells) {
 		return r.cells[column]
@@ -28,8 +27,8 @@ func (r row) cell(column int) string {
 	return ""
 }
 
-// filled counts the cells that are not empty.
-func (r row) filled() (n int) {
+// nonEmpty counts the cells that are not empty.
+func (r row) nonEmpty() (n int) {
 	for _, cell := range r.cells {
 		if cell != "" {
 			n++
@@ -38,106 +37,42 @@ func (r row) filled() (n int) {
 	return n
 }
 
-// rowReader splits delimited text. Unlike encoding/csv, it takes spaces around
-// quotes and a bare quote as in 12" pizza, without the lazy mode in which a
-// stray quote swallows the rows below it.
+// rowReader reads the rows of a file with encoding/csv.
 type rowReader struct {
-	lines      *bufio.Scanner
-	delimiter  string
-	line, size int
-	cells      []string
+	input   *normalizer
+	records *csv.Reader
 }
 
 func newRowReader(r io.Reader, delimiter string) *rowReader {
-	lines := bufio.NewScanner(r)
-	lines.Buffer(make([]byte, headSize), maxRow)
-	lines.Split(splitLines)
-	return &rowReader{lines: lines, delimiter: delimiter}
+	input := newNormalizer(r, delimiter)
+	records := csv.NewReader(input)
+	records.Comma, records.FieldsPerRecord, records.ReuseRecord = rune(delimiter[0]), -1, true
+	return &rowReader{input: input, records: records}
 }
 
-// next returns the next row, whose cells last until the next call, or io.EOF.
+// next returns the next row that is not blank, or io.EOF. Its cells are valid until the next call.
 func (r *rowReader) next() (row, error) {
 	for {
-		text, err := r.nextLine()
-		if err != nil {
+		cells, err := r.records.Read()
+		if malformed, ok := errors.AsType[*csv.ParseError](err); ok {
+			// Text after a closing quote is the only fault that the normalizer lets through.
+			extra, _, _ := strings.Cut(string(r.input.line[malformed.Column:]), string(r.records.Comma))
+			return row{}, row{line: malformed.StartLine}.errorf(`%.60q follows a closing quote; inside quotes, write a quote as ""`, extra)
+		} else if err != nil {
 			return row{}, err
 		}
-		current := row{line: r.line, cells: r.cells[:0]}
-		for more := true; more; {
-			var cell string
-			if quoted, ok := strings.CutPrefix(strings.TrimLeft(text, " "), `"`); ok {
-				if cell, text, err = r.unquote(quoted); err != nil {
-					return row{}, current.errorf("%w", err)
-				}
-				var after string
-				if after, text, more = strings.Cut(text, r.delimiter); trim(after) != "" {
-					return row{}, current.errorf(`%.60q follows a closing quote; inside quotes, write a quote as ""`, after)
-				}
-			} else {
-				cell, text, more = strings.Cut(text, r.delimiter)
-			}
-			current.cells = append(current.cells, trim(cell))
+		for i, cell := range cells {
+			cells[i] = trim(cell)
 		}
-		if r.cells = current.cells; current.filled() > 0 {
-			return current, nil
+		line, _ := r.records.FieldPos(0)
+		if next := (row{line: line, cells: cells}); next.nonEmpty() > 0 {
+			return next, nil
 		}
 	}
 }
 
-// unquote reads up to the closing quote, which may be on a later line.
-func (r *rowReader) unquote(text string) (cell, rest string, err error) {
-	var b strings.Builder
-	for b.Len() <= maxRow {
-		before, after, found := strings.Cut(text, `"`)
-		b.WriteString(before)
-		if !found {
-			b.WriteByte('\n')
-			if text, err = r.nextLine(); errors.Is(err, io.EOF) {
-				break
-			} else if err != nil {
-				return "", "", err
-			}
-		} else if text, found = strings.CutPrefix(after, `"`); found {
-			b.WriteByte('"')
-		} else {
-			return b.String(), after, nil
-		}
-	}
-	return "", "", errors.New("a quote is never closed")
-}
-
-func (r *rowReader) nextLine() (string, error) {
-	more := r.lines.Scan()
-	r.line++
-	r.size += len(r.lines.Bytes()) + 1
-	switch err := r.lines.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return "", fmt.Errorf("line %d: it is longer than the limit of 1 MB", r.line)
-	case err != nil:
-		return "", err
-	case !more:
-		return "", io.EOF
-	case r.size > maxInput:
-		return "", errors.New("the input is larger than the limit of 256 MB; split it")
-	}
-	return r.lines.Text(), nil
-}
-
-// splitLines ends a line at LF, CRLF or CR.
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	switch end := bytes.IndexAny(data, "\r\n"); {
-	case end < 0 && atEOF && len(data) > 0:
-		return len(data), data, nil
-	case end < 0, end == len(data)-1 && data[end] == '\r' && !atEOF:
-		return 0, nil, nil
-	case bytes.HasPrefix(data[end:], []byte("\r\n")):
-		return end + 2, data[:end], nil
-	default:
-		return end + 1, data[:end], nil
-	}
-}
-
-// trim also drops the invisible marks that pasting and joining files leave behind.
+// trim drops the spaces around a cell. It also drops byte order marks and
+// zero-width spaces, which are left behind when text is pasted or files are joined.
 func trim(cell string) string {
 	return strings.TrimFunc(cell, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' })
 }

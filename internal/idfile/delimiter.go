@@ -10,9 +10,9 @@ import (
 // sample is the first rows of a file, as one delimiter splits them.
 type sample struct {
 	delimiter string
-	declared  bool // by a first line such as sep=;
+	declared  bool // the first line names the delimiter, as in sep=;
 	rows      []row
-	err       error // what ended the rows
+	err       error // why there are no more rows, such as io.EOF
 }
 
 func newSample(head []byte, delimiter string) sample {
@@ -30,9 +30,10 @@ func newSample(head []byte, delimiter string) sample {
 	return s
 }
 
-// sample picks the delimiter: the declared one, else the one that reveals the
-// header, else the one that splits the most rows.
-func (q request) sample(head []byte) (sample, error) {
+// detectDelimiter returns the first rows, split by the delimiter that the file
+// declares. Failing that, it takes the one that gives a header with the key's
+// columns, and then the one that splits the most rows.
+func (spec columnSpec) detectDelimiter(head []byte) (sample, error) {
 	if m := regexp.MustCompile(`^(?i)"?sep=([,;\t|])"?[,;\t ]*(\r|\n|$)`).FindSubmatch(head); m != nil {
 		s := newSample(head[len(m[0])-len(m[2]):], string(m[1]))
 		s.declared = true
@@ -44,7 +45,7 @@ func (q request) sample(head []byte) (sample, error) {
 	for _, delimiter := range []string{",", ";", "\t"} {
 		s := newSample(head, delimiter)
 		header, split := 0, 0
-		if i := slices.IndexFunc(s.rows, q.isHeader); i >= 0 {
+		if i := slices.IndexFunc(s.rows, spec.isHeader); i >= 0 {
 			header = len(s.rows[i].cells)
 		}
 		for _, r := range s.rows {
@@ -60,7 +61,7 @@ func (q request) sample(head []byte) (sample, error) {
 			tied = true
 		}
 	}
-	if tied && q.numbers != nil {
+	if tied && spec.numbers != nil {
 		return best, errors.New("line 1: more than one of , ; and tab could split the columns; add a first line such as sep=;")
 	}
 	return best, nil

@@ -1,0 +1,89 @@
+package idfile
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+)
+
+// id checks that a row of data fits the layout, and returns its id.
+func (l layout) id(r row) (string, error) {
+	// An unquoted delimiter in a value shifts the cells after it: 1,234 would read as 1.
+	if len(r.cells) > l.width+l.padding || (row{cells: r.cells[min(l.width, len(r.cells)):]}).nonEmpty() > 0 {
+		return "", fmt.Errorf("%.60q has %d columns, not %d; write numbers without separators, and put text that holds %q in quotes",
+			strings.Join(r.cells, l.delimiter), len(r.cells), l.width, l.delimiter)
+	}
+	// A footer such as "(3 rows)" would be a valid text id, so a lone cell is refused.
+	if len(r.cells) == 1 && l.width > 1 && allText(l.key) {
+		return "", fmt.Errorf("%.60q has 1 column, not %d; remove it, or add its other cells", r.cells[0], l.width)
+	}
+	return l.parse(r)
+}
+
+// parse returns the id in a row's key columns.
+func (l layout) parse(r row) (string, error) {
+	parts := make([]string, 0, 4)
+	for _, column := range l.columns {
+		if r.cell(column) == "" {
+			return "", fmt.Errorf("column %d is empty", column+1)
+		}
+		parts = append(parts, r.cell(column))
+	}
+	if len(parts) < len(l.key) {
+		split, err := l.key.Parts(parts[0])
+		if err != nil {
+			return "", err
+		}
+		parts = parts[:0]
+		for _, part := range split {
+			parts = append(parts, trim(part))
+		}
+	}
+	for _, part := range parts {
+		if err := checkNotMangled(part); err != nil {
+			return "", err
+		}
+	}
+	id, err := l.key.ID(parts...)
+	if err != nil && strings.Trim(strings.Join(parts, ""), "0123456789.,' \u00a0\u202f") == "" {
+		return "", fmt.Errorf("%w; export ids without separators or decimals", err)
+	}
+	return id, err
+}
+
+// checkNotMangled refuses an id that a spreadsheet or a stray quote has damaged.
+// A text key would otherwise accept it.
+func checkNotMangled(part string) error {
+	switch {
+	case strings.Contains(part, "\n"):
+		return fmt.Errorf("%.60q runs over several lines; check its quotes", part)
+	case strings.HasPrefix(part, `="`):
+		return fmt.Errorf("%.60q is a formula; export the values", part)
+	case isScientific(part):
+		return fmt.Errorf("%.60q is in scientific notation, which loses digits; format the column as text and export it again", part)
+	}
+	return nil
+}
+
+func isScientific(part string) bool {
+	const digits = "0123456789"
+	plus := strings.IndexByte(part, '+')
+	return plus > 1 && plus < len(part)-1 && (part[plus-1] == 'E' || part[plus-1] == 'e') &&
+		strings.Trim(part[:plus-1], digits+".,-") == "" && strings.Trim(part[plus+1:], digits) == ""
+}
+
+func isTotal(id string) bool {
+	return slices.Contains([]string{"total", "totals", "grandtotal", "sum"}, foldName(id))
+}
+
+// allText reports whether every part of the key is text, so that any words could be an id.
+func allText(key cachekey.Shape) bool {
+	for _, part := range key {
+		if part.Type != cachekey.Text {
+			return false
+		}
+	}
+	return true
+}
