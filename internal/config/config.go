@@ -24,7 +24,7 @@ type File struct {
 	Deployment string
 	// Listen is the address for health checks and metrics, or empty for none.
 	Listen string
-	// Guard is zero where the file leaves the default.
+	// Guard has a zero for each limit that the file leaves out.
 	Guard dataset.Guard
 	// Datasets are in the file's order.
 	Datasets []Dataset
@@ -45,18 +45,18 @@ func Load(path string) (*File, error) {
 		return nil, err
 	}
 	f := &File{Listen: defaultListen}
-	err = root.settings(fields{
-		"redis":      into(&f.Redis, value.redisURL),
-		"queue":      into(&f.Queue, value.redisURL),
-		"postgres":   f.readPostgres,
-		"prefix":     into(&f.Prefix, value.namespace),
-		"deployment": into(&f.Deployment, value.namespace),
-		"listen":     into(&f.Listen, value.address),
-		"datasets":   into(&f.Datasets, value.datasets),
-		"guard": func(v value) error {
-			return v.settings(fields{
-				"max_concurrent": into(&f.Guard.MaxConcurrent, value.count),
-				"max_rate":       into(&f.Guard.MaxRate, value.count),
+	err = root.decodeSettings(decoders{
+		"redis":      into(&f.Redis, node.redisURL),
+		"queue":      into(&f.Queue, node.redisURL),
+		"postgres":   f.decodePostgres,
+		"prefix":     into(&f.Prefix, node.namespace),
+		"deployment": into(&f.Deployment, node.namespace),
+		"listen":     into(&f.Listen, node.address),
+		"datasets":   into(&f.Datasets, node.datasets),
+		"guard": func(n node) error {
+			return n.decodeSettings(decoders{
+				"max_concurrent": into(&f.Guard.MaxConcurrent, node.positiveInt),
+				"max_rate":       into(&f.Guard.MaxRate, node.positiveInt),
 			})
 		},
 	})
@@ -64,11 +64,11 @@ func Load(path string) (*File, error) {
 		return nil, err
 	}
 	if f.Redis == "" {
-		return nil, root.find("redis").errorf("needs a URL, as in redis: redis://localhost:6379")
+		return nil, root.lookup("redis").errorf("needs a URL, as in redis: redis://localhost:6379")
 	}
 	if f.postgres == "" && f.postgresErr == nil {
-		f.postgresErr = root.find("postgres").errorf("needs a URL, as in postgres: ${DATABASE_URL}")
-		if _, written := root.doc.seen["postgres"]; !written && len(f.Datasets) > 0 {
+		f.postgresErr = root.lookup("postgres").errorf("needs a URL, as in postgres: ${DATABASE_URL}")
+		if _, written := root.doc.decoded["postgres"]; !written && len(f.Datasets) > 0 {
 			return nil, f.postgresErr
 		}
 	}
@@ -76,38 +76,38 @@ func Load(path string) (*File, error) {
 	return f, nil
 }
 
-func (f *File) readPostgres(v value) error {
-	f.postgres, f.postgresErr = v.expanded()
+func (f *File) decodePostgres(n node) error {
+	f.postgres, f.postgresErr = n.expandEnv()
 	if errors.Is(f.postgresErr, errUnset) {
 		return nil
 	}
 	return f.postgresErr
 }
 
-func (v value) redisURL() (string, error) {
-	url, err := v.expanded()
+func (n node) redisURL() (string, error) {
+	url, err := n.expandEnv()
 	if err != nil || url == "" {
 		return "", err
 	}
 	if _, err := parseRedis(url); err != nil {
-		return "", v.errorf("%w", err)
+		return "", n.errorf("%w", err)
 	}
 	return url, nil
 }
 
-func (v value) namespace() (string, error) {
-	name, err := v.expanded()
+func (n node) namespace() (string, error) {
+	name, err := n.expandEnv()
 	if err != nil {
 		return "", err
 	}
-	if refused, ok := errors.AsType[*setting.Error](setting.CheckPrefix(name)); ok {
-		return "", v.errorf("%s", refused.Problem)
+	if invalid, ok := errors.AsType[*setting.Error](setting.CheckPrefix(name)); ok {
+		return "", n.errorf("%s", invalid.Problem)
 	}
 	return name, nil
 }
 
-func (v value) address() (string, error) {
-	address, err := v.expanded()
+func (n node) address() (string, error) {
+	address, err := n.expandEnv()
 	if err != nil || strings.EqualFold(address, "off") {
 		return "", err
 	}
@@ -116,7 +116,7 @@ func (v value) address() (string, error) {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil {
-		return "", v.errorf("write a host and a port, such as %s, or off", defaultListen)
+		return "", n.errorf("write a host and a port, such as %s, or off", defaultListen)
 	}
 	return address, nil
 }

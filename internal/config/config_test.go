@@ -208,6 +208,37 @@ func TestNestedMergesAreReadOnce(t *testing.T) {
 	}
 }
 
+func TestMergesKeepTheOrderOfKeyPartsAndDatasets(t *testing.T) {
+	f := mustLoad(t, servers+`x-parts: &parts {b: int, a: int}
+x-sets: &sets {2024: {query: inherited}, null: {query: q, key: {<<: *parts, c: int, b: text}}}
+datasets:
+  z: {query: q, key: {c: int, <<: *parts}}
+  <<: *sets
+  2024: {query: own}
+`)
+	var got []string
+	for _, d := range f.Datasets {
+		got = append(got, fmt.Sprint(d.Settings.Name, " ", d.Line, " ", d.Query, " ", []cachekey.Part(d.Settings.Key)))
+	}
+	want := []string{"z 6 q [{c int} {b int} {a int}]", "null 4 q [{a int} {c int} {b text}]", "2024 8 own []"}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAnAnchorCanHoldAllOfTheDatasetsUpToTheLimit(t *testing.T) {
+	text := servers + "x-sets: &sets\n"
+	for i := range 1000 {
+		text += fmt.Sprintf("  d%d: {query: q}\n", i)
+	}
+	if f := mustLoad(t, text+"datasets: {<<: *sets}"); len(f.Datasets) != 1000 {
+		t.Errorf("got %d datasets", len(f.Datasets))
+	}
+	if _, err := load(t, text+"datasets: {<<: *sets, more: {query: q}}"); err == nil || !strings.Contains(err.Error(), ":1004: datasets: has 1001 entries") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestTheManualsExampleLoads(t *testing.T) {
 	page, err := os.ReadFile("../../docs/configuration.md")
 	if err != nil {

@@ -21,53 +21,52 @@ const maxFile = 1 << 20
 // document is one YAML file while it is being read.
 type document struct {
 	file string
-	// seen holds the settings that were read, by their path.
-	seen map[string]value
-	// merged holds each mapping's entries, so that nested merges cost linear time.
-	merged map[*yaml.Node][]value
+	// decoded holds the settings that have been decoded, by their path, so that a later error can name their line.
+	decoded map[string]node
 }
 
 // readDocument returns the top level of a YAML file.
-func readDocument(path string) (value, error) {
+func readDocument(path string) (node, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return value{}, err
+		return node{}, err
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFile+1))
 	if err != nil {
-		return value{}, err
+		return node{}, err
 	}
 	if len(data) > maxFile {
-		return value{}, fmt.Errorf("%s: the file is larger than the limit of 1 MB", path)
+		return node{}, fmt.Errorf("%s: the file is larger than the limit of 1 MB", path)
 	}
-	doc := &document{file: path, seen: map[string]value{}, merged: map[*yaml.Node][]value{}}
+	doc := &document{file: path, decoded: map[string]node{}}
 	return doc.parse(string(data))
 }
 
-func (d *document) parse(text string) (value, error) {
+func (d *document) parse(text string) (node, error) {
 	root := d.at(1)
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var node yaml.Node
-		switch err := decoder.Decode(&node); {
-		case errors.Is(err, io.EOF) && root.node == nil:
+		var raw yaml.Node
+		switch err := decoder.Decode(&raw); {
+		case errors.Is(err, io.EOF) && root.raw == nil:
 			return root, root.errorf("the file has no settings")
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
 			return root, d.syntaxError(strings.Split(text, "\n"), err)
-		case isNull(node.Content[0]):
-		case root.node != nil:
-			return root, d.at(node.Line).errorf("a second YAML document starts here; remove the ---")
+		case isNull(raw.Content[0]):
+		case root.raw != nil:
+			return root, d.at(raw.Line).errorf("a second YAML document starts here; remove the ---")
 		default:
-			root.node, root.line = node.Content[0], node.Content[0].Line
+			root.raw, root.line = raw.Content[0], raw.Content[0].Line
 		}
 	}
 }
 
-func (d *document) at(line int) value { return value{doc: d, line: line} }
+func (d *document) at(line int) node { return node{doc: d, line: line} }
 
-// syntaxError names the usual causes, for which the parser's own words are little help.
+// syntaxError adds the file and the line to a parser's error. For the usual
+// mistakes, such as a tab, it replaces the parser's message with a clearer one.
 func (d *document) syntaxError(lines []string, err error) error {
 	if i := slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) }); i >= 0 {
 		return d.at(i + 1).errorf("this is not UTF-8; save the file as UTF-8")

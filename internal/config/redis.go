@@ -19,24 +19,26 @@ import (
 // group. It reads the URL's TLS files, and waits for no server. Its errors hold
 // no password.
 func OpenRedis(rawURL string) (redis.UniversalClient, error) {
-	open, err := parseRedis(rawURL)
+	newClient, err := parseRedis(rawURL)
 	if err != nil {
 		return nil, fmt.Errorf("invalid Redis URL: %w", err)
 	}
-	return open(), nil
+	return newClient(), nil
 }
 
-type opener func() redis.UniversalClient
+// clientFactory makes the client for a URL that has been checked.
+type clientFactory func() redis.UniversalClient
 
-// redisURL is a URL on its way to go-redis, which refuses the parameters that it does not know.
+// redisURL is a parsed URL. Our own parameters are removed from it as they are
+// read, because go-redis refuses parameters that it does not know.
 type redisURL struct {
 	url.URL
 	params url.Values
-	// secret says that a parameter is a password.
-	secret bool
+	// hasPassword is true if a parameter is a password. Errors must then quote no parameter.
+	hasPassword bool
 }
 
-func parseRedis(raw string) (opener, error) {
+func parseRedis(raw string) (clientFactory, error) {
 	u, err := splitRedisURL(strings.TrimSpace(raw))
 	if err != nil {
 		return nil, err
@@ -47,21 +49,21 @@ func parseRedis(raw string) (opener, error) {
 	u.params.Set("context_timeout_enabled", "true")
 	var topology string
 	u.Scheme, topology, _ = strings.Cut(u.Scheme, "+")
-	secure, err := u.takeTLS()
+	configureTLS, err := u.popTLS()
 	if err != nil {
 		return nil, err
 	}
 	switch topology {
 	case "cluster":
-		return u.cluster(secure)
+		return u.cluster(configureTLS)
 	case "sentinel":
-		return u.sentinel(secure)
+		return u.sentinel(configureTLS)
 	default:
-		return u.single(secure)
+		return u.single(configureTLS)
 	}
 }
 
-// splitRedisURL quotes nothing, since any piece of a malformed URL may belong to its password.
+// splitRedisURL parses a URL. Its errors quote none of it, since any piece of a malformed URL may belong to its password.
 func splitRedisURL(raw string) (*redisURL, error) {
 	malformed := errors.New("the URL is malformed; check its port, and percent-encode a password's special characters (@ is %40, / is %2F, # is %23)")
 	if !regexp.MustCompile(`^(?i:rediss?(\+cluster|\+sentinel)?|unix)://`).MatchString(raw) {
@@ -84,10 +86,10 @@ func splitRedisURL(raw string) (*redisURL, error) {
 	case strings.Contains(u.Host, ","):
 		return nil, errors.New("give one host, and each further one as a parameter: ?addr=host:port&addr=host:port")
 	}
-	return &redisURL{URL: *u, params: params, secret: strings.Contains(u.RawQuery, "password=")}, nil
+	return &redisURL{URL: *u, params: params, hasPassword: strings.Contains(u.RawQuery, "password=")}, nil
 }
 
-func (u *redisURL) single(secure func(*tls.Config)) (opener, error) {
+func (u *redisURL) single(configureTLS func(*tls.Config)) (clientFactory, error) {
 	for _, name := range []string{"read_only", "route_randomly", "route_by_latency", "addr", "master_name"} {
 		if u.params.Has(name) {
 			return nil, fmt.Errorf("%s needs a redis+cluster:// or redis+sentinel:// URL", name)
@@ -97,11 +99,11 @@ func (u *redisURL) single(secure func(*tls.Config)) (opener, error) {
 	if err != nil {
 		return nil, err
 	}
-	secure(options.TLSConfig)
+	configureTLS(options.TLSConfig)
 	return func() redis.UniversalClient { return redis.NewClient(options) }, nil
 }
 
-func (u *redisURL) cluster(secure func(*tls.Config)) (opener, error) {
+func (u *redisURL) cluster(configureTLS func(*tls.Config)) (clientFactory, error) {
 	if db := strings.Trim(u.Path, "/"); db != "" && db != "0" {
 		return nil, errors.New("a Cluster has only database 0; remove the path")
 	}
@@ -109,13 +111,13 @@ func (u *redisURL) cluster(secure func(*tls.Config)) (opener, error) {
 	if err != nil {
 		return nil, err
 	}
-	secure(options.TLSConfig)
+	configureTLS(options.TLSConfig)
 	return func() redis.UniversalClient { return redis.NewClusterClient(options) }, nil
 }
 
-func (u *redisURL) sentinel(secure func(*tls.Config)) (opener, error) {
-	username, password := u.take("sentinel_username"), u.take("sentinel_password")
-	readOnly, err := u.takeFlag("read_only")
+func (u *redisURL) sentinel(configureTLS func(*tls.Config)) (clientFactory, error) {
+	username, password := u.popParam("sentinel_username"), u.popParam("sentinel_password")
+	readOnly, err := u.popBool("read_only")
 	if err != nil {
 		return nil, err
 	}
@@ -129,8 +131,8 @@ func (u *redisURL) sentinel(secure func(*tls.Config)) (opener, error) {
 	if options.MasterName == "" {
 		return nil, errors.New("a Sentinel URL needs ?master_name=NAME")
 	}
-	secure(options.TLSConfig)
-	// go-redis takes the URL's user for Sentinel's.
+	configureTLS(options.TLSConfig)
+	// go-redis treats the URL's user and password as Sentinel's. Here they are the data servers'.
 	options.Username, options.SentinelUsername = cmp.Or(options.SentinelUsername, options.Username), username
 	options.Password, options.SentinelPassword = cmp.Or(options.SentinelPassword, options.Password), password
 	options.RouteRandomly = options.RouteRandomly || (readOnly && !options.RouteByLatency)
@@ -147,7 +149,7 @@ func parseWith[Options any](u *redisURL, parse func(string) (*Options, error)) (
 	switch {
 	case err == nil:
 		return options, nil
-	case u.secret:
+	case u.hasPassword:
 		// After an unescaped &, the rest of a password would be named as a parameter.
 		return nil, errors.New("the database number or a parameter is wrong or unknown; check them, and write & in a password as %26")
 	default:
@@ -155,23 +157,23 @@ func parseWith[Options any](u *redisURL, parse func(string) (*Options, error)) (
 	}
 }
 
-func (u *redisURL) take(name string) string {
+func (u *redisURL) popParam(name string) string {
 	defer u.params.Del(name)
 	return u.params.Get(name)
 }
 
-func (u *redisURL) takeFlag(name string) (bool, error) {
-	on, err := strconv.ParseBool(cmp.Or(u.take(name), "false"))
+func (u *redisURL) popBool(name string) (bool, error) {
+	on, err := strconv.ParseBool(cmp.Or(u.popParam(name), "false"))
 	if err != nil {
 		return false, fmt.Errorf("%s is not true or false", name)
 	}
 	return on, nil
 }
 
-// takeTLS returns a function that adds the URL's TLS parameters to go-redis's configuration.
-func (u *redisURL) takeTLS() (func(*tls.Config), error) {
-	caFile, certFile, keyFile := u.take("tls_ca_file"), u.take("tls_cert_file"), u.take("tls_key_file")
-	perNode, err := u.takeFlag("tls_verify_node_host")
+// popTLS returns a function that adds the URL's TLS parameters to go-redis's configuration.
+func (u *redisURL) popTLS() (func(*tls.Config), error) {
+	caFile, certFile, keyFile := u.popParam("tls_ca_file"), u.popParam("tls_cert_file"), u.popParam("tls_key_file")
+	perNode, err := u.popBool("tls_verify_node_host")
 	switch {
 	case err != nil:
 		return nil, err
