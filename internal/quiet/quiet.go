@@ -1,4 +1,4 @@
-// Package quiet keeps a lasting fault from flooding the log.
+// Package quiet rate-limits warnings and errors, so that a lasting fault does not flood the log.
 package quiet
 
 import (
@@ -13,24 +13,25 @@ const (
 	burst  = 5
 )
 
-// Logger returns a logger that passes each warning or error message on at most
-// 5 times in 10 seconds, and then says how many it skipped. Nil means slog.Default.
+// Logger returns a logger that writes each warning or error message to log at
+// most 5 times in 10 seconds. The next one that it writes says how many were
+// skipped. A nil log means slog.Default.
 func Logger(log *slog.Logger) *slog.Logger {
 	if log == nil {
 		log = slog.Default()
 	}
-	return slog.New(handler{log.Handler(), &tally{messages: map[string]window{}}})
+	return slog.New(rateLimitHandler{log.Handler(), &limiter{windows: map[string]window{}}})
 }
 
-type handler struct {
+type rateLimitHandler struct {
 	slog.Handler
-	tally *tally
+	limiter *limiter
 }
 
-func (h handler) Handle(ctx context.Context, r slog.Record) error {
+func (h rateLimitHandler) Handle(ctx context.Context, r slog.Record) error {
 	if r.Level >= slog.LevelWarn {
-		skipped, pass := h.tally.add(r.Message, r.Time)
-		if !pass {
+		skipped, allowed := h.limiter.allow(r.Message, r.Time)
+		if !allowed {
 			return nil
 		}
 		if skipped > 0 {
@@ -41,17 +42,18 @@ func (h handler) Handle(ctx context.Context, r slog.Record) error {
 	return h.Handler.Handle(ctx, r)
 }
 
-func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.Handler.WithAttrs(attrs), h.tally}
+func (h rateLimitHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return rateLimitHandler{h.Handler.WithAttrs(attrs), h.limiter}
 }
 
-func (h handler) WithGroup(name string) slog.Handler {
-	return handler{h.Handler.WithGroup(name), h.tally}
+func (h rateLimitHandler) WithGroup(name string) slog.Handler {
+	return rateLimitHandler{h.Handler.WithGroup(name), h.limiter}
 }
 
-type tally struct {
-	mu       sync.Mutex
-	messages map[string]window // messages are constants, so this stays small
+// limiter counts each message in fixed windows of time. Loggers derived from one another share it.
+type limiter struct {
+	mu      sync.Mutex
+	windows map[string]window // by message; messages are constants, so this stays small
 }
 
 type window struct {
@@ -59,14 +61,16 @@ type window struct {
 	count int
 }
 
-func (t *tally) add(message string, now time.Time) (skipped int, pass bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	w := t.messages[message]
+// allow counts a message and reports whether to write it. For the first message
+// of a window, it also returns how many the last window skipped.
+func (l *limiter) allow(message string, now time.Time) (skipped int, allowed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w := l.windows[message]
 	if now.Sub(w.start) >= period {
 		skipped, w = max(w.count-burst, 0), window{start: now}
 	}
 	w.count++
-	t.messages[message] = w
+	l.windows[message] = w
 	return skipped, w.count <= burst
 }
