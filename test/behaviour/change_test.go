@@ -280,15 +280,18 @@ func TestInvalidateAllLeavesNothingOldToServe(t *testing.T) {
 
 // history checks reads against writes, where a key's price only grows.
 type history struct {
-	t     *testing.T
-	floor [4]atomic.Int64 // by id: the writing process may read nothing lower
+	t        *testing.T
+	floor    [4]atomic.Int64 // by id: the writing process may read nothing lower
+	advances []*atomic.Int64 // by watcher: how many of its reads found a newer price
 }
 
 // watch reads ids 1 to 3 until the test ends, and checks that none goes back.
 func (h *history) watch(r *skuReader, isWriter bool) (stop func()) {
 	var last [4]int64
+	advances := new(atomic.Int64)
+	h.advances = append(h.advances, advances)
 	return keep(h.t, 10*time.Millisecond, func() {
-		least := last
+		least, previous := last, last
 		for id := range least {
 			if isWriter {
 				least[id] = max(least[id], h.floor[id].Load())
@@ -303,7 +306,31 @@ func (h *history) watch(r *skuReader, isWriter bool) (stop func()) {
 				h.t.Errorf("id %d went back from %d to %d (in the writing process: %t)", id, least[id], value.Price, isWriter)
 			}
 		}
+		if last != previous && previous != [4]int64{} {
+			advances.Add(1)
+		}
 	})
+}
+
+// whileWatched calls write at least n times. It goes on until every watcher has
+// seen the prices move three times, which shows that reads ran among the writes.
+func (h *history) whileWatched(n int, write func()) {
+	h.t.Helper()
+	for _, advances := range h.advances {
+		advances.Store(0)
+	}
+	for range n {
+		write()
+	}
+	for _, advances := range h.advances {
+		eventually(h.t, "reads among the writes", func() bool {
+			if advances.Load() >= 3 {
+				return true
+			}
+			write()
+			return false
+		})
+	}
 }
 
 // write raises a price, and announces it in one of the ways.
@@ -333,10 +360,11 @@ func TestNoReadGoesBackUnderRandomChanges(t *testing.T) {
 		writer, other := s.process(), s.process()
 		h := &history{t: t}
 		stops := []func(){h.watch(writer, true), h.watch(writer, true), h.watch(other, false)}
-		random := rand.New(rand.NewPCG(1, 2))
-		for _, price := range span(101, 130) {
+		random, price := rand.New(rand.NewPCG(1, 2)), int64(100)
+		h.whileWatched(30, func() {
+			price++
 			h.write(s, writer, random, price)
-		}
+		})
 		for _, stop := range stops {
 			stop()
 		}

@@ -43,6 +43,7 @@ func TestAKeyIsHotByTheFleetsTotal(t *testing.T) {
 		s := w.shop(2, ttl(time.Hour))
 		const pause = 3 * time.Second / hotRate // a third of the threshold
 		heat(t, s.detector(), 2, pause)
+		eventually(t, "reads of the key that stays cold", func() bool { return s.Loads(2) > 0 })
 		for range 8 {
 			heat(t, s.detector(), 1, pause)
 		}
@@ -68,7 +69,7 @@ func TestAKeyThatCoolsChangesAndHeatsAgainIsNeverOld(t *testing.T) {
 		s := w.shop(1, ttl(time.Hour))
 		r := s.detector()
 		stop := heat(t, r, 1, 10*time.Millisecond)
-		eventually(t, "promotion", func() bool { return w.Raw("sku:1:1") != "" })
+		eventually(t, "promotion", func() bool { return w.Raw("sku:1:1") != "" && w.Header("sku:1").Copies > 0 })
 		stop()
 		orphan, copies := w.Raw("sku:1:1"), int(w.Header("sku:1").Copies)
 		eventually(t, "demotion", func() bool { return w.Header("sku:1").Copies == 0 && w.copies("sku:1") == 0 })
@@ -170,10 +171,10 @@ func TestAHotKeyThatIsRewrittenWithoutPauseNeverGoesBack(t *testing.T) {
 		h.watch(s.process(), false)
 		h.watch(writer, true)
 		random := rand.New(rand.NewPCG(3, 4))
-		for range 40 {
+		h.whileWatched(40, func() {
 			id, floor := 1+random.Int64N(3), version.Load()+1
 			must(t, writer.RefreshAndWait(t.Context(), id))
 			h.floor[id].Store(floor)
-		}
+		})
 	})
 }

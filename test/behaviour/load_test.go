@@ -94,7 +94,9 @@ func TestStaleReadsCostRedisNoMoreThanFreshOnes(t *testing.T) {
 func TestColdReadersShareOneLoadThoughTheFirstCancels(t *testing.T) {
 	inModes(t, all, func(t *testing.T, w *world) {
 		s := w.shop(1)
-		processes := []*skuReader{s.process(), s.process(), s.process()}
+		second, secondWire := s.tapped()
+		third, thirdWire := s.tapped()
+		processes := []*skuReader{s.process(), second, third}
 		hold := s.Hold()
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -104,6 +106,7 @@ func TestColdReadersShareOneLoadThoughTheFirstCancels(t *testing.T) {
 		for i := range 99 {
 			others = append(others, startGet(t.Context(), processes[i%3], 1))
 		}
+		eventually(t, "the other processes to ask during the load", func() bool { return secondWire.sent("sku:1") > 0 && thirdWire.sent("sku:1") > 0 })
 		cancel()
 		_, err := first()
 		wantError(t, err, context.Canceled)

@@ -267,10 +267,15 @@ func eventually(t *testing.T, what string, done func() bool) {
 	sandboxtest.Eventually(t, what, done)
 }
 
-// start runs call in the background, and returns a function that waits for its result.
+// start runs call in the background. Once that is running, it returns a function that waits for the result.
 func start[T any](call func() (T, error)) func() (T, error) {
-	result := sync.OnceValues(call)
+	running := make(chan struct{})
+	result := sync.OnceValues(func() (T, error) {
+		close(running)
+		return call()
+	})
 	go result() //nolint:errcheck // the caller asks again
+	<-running
 	return result
 }
 

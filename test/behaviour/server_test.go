@@ -119,10 +119,10 @@ func TestReshardingUnderLoadFailsNoCall(t *testing.T) {
 		for _, to := range w.Redis.Nodes()[:2] { // so every slot moves at least once
 			for _, slot := range slots {
 				moved := start(func() (struct{}, error) { return struct{}{}, w.Redis.MoveSlots(t.Context(), []int{slot}, to) })
-				for range 8 {
+				h.whileWatched(8, func() {
 					price++
 					h.write(s, writer, random, price)
-				}
+				})
 				_, err := moved()
 				must(t, err)
 			}

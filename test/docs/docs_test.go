@@ -138,8 +138,10 @@ func TestExamples(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	pages := append(must(filepath.Glob("../../docs/*.md"))(t), "../../README.md", "../../examples/README.md")
+	links := 0
 	for _, page := range pages {
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(string(must(os.ReadFile(page))(t)), -1) {
+			links++
 			target := filepath.Join(filepath.Dir(page), link[1])
 			if link[1] == "" {
 				target = page
@@ -151,5 +153,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 				t.Errorf("%s: %s has no heading for #%s", page, target, link[2])
 			}
 		}
+	}
+	if links == 0 {
+		t.Error("found no link to check")
 	}
 }

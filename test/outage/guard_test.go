@@ -120,6 +120,11 @@ func (g *rig) backlog(workers int) *skuReader {
 	r := g.remote()
 	must(g.t, r.Refresh(g.t.Context(), span(1001, 2500)...))
 	g.until("the backlog to be under way", func() bool { return g.table.Calls() > 2 })
+	g.t.Cleanup(func() {
+		if g.table.Calls() >= 300 {
+			g.t.Error("the backlog ended before the test did, so there was nothing to overtake")
+		}
+	})
 	return r
 }
 

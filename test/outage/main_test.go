@@ -173,14 +173,15 @@ func (m *meter) peak() int {
 	return m.most
 }
 
-// keep runs step again and again, until the end of the test.
+// keep runs step again and again, until the end of the test. It returns as the first one begins.
 func keep(t *testing.T, step func(ctx context.Context)) {
 	var running sync.WaitGroup
-	ctx := t.Context()
+	ctx, begun := t.Context(), make(chan struct{})
 	running.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		for close(begun); ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 			step(ctx)
 		}
 	})
+	<-begun
 	t.Cleanup(running.Wait)
 }

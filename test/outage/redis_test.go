@@ -282,9 +282,9 @@ func TestFlushesUnderLoadHideNoRow(t *testing.T) {
 		}
 		// Every other flush comes as soon as a build has begun.
 		for _, shards := range []int{256, 1, 256, 1} {
-			enough := served.Load() + 10
-			g.until("reads and the filter", func() bool {
-				return (shards == 1 || served.Load() > enough) && len(g.Keys("everwarm:filter:*")) >= shards
+			enough, last := served.Load()+10, newest.Load()
+			g.until("reads, an insert and the filter", func() bool {
+				return (shards == 1 || (served.Load() > enough && newest.Load() > last)) && len(g.Keys("everwarm:filter:*")) >= shards
 			})
 			must(t, g.Redis.FlushAll(t.Context()))
 		}
