@@ -111,7 +111,7 @@ func refused() []example {
 		{"two delimiters", "id:int", "1", "1,5;2\n", "sep=;"},
 		{"a missing column", "id:int", "sku", "id,name\n1,a\n", "line 1: no header has the columns [\"sku\"]"},
 		{"an open quote", "id:int", "", "id,name\n1,\"a\n2,b\n", "line 2: a quote is never closed"},
-		{"an open quote above a long file", "id:int", "", "1\n\"2\n" + strings.Repeat("3\n", 1<<20) + "\"\n", "line 2: a quote is never closed"},
+		{"an open quote above a long file", "id:int", "", "1\n\"2\n" + strings.Repeat(someUUID+"\n", 30000) + "\"\n", "line 2: a quote is never closed"},
 		{"an open quote first", "id:int", "", "\"1\n2\n", "line 1: a quote is never closed"},
 		{"a stray quote", "id:int", "", "id,name\n1,\"a\n2,\"b\"\n", "line 2: \"b\\\"\" follows a closing quote"},
 		{"quotes around several ids", "code:text", "", "code\n\"a\nb\"\n", "line 2: \"a\\nb\" runs over several lines"},

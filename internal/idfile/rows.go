@@ -57,7 +57,7 @@ func (r *rowReader) next() (row, error) {
 		if malformed, ok := errors.AsType[*csv.ParseError](err); ok {
 			// Text after a closing quote is the only fault that the normalizer lets through.
 			extra, _, _ := strings.Cut(string(r.input.line[malformed.Column:]), string(r.records.Comma))
-			return row{}, row{line: malformed.StartLine}.errorf(`%.60q follows a closing quote; inside quotes, write a quote as ""`, extra)
+			return row{}, row{line: malformed.StartLine}.errorf(`%.60q follows a closing quote; inside quotes, write a quote as ""`, trim(extra))
 		} else if err != nil {
 			return row{}, err
 		}
