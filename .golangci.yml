@@ -36,17 +36,37 @@ linters:
         light-reader:
           files:
             - "!$test"
-            - "${config-path}/pkg/reader/*.go"
-            - "${config-path}/internal/rebuild/*.go"
+            - "${config-path}/internal/background/*.go"
+            - "${config-path}/internal/bloom/*.go"
+            - "${config-path}/internal/breaker/*.go"
+            - "${config-path}/internal/cachekey/*.go"
+            - "${config-path}/internal/change/*.go"
+            - "${config-path}/internal/codec/*.go"
+            - "${config-path}/internal/cronspec/*.go"
+            - "${config-path}/internal/fleet/*.go"
             - "${config-path}/internal/guard/*.go"
+            - "${config-path}/internal/hotset/*.go"
+            - "${config-path}/internal/load/*.go"
+            - "${config-path}/internal/notify/*.go"
+            - "${config-path}/internal/queue/*.go"
+            - "${config-path}/internal/quiet/*.go"
+            - "${config-path}/internal/redisconn/*.go"
+            - "${config-path}/internal/refresh/*.go"
+            - "${config-path}/internal/report/*.go"
+            - "${config-path}/internal/setting/*.go"
             - "${config-path}/internal/store/*.go"
             - "${config-path}/jobs/*.go"
             - "${config-path}/pkg/dataset/*.go"
             - "${config-path}/pkg/envelope/*.go"
             - "${config-path}/pkg/hotkey/*.go"
-            - "${config-path}/internal/bloom/*.go"
-            - "${config-path}/internal/quiet/*.go"
+            - "${config-path}/internal/engine/*.go"
+            - "${config-path}/internal/maintenance/*.go"
+            - "${config-path}/pkg/reader/*.go"
           deny:
+            - pkg: github.com/everwarm/everwarm/internal/pgsql
+              desc: pkg/reader links no pgx
+            - pkg: github.com/everwarm/everwarm/internal/feed
+              desc: pkg/reader links no pgx
             - pkg: github.com/everwarm/everwarm/pkg/postgres
               desc: pkg/reader links no pgx
             - pkg: github.com/everwarm/everwarm/pkg/metrics
@@ -59,6 +79,21 @@ linters:
               desc: pkg/reader links no YAML
             - pkg: gopkg.in/yaml
               desc: pkg/reader links no YAML
+        # Go refuses cycles, and this keeps the parts below what puts them together.
+        layers:
+          files:
+            - "!$test"
+            - "${config-path}/internal/**"
+            - "!${config-path}/internal/testbed/**"
+          deny:
+            - pkg: github.com/everwarm/everwarm/pkg/reader
+              desc: internal packages are below the public entry points
+            - pkg: github.com/everwarm/everwarm/pkg/worker
+              desc: internal packages are below the public entry points
+            - pkg: github.com/everwarm/everwarm/pkg/cli
+              desc: internal packages are below the public entry points
+            - pkg: github.com/everwarm/everwarm/pkg/metrics
+              desc: internal packages are below the public entry points
         asynq:
           files:
             - "!$test"

@@ -11,7 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/metrics"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -89,13 +90,13 @@ func fill[V any](t *trial, values shape[V], n int, ttl time.Duration) {
 }
 
 // inspect returns a view of what the fleet keeps in Redis.
-func (t *trial) inspect() *store.Dataset {
-	s := must(store.New(t.redis(), "", warnings()))
-	t.cleanup(s.Close)
-	return s.Dataset(datasetName)
+func (t *trial) inspect() *engine.Dataset {
+	process := must(engine.Open(t.redis(), engine.Config{Logger: warnings()}))
+	t.cleanup(process.Close)
+	return process.Named(datasetName)
 }
 
-// awaitChore waits until some refresher has completed a chore.
-func (t *trial) awaitChore(data *store.Dataset, chore store.Chore) time.Duration {
-	return await("the "+string(chore), time.Hour, func() bool { return must(data.Poll(t.ctx)).Done[chore] != 0 })
+// awaitTask waits until some refresher has completed a maintenance task.
+func (t *trial) awaitTask(data *engine.Dataset, task fleet.Task) time.Duration {
+	return await("the "+string(task), time.Hour, func() bool { return must(data.State.Poll(t.ctx)).Done[task] != 0 })
 }

@@ -97,6 +97,6 @@ func (r refresher) start() program {
 	r.installFeed()
 	data := r.t.inspect()
 	p := r.launch()
-	await("the refresher", time.Minute, func() bool { return must(data.Poll(r.t.ctx)).Refreshers > 0 })
+	await("the refresher", time.Minute, func() bool { return len(must(data.State.Poll(r.t.ctx)).Refreshers) > 0 })
 	return p
 }

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -55,12 +55,12 @@ func sweep(t *trial, n int) {
 	values, data := counter(), t.inspect()
 	def := dataset.Def[int64, int64]{Name: datasetName, Load: values.load, TTL: instant, MaxStale: instant, Retain: instant}
 	// The reader that fills Redis would sweep a dataset that no refresher has served.
-	must(data.Register(t.ctx, "earlier", must(def.Dataset())))
+	check(t.redis().HSet(t.ctx, "everwarm:{"+datasetName+"}:state", "key", `[{"Type":"int"}]`).Err())
 	readMany(t, n, def, values.is)
 	r := t.refresher(`query: "select key.id"`)
 	reportSlowest := t.watchSlowLog()
 	member := r.start()
-	t.reportBulk(n, t.awaitChore(data, store.Sweep), member)
+	t.reportBulk(n, t.awaitTask(data, fleet.Sweep), member)
 	reportSlowest()
 	t.report(keysLeft, t.countKeys())
 }

@@ -45,7 +45,7 @@ func feedLatency(t *trial) {
 // awaitFeed waits until the feed has applied all that was committed before the call.
 func (t *trial) awaitFeed() time.Duration {
 	data, now := t.inspect(), envelope.Time(time.Now().UnixMicro())
-	return await("the change feed", time.Hour, func() bool { return must(data.Poll(t.ctx)).CaughtUp > now })
+	return await("the change feed", time.Hour, func() bool { return must(data.State.Poll(t.ctx)).CaughtUp > now })
 }
 
 func feedBulk(size int) func(*trial) {

@@ -5,7 +5,8 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
 )
 
 const (
@@ -40,7 +41,7 @@ func buildFilter(size int) func(*trial) {
 		rdb, data, reportSlowest := t.redis(), t.inspect(), t.watchSlowLog()
 		empty := t.info(rdb, "memory", "used_memory")
 		member := r.start()
-		t.report("build s", t.awaitChore(data, store.Filter).Seconds())
+		t.report("build s", t.awaitTask(data, fleet.Filter).Seconds())
 		t.report(refresherPeak, member.peakMB())
 		reportSlowest()
 		check(rdb.Do(t.ctx, "slowlog", "reset").Err())
@@ -54,13 +55,13 @@ func buildFilter(size int) func(*trial) {
 	}
 }
 
-func (t *trial) countRejected(data *store.Dataset, n int, id func(i int) int) (count float64) {
+func (t *trial) countRejected(data *engine.Dataset, n int, id func(i int) int) (count float64) {
 	for from := 0; from < n; from += cachekey.MaxBatch {
 		ids := make([]string, min(cachekey.MaxBatch, n-from))
 		for i := range ids {
 			ids[i] = formatID(int64(id(from + i)))
 		}
-		for _, rejected := range data.Rejected(t.ctx, ids) {
+		for _, rejected := range data.Filter.Rejects(t.ctx, data.State.State().FilterStamp, ids) {
 			if rejected {
 				count++
 			}

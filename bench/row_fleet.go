@@ -26,15 +26,15 @@ func fleetRows() []row {
 	}
 	for _, readers := range []int{1, 10, largestFleet} {
 		r.contestants = append(r.contestants,
-			contestant{fmt.Sprintf("%d idle", readers), ours, fleet(readers, 0)},
-			contestant{fmt.Sprintf("%d busy", readers), ours, fleet(readers, 1000)})
+			contestant{fmt.Sprintf("%d idle", readers), ours, runFleet(readers, 0)},
+			contestant{fmt.Sprintf("%d busy", readers), ours, runFleet(readers, 1000)})
 	}
 	return []row{r}
 }
 
-// fleet's figures for each reader and refresher are the commands that they send.
+// runFleet's figures for each reader and refresher are the commands that they send.
 // The server's own count adds the pings on subscriptions, and the commands inside scripts.
-func fleet(readers, readsPerSecond int) func(*trial) {
+func runFleet(readers, readsPerSecond int) func(*trial) {
 	return func(t *trial) {
 		const ttl = 5 * time.Second
 		var byReaders, byRefresher commandCount

@@ -124,8 +124,8 @@ func hotZipf(t *trial) {
 			}
 		})
 		hot := map[string]bool{}
-		for _, key := range must(data.HotKeys(t.ctx)) {
-			hot[key.Key] = true
+		for _, key := range must(data.HotSet.List(t.ctx)) {
+			hot[key.ID] = true
 		}
 		for i := range counts {
 			id, rate := formatID(int64(i)), float64(counts[i].Load())/length.Seconds()

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -64,7 +64,7 @@ func idleRefresher(t *trial) {
 	const window = 10 * time.Second
 	t.createSKUs(1000)
 	member := t.refresher(watchedSettings + ", bloom: {false_positive_rate: 0.01}").start()
-	t.awaitChore(t.inspect(), store.Filter)
+	t.awaitTask(t.inspect(), fleet.Filter)
 	before := member.cpuSeconds()
 	time.Sleep(window)
 	t.report(idleCPU, 100*(member.cpuSeconds()-before)/window.Seconds())

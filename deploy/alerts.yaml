@@ -34,6 +34,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Some keys of {{ $labels.dataset }} cannot be rebuilt"}
+      - alert: EverwarmRedisFull
+        expr: max(everwarm_redis_memory_ratio) > 0.9 or sum(increase(everwarm_keys_evicted_total[15m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "Redis is near maxmemory"}
       - alert: EverwarmBacklogOld
         expr: max by (dataset) (everwarm_backlog_age_seconds) > 60
         for: 5m

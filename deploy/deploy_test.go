@@ -28,7 +28,7 @@ func exported(t *testing.T) map[string]bool {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for measure := range dataset.RedisUp + 1 {
+	for measure := range dataset.RedisMemory + 1 {
 		m.Observe("sku", measure, 1)
 	}
 	families, err := registry.Gather()

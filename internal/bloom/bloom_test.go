@@ -20,7 +20,7 @@ type stored struct {
 
 func build(keys int, rate float64, id func(int) string) *stored {
 	s := &stored{shape: bloom.Size(int64(keys), rate)}
-	f := bloom.New(s.shape)
+	f := bloom.NewBitmap(s.shape)
 	for i := range keys {
 		f.Add(id(i))
 	}
@@ -89,7 +89,7 @@ func TestBitsAreInRedisOrder(t *testing.T) {
 	for _, bit := range positions[:5] {
 		want[bit] = '1'
 	}
-	f := bloom.New(bloom.Shape{Blocks: 7, Probes: 5})
+	f := bloom.NewBitmap(bloom.Shape{Blocks: 7, Probes: 5})
 	f.Add("1001")
 	var got strings.Builder
 	for _, b := range f.Shard(h.Shard())[h.Block()%7*bloom.BlockSize:][:bloom.BlockSize] {
@@ -183,7 +183,7 @@ func TestRateRisesFromZeroToOne(t *testing.T) {
 }
 
 func TestAddDoesNotAllocate(t *testing.T) {
-	f := bloom.New(bloom.Size(1000, 0.01))
+	f := bloom.NewBitmap(bloom.Size(1000, 0.01))
 	if n := testing.AllocsPerRun(100, func() { f.Add("1001") }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
@@ -194,7 +194,7 @@ func BenchmarkAdd(b *testing.B) {
 	for i := range ids {
 		ids[i] = strconv.Itoa(i)
 	}
-	f := bloom.New(bloom.Size(int64(len(ids)), 0.01))
+	f := bloom.NewBitmap(bloom.Size(int64(len(ids)), 0.01))
 	for i := 0; b.Loop(); i++ {
 		f.Add(ids[i%len(ids)])
 	}

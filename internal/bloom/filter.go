@@ -1,28 +1,176 @@
 package bloom
 
-// Filter is a filter being built in memory. It is not safe for concurrent use.
+import (
+	"context"
+	_ "embed"
+	"encoding/binary"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/everwarm/everwarm/internal/redisconn"
+)
+
+// for the scripts
+
+// StampSize is the length of a filter's stamp, which names what it was built from.
+const StampSize = 8
+
+var (
+	//go:embed lua/prelude.lua
+	preludeLua string
+	//go:embed lua/add.lua
+	addLua string
+	//go:embed lua/check.lua
+	checkLua string
+	//go:embed lua/status.lua
+	statusLua string
+	//go:embed lua/begin.lua
+	beginLua string
+	//go:embed lua/swap.lua
+	swapLua string
+	//go:embed lua/abandon.lua
+	abandonLua string
+)
+
+// Filters is a process's access to the filters of all datasets.
+type Filters struct {
+	conn                                     *redisconn.Conn
+	add, check, status, begin, swap, abandon *redisconn.Script
+}
+
+// NewFilters returns the filters on a connection.
+func NewFilters(conn *redisconn.Conn) *Filters {
+	script := func(body string) *redisconn.Script { return redisconn.NewScript(preludeLua, body) }
+	return &Filters{conn, script(addLua), script(checkLua), script(statusLua), script(beginLua), script(swapLua), script(abandonLua)}
+}
+
+// Filter is one dataset's filter, which may not exist. It is safe for concurrent use.
 type Filter struct {
-	shape Shape
-	bytes []byte
+	all       *Filters
+	keyPrefix string
+	checks    func() *redisconn.Batcher
 }
 
-// New returns an empty filter of a shape that Size gave.
-func New(shape Shape) *Filter {
-	return &Filter{shape: shape, bytes: make([]byte, Shards*shape.Blocks*BlockSize)}
+// Dataset returns the filter of a dataset.
+func (fs *Filters) Dataset(name string) *Filter {
+	f := &Filter{all: fs, keyPrefix: fs.conn.Key("filter:{" + name + ":")}
+	f.checks = sync.OnceValue(func() *redisconn.Batcher {
+		return fs.conn.NewBatcher(redisconn.MaxReadBatch, f.readBlocks, func(id string) string { return id })
+	})
+	return f
 }
 
-// Add records an id.
-func (f *Filter) Add(id string) {
-	h := Sum(id)
-	block := f.Shard(h.Shard())[int(h.Block()%uint32(f.shape.Blocks))*BlockSize:]
-	bits := h.Bits()
-	for _, bit := range bits[:f.shape.Probes] {
-		block[bit/8] |= mask(bit)
+func (f *Filter) shardKey(shard int) string     { return f.keyPrefix + strconv.Itoa(shard) + "}" }
+func (f *Filter) successorKey(shard int) string { return f.shardKey(shard) + ":next" }
+
+func allShards(key func(shard int) string) []string {
+	keys := make([]string, Shards)
+	for shard := range keys {
+		keys[shard] = key(shard)
 	}
+	return keys
 }
 
-// Shard returns the blocks of shard i. They are the filter's own memory, not a copy.
-func (f *Filter) Shard(i int) []byte {
-	size := f.shape.Blocks * BlockSize
-	return f.bytes[i*size : (i+1)*size : (i+1)*size]
+// Rejects returns, for each id, whether the filter is sure that it has no row.
+// A shard that is missing, doubtful, out of reach or of another stamp rejects
+// nothing. See SwapDelay for how to combine the answer with a miss.
+func (f *Filter) Rejects(ctx context.Context, stamp string, ids []string) []bool {
+	batcher, tickets := f.checks(), make([]redisconn.Ticket, len(ids))
+	for i, id := range ids {
+		tickets[i] = batcher.Add(id, true)
+	}
+	batcher.Flush()
+	rejected := make([]bool, len(ids))
+	for i, ticket := range tickets {
+		reply, _ := ticket.Wait(ctx)
+		rejected[i] = len(reply) == StampSize+1+BlockSize && reply[:StampSize] == stamp &&
+			!Sum(ids[i]).In(reply[StampSize+1:], int(reply[StampSize]))
+	}
+	return rejected
+}
+
+func (f *Filter) readBlocks(ctx context.Context, ids []string) ([]string, error) {
+	step := &redisconn.Step{Script: f.all.check, Keys: make([]string, len(ids)), Args: make([]string, len(ids))}
+	for i, id := range ids {
+		hash := Sum(id)
+		step.Keys[i], step.Args[i] = f.shardKey(hash.Shard()), redisconn.Pack32(hash.Block())
+	}
+	return f.all.conn.Eval(ctx, step)
+}
+
+// Add adds ids to the filter, if there is one. It does not ask first, because
+// one may be starting its first build.
+func (f *Filter) Add(ctx context.Context, ids []string) error {
+	for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
+		if err := f.all.conn.Run(ctx, f.AddStep(chunk)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AddStep is Add of up to MaxItems ids, as one step of a larger round trip.
+func (f *Filter) AddStep(ids []string) *redisconn.Step {
+	byShard := map[int][]byte{}
+	for _, id := range ids {
+		hash := Sum(id)
+		record := binary.BigEndian.AppendUint32(slices.Grow(byShard[hash.Shard()], 4+2*MaxProbes), hash.Block())
+		for _, bit := range hash.Bits() {
+			record = binary.BigEndian.AppendUint16(record, bit)
+		}
+		byShard[hash.Shard()] = record
+	}
+	step := &redisconn.Step{Script: f.all.add}
+	for shard, records := range byShard {
+		step.Keys, step.SecondKeys = append(step.Keys, f.shardKey(shard)), append(step.SecondKeys, f.successorKey(shard))
+		step.Args = append(step.Args, string(records))
+	}
+	return step
+}
+
+// Status describes the filter in Redis.
+type Status struct {
+	Whole bool    // every shard is there, and none is doubtful
+	Bytes int64   // the size of those that are
+	Rate  float64 // the expected share of absent ids that get through
+}
+
+// Status looks at every shard with this stamp.
+func (f *Filter) Status(ctx context.Context, stamp string) (Status, error) {
+	const sampled = 8 // large shards whose bits are counted
+	step := &redisconn.Step{Script: f.all.status, Keys: allShards(f.shardKey), Args: make([]string, Shards)}
+	for _, shard := range rand.Perm(Shards)[:sampled] {
+		step.Args[shard] = "1"
+	}
+	replies, err := f.all.conn.Eval(ctx, step)
+	var status Status
+	var shape Shape
+	var shards int
+	var set, counted float64
+	for _, reply := range replies {
+		if reply == "" || reply[:StampSize] != stamp {
+			continue
+		}
+		shape = Shape{Probes: int(reply[StampSize]), Blocks: int(redisconn.Read32(reply[StampSize+1:]))}
+		shards++
+		status.Bytes += int64(shape.Blocks+1) * BlockSize
+		if count := reply[StampSize+5:]; count != "" {
+			set, counted = set+float64(redisconn.ReadTime(count)), counted+float64(shape.Blocks*BlockSize*8)
+		}
+	}
+	if status.Whole = shards == Shards; counted > 0 {
+		status.Rate = Rate(set/counted, shape)
+	}
+	return status, err
+}
+
+// Remove deletes the filter, and any build of one.
+func (f *Filter) Remove(ctx context.Context) error {
+	steps := make([]*redisconn.Step, Shards)
+	for shard := range steps {
+		steps[shard] = &redisconn.Step{Command: []any{"unlink", f.shardKey(shard), f.successorKey(shard)}}
+	}
+	return f.all.conn.Run(ctx, steps...)
 }

@@ -1,4 +1,4 @@
-// Package bloom sizes, hashes and fills a sharded, blocked Bloom filter. It does no I/O.
+// Package bloom keeps a sharded, blocked Bloom filter of a dataset's ids in Redis.
 //
 // An id belongs to one shard, and all its bits lie in one block of that shard, so a
 // check reads only BlockSize bytes. Bits are numbered as Redis numbers them: bit 0

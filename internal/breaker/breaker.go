@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// errOpen means that the circuit breaker stopped a query.
-var errOpen = errors.New("the circuit breaker is open")
+// ErrOpen means that the circuit breaker stopped a query.
+var ErrOpen = errors.New("the circuit breaker is open")
 
 const (
 	failuresToOpen = 5
@@ -55,7 +55,7 @@ func (b *Breaker) Allow() error {
 		return nil
 	}
 	if time.Now().Before(b.nextProbe) {
-		return fmt.Errorf("%w after: %s", errOpen, b.cause.Error())
+		return fmt.Errorf("%w after: %s", ErrOpen, b.cause.Error())
 	}
 	b.nextProbe = time.Now().Add(probeGap)
 	return nil

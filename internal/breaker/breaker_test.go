@@ -31,7 +31,7 @@ func TestBreakerOpensAfterFailuresInARowAndProbesOnceASecond(t *testing.T) {
 		want("after 5 in a row", true, false)
 
 		// A caller must not take the cause for its own context's error.
-		if err := b.Allow(); !errors.Is(err, errOpen) || errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "deadline") {
+		if err := b.Allow(); !errors.Is(err, ErrOpen) || errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "deadline") {
 			t.Fatalf("the error is %v", err)
 		}
 		for _, failures := range []int{1, 0, 1} { // the second probe never reports

@@ -199,3 +199,9 @@ func escape(part string) string {
 	}
 	return string(b)
 }
+
+// IsID reports whether id is the canonical id of a key.
+func (k Shape) IsID(id string) bool {
+	_, err := k.check(id)
+	return err == nil
+}

@@ -39,6 +39,9 @@ type Feed struct {
 	positions map[string]position // by dataset
 }
 
+// MaxDeployment is the length of the longest deployment name.
+const MaxDeployment = 48
+
 // New returns the feed of a deployment, where "" means "default". It does no I/O.
 func New(db *pgxpool.Pool, deployment string) (*Feed, error) {
 	if !regexp.MustCompile(`^[A-Za-z0-9_.:-]{0,48}$`).MatchString(deployment) {

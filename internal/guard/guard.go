@@ -1,100 +1,97 @@
-// Package guard protects the database: it admits queries within the fleet's
-// limits, and stops sending them while the database is in trouble.
+// Package guard protects the database. Each query takes a place in Redis first,
+// within limits that hold for the whole fleet.
 package guard
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"math/rand/v2"
+	_ "embed"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
-	"github.com/everwarm/everwarm/internal/breaker"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// ErrBusy means that a query was not admitted in time.
-var ErrBusy = errors.New("the guard's limits left no room for the query in time")
+// for the scripts
 
-// AloneGap is the least time between the starts of two queries that Redis has not admitted.
-const AloneGap = 200 * time.Millisecond
+var (
+	//go:embed lua/admit.lua
+	admitLua string
+	//go:embed lua/running.lua
+	runningLua string
+)
 
-// Guard is one process's side of the limits.
+// Class is the priority of a query.
+type Class uint8
+
+// The classes, most urgent first. Those after Urgent leave it a quarter of their dataset's places.
+const (
+	Nested     Class = iota // a loader waits for it, and lends it its own place
+	Urgent                  // a reader or a person waits for it
+	Bulk                    // the same, but it is one of many batches of one call
+	Slow                    // its id has been slow; these get at most half of the places
+	Background              // nobody waits for it
+)
+
+func (c Class) letter() string { return "nuwsb"[c : c+1] }
+
+// Guard is one process's side of the limits. It is safe for concurrent use.
 type Guard struct {
-	store  *store.Store
-	limits dataset.Guard
-	alone  chan time.Time // holds when the next lone query may start, while none runs
+	conn           *redisconn.Conn
+	limits         dataset.Guard
+	key            string
+	admit, running *redisconn.Script
+	offline        offlineLimit
+
+	mu      sync.Mutex
+	vacated chan struct{} // closed when this process next gives up a place; nil if nobody waits
 }
 
 // New returns a guard with checked limits.
-func New(s *store.Store, limits dataset.Guard) *Guard {
-	g := &Guard{store: s, limits: limits, alone: make(chan time.Time, 1)}
-	g.alone <- time.Time{}
-	return g
-}
-
-// Gate admits one dataset's queries. It is safe for concurrent use.
-type Gate struct {
-	breaker.Breaker
-	// Width is the dataset's most queries at once.
-	Width int
-
-	guard   *Guard
-	dataset string
-}
-
-// Gate returns a dataset's gate.
-func (g *Guard) Gate(ds *dataset.Dataset) *Gate {
-	fleet := g.limits.MaxConcurrent
-	return &Gate{guard: g, dataset: ds.Name, Width: min(cmp.Or(ds.MaxConcurrent, max(1, fleet/2)), fleet)}
-}
-
-// Enter waits for a place within the fleet's limits, and holds it until leave
-// is called. It asks urgent at each try, since a reader may begin to wait.
-func (g *Gate) Enter(ctx context.Context, urgent func() bool) (leave func(), err error) {
-	if err := g.Allow(); err != nil {
-		return nil, err
+func New(conn *redisconn.Conn, limits dataset.Guard) *Guard {
+	return &Guard{
+		conn: conn, limits: limits, key: conn.Key("guard"), offline: newOfflineLimit(),
+		admit: redisconn.NewScript(admitLua), running: redisconn.NewScript(runningLua),
 	}
-	s := g.guard.store
-	place := store.Place{Token: store.NewToken(), Dataset: g.dataset, Fleet: g.guard.limits, MaxOwn: g.Width}
-	for began := time.Now(); ; {
-		place.Urgent = urgent()
-		admitted, err := s.Admit(s.Context(), place)
-		if err != nil {
-			return nil, err
-		}
-		if admitted {
-			break
-		}
-		pause := min(time.Millisecond+time.Since(began)/4, 50*time.Millisecond)
-		if !background.Sleep(ctx, pause+rand.N(pause)) {
-			return nil, ErrBusy
-		}
-	}
-	stop := background.KeepAlive(s.Context(), store.Heartbeat, func() { _, _ = s.Admit(s.Context(), place) })
-	return func() {
-		stop()
-		_ = s.Vacate(context.WithoutCancel(ctx), place) // or it expires
-	}, nil
 }
 
-// EnterAlone is Enter for a process that cannot reach Redis. It admits one
-// query at a time for all datasets together, AloneGap apart.
-func (g *Gate) EnterAlone(ctx context.Context) (leave func(), err error) {
-	if err := g.Allow(); err != nil {
-		return nil, err
-	}
-	select {
-	case <-ctx.Done():
-		return nil, ErrBusy
-	case next := <-g.guard.alone:
-		if !background.Sleep(ctx, time.Until(next)) {
-			g.guard.alone <- next
-			return nil, ErrBusy
+// Width returns a dataset's most queries at once.
+func (g *Guard) Width(ds *dataset.Dataset) int {
+	return min(cmp.Or(ds.MaxConcurrent, max(1, g.limits.MaxConcurrent/2)), g.limits.MaxConcurrent)
+}
+
+// AwaitRunning returns when the places that a dataset's queries hold now have all been given up.
+func (g *Guard) AwaitRunning(ctx context.Context, name string) error {
+	var waiting []string
+	for {
+		running, err := g.conn.Eval(ctx, g.running.Once([]string{g.key}, name))
+		if waiting != nil {
+			running = slices.DeleteFunc(running, func(place string) bool { return !slices.Contains(waiting, place) })
 		}
-		next = time.Now().Add(AloneGap)
-		return func() { g.guard.alone <- next }, nil
+		if waiting = running; err != nil || len(waiting) == 0 {
+			return err
+		}
+		background.Sleep(ctx, 10*time.Millisecond)
+	}
+}
+
+func (g *Guard) nextVacated() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.vacated == nil {
+		g.vacated = make(chan struct{})
+	}
+	return g.vacated
+}
+
+func (g *Guard) signalVacated() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.vacated != nil {
+		close(g.vacated)
+		g.vacated = nil
 	}
 }

@@ -13,6 +13,8 @@ const CallTimeout = 2 * time.Second
 // ErrRedis means that Redis did not answer in time, or refused.
 var ErrRedis = errors.New("redis failed")
 
+var errNoAnswer = fmt.Errorf("%w: no answer within %v", ErrRedis, CallTimeout)
+
 // Call runs commands on a Redis client and returns as soon as they do, ctx
 // ends or CallTimeout passes. It wraps their failure in ErrRedis.
 func Call[T any](ctx context.Context, commands func(context.Context) (T, error)) (T, error) {
@@ -51,7 +53,7 @@ func Call[T any](ctx context.Context, commands func(context.Context) (T, error))
 // caller takes the timeout for that of its own context.
 func Failed(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w: no answer within %v", ErrRedis, CallTimeout)
+		return errNoAnswer
 	}
 	return fmt.Errorf("%w: %w", ErrRedis, err)
 }

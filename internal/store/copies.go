@@ -2,12 +2,14 @@ package store
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
-	"github.com/everwarm/everwarm/pkg/hotkey"
 )
 
 // Reason says why a key's number of copies is set.
@@ -20,71 +22,83 @@ const (
 	Unpin   Reason = "unpin"
 )
 
-// Cover returns how many copies of an id it takes to reach every master.
-func (d *Dataset) Cover(ctx context.Context, id string) (uint8, error) {
-	t, err := d.s.Topology(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return uint8(t.Cover(d.Key(id), envelope.MaxCopies)), nil
-}
+// copyWait is how long other work waits for copies, which are on every master, dead ones too.
+const copyWait = 250 * time.Millisecond
 
 // SetCopies gives each cached id its number of copies, and writes or removes them.
-func (d *Dataset) SetCopies(ctx context.Context, why Reason, ids []string, copies []uint8) error {
-	replies, err := d.s.evalEach(ctx, d.s.scripts.setCopies, items{
-		keys: mapped(ids, d.Key), shared: []any{string(why)},
-		args: mapped(copies, func(n uint8) string { return string([]byte{n}) }),
-	})
-	var notices []notice
-	var surplus []string
-	var reads []Read
-	for i, reply := range replies {
-		if reply == "" {
-			continue
-		}
-		notices = append(notices, notice{ids[i], readTime(reply[1:])})
-		surplus = append(surplus, d.copyKeys(ids[i], copies[i]+1, reply[0])...)
-		if copies[i] > 0 {
-			d.Hear(ids[i], readTime(reply[1:])) // so that Get reads the main key
-			reads = append(reads, Read{ID: ids[i]})
-		}
+func (e *Entries) SetCopies(ctx context.Context, why Reason, copies map[string]uint8) error {
+	ids := slices.Collect(maps.Keys(copies))
+	step := &redisconn.Step{
+		Script: e.store.setCopies, Keys: e.keys(ids),
+		Shared: []any{"", len(e.keyPrefix), string(why)}, // the announcement waits for the copies
+		Args:   mapped(ids, func(id string) string { return string([]byte{copies[id]}) }),
 	}
-	if len(notices) == 0 {
+	if err := e.conn.Run(ctx, step); err != nil {
 		return err
 	}
-	d.Get(ctx, reads)
-	d.spread(reads, surplus)
-	return d.announce(ctx, notices)
+	var surplus []string
+	var reads []Read
+	for i, old := range step.Replies {
+		if id := ids[i]; old != "" {
+			surplus = append(surplus, e.copyKeys(id, copies[id]+1, old[0])...)
+			if copies[id] > 0 {
+				reads = append(reads, Read{ID: id, Main: true})
+			}
+		}
+	}
+	announcement := e.topic.Deliver(step)
+	e.Get(ctx, reads)
+	e.updateCopies(reads, surplus)
+	return e.conn.Run(ctx, announcement)
 }
 
-func (d *Dataset) copyKeys(id string, first, last uint8) []string {
+// Copy is one copy of a hot key.
+type Copy struct {
+	Key     string
+	Current bool // it has the main key's version, so readers may use it
+}
+
+// Copies looks at the copies that an id's header counts.
+func (e *Entries) Copies(ctx context.Context, id string, main *envelope.Header) ([]Copy, error) {
+	keys := e.copyKeys(id, 1, main.Copies)
+	heads, err := e.store.Peek(ctx, keys)
+	copies := make([]Copy, len(heads))
+	for i, head := range heads {
+		h, missing := envelope.ParseHeader(head)
+		copies[i] = Copy{keys[i], missing == nil && h.Version == main.Version}
+	}
+	return copies, err
+}
+
+func (e *Entries) copyKeys(id string, first, last uint8) []string {
 	var keys []string
 	for n := int(first); n <= int(last); n++ {
-		keys = append(keys, hotkey.CopyKey(d.Key(id), n))
+		keys = append(keys, cachekey.Copy(e.Key(id), n))
 	}
 	return keys
 }
 
-// copyWait is how long other work waits for copies, which are on every master, dead ones too.
-const copyWait = 250 * time.Millisecond
-
-// spread writes the copies of each id whose envelope has any, and removes others.
-func (d *Dataset) spread(reads []Read, surplus []string) {
+// updateCopies writes the copies of each envelope that has any, and removes the surplus keys.
+func (e *Entries) updateCopies(mains []Read, surplus []string) {
 	var tasks []func()
-	for _, r := range reads {
-		if h, err := envelope.ParseHeader(r.Raw); err == nil && h.Copies > 0 && h.Flags&envelope.Void == 0 {
-			tasks = append(tasks, func() { d.writeCopies(d.s.ctx, d.copyKeys(r.ID, 1, h.Copies), r.Raw) })
+	for _, r := range mains {
+		if h, _ := envelope.ParseHeader(r.Raw); h.Copies > 0 && !h.Void {
+			tasks = append(tasks, func() { e.writeCopies(e.copyKeys(r.ID, 1, h.Copies), r.Raw) })
 		}
 	}
 	if len(surplus) > 0 {
-		tasks = append(tasks, func() { d.removeCopies(d.s.ctx, surplus) })
+		tasks = append(tasks, func() {
+			// Nobody reads an orphan, and the sweeper removes it.
+			_, err := e.store.Remove(e.conn.Tasks.Context(), surplus, make([]string, len(surplus)))
+			e.warn("could not remove a hot key's copies", err)
+		})
 	}
 	if len(tasks) == 0 {
 		return
 	}
-	ctx, done := context.WithTimeout(d.s.ctx, copyWait)
+	ctx, done := context.WithTimeout(e.conn.Tasks.Context(), copyWait)
 	defer done()
-	d.s.Go(func() {
+	e.conn.Tasks.Go(func() {
 		defer done()
 		var running sync.WaitGroup
 		for _, task := range tasks {
@@ -95,22 +109,19 @@ func (d *Dataset) spread(reads []Read, surplus []string) {
 	<-ctx.Done()
 }
 
-// writeCopies only logs a failure: a reader that finds a wrong copy reads the main key.
-func (d *Dataset) writeCopies(ctx context.Context, keys []string, raw string) {
-	for chunk := range slices.Chunk(keys, max(1, maxBytes/len(raw))) {
-		replies, err := d.s.evalEach(ctx, d.s.scripts.writeCopy, items{keys: chunk, shared: []any{raw}})
+// writeCopies only logs a failure, since a reader that finds a wrong copy reads the main key.
+func (e *Entries) writeCopies(keys []string, raw string) {
+	for chunk := range slices.Chunk(keys, max(1, redisconn.MaxBytes/len(raw))) {
+		replies, err := e.conn.Eval(e.conn.Tasks.Context(), &redisconn.Step{Script: e.store.writeCopy, Keys: chunk, Shared: []any{raw}})
 		if i := slices.Index(replies, "x"); i >= 0 {
 			err = foreign(chunk[i])
 		}
-		if err != nil && ctx.Err() == nil {
-			d.s.log.Warn("could not write a hot key's copy", "dataset", d.name, "error", err)
-		}
+		e.warn("could not write a hot key's copy", err)
 	}
 }
 
-// removeCopies only logs a failure: nobody reads an orphan, and the sweeper removes it.
-func (d *Dataset) removeCopies(ctx context.Context, keys []string) {
-	if _, err := d.s.evalEach(ctx, d.s.scripts.remove, items{keys: keys, shared: []any{0}, args: make([]string, len(keys))}); err != nil && ctx.Err() == nil {
-		d.s.log.Warn("could not remove a hot key's copies", "dataset", d.name, "error", err)
+func (e *Entries) warn(message string, err error) {
+	if err != nil && e.conn.Tasks.Context().Err() == nil {
+		e.conn.Log.Warn(message, "dataset", e.name, "error", err)
 	}
 }

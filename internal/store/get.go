@@ -3,159 +3,155 @@ package store
 import (
 	"context"
 	"errors"
+	"sync/atomic"
+	"time"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// lanes is how many masters get a lane of their own, so that one that is slow
-// or down holds up no other's reads.
-const lanes = 16
+const (
+	// largeValue is the size from which a dataset's reads are kept apart from others.
+	largeValue = 128 << 10
+	// largeBatch is the most of them in one command, and largeWindow the most that one call has open.
+	largeBatch  = 2
+	largeWindow = 4
+
+	repairPause = 20 * time.Millisecond
+	routeLife   = time.Minute
+)
 
 // Read is one id to get, and then its result.
 type Read struct {
-	ID  string
-	Raw string // the key's bytes; empty if it is missing or not a string
-	Err error
+	ID   string
+	Main bool   // no copy will do
+	Raw  string // the key's bytes; empty if it is missing or not a string
+	Err  error
 
-	ticket  ticket
-	owed    bool
-	route   *keyRoute     // as it was before the read
-	copyKey string        // the copy that is read, if any
-	version envelope.Time // what that copy must have
+	ticket      redisconn.Ticket
+	routeTicket uint64
+	copyKey     string        // the copy that is read, if any
+	version     envelope.Time // what that copy must have
 }
 
 // Get reads envelopes, sharing round trips with concurrent callers. It reads a
 // hot key from one of its copies, when one is known to be current.
-func (d *Dataset) Get(ctx context.Context, reads []Read) {
-	many, owing := len(reads) > 1, false
+//
+// Sizes are known only afterwards. So while a dataset's values are large or
+// unknown, it reads a few at a time.
+func (e *Entries) Get(ctx context.Context, reads []Read) {
+	for len(reads) > 0 {
+		window, large := reads, e.largeSize.Load() != 0
+		if large {
+			window = reads[:min(len(reads), largeWindow)]
+		}
+		slow := e.get(ctx, window, large)
+		if slow && !large {
+			e.largeSize.Store(codec.MaxValue)
+			for i := range window {
+				if errors.Is(window[i].Err, redisconn.ErrSlow) {
+					e.Get(ctx, window[i:i+1])
+				}
+			}
+		}
+		reads = reads[len(window):]
+	}
+}
+
+// get reports whether some reply was too slow.
+func (e *Entries) get(ctx context.Context, reads []Read, large bool) (slow bool) {
+	mains, copies := e.store.small, e.store.copies
+	if large {
+		mains, copies = e.store.large, e.store.large
+	}
+	many := len(reads) > 1
 	for i := range reads {
 		r := &reads[i]
-		r.owed = d.Owes(r.ID)
-		owing = owing || r.owed
-		if d.pickCopy(r) {
-			r.ticket = d.s.laneOf(&d.s.copyLanes, r.copyKey).add(r.copyKey, many)
+		r.copyKey, r.version = e.Router.Pick(r.ID, e.conn.Clock.Now)
+		if r.copyKey != "" && !r.Main && !e.topic.CutOff() {
+			r.ticket = copies.For(r.copyKey).Add(r.copyKey, many)
 		} else {
-			d.askMain(r, many)
+			r.copyKey = ""
+			e.askMain(mains, r, many)
 		}
 	}
 	for i := 0; many && i < len(reads); i++ {
-		if l := reads[i].ticket.lane; l != nil && (i == 0 || l != reads[i-1].ticket.lane) {
-			l.flush()
+		if b := reads[i].ticket.Batcher; b != nil && (i == 0 || b != reads[i-1].ticket.Batcher) {
+			b.Flush()
 		}
 	}
+	largest := -1
 	for i := range reads {
 		r := &reads[i]
-		r.Raw, r.Err = r.ticket.wait(ctx)
+		r.Raw, r.Err = r.ticket.Wait(ctx)
 		if r.copyKey != "" {
 			if h, _, err := envelope.Open(r.Raw); err == nil && h.Version == r.version {
+				largest = max(largest, len(r.Raw))
 				continue
 			}
-			d.askMain(r, false)
-			r.Raw, r.Err = r.ticket.wait(ctx)
+			e.askMain(mains, r, false)
+			r.Raw, r.Err = r.ticket.Wait(ctx)
 		}
 		if r.Err == nil {
-			d.sawMain(r)
+			largest = max(largest, len(r.Raw))
+			e.sawMain(r)
+		} else if errors.Is(r.Err, redisconn.ErrSlow) {
+			slow = true
 		}
 	}
-	if owing {
-		d.settleReads(ctx, reads)
+	e.sawSize(largest)
+	return slow
+}
+
+func (e *Entries) askMain(batchers *redisconn.PerMaster[*redisconn.Batcher], r *Read, more bool) {
+	key := e.Key(r.ID)
+	r.routeTicket = e.Router.Ticket()
+	r.ticket = batchers.For(key).Add(key, more)
+}
+
+// sawSize remembers a large value, and forgets it after a few small ones.
+func (e *Entries) sawSize(size int) {
+	if last := e.largeSize.Load(); size >= largeValue || (last != 0 && size >= 0) {
+		next := max(int64(size), last/2)
+		if next < largeValue {
+			next = 0
+		}
+		e.largeSize.Store(next)
 	}
 }
 
-// settleReads pays the debts of ids that Redis has just answered for, which leaves them missing.
-func (d *Dataset) settleReads(ctx context.Context, reads []Read) {
-	var ids []string
-	for _, r := range reads {
-		if r.Err == nil && r.owed {
-			ids = append(ids, r.ID)
-		}
+// sawMain tells the router of a read of a main key, and repairs the copy that sent the read there.
+func (e *Entries) sawMain(r *Read) {
+	h, _ := envelope.ParseHeader(r.Raw)
+	clock := e.conn.Clock
+	e.Router.Observe(r.ID, &h, r.routeTicket, func() envelope.Time { return clock.Now().Add(notify.RecheckAfter) })
+	if h.Copies == 0 {
+		return
 	}
-	err := d.settle(ctx, ids)
-	for i, r := range reads {
-		if r.Err == nil && r.owed {
-			reads[i].Raw, reads[i].Err = "", err
-		}
+	now := clock.Now()
+	if r.copyKey != "" && h.Version == r.version && elapsed(&e.repairedAt, now, repairPause) {
+		key, raw := r.copyKey, r.Raw
+		e.conn.Tasks.Go(func() { e.writeCopies([]string{key}, raw) })
 	}
-}
-
-func (d *Dataset) askMain(r *Read, more bool) {
-	key := d.Key(r.ID)
-	r.ticket = d.s.laneOf(&d.s.mainLanes, key).add(key, more)
-}
-
-func (s *Store) laneOf(set *[lanes]*lane, key string) *lane {
-	return set[s.topology.Load().Master(key)%lanes]
-}
-
-func (s *Store) openLanes() {
-	for i := range lanes {
-		switch {
-		case s.cluster == nil && i > 0:
-			return
-		case s.cluster == nil:
-			s.mainLanes[i] = s.newLane(s.mget)
-			s.copyLanes[i] = s.mainLanes[i]
-		case s.readsReplicas():
-			// A replica may lag, so it serves only copies, whose version is checked.
-			// GETEX counts as a write, which sends it to the master.
-			s.mainLanes[i], s.copyLanes[i] = s.newLane(s.pipelined("getex")), s.newLane(s.pipelined("get"))
-		default:
-			s.mainLanes[i] = s.newLane(s.pipelined("get"))
-			s.copyLanes[i] = s.mainLanes[i]
-		}
+	if elapsed(&e.clearedAt, now, routeLife) {
+		e.Router.Clear() // so that the routes of keys that are no longer read do not pile up
 	}
 }
 
-func (s *Store) mget(ctx context.Context, keys []string) ([]string, error) {
-	args := append(make([]any, 0, 1+len(keys)), "mget")
-	for i := range keys {
-		args = append(args, &keys[i]) // a pointer needs no allocation
-	}
-	cmd := redis.NewStringSliceCmd(ctx, args...)
-	if err := s.rdb.Process(ctx, cmd); redis.IsPermissionError(err) {
-		return s.pipelined("get")(ctx, keys)
-	}
-	return cmd.Result()
-}
-
-func (s *Store) pipelined(command string) func(context.Context, []string) ([]string, error) {
-	return func(ctx context.Context, keys []string) ([]string, error) {
-		pipe := s.rdb.Pipeline()
-		cmds := mapped(keys, func(key string) *redis.StringCmd {
-			cmd := redis.NewStringCmd(ctx, command, key)
-			_ = pipe.Process(ctx, cmd)
-			return cmd
-		})
-		_, _ = pipe.Exec(ctx) // each command has its own error
-		replies, refused := make([]string, len(keys)), refusals{}
-		for i, cmd := range cmds {
-			var err error
-			switch replies[i], err = cmd.Result(); {
-			case err == nil, errors.Is(err, redis.Nil), redis.HasErrorPrefix(err, "WRONGTYPE"):
-			case isMigrating(err):
-				// The script waits for the slot to settle.
-				var reply []string
-				if reply, err = s.eval(ctx, s.scripts.get, keys[i:i+1]); err != nil {
-					return nil, err
-				}
-				replies[i] = reply[0]
-			case redis.IsPermissionError(err):
-				refused[i] = redisconn.Failed(err)
-			default:
-				return nil, err
-			}
-		}
-		if len(refused) > 0 {
-			return replies, refused
-		}
-		return replies, nil
-	}
+// elapsed reports, to one caller in each period, that a period has passed since last.
+func elapsed(last *atomic.Int64, now envelope.Time, period time.Duration) bool {
+	seen := last.Load()
+	return now.Sub(envelope.Time(seen)).Abs() > period && last.CompareAndSwap(seen, int64(now))
 }
 
 // Peek returns the header bytes of each id's envelope; empty if there is none.
-func (d *Dataset) Peek(ctx context.Context, ids []string) ([]string, error) {
-	return d.s.evalEach(ctx, d.s.scripts.peek, items{keys: mapped(ids, d.Key)})
+func (e *Entries) Peek(ctx context.Context, ids []string) ([]string, error) {
+	return e.store.Peek(ctx, e.keys(ids))
+}
+
+// Peek returns the header bytes at each Redis key; empty if it holds no envelope.
+func (s *Store) Peek(ctx context.Context, keys []string) ([]string, error) {
+	return s.conn.Eval(ctx, &redisconn.Step{Script: s.peek, Keys: keys})
 }

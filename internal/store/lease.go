@@ -2,37 +2,38 @@ package store
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// Where an envelope holds its Loaded and Used times.
-const (
-	stampAt = 17
-	usedAt  = 26
-	// publishedSize is how much of the header publish.lua fills in.
-	publishedSize = 39
-)
+// Stamp identifies the load that an envelope holds. Marks leave it alone, so a
+// key that is marked without pause can still be claimed.
+type Stamp string
 
-// timeBytes returns what there is of the time at an offset.
-func timeBytes(raw string, at int) string { return raw[min(len(raw), at):min(len(raw), at+8)] }
+// AnyStamp stands for whatever envelope is there.
+const AnyStamp Stamp = "whatever is there"
 
-// Stamp returns the bytes of an envelope, even a damaged one, that say when it
-// was loaded. Marks leave them alone, so a key that is marked without pause
-// can still be claimed.
-func Stamp(raw string) string { return timeBytes(raw, stampAt) }
-
-// Unseen stands for whatever envelope is there.
-const Unseen = "whatever is there"
+// StampOf returns the stamp of an envelope or header. It is empty for a missing one.
+func StampOf(raw string) Stamp {
+	if h, err := envelope.ParseHeader(raw); err == nil {
+		return Stamp(redisconn.PackTime(h.Loaded))
+	} else if raw != "" {
+		return AnyStamp
+	}
+	return ""
+}
 
 // Claim asks for an id's lease.
 type Claim struct {
 	ID    string
-	Seen  string        // the Stamp of the envelope that the caller wants replaced, or Unseen
+	Seen  Stamp         // of the envelope that the caller wants replaced
 	Since envelope.Time // when the caller began to wait; zero if it has not yet
 }
 
@@ -42,66 +43,76 @@ type LeaseStatus byte
 // The answers to a Claim.
 const (
 	Won     LeaseStatus = 'w'
-	Held    LeaseStatus = 'h' // by somebody else
+	Held    LeaseStatus = 'h' // by somebody else, who will now announce the end of the load
 	Free    LeaseStatus = 'n' // and not taken, since there was no token
 	Changed LeaseStatus = 'c' // the envelope is another load than the one seen
-	Failed  LeaseStatus = 'f' // see Lease.Err
+	Failed  LeaseStatus = 'f' // a load failed after Claim.Since
+	Refused LeaseStatus = 'r' // a load would only fail again
 )
 
-// Lease is the state of one id's rebuild.
+// Lease is the state of one id's load.
 type Lease struct {
 	Status LeaseStatus
 	Now    envelope.Time // on the id's own master
 	Header string        // the envelope's header bytes
-	Err    error
+	Err    error         // why it is Failed or Refused
 }
 
-// Acquire takes the lease of each id that has not been loaded since it was seen.
-// With an empty token it only looks.
-func (d *Dataset) Acquire(ctx context.Context, token string, claims []Claim) ([]Lease, error) {
-	in := d.withLeases(mapped(claims, func(c Claim) string { return c.ID }), token, LeaseLife.Milliseconds())
-	in.args = mapped(claims, func(c Claim) string {
-		if c.Seen == Unseen {
+// AcquireStep returns a step that takes the lease of each id that has not been
+// loaded since it was seen. With an empty token it only looks. A lasting
+// failure counts only if it happened under the given generation.
+func (e *Entries) AcquireStep(token string, generation uint32, claims []Claim) *redisconn.Step {
+	step := e.withLeases(e.store.acquire, mapped(claims, func(c Claim) string { return c.ID }),
+		token, fleet.LeaseLife.Milliseconds(), generationTag(generation))
+	step.Args = mapped(claims, func(c Claim) string {
+		if c.Seen == AnyStamp {
 			return ""
 		}
-		return packTime(c.Since) + c.Seen
+		return redisconn.PackTime(c.Since) + string(c.Seen)
 	})
-	replies, err := d.s.evalEach(ctx, d.s.scripts.acquire, in)
-	leases := make([]Lease, len(replies))
-	for i, reply := range replies {
-		l := Lease{Status: Failed, Now: readTime(reply[1:])}
+	return step
+}
+
+// Leases returns the answers to an AcquireStep that has run.
+func Leases(step *redisconn.Step) []Lease {
+	leases := make([]Lease, len(step.Replies))
+	for i, reply := range step.Replies {
+		l := Lease{Status: Refused, Now: redisconn.ReadTime(reply[1:])}
 		switch status, data := LeaseStatus(reply[0]), reply[9:]; status {
 		case 'x':
-			l.Err = foreign(in.keys[i])
+			l.Err = foreign(step.Keys[i])
 		case 'y':
-			l.Err = foreign(in.seconds[i])
+			l.Err = foreign(step.SecondKeys[i])
 		case Failed:
-			l.Err = remoteFailure(data)
+			if l.Err = remoteFailure(data); data[:1] == passingFailure {
+				l.Status = Failed
+			}
 		default:
 			l.Status, l.Header = status, data
 		}
 		leases[i] = l
 	}
-	return leases, err
+	return leases
 }
 
-func (d *Dataset) withLeases(ids []string, shared ...any) items {
-	return items{keys: mapped(ids, d.Key), seconds: mapped(ids, d.leaseKey), shared: shared}
+// Look returns the state of each id's lease, and takes none.
+func (e *Entries) Look(ctx context.Context, generation uint32, claims []Claim) ([]Lease, error) {
+	step := e.AcquireStep("", generation, claims)
+	if err := e.conn.Run(ctx, step); err != nil {
+		return nil, err
+	}
+	return Leases(step), nil
 }
 
-func foreign(key string) error {
-	return fmt.Errorf("the Redis key %q is %w; rename the dataset or set a prefix", key, envelope.ErrForeign)
+// RenewStep returns a step that extends the leases that token still holds.
+func (e *Entries) RenewStep(token string, ids []string) *redisconn.Step {
+	return &redisconn.Step{Script: e.store.renew, Keys: mapped(ids, e.leaseKey), Shared: []any{token, fleet.LeaseLife.Milliseconds()}}
 }
 
-// Renew extends the leases that token still holds.
-func (d *Dataset) Renew(ctx context.Context, token string, ids []string) error {
-	_, err := d.s.evalEach(ctx, d.s.scripts.renew, items{keys: mapped(ids, d.leaseKey), shared: []any{token, LeaseLife.Milliseconds()}})
-	return err
-}
-
-// Kinds of failure that a released lease leaves behind. A passing one answers
-// only those who were waiting. The others would only happen again, so they
-// answer everybody until they expire or the key changes.
+// The failure that a released lease leaves behind is one of these kinds and a
+// message. A passing one answers only those who were waiting. The others would
+// only happen again, so they answer everybody until they expire, or the key or
+// the generation changes. They have the generation before their message.
 const (
 	passingFailure = "p"
 	schemaFailure  = "s"
@@ -112,25 +123,28 @@ const (
 )
 
 // Release gives up leases. Waiters in other processes get each id's error, if it has one.
-func (d *Dataset) Release(ctx context.Context, token string, ids []string, errs []error, ttl time.Duration) error {
-	_, err := d.s.evalEach(ctx, d.s.scripts.release, items{
-		keys: mapped(ids, d.leaseKey), shared: []any{token},
-		args: mapped(errs, func(err error) string {
-			kind, life := passingFailure, min(ttl, time.Minute)
-			switch {
-			case err == nil:
-				return ""
-			case errors.Is(err, codec.ErrSchema):
-				kind = schemaFailure
-			case errors.Is(err, codec.ErrLimit):
-				kind = limitFailure
-			default:
-				life = passingLife
-			}
-			return pack32(uint32(life.Milliseconds())) + kind + fmt.Sprintf("%.*s", maxFailureMessage, err)
-		}),
+func (e *Entries) Release(ctx context.Context, token string, generation uint32, ttl time.Duration, ids []string, errs []error) error {
+	step := e.announcing(e.store.release, ids, token)
+	step.Args = mapped(errs, func(err error) string {
+		kind, life := passingFailure, passingLife
+		switch {
+		case err == nil:
+			return ""
+		case errors.Is(err, codec.ErrSchema):
+			kind, life = schemaFailure+generationTag(generation), min(ttl, time.Minute)
+		case errors.Is(err, codec.ErrLimit):
+			kind, life = limitFailure+generationTag(generation), min(ttl, time.Minute)
+		}
+		return redisconn.Pack32(uint32(life.Milliseconds())) + kind + fmt.Sprintf("%.*s", maxFailureMessage, err)
 	})
-	return err
+	if err := e.conn.Run(ctx, step); err != nil {
+		return err
+	}
+	return e.conn.Run(ctx, e.topic.Deliver(step))
+}
+
+func generationTag(generation uint32) string {
+	return hex.EncodeToString([]byte(redisconn.Pack32(generation)))
 }
 
 // remoteFailure is the kind and message of another process's failed load.
@@ -140,40 +154,4 @@ func (f remoteFailure) Error() string { return string(f[1:]) }
 
 func (f remoteFailure) Unwrap() error {
 	return map[remoteFailure]error{schemaFailure: codec.ErrSchema, limitFailure: codec.ErrLimit}[f[:1]]
-}
-
-// Publish stores each sealed envelope whose lease token still holds, ends that
-// lease, and announces the change. An envelope's Loaded must be the time at
-// which its lease was won. Publish returns the envelopes as they were stored,
-// and an empty string for each whose lease was lost.
-func (d *Dataset) Publish(ctx context.Context, token string, ids, sealed []string, nullTTL time.Duration) ([]string, error) {
-	in := d.withLeases(ids, token, nullTTL.Milliseconds(), LeaseLife.Milliseconds())
-	in.args = sealed
-	replies, err := d.s.evalEach(ctx, d.s.scripts.publish, in)
-	if err != nil {
-		return nil, err
-	}
-	stored := make([]string, len(ids))
-	var hot []Read
-	notices := make([]notice, 0, len(ids))
-	for i, reply := range replies {
-		if len(reply) == publishedSize {
-			reply += sealed[i][publishedSize:]
-			stored[i] = reply
-		}
-		h, err := envelope.ParseHeader(reply)
-		if err != nil {
-			continue
-		}
-		// A lease also looks lost to a call that the client sent twice, so announce either way.
-		notices = append(notices, notice{ids[i], h.Version})
-		if h.Copies > 0 {
-			hot = append(hot, Read{ID: ids[i], Raw: stored[i]})
-		}
-	}
-	d.spread(hot, nil)
-	if err := d.announce(ctx, notices); err != nil {
-		d.s.log.Warn("could not announce new values; other processes learn of them by their recheck", "dataset", d.name, "error", err)
-	}
-	return stored, nil
 }

@@ -1,126 +1,128 @@
-// Package store holds every Redis key, script and channel of the cache.
-//
-// It works on one Redis, Sentinel and Cluster, with a client that it does not
-// own and whose timeouts it cannot trust: each call here obeys its context and
-// gives up after callTimeout.
+// Package store reads and writes the cache's entries in Redis: envelopes, their
+// leases, and the copies of hot keys. A script that changes an entry also
+// announces that.
 package store
 
 import (
-	"context"
-	"errors"
-	"log/slog"
-	"sync"
+	"embed"
+	"fmt"
+	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
 
-// ErrRedis means that Redis did not answer in time, or refused.
-var ErrRedis = redisconn.ErrRedis
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
-// ErrClosed means that the store is closed.
-var ErrClosed = errors.New("the client is closed")
-
-const (
-	callTimeout = 2 * time.Second
-	// Heartbeat is how often a process renews what it holds and polls what it follows.
-	Heartbeat = time.Second
-	// LeaseLife is how long a lease, lock or registration outlives its holder.
-	LeaseLife = 5 * time.Second
-	// Recheck is how long a process trusts announcements alone.
-	Recheck = 3 * time.Second
-)
-
-// Store is one process's access to the cache's Redis. It is safe for concurrent use.
+// Store is what the entries of a process's datasets share.
 type Store struct {
-	rdb     redis.UniversalClient
-	cluster *redis.ClusterClient // nil unless rdb is one
-	prefix  string
-	token   string // holds this store's locks
-	log     *slog.Logger
-	scripts scripts
-	clock   clock
+	conn *redisconn.Conn
 
-	topology  atomic.Pointer[hotkey.Topology]
-	mainLanes [lanes]*lane
-	copyLanes [lanes]*lane
-	bus       bus
-	evictions evictions
+	acquire, renew, release, publish, mark, peek, touch, remove, once, setCopies, writeCopy *redisconn.Script
 
-	ctx   context.Context // ends on Close
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
-
-	mu       sync.Mutex
-	datasets map[string]*Dataset
-	lanes    []*lane
+	// Reads are batched for each master, so that one that is down holds up no
+	// other. Large values have batchers of their own, so that small ones do not
+	// queue behind them. A replica may lag, so it serves only copies, whose
+	// version is checked.
+	small, large, copies *redisconn.PerMaster[*redisconn.Batcher]
 }
 
-// Check returns the error that New would.
-func Check(rdb redis.UniversalClient, prefix string) error {
-	switch rdb.(type) {
-	case nil:
-		return errors.New("the Redis client is nil")
-	case *redis.Ring:
-		return errors.New("a redis.Ring is not supported; use one Redis, Sentinel or Cluster")
+// New returns the store on a connection.
+func New(conn *redisconn.Conn) *Store {
+	lua := func(name string) string {
+		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		return string(text)
 	}
-	return setting.CheckPrefix(prefix)
+	prelude := envelope.Lua() + lua("prelude")
+	plain := func(name string) *redisconn.Script { return redisconn.NewScript(prelude, lua(name)) }
+	announcing := func(name string) *redisconn.Script { return redisconn.NewScript(prelude, notify.Lua, lua(name)) }
+	batchers := func(maxKeys int, fromReplica bool) *redisconn.PerMaster[*redisconn.Batcher] {
+		return redisconn.NewPerMaster(conn, func() *redisconn.Batcher { return conn.NewGetBatcher(maxKeys, fromReplica) })
+	}
+	s := &Store{
+		conn:    conn,
+		acquire: plain("acquire"), renew: plain("renew"), release: announcing("release"), publish: announcing("publish"),
+		mark: announcing("mark"), peek: plain("peek"), touch: plain("touch"), remove: plain("remove"), once: plain("once"),
+		setCopies: announcing("set_copies"), writeCopy: plain("write_copy"),
+		small: batchers(redisconn.MaxReadBatch, false), large: batchers(largeBatch, false),
+	}
+	if s.copies = s.small; conn.ReadsReplicas() {
+		s.copies = batchers(redisconn.MaxReadBatch, true)
+	}
+	return s
 }
 
-// New returns a store on rdb. It does not wait for Redis.
-func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Store, error) {
-	if err := Check(rdb, prefix); err != nil {
-		return nil, err
-	}
-	s := &Store{rdb: rdb, prefix: prefix, token: NewToken(), log: log, scripts: loadScripts(), datasets: map[string]*Dataset{}}
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.cluster, _ = rdb.(*redis.ClusterClient)
-	s.clock.start = time.Now()
-	s.clock.offset.Store(s.clock.start.UnixMicro())
-	s.bus.added = make(chan struct{}, 1)
-	s.topology.Store(new(hotkey.Topology))
-	s.openLanes()
-	s.Every(watchTick, s.watchLanes)
-	if s.cluster != nil {
-		s.Every(topologyPeriod, func() { _, _ = s.loadTopology(s.ctx) })
-	}
-	return s, nil
+// Entries is one dataset's part of the store. It is safe for concurrent use.
+type Entries struct {
+	Router *hotkey.Router
+
+	store     *Store
+	conn      *redisconn.Conn
+	topic     *notify.Topic
+	name      string
+	keyPrefix string
+
+	largeSize  atomic.Int64 // the size of a large value read lately; zero if none, negative before the first read
+	repairedAt atomic.Int64 // when a copy was last repaired
+	clearedAt  atomic.Int64 // when the router was last cleared
 }
 
-// Context returns a context that ends on Close.
-func (s *Store) Context() context.Context { return s.ctx }
-
-// Go runs a task in the background, unless the store is closed. Close waits for it.
-func (s *Store) Go(task func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ctx.Err() == nil {
-		s.tasks.Go(task)
-	}
+// Dataset returns the entries of a dataset. A process must have only one for each.
+func (s *Store) Dataset(name string, topic *notify.Topic) *Entries {
+	e := &Entries{store: s, conn: s.conn, topic: topic, name: name, keyPrefix: s.conn.Prefix + name + ":"}
+	e.Router = &hotkey.Router{KeyPrefix: e.keyPrefix, Topology: func() (int, func(string) int) {
+		t := s.conn.Topology()
+		return t.Len(), t.Master
+	}}
+	e.largeSize.Store(-1)
+	e.clearedAt.Store(int64(s.conn.Clock.Now()))
+	topic.Listen(notify.Listener{Reset: e.Router.Clear, Changed: func(announcements []notify.Announcement) {
+		for i := range announcements {
+			e.Router.Hear(announcements[i].ID, announcements[i].Version)
+		}
+	}})
+	return e
 }
 
-// Every runs a task in the background, now and once each period, until Close.
-func (s *Store) Every(period time.Duration, task func()) {
-	s.Go(func() {
-		task()
-		background.Repeat(s.ctx, period, task)
-	})
+// Key returns the Redis key of an id's envelope.
+func (e *Entries) Key(id string) string { return e.keyPrefix + id }
+
+// leaseKey has the envelope's key as its {tag}, and so shares its cluster slot.
+func (e *Entries) leaseKey(id string) string {
+	return e.conn.Prefix + "rebuild:{" + e.keyPrefix + id + "}"
 }
 
-// Close ends the store's work and fails the calls that wait. It leaves the client open.
-func (s *Store) Close() {
-	s.mu.Lock()
-	s.stop()
-	all := s.lanes
-	s.mu.Unlock()
-	for _, l := range all {
-		l.fail(ErrClosed)
+func (e *Entries) keys(ids []string) []string { return mapped(ids, e.Key) }
+
+// withLeases returns a step whose items are the envelopes and leases of ids.
+func (e *Entries) withLeases(script *redisconn.Script, ids []string, shared ...any) *redisconn.Step {
+	return &redisconn.Step{Script: script, Keys: e.keys(ids), SecondKeys: mapped(ids, e.leaseKey), Shared: shared}
+}
+
+// announcing is withLeases for a script that starts with the arguments of announce.lua.
+func (e *Entries) announcing(script *redisconn.Script, ids []string, shared ...any) *redisconn.Step {
+	return e.withLeases(script, ids, slices.Concat([]any{e.topic.ScriptChannel(len(ids)), len(e.keyPrefix)}, shared)...)
+}
+
+func foreign(key string) error {
+	return fmt.Errorf("the Redis key %q is %w; rename the dataset or set a prefix", key, envelope.ErrForeign)
+}
+
+func milliseconds(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }
+
+func mapped[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
 	}
-	s.tasks.Wait()
+	return converted
 }

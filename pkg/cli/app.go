@@ -11,7 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/config"
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/worker"
@@ -34,7 +35,7 @@ type app struct {
 	log      *slog.Logger
 
 	cache, queue redis.UniversalClient // queue is nil if the jobs share the cache's Redis
-	process      *rebuild.Process
+	process      *engine.Process
 	pool         *pgxpool.Pool
 	closers      []func()
 }
@@ -72,34 +73,34 @@ func (a *app) openProcess() (err error) {
 	if err := a.openRedis(); err != nil {
 		return err
 	}
-	a.process, err = rebuild.Open(a.cache, rebuild.Config{Prefix: a.file.Prefix, Queue: a.queue, Guard: a.file.Guard, Logger: a.log})
+	a.process, err = engine.Open(a.cache, engine.Config{Prefix: a.file.Prefix, Queue: a.queue, Guard: a.file.Guard, Logger: a.log})
 	if err == nil {
-		a.closers = append(a.closers, a.process.Store.Close)
+		a.closers = append(a.closers, a.process.Close)
 	}
 	return err
 }
 
-// attach returns a loader that leaves loading to the refreshers, with the dataset's state just read.
-func (a *app) attach(ctx context.Context, def definition) (*rebuild.Loader, error) {
+// attach returns a dataset that leaves loading to the refreshers, with its state just read.
+func (a *app) attach(ctx context.Context, def definition) (*engine.Dataset, error) {
 	if err := a.openProcess(); err != nil {
 		return nil, err
 	}
-	loader := a.process.Loader(def.remote())
-	_, err := loader.Data.Poll(ctx)
-	return loader, err
+	data := a.process.Dataset(def.remote())
+	_, err := data.State.Poll(ctx)
+	return data, err
 }
 
 // attachForIDs is attach for a command that names ids, which must mean to the refreshers what they mean here.
-func (a *app) attachForIDs(ctx context.Context, def definition) (*rebuild.Loader, error) {
-	loader, err := a.attach(ctx, def)
+func (a *app) attachForIDs(ctx context.Context, def definition) (*engine.Dataset, error) {
+	data, err := a.attach(ctx, def)
 	if err != nil {
 		return nil, err
 	}
-	if state := loader.Data.State(); state.Refreshers > 0 && !state.Key.Matches(def.Key) {
+	if state := data.State.State(); len(state.Refreshers) > 0 && !state.Key.Matches(def.Key) {
 		return nil, misuse(fmt.Errorf("dataset %q has the key (%s) here, and (%s) in the running refreshers", def.Name, def.Key, state.Key),
 			"use the same file as they do")
 	}
-	return loader, nil
+	return data, nil
 }
 
 // openPostgres sets a.pool. It waits for no server.
@@ -116,8 +117,8 @@ func (a *app) openPostgres(ctx context.Context) error {
 		return err
 	}
 	// Beside its guarded loads, a dataset may have a feed, a schedule's scan and a filter's scan running.
-	const chores = 3
-	if a.pool, err = postgres.Open(context.WithoutCancel(ctx), url, guard.MaxConcurrent+chores*len(a.datasets)); err != nil {
+	const scans = 3
+	if a.pool, err = postgres.Open(context.WithoutCancel(ctx), url, guard.MaxConcurrent+scans*len(a.datasets)); err != nil {
 		return misuse(err, "")
 	}
 	a.closers = append(a.closers, a.pool.Close)
@@ -142,7 +143,10 @@ func (a *app) newWorker(ctx context.Context, observer dataset.Observer, defs ...
 		return nil, err
 	}
 	cfg := worker.Config{Prefix: a.file.Prefix, Queue: a.queue, Guard: a.file.Guard, Logger: a.log, Observer: observer}
-	if slices.ContainsFunc(defs, definition.watches) {
+	// Even without a watch, the outbox may hold rows of a dataset that has been removed.
+	if slices.ContainsFunc(defs, func(def definition) bool {
+		return def.watches() || (def.sql != nil && len(a.file.Deployment) <= feed.MaxDeployment)
+	}) {
 		if cfg.Feed, err = a.openFeed(ctx); err != nil {
 			return nil, err
 		}

@@ -40,11 +40,11 @@ func (a *app) rebuildFilter(ctx context.Context, args []string) error {
 	if bar.stop(); err != nil {
 		return err
 	}
-	loader, err := a.attach(ctx, def)
+	data, err := a.attach(ctx, def)
 	if err != nil {
 		return err
 	}
-	filter, err := lookAtFilter(ctx, loader)
+	filter, err := lookAtFilter(ctx, data)
 	if err != nil {
 		return err
 	}

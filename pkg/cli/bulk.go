@@ -3,14 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/store"
 )
 
 const (
@@ -71,12 +70,10 @@ func (b *bulk) each(ctx context.Context, ids batches, total int, work func(conte
 }
 
 // fail records a failed id, and names it on stderr at once, since there may be too many to keep.
-func (b *bulk) fail(id string, err error) { b.failText(b.key.Format(id), err) }
-
-func (b *bulk) failText(text string, err error) {
+func (b *bulk) fail(id string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	f := failure{text, err.Error()}
+	f := failure{b.key.Format(id), err.Error()}
 	if b.Failed++; len(b.Failures) < maxListed {
 		b.Failures = append(b.Failures, f)
 	}
@@ -89,27 +86,14 @@ func (b *bulk) failText(text string, err error) {
 	})
 }
 
-// absorb records the ids that a Loader's Refresh or Invalidate could not
-// change. It returns err if that is about more than those ids.
-func (b *bulk) absorb(err error) error {
-	causes := []error{err}
-	if _, bare := err.(dataset.KeyErrors[string]); !bare { //nolint:errorlint // a joined error may hold others too
-		joined, ok := err.(interface{ Unwrap() []error })
-		if !ok {
-			return err
-		}
-		causes = joined.Unwrap()
-	}
-	for _, cause := range causes {
-		failed, ok := errors.AsType[dataset.KeyErrors[string]](cause)
-		if !ok {
-			return cause
-		}
-		for text, err := range failed {
-			b.failText(text, err)
+// record notes the ids that a change could not mark, and passes its error on.
+func (b *bulk) record(marked []store.Marked, err error) error {
+	for _, m := range marked {
+		if m.Err != nil {
+			b.fail(m.ID, m.Err)
 		}
 	}
-	return nil
+	return err
 }
 
 // err returns the command's error if any id failed.

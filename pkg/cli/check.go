@@ -1,21 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
-
-	"github.com/everwarm/everwarm/internal/store"
 )
-
-// foreignPages bounds the search for other programs' keys under a dataset's name.
-const foreignPages = 200
 
 func (a *app) checkCommand() *cobra.Command {
 	return a.printing(&cobra.Command{
@@ -23,7 +16,8 @@ func (a *app) checkCommand() *cobra.Command {
 		Short: "Validate the file, prepare each query, and test the servers",
 		Long: `Find what would hurt in production: a wrong setting, a query that does not
 prepare, missing triggers, a server that is out of reach, an old Redis, an unsafe
-eviction policy, or another program's keys under a dataset's name.
+eviction policy, a Redis that is nearly full, or another program's keys under a
+dataset's name.
 
 It changes nothing. An error makes the exit code 4; a warning does not.`,
 		Example: "  refresher check -c /etc/everwarm.yaml",
@@ -82,77 +76,6 @@ func (a *app) check(ctx context.Context, _ []string) error {
 	return err
 }
 
-func (a *app) checkRedis(ctx context.Context) []finding {
-	findings, reached := a.checkServers(ctx, "redis", a.cache, a.queue == nil)
-	if a.queue != nil {
-		queue, _ := a.checkServers(ctx, "queue", a.queue, true)
-		findings = append(findings, queue...)
-	}
-	for i := 0; reached && i < len(a.datasets); i++ {
-		if err := a.findForeign(ctx, a.datasets[i]); err != nil {
-			findings = append(findings, verdict(a.datasets[i].Name+" keys", err, ""))
-		}
-	}
-	return findings
-}
-
-func (a *app) checkServers(ctx context.Context, role string, rdb redis.UniversalClient, holdsJobs bool) (findings []finding, reached bool) {
-	s, err := store.New(rdb, a.file.Prefix, a.log)
-	var servers []store.Server
-	if err == nil {
-		defer s.Close()
-		servers, err = s.Servers(ctx)
-	}
-	if err != nil {
-		return []finding{verdict(role, err, "")}, false
-	}
-	for _, server := range servers {
-		status, detail := judgeServer(server, holdsJobs)
-		findings = append(findings, finding{status, strings.TrimSpace(role + " " + server.Address), detail})
-	}
-	return findings, true
-}
-
-func judgeServer(s store.Server, holdsJobs bool) (severity, string) {
-	var major, minor int
-	if _, err := fmt.Sscanf(s.Version, "%d.%d", &major, &minor); err != nil || s.Policy == "" {
-		return risky, "INFO does not give the version and maxmemory-policy; make sure that they are 6.2 or later, and noeviction"
-	}
-	about := fmt.Sprintf("Redis %s, maxmemory-policy %s", s.Version, s.Policy)
-	evictsAll := strings.HasPrefix(s.Policy, "allkeys-")
-	switch {
-	case cmp.Or(major-6, minor-2) < 0:
-		return unsound, about + ": 6.2 or later is needed"
-	case s.Policy == "noeviction":
-		return sound, about
-	case s.MaxMemory == 0:
-		return risky, about + ": harmless only while no maxmemory is set; use noeviction"
-	case evictsAll && holdsJobs:
-		return unsound, about + ": eviction corrupts the job queue; use noeviction, or set queue to a Redis that does"
-	case evictsAll:
-		return risky, about + ": when it is full, it evicts leases and filters, which costs queries; use noeviction"
-	}
-	return risky, about + ": when it is full, it evicts leases and then refuses writes; use noeviction"
-}
-
-// findForeign fails if one of the first keys under a dataset's name is somebody else's.
-func (a *app) findForeign(ctx context.Context, def definition) error {
-	data, pages := a.process.Store.Dataset(def.Name), 0
-	for ids, err := range data.Scan(ctx) {
-		if err != nil {
-			return err
-		}
-		foreign, err := data.Foreign(ctx, validIDs(def, ids))
-		if len(foreign) > 0 {
-			return foreign[0]
-		}
-		if pages++; err != nil || pages == foreignPages {
-			return err
-		}
-	}
-	return nil
-}
-
 func (a *app) checkPostgres(ctx context.Context) []finding {
 	if !slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil || def.watches() }) {
 		return nil
@@ -205,7 +128,7 @@ func (a *app) checkClaim(ctx context.Context, def definition) error {
 	if err != nil {
 		return err
 	}
-	identity, err := store.Identity(ctx, a.cache, a.file.Prefix)
+	identity, err := a.process.Member.Identity(ctx)
 	if err != nil {
 		return err
 	}

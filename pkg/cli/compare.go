@@ -15,7 +15,9 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/breaker"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -33,7 +35,7 @@ const settleTime = time.Second
 //  3. The row is loaded, and then the key is read. Neither has changed.
 type comparison struct {
 	*bulk
-	loader    *rebuild.Loader
+	data      *engine.Dataset
 	seed      maphash.Seed
 	batchSize atomic.Int64
 
@@ -49,9 +51,9 @@ type sighting struct {
 	version envelope.Time
 }
 
-func newComparison(b *bulk, loader *rebuild.Loader) *comparison {
-	c := &comparison{bulk: b, loader: loader, seed: maphash.MakeSeed(), suspects: map[string]sighting{}, listed: map[bool][]difference{}}
-	if c.batchSize.Store(int64(loader.Dataset.Batch)); loader.Dataset.Linear {
+func newComparison(b *bulk, data *engine.Dataset) *comparison {
+	c := &comparison{bulk: b, data: data, seed: maphash.MakeSeed(), suspects: map[string]sighting{}, listed: map[bool][]difference{}}
+	if c.batchSize.Store(int64(data.Def.Batch)); data.Def.Linear {
 		c.batchSize.Store(1)
 	}
 	return c
@@ -63,12 +65,12 @@ func (c *comparison) run(ctx context.Context, ids batches, total int) (*verifica
 	}
 	if len(c.suspects) > 0 {
 		background.Sleep(ctx, settleTime)
-		if _, err := c.each(ctx, inBatches(slices.Sorted(maps.Keys(c.suspects))), len(c.suspects), c.lookWith(c.convict)); err != nil {
+		if _, err := c.each(ctx, inBatches(slices.Sorted(maps.Keys(c.suspects))), len(c.suspects), c.lookWith(c.confirm)); err != nil {
 			return nil, err
 		}
 	}
 	listed := append(append([]difference{}, c.listed[false]...), c.listed[true]...)
-	c.result.Dataset, c.result.Differences, c.result.failures = c.loader.Dataset.Name, listed[:min(len(listed), maxListed)], c.failures
+	c.result.Dataset, c.result.Differences, c.result.failures = c.data.Def.Name, listed[:min(len(listed), maxListed)], c.failures
 	return &c.result, nil
 }
 
@@ -77,15 +79,15 @@ type mismatch func(id string, seen sighting, key cached, row string)
 
 func (c *comparison) suspect(id string, seen sighting, _ cached, _ string) { c.suspects[id] = seen }
 
-func (c *comparison) convict(id string, seen sighting, key cached, row string) {
+func (c *comparison) confirm(id string, seen sighting, key cached, row string) {
 	if seen != c.suspects[id] {
 		c.result.Changing++
 		return
 	}
-	d := difference{c.key.Format(id), key.state != fresh, inSeconds(c.loader.Store.Now().Sub(key.header.Loaded)), "changed"}
+	d := difference{c.key.Format(id), key.state != fresh, inSeconds(c.data.Clock.Now().Sub(key.header.Loaded)), "changed"}
 	if row == "" {
 		d.Reason = "deleted"
-	} else if key.header.Flags&envelope.Absent != 0 {
+	} else if key.header.Absent {
 		d.Reason = "inserted"
 	}
 	if d.Stale {
@@ -111,15 +113,15 @@ func (c *comparison) lookWith(differs mismatch) func(context.Context, []string) 
 				reads = append(reads, store.Read{ID: id})
 			}
 		}
-		c.loader.Data.Get(ctx, reads)
-		if _, err := c.loader.Data.Poll(ctx); err != nil { // for the generation
+		c.data.Entries.Get(ctx, reads)
+		if _, err := c.data.State.Poll(ctx); err != nil { // for the generation
 			return err
 		}
 		for _, read := range reads {
 			if read.Err != nil {
 				return read.Err
 			}
-			if key, err := judge(c.loader, read.Raw); err != nil {
+			if key, err := openKey(c.data, read.Raw); err != nil {
 				c.fail(read.ID, err)
 			} else {
 				c.compare(read.ID, key, rows[read.ID], differs)
@@ -131,13 +133,13 @@ func (c *comparison) lookWith(differs mismatch) func(context.Context, []string) 
 
 func (c *comparison) compare(id string, key cached, row string, differs mismatch) {
 	value := key.payload
-	if key.header.Flags&envelope.Absent != 0 {
+	if key.header.Absent {
 		value = ""
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case key.state != fresh && key.state != stale && key.state != retained:
+	case !key.usable:
 		c.result.NotCached++
 	case value == row || c.digest(value) == c.digest(row):
 		c.result.Same++
@@ -163,7 +165,7 @@ func (c *comparison) digest(payload string) uint64 {
 // out and records the ids that fail. Batches shrink to find a bad id or to fit
 // the timeout, and grow again.
 func (c *comparison) load(ctx context.Context, ids []string) (map[string]string, error) {
-	ds := c.loader.Dataset
+	ds := c.data.Def
 	rows := make(map[string]string, len(ids))
 	for len(ids) > 0 {
 		batch := ids[:min(len(ids), int(c.batchSize.Load()))]
@@ -181,30 +183,33 @@ func (c *comparison) load(ctx context.Context, ids []string) (map[string]string,
 		default:
 			failed = dataset.KeyErrors[string]{batch[0]: err}
 		}
+		ids = ids[len(batch):]
 		for _, id := range batch {
-			if row := string(payloads[id]); failed[id] != nil {
+			switch {
+			case errors.Is(failed[id], codec.ErrBatchFull):
+				ids = append(slices.Clip(ids), id)
+			case failed[id] != nil:
 				c.fail(id, failed[id])
-			} else if ds.Rows == dataset.Many && (row == codec.EmptyList || row == codec.Nil) {
+			case load.IsAbsent(ds.Rows, payloads[id]):
 				rows[id] = ""
-			} else {
-				rows[id] = row
+			default:
+				rows[id] = string(payloads[id])
 			}
 		}
-		ids = ids[len(batch):]
 	}
 	return rows, nil
 }
 
 // query calls the loader as background work within the fleet's guard.
 func (c *comparison) query(ctx context.Context, ids []string) (map[string][]byte, dataset.KeyErrors[string], time.Duration, error) {
-	leave, err := c.loader.Gate.Enter(ctx, func() bool { return false })
+	leave, err := c.app.process.Guard.Enter(ctx, c.data.Def, guard.Background)
 	if err != nil {
 		return nil, nil, 0, err
 	}
 	defer leave()
-	ctx, cancel := context.WithTimeout(ctx, c.loader.Dataset.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, c.data.Def.Timeout)
 	defer cancel()
 	began := time.Now()
-	payloads, failed, err := c.loader.Dataset.LoadBatch(ctx, ids)
+	payloads, failed, err := c.data.Def.LoadBatch(ctx, ids)
 	return payloads, failed, time.Since(began), err
 }

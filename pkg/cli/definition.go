@@ -118,3 +118,6 @@ func (a *app) bindChecked(ctx context.Context, def definition) (*dataset.Dataset
 		return nil, misuse(fmt.Errorf("%s:%d: %w", a.path, def.line, err), "")
 	}
 }
+
+// listsKeys reports whether the dataset has a way to list its ids.
+func (d definition) listsKeys() bool { return d.Keys != nil || (d.sql != nil && d.sql.Keys != "") }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -62,7 +62,7 @@ func (a *app) report(ctx context.Context, err error) int {
 
 func hintFor(err error) string {
 	switch {
-	case errors.Is(err, rebuild.ErrNoRefresher):
+	case errors.Is(err, load.ErrNoRefresher):
 		return "start one with `refresher run`, on the same redis and prefix"
 	case errors.Is(err, redisconn.ErrRedis), errors.Is(err, dataset.ErrUnavailable):
 		return "`refresher check` tests the servers and the queries"

@@ -10,9 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
-	"github.com/everwarm/everwarm/pkg/hotkey"
 )
 
 func (a *app) hotCommand() *cobra.Command {
@@ -44,11 +45,11 @@ func (a *app) hot(ctx context.Context, args []string) error {
 	}
 	keys := []hotKey{}
 	for _, def := range defs {
-		loader, err := a.attach(ctx, def)
+		data, err := a.attach(ctx, def)
 		if err != nil {
 			return err
 		}
-		own, err := lookAtHotKeys(ctx, def, loader)
+		own, err := a.lookAtHotKeys(ctx, def, data)
 		if err != nil {
 			return err
 		}
@@ -74,48 +75,48 @@ func (a *app) hot(ctx context.Context, args []string) error {
 	})
 }
 
-func lookAtHotKeys(ctx context.Context, def definition, loader *rebuild.Loader) ([]hotKey, error) {
-	detected, err := loader.Data.HotKeys(ctx)
+func (a *app) lookAtHotKeys(ctx context.Context, def definition, data *engine.Dataset) ([]hotKey, error) {
+	detected, err := data.HotSet.List(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var ids []string
 	rates := map[string]int{}
 	for _, count := range detected {
-		ids, rates[count.Key] = append(ids, count.Key), count.N
+		ids, rates[count.ID] = append(ids, count.ID), count.Rate
 	}
 	for _, id := range def.Hot.IDs {
 		if !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}
 	}
-	topology, err := loader.Store.Topology(ctx)
+	topology, err := a.process.Conn.AwaitTopology(ctx)
 	if err != nil {
 		return nil, err
 	}
-	heads, err := loader.Data.Peek(ctx, ids)
+	heads, err := data.Entries.Peek(ctx, ids)
 	keys := make([]hotKey, len(heads))
 	for i, head := range heads {
 		id := ids[i]
 		h, _ := envelope.ParseHeader(head) // a key that is not cached has no copies
 		keys[i] = hotKey{
 			Dataset: def.Name, ID: def.Key.Format(id), Rate: rates[id], Pinned: slices.Contains(def.Hot.IDs, id),
-			Copies: int(h.Copies), Nodes: servingNodes(topology, loader.Data.Key(id), int(h.Copies)),
+			Copies: int(h.Copies), Nodes: servingNodes(topology, data.Entries, id, h.Copies),
 		}
 	}
 	return keys, err
 }
 
 // servingNodes returns the masters of a key's copies, or its own if it has none.
-func servingNodes(t *hotkey.Topology, key string, copies int) []string {
+func servingNodes(t *redisconn.Topology, entries *store.Entries, id string, copies uint8) []string {
 	if len(t.Masters) == 0 {
 		return []string{}
 	}
 	if copies == 0 {
-		return []string{nodeOf(t, key)}
+		return []string{nodeOf(t, entries.Key(id))}
 	}
 	var nodes []string
-	for _, onOneMaster := range t.Spread(key, copies) {
+	for _, onOneMaster := range entries.Router.Spread(id, copies) {
 		nodes = append(nodes, nodeOf(t, onOneMaster[0]))
 	}
 	slices.Sort(nodes)
@@ -123,7 +124,7 @@ func servingNodes(t *hotkey.Topology, key string, copies int) []string {
 }
 
 // nodeOf returns the address of a key's master; nothing without a cluster.
-func nodeOf(t *hotkey.Topology, key string) string {
+func nodeOf(t *redisconn.Topology, key string) string {
 	if len(t.Masters) == 0 {
 		return ""
 	}

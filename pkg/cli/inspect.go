@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -69,34 +69,34 @@ func (a *app) inspect(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	loader, err := a.attachForIDs(ctx, def)
+	data, err := a.attachForIDs(ctx, def)
 	if err != nil {
 		return err
 	}
-	result, err := lookAtKey(ctx, loader, ids[0])
+	result, err := a.lookAtKey(ctx, data, ids[0])
 	if err != nil {
 		return err
 	}
 	return a.print(result, result.write)
 }
 
-func lookAtKey(ctx context.Context, loader *rebuild.Loader, id string) (*inspection, error) {
-	raw, lease, err := readWithLease(ctx, loader.Data, id)
+func (a *app) lookAtKey(ctx context.Context, data *engine.Dataset, id string) (*inspection, error) {
+	raw, lease, err := readWithLease(ctx, data, id)
 	if err != nil {
 		return nil, err
 	}
-	c, err := judge(loader, raw)
+	c, err := openKey(data, raw)
 	if err != nil {
 		return nil, err
 	}
-	topology, err := loader.Store.Topology(ctx)
+	topology, err := a.process.Conn.AwaitTopology(ctx)
 	if err != nil {
 		return nil, err
 	}
-	key := loader.Data.Key(id)
+	key, shared := data.Entries.Key(id), data.State.State()
 	in := &inspection{
-		Dataset: loader.Dataset.Name, ID: loader.Dataset.Key.Format(id), Key: key, Node: nodeOf(topology, key), State: c.state,
-		Rejected: c.state == missing && loader.Data.Rejected(ctx, []string{id})[0], Lease: "free",
+		Dataset: data.Def.Name, ID: data.Def.Key.Format(id), Key: key, Node: nodeOf(topology, key), State: c.state,
+		Rejected: c.state == missing && shared.TrustsFilter(data.Clock.Now()) && data.Filter.Rejects(ctx, shared.FilterStamp, []string{id})[0], Lease: "free",
 	}
 	if lease.Status == store.Held {
 		in.Lease = "held"
@@ -108,15 +108,15 @@ func lookAtKey(ctx context.Context, loader *rebuild.Loader, id string) (*inspect
 	}
 	h := &c.header
 	in.Entry = &storedEntry{
-		Version: h.Version, Age: inSeconds(loader.Store.Now().Sub(h.Loaded)),
+		Version: h.Version, Age: inSeconds(data.Clock.Now().Sub(h.Loaded)),
 		TTL: inSeconds(h.TTL), MaxStale: inSeconds(h.MaxStale), Retain: inSeconds(h.Retain),
-		Marked: h.Flags&envelope.Marked != 0, Absent: h.Flags&envelope.Absent != 0, Pinned: h.Flags&envelope.Pinned != 0,
+		Marked: h.Marked, Absent: h.Absent, Pinned: h.Pinned,
 		Bytes: len(raw), Copies: []storedCopy{},
 	}
 	if in.Entry.Value, err = codec.AppendJSON(nil, c.payload); err != nil {
 		return nil, err
 	}
-	copies, err := loader.Data.Copies(ctx, id, h)
+	copies, err := data.Entries.Copies(ctx, id, h)
 	for _, one := range copies {
 		in.Entry.Copies = append(in.Entry.Copies, storedCopy{one.Key, nodeOf(topology, one.Key), one.Current})
 	}
@@ -124,14 +124,14 @@ func lookAtKey(ctx context.Context, loader *rebuild.Loader, id string) (*inspect
 }
 
 // readWithLease returns a key's bytes and its lease. It fails if either is not ours.
-func readWithLease(ctx context.Context, data *store.Dataset, id string) (string, store.Lease, error) {
+func readWithLease(ctx context.Context, data *engine.Dataset, id string) (string, store.Lease, error) {
 	for {
 		reads := []store.Read{{ID: id}}
-		if data.Get(ctx, reads); reads[0].Err != nil {
+		if data.Entries.Get(ctx, reads); reads[0].Err != nil {
 			return "", store.Lease{}, reads[0].Err
 		}
 		// Since is the earliest time there is, so that any failure still on record shows.
-		leases, err := data.Acquire(ctx, "", []store.Claim{{ID: id, Seen: store.Stamp(reads[0].Raw), Since: 1}})
+		leases, err := data.Entries.Look(ctx, data.State.Generation().Current, []store.Claim{{ID: id, Seen: store.StampOf(reads[0].Raw), Since: 1}})
 		switch {
 		case err != nil:
 			return "", store.Lease{}, err

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/load"
 )
 
 func (a *app) invalidateCommand() *cobra.Command {
@@ -33,19 +33,19 @@ func (a *app) invalidate(ctx context.Context, t target, args []string) error {
 	if err != nil {
 		return err
 	}
-	loader, err := a.attachForIDs(ctx, def)
+	data, err := a.attachForIDs(ctx, def)
 	if err != nil {
 		return err
 	}
-	if loader.Data.State().Refreshers == 0 {
-		a.warn("%v; readers without a loader get no value until one starts", rebuild.ErrNoRefresher)
+	if len(data.State.State().Refreshers) == 0 {
+		a.warn("%v; readers without a data get no value until one starts", load.ErrNoRefresher)
 	}
 	b, done := a.newBulk(def.Key), 0
 	if t.all {
-		err = loader.Data.InvalidateAll(ctx)
+		err = data.State.InvalidateAll(ctx)
 	} else {
 		done, err = b.each(ctx, inBatches(ids), len(ids), func(ctx context.Context, ids []string) error {
-			return b.absorb(loader.Invalidate(ctx, ids))
+			return b.record(data.Changer.Invalidate(ctx, ids))
 		})
 	}
 	if err != nil {

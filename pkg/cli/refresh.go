@@ -9,8 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/refresh"
 )
 
 func (a *app) refreshCommand() *cobra.Command {
@@ -32,7 +34,7 @@ id has a stored load that began after this command did.`,
 		Args:              needsDataset,
 		ValidArgsFunction: a.completeDataset,
 	}
-	t.addFlags(cmd, "every id that the dataset's keys setting lists")
+	t.addFlags(cmd, "every key: all turn stale at once, and those that the keys setting lists are rebuilt")
 	cmd.Flags().BoolVarP(&wait, "wait", "w", false, "return when the new values are stored, and count what changed")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "fail after this long, as in 30s; what is queued by then still runs")
 	return a.printing(cmd, func(ctx context.Context, args []string) error {
@@ -43,7 +45,7 @@ id has a stored load that began after this command did.`,
 			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
-		r, err := a.newRefresh(ctx, t, args)
+		r, err := a.newRefresh(ctx, t, args, wait)
 		if err == nil && wait {
 			err = r.await(ctx)
 		} else if err == nil {
@@ -56,16 +58,17 @@ id has a stored load that began after this command did.`,
 	})
 }
 
-// refresh is one manual refresh.
-type refresh struct {
+// manualRefresh is one run of the refresh command.
+type manualRefresh struct {
 	*bulk
-	loader   *rebuild.Loader
+	data     *engine.Dataset
 	ids      batches
 	total    int // zero if unknown
 	priority queue.Priority
+	all      bool
 }
 
-func (a *app) newRefresh(ctx context.Context, t target, args []string) (*refresh, error) {
+func (a *app) newRefresh(ctx context.Context, t target, args []string, wait bool) (*manualRefresh, error) {
 	def, ids, err := a.resolve(ctx, t, args)
 	if err != nil {
 		return nil, err
@@ -73,20 +76,23 @@ func (a *app) newRefresh(ctx context.Context, t target, args []string) (*refresh
 	if t.all && len(def.Key) == 0 {
 		t.all, ids = false, []string{""}
 	}
-	r := &refresh{bulk: a.newBulk(def.Key), ids: inBatches(ids), total: len(ids), priority: rebuild.PriorityOf(len(ids))}
-	if t.all {
+	r := &manualRefresh{bulk: a.newBulk(def.Key), ids: inBatches(ids), total: len(ids), priority: refresh.PriorityOf(len(ids))}
+	if r.all = t.all; t.all && (wait || def.listsKeys()) {
 		if err := r.listAll(ctx, def); err != nil {
 			return nil, err
 		}
 	}
-	r.loader, err = a.attachForIDs(ctx, def)
-	return r, err
+	if r.data, err = a.attachForIDs(ctx, def); err != nil || !r.all {
+		return r, err
+	}
+	// This also covers the cached keys that the keys setting no longer lists.
+	return r, r.data.State.MarkStaleAndWait(ctx)
 }
 
-func (r *refresh) listAll(ctx context.Context, def definition) error {
-	if def.Keys == nil && (def.sql == nil || def.sql.Keys == "") {
-		return misuse(fmt.Errorf("--all needs the keys setting of dataset %q, to know its ids", def.Name),
-			"add it, as in keys: select id from skus; `refresher invalidate --all` works without")
+func (r *manualRefresh) listAll(ctx context.Context, def definition) error {
+	if !def.listsKeys() {
+		return misuse(fmt.Errorf("--all with --wait needs the keys setting of dataset %q, to know its ids", def.Name),
+			"add it, as in keys: select id from skus; or leave out --wait")
 	}
 	ds, err := r.app.bindChecked(ctx, def)
 	if err != nil {
@@ -97,17 +103,17 @@ func (r *refresh) listAll(ctx context.Context, def definition) error {
 		return nil
 	}
 	count, err := ds.Count(ctx)
-	r.total, r.priority = int(count), rebuild.PriorityOf(int(count))
+	r.total, r.priority = int(count), refresh.PriorityOf(int(count))
 	return err
 }
 
-func (r *refresh) enqueue(ctx context.Context) error {
+func (r *manualRefresh) enqueue(ctx context.Context) error {
 	done, err := r.each(ctx, r.ids, r.total, func(ctx context.Context, ids []string) error {
 		if r.priority == queue.Urgent {
-			return r.absorb(r.loader.Refresh(ctx, r.priority, ids))
+			return r.record(r.data.Refresher.Refresh(ctx, r.priority, ids))
 		}
 		// Marking them now would have readers ask for each long before its turn.
-		return r.loader.Enqueue(ctx, ids, false, queue.Options{Priority: r.priority, Retries: rebuild.RequestedRetries})
+		return r.data.Loader.Enqueue(ctx, ids, false, queue.Options{Priority: r.priority, Retries: refresh.RequestedRetries})
 	})
 	if err != nil {
 		return stoppedAfter(done, err)
@@ -117,32 +123,37 @@ func (r *refresh) enqueue(ctx context.Context) error {
 		Queued     int    `json:"queued"`
 		Refreshers int    `json:"refreshers"`
 		failures
-	}{r.loader.Dataset.Name, done - r.Failed, r.loader.Data.State().Refreshers, r.failures}
+	}{r.data.Def.Name, done - r.Failed, len(r.data.State.State().Refreshers), r.failures}
 	if result.Refreshers == 0 {
-		r.app.warn("%v; the refresh runs when one starts", rebuild.ErrNoRefresher)
+		r.app.warn("%v; the refresh runs when one starts", load.ErrNoRefresher)
 	}
 	return errors.Join(r.app.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "Queued a refresh of %s of %s.\n", counted(result.Queued, "id"), result.Dataset)
+		if r.all {
+			fmt.Fprintf(w, "Marked all of %s as stale.\n", result.Dataset)
+		}
+		if !r.all || result.Queued > 0 {
+			fmt.Fprintf(w, "Queued a refresh of %s of %s.\n", counted(result.Queued, "id"), result.Dataset)
+		}
 	}), r.err())
 }
 
-func (r *refresh) await(ctx context.Context) error {
+func (r *manualRefresh) await(ctx context.Context) error {
 	result := struct {
 		Dataset   string `json:"dataset"`
 		Changed   int    `json:"changed"`
 		Unchanged int    `json:"unchanged"`
 		Absent    int    `json:"absent"`
 		failures
-	}{Dataset: r.loader.Dataset.Name}
+	}{Dataset: r.data.Def.Name}
 	done, err := r.each(ctx, r.ids, r.total, func(ctx context.Context, ids []string) error {
-		outcomes, err := r.loader.Reload(ctx, r.priority, ids)
+		outcomes, err := r.data.Refresher.Reload(ctx, r.priority, ids)
 		if err != nil {
 			return err
 		}
 		for i, outcome := range outcomes {
 			count := &result.Unchanged
 			switch {
-			case errors.Is(outcome.Err, rebuild.ErrNoRefresher), outcome.Err != nil && ctx.Err() != nil:
+			case errors.Is(outcome.Err, load.ErrNoRefresher), outcome.Err != nil && ctx.Err() != nil:
 				return outcome.Err
 			case outcome.Err != nil:
 				r.fail(ids[i], outcome.Err)

@@ -9,15 +9,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/rebuild"
 )
 
 func (a *app) statusCommand() *cobra.Command {
 	return a.printing(&cobra.Command{
 		Use:   "status [DATASET]",
-		Short: "Show the live refreshers, backlog, feed lag, filters and hot keys",
+		Short: "Show the live refreshers, backlog, feed lag, filters, hot keys and memory",
 		Example: `  refresher status
   refresher status sku --json`,
 		Args:              cobra.MaximumNArgs(1),
@@ -32,6 +33,13 @@ type datasetStatus struct {
 	Feed       *feedStatus                `json:"feed"`   // nil without a watch
 	Filter     *filterStatus              `json:"filter"` // nil without a filter
 	Hot        []hotKey                   `json:"hot"`
+	Evicted    *seconds                   `json:"evicted_seconds_ago"` // nil if its keys have never been evicted
+}
+
+type memoryStatus struct {
+	Node string `json:"node,omitempty"`
+	Used int64  `json:"used_bytes"`
+	Max  int64  `json:"max_bytes"` // zero without a limit
 }
 
 type backlog struct {
@@ -79,27 +87,57 @@ func (a *app) status(ctx context.Context, args []string) error {
 		return err
 	}
 	statuses := make([]datasetStatus, len(defs))
-	var fleet []string
+	var names []string
 	for i, def := range defs {
 		if statuses[i], err = a.lookAtDataset(ctx, def); err != nil {
 			return err
 		}
-		fleet = append(fleet, statuses[i].Refreshers...)
+		names = append(names, statuses[i].Refreshers...)
 	}
-	slices.Sort(fleet)
-	return a.print(map[string][]datasetStatus{"datasets": statuses}, func(w io.Writer) {
+	slices.Sort(names)
+	memory := a.lookAtMemory(ctx)
+	return a.print(struct {
+		Datasets []datasetStatus `json:"datasets"`
+		Memory   []memoryStatus  `json:"memory"`
+	}{statuses, memory}, func(w io.Writer) {
 		fmt.Fprintln(w, "DATASET\tREFRESHERS\tURGENT\tBACKGROUND\tFEED LAG\tHOT KEYS\tFILTER")
 		for _, s := range statuses {
 			fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%s\t%d\t%s\n", s.Dataset, len(s.Refreshers),
 				s.Backlog[queue.Urgent], s.Backlog[queue.Background], orDash(s.Feed), len(s.Hot), orDash(s.Filter))
 		}
 		fmt.Fprintln(w, "\nJobs are waiting/running/retrying.")
-		if len(fleet) == 0 {
+		if len(names) == 0 {
 			fmt.Fprintln(w, "No refresher is alive.")
 		} else {
-			fmt.Fprintln(w, "Refreshers:", strings.Join(slices.Compact(fleet), ", "))
+			fmt.Fprintln(w, "Refreshers:", strings.Join(slices.Compact(names), ", "))
+		}
+		for _, m := range memory {
+			if m.Max > 0 {
+				fmt.Fprintf(w, "Redis%s uses %d%% of its maxmemory.\n", when(m.Node != "", " "+m.Node), 100*m.Used/m.Max)
+			}
+		}
+		for _, s := range statuses {
+			if s.Evicted != nil {
+				fmt.Fprintf(w, "Keys of %s were evicted %v ago, because Redis was nearly full.\n", s.Dataset, *s.Evicted)
+			}
 		}
 	})
+}
+
+// lookAtMemory leaves out a master that will not tell.
+func (a *app) lookAtMemory(ctx context.Context) []memoryStatus {
+	all := []memoryStatus{}
+	if a.process == nil {
+		return all
+	}
+	masters, _ := a.process.Conn.Masters(ctx)
+	for _, master := range masters {
+		if info, err := master.Info(ctx, "memory"); err == nil {
+			memory := maintenance.ReadMemory(info)
+			all = append(all, memoryStatus{master.Address, memory.Used, memory.Max})
+		}
+	}
+	return all
 }
 
 func orDash[T fmt.Stringer](value *T) string {
@@ -110,44 +148,45 @@ func orDash[T fmt.Stringer](value *T) string {
 }
 
 func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus, error) {
-	s := datasetStatus{Dataset: def.Name, Backlog: map[queue.Priority]backlog{}}
-	loader, err := a.attach(ctx, def)
+	s := datasetStatus{Dataset: def.Name, Refreshers: []string{}, Backlog: map[queue.Priority]backlog{}}
+	data, err := a.attach(ctx, def)
 	if err != nil {
 		return s, err
 	}
-	state := loader.Data.State()
+	state := data.State.State()
 	if state.CaughtUp != 0 {
-		s.Feed = &feedStatus{new(inSeconds(loader.Store.Now().Sub(state.CaughtUp)))}
+		s.Feed = &feedStatus{new(inSeconds(data.Clock.Now().Sub(state.CaughtUp)))}
 	} else if def.watches() {
 		s.Feed = &feedStatus{}
 	}
-	names, err := loader.Data.Refreshers(ctx)
-	if err != nil {
-		return s, err
+	for _, refresher := range state.Refreshers {
+		s.Refreshers = append(s.Refreshers, refresher.Name)
 	}
-	s.Refreshers = append([]string{}, names...)
+	if at := state.Done[fleet.Evict]; at != 0 {
+		s.Evicted = new(inSeconds(data.Clock.Now().Sub(at)))
+	}
 	slices.Sort(s.Refreshers)
 	for _, priority := range queue.Priorities() {
-		b, err := loader.Backlog(ctx, priority)
+		b, err := a.process.Jobs.Backlog(ctx, def.Name, priority)
 		if err != nil {
 			return s, err
 		}
 		s.Backlog[priority] = backlog{b.Waiting, b.Running, b.Retrying, inSeconds(b.Age)}
 	}
 	if def.Bloom != nil || state.FilterStamp != "" {
-		filter, err := lookAtFilter(ctx, loader)
+		filter, err := lookAtFilter(ctx, data)
 		if err != nil {
 			return s, err
 		}
 		s.Filter = &filter
 	}
-	s.Hot, err = lookAtHotKeys(ctx, def, loader)
+	s.Hot, err = a.lookAtHotKeys(ctx, def, data)
 	return s, err
 }
 
-func lookAtFilter(ctx context.Context, loader *rebuild.Loader) (filterStatus, error) {
-	state := loader.Data.State()
-	trusted := state.TrustsFilter(loader.Store.Now())
-	filter, err := loader.Data.FilterStatus(ctx, state.FilterStamp)
-	return filterStatus{trusted && filter.Shards == bloom.Shards, filter.Bytes, filter.Rate}, err
+func lookAtFilter(ctx context.Context, data *engine.Dataset) (filterStatus, error) {
+	state := data.State.State()
+	trusted := state.TrustsFilter(data.Clock.Now())
+	filter, err := data.Filter.Status(ctx, state.FilterStamp)
+	return filterStatus{trusted && filter.Whole, filter.Bytes, filter.Rate}, err
 }

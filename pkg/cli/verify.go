@@ -64,7 +64,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 	}
 	source := inBatches(ids)
 	if t.all {
-		source = cachedIDs(ctx, def, remote.Data)
+		source = cachedIDs(ctx, def, remote.Entries)
 	}
 	if sample > 0 {
 		if ids, err = pick(source, sample); err != nil {
@@ -72,7 +72,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 		}
 		source = inBatches(ids)
 	}
-	result, err := newComparison(a.newBulk(def.Key), a.process.Loader(ds)).run(ctx, source, len(ids))
+	result, err := newComparison(a.newBulk(def.Key), a.process.Dataset(ds)).run(ctx, source, len(ids))
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 }
 
 // cachedIDs yields the ids that have a key in Redis, in full batches, since each costs a query.
-func cachedIDs(ctx context.Context, def definition, data *store.Dataset) batches {
+func cachedIDs(ctx context.Context, def definition, data *store.Entries) batches {
 	return (&dataset.Dataset{Keys: func(ctx context.Context) iter.Seq2[string, error] {
 		return func(yield func(string, error) bool) {
 			for page, err := range data.Scan(ctx) {

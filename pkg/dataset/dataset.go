@@ -15,7 +15,6 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/cronspec"
 	"github.com/everwarm/everwarm/internal/setting"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // Source is a dataset of any key and value type: a Def or a *Dataset.
@@ -150,10 +149,10 @@ func (d *Dataset) fillLimits() error {
 			return setting.Refuse(s.name, "%v is not between 1ms and %v", s.value, s.limit)
 		}
 	}
-	d.Timeout = cmp.Or(d.Timeout, 10*time.Second)
 	if d.Load == nil {
 		return nil
 	}
+	d.Timeout = cmp.Or(d.Timeout, 10*time.Second)
 	d.TTL = cmp.Or(d.TTL, time.Minute)
 	d.NullTTL = cmp.Or(d.NullTTL, 30*time.Second)
 	d.MaxStale = cmp.Or(d.MaxStale, min(max(time.Hour, 10*d.TTL), cmp.Or(d.Retain, maxDuration)))
@@ -193,8 +192,8 @@ func (d *Dataset) checkMaintenance() error {
 		}
 	}
 	switch {
-	case d.Hot.Copies < 0 || d.Hot.Copies > envelope.MaxCopies:
-		return setting.Refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, envelope.MaxCopies)
+	case d.Hot.Copies < 0 || d.Hot.Copies > cachekey.MaxCopies:
+		return setting.Refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, cachekey.MaxCopies)
 	case d.Hot.Copies > 0 && len(d.Hot.IDs) == 0:
 		return setting.Refuse("Hot.Copies", "has no effect without ids to pin")
 	case len(d.Hot.IDs) > maxPinned:

@@ -22,6 +22,9 @@ type Def[K comparable, V any] struct {
 	// Load returns the values of the keys that exist; a key left out is absent.
 	// It is called concurrently. To fail some keys only, return a KeyErrors[K]
 	// beside a map, not nil, of the other values.
+	//
+	// Callers share loads, so ctx has none of their values: make a tenant part
+	// of the key. Load may read other keys from the cache, if it passes ctx on.
 	Load func(ctx context.Context, keys []K) (map[K]V, error)
 	// Keys yields every key that Load answers, for Schedule, Bloom and --all.
 	Keys func(ctx context.Context) iter.Seq2[K, error]
@@ -43,7 +46,8 @@ type Def[K comparable, V any] struct {
 	Retain time.Duration
 	// NullTTL is how long an absent key is remembered. The default is 30 seconds.
 	NullTTL time.Duration
-	// Timeout bounds one call of Load, and a read's wait for it. The default is 10 seconds.
+	// Timeout bounds one call of Load, and a read's wait for it. The default is
+	// 10 seconds, or without Load the refreshers' timeout.
 	Timeout time.Duration
 	// MinInterval is the least time between two background rebuilds of a key.
 	MinInterval time.Duration

@@ -15,7 +15,6 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 type def = dataset.Def[int8, string]
@@ -96,7 +95,7 @@ func TestDefRefuses(t *testing.T) {
 		{"Bloom.FalsePositiveRate", func(d *def) { d.Bloom = &dataset.Bloom{WritesAnnounced: true, FalsePositiveRate: math.NaN()} }},
 		{"Bloom.Schedule", func(d *def) { d.Bloom = &dataset.Bloom{WritesAnnounced: true, Schedule: "often"} }},
 		{"Hot.Copies", func(d *def) { d.Hot.Copies = 2 }},
-		{"Hot.Copies", func(d *def) { d.Hot = dataset.Hot[int8]{IDs: []int8{1}, Copies: envelope.MaxCopies + 1} }},
+		{"Hot.Copies", func(d *def) { d.Hot = dataset.Hot[int8]{IDs: []int8{1}, Copies: cachekey.MaxCopies + 1} }},
 	} {
 		d := loaded()
 		c.change(&d)

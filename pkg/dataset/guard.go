@@ -11,7 +11,7 @@ import (
 type Guard struct {
 	// MaxConcurrent is the most queries at once. The default is 16.
 	MaxConcurrent int
-	// MaxRate is the most queries a second. The default is 500.
+	// MaxRate is the most queries a second. By default there is no limit.
 	MaxRate int
 }
 
@@ -23,5 +23,5 @@ func (g Guard) Checked() (Guard, error) {
 	case g.MaxRate < 0:
 		return Guard{}, setting.Refuse("Guard.MaxRate", "%d is negative", g.MaxRate)
 	}
-	return Guard{MaxConcurrent: cmp.Or(g.MaxConcurrent, 16), MaxRate: cmp.Or(g.MaxRate, 500)}, nil
+	return Guard{MaxConcurrent: cmp.Or(g.MaxConcurrent, 16), MaxRate: g.MaxRate}, nil
 }

@@ -29,6 +29,7 @@ const (
 	KeyFailed   // a key could not be rebuilt
 	KeySwept    // an unread key was removed from Redis
 	JobDropped  // a malformed job was dropped
+	KeyEvicted  // a key was removed because Redis was nearly full
 )
 
 // Measure is something that has a value.
@@ -47,4 +48,5 @@ const (
 	HotKeys     // keys that are hot
 	BreakerOpen // 1 while the circuit breaker is open, else 0
 	RedisUp     // 1 while Redis answers, else 0
+	RedisMemory // the share of maxmemory that the fullest master uses; 0 without a limit
 )

@@ -1,6 +1,6 @@
 // Package envelope is the format of a cached value: a msgpack array whose
 // fixed-width header holds the value's version and expiry, followed by the
-// value itself.
+// value itself. It also decides whether an envelope may be served.
 //
 // The package does no I/O. docs/redis.md describes the format byte by byte.
 package envelope
@@ -17,24 +17,15 @@ import (
 
 	"github.com/klauspost/compress/snappy"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 )
 
-// Limits of the format.
-const (
-	// MaxCopies is the most copies that a hot key can have.
-	MaxCopies = 127
-	// HeaderSize is what an envelope adds to its payload.
-	HeaderSize = 64
-)
-
-var (
-	// ErrForeign means that the bytes are not an envelope, so somebody else wrote them.
-	ErrForeign = errors.New("not an everwarm envelope")
-)
+// ErrForeign means that the bytes are not an envelope, so somebody else wrote
+// them. Any other error in reading one means that it is damaged.
+var ErrForeign = errors.New("not an everwarm envelope")
 
 const (
-	magic        = "\x9d\xa3ew1" // an array of 13, then the format's name
 	compressFrom = 8 << 10
 
 	codeBin32   = 0xc6
@@ -45,34 +36,50 @@ const (
 )
 
 // Seal returns the envelope of a msgpack payload, which it compresses if that
-// is worth it. It sets the header's Checksum and its Compressed flag.
-func Seal(h Header, payload []byte) ([]byte, error) {
+// is worth it. It works out the checksum itself.
+func (h *Header) Seal(payload []byte) (string, error) {
 	if len(payload) > codec.MaxValue {
-		return nil, fmt.Errorf("%w: it takes %d bytes, and the limit is 16 MB", codec.ErrLimit, len(payload))
+		return "", fmt.Errorf("%w: it takes %d bytes, and the limit is 16 MB", codec.ErrLimit, len(payload))
 	}
-	h.Flags &^= Compressed
+	flags := flagIf(h.Absent, absentFlag) | flagIf(h.Marked, markedFlag) | flagIf(h.Void, voidFlag) | flagIf(h.Pinned, pinnedFlag)
 	if len(payload) >= compressFrom {
 		if packed := snappy.Encode(nil, payload); len(packed) < len(payload)*7/8 {
-			h.Flags |= Compressed
+			flags |= compressedFlag
 			payload = append(binary.BigEndian.AppendUint32([]byte{codeBin32}, uint32(len(packed))), packed...)
 		}
 	}
-	b := append(make([]byte, 0, HeaderSize+len(payload)), magic...)
-	b = append(b, byte(h.Flags), h.Copies)
-	for _, t := range [...]Time{h.Version, h.Loaded, h.Used} {
-		b = binary.BigEndian.AppendUint64(append(b, codeUint64), uint64(t))
+	b := append(make([]byte, HeaderSize, HeaderSize+len(payload)), payload...)
+	put32 := func(at int, code byte, n uint32) {
+		b[at] = code
+		binary.BigEndian.PutUint32(b[at+1:], n)
 	}
-	b = binary.BigEndian.AppendUint32(append(b, codeUint32), uint32(h.Loaded-h.Begun))
-	b = binary.BigEndian.AppendUint32(append(b, codeUint32), h.Generation)
-	for _, d := range [...]time.Duration{h.TTL, h.MaxStale, h.Retain} {
-		b = binary.BigEndian.AppendUint32(append(b, codeFloat32), math.Float32bits(float32(d.Milliseconds())))
+	putTime := func(at int, t Time) {
+		b[at] = codeUint64
+		binary.BigEndian.PutUint64(b[at+1:], uint64(t))
 	}
-	b = binary.BigEndian.AppendUint32(append(b, codeUint32), crc32.ChecksumIEEE(payload))
-	return append(b, payload...), nil
+	putDuration := func(at int, d time.Duration) { put32(at, codeFloat32, math.Float32bits(float32(d.Milliseconds()))) }
+	copy(b, magic)
+	b[flagsAt], b[copiesAt] = flags, h.Copies
+	putTime(versionAt, h.Version)
+	putTime(loadedAt, h.Loaded)
+	putTime(usedAt, h.Used)
+	put32(tookAt, codeUint32, uint32(h.Loaded-h.Begun))
+	put32(generationAt, codeUint32, h.Generation)
+	putDuration(ttlAt, h.TTL)
+	putDuration(maxStaleAt, h.MaxStale)
+	putDuration(retainAt, h.Retain)
+	put32(checksumAt, codeUint32, crc32.ChecksumIEEE(payload))
+	return asString(b), nil
 }
 
-// ParseHeader reads the header from an envelope, or from its first HeaderSize
-// bytes. It fails with ErrForeign or codec.ErrDamaged.
+func flagIf(set bool, flag byte) byte {
+	if set {
+		return flag
+	}
+	return 0
+}
+
+// ParseHeader reads the header from an envelope, or from its first HeaderSize bytes.
 func ParseHeader(raw string) (Header, error) {
 	if !strings.HasPrefix(raw, magic) {
 		return Header{}, ErrForeign
@@ -81,7 +88,8 @@ func ParseHeader(raw string) (Header, error) {
 		return Header{}, fmt.Errorf("%w: the header is cut short", codec.ErrDamaged)
 	}
 	b := codec.View(raw[:HeaderSize])
-	valid := Flags(b[5])&^allFlags == 0 && b[6] <= MaxCopies
+	flags := b[flagsAt]
+	valid := flags&^allFlags == 0 && b[copiesAt] <= cachekey.MaxCopies
 	u32 := func(at int, code byte) uint32 {
 		valid = valid && b[at] == code
 		return binary.BigEndian.Uint32(b[at+1:])
@@ -97,24 +105,19 @@ func ParseHeader(raw string) (Header, error) {
 		return time.Duration(ms) * time.Millisecond
 	}
 	h := Header{
-		Flags: Flags(b[5]), Copies: b[6],
-		Version: instant(7), Loaded: instant(16), Used: instant(25),
-		Generation: u32(39, codeUint32),
-		TTL:        duration(44), MaxStale: duration(49), Retain: duration(54),
-		Checksum: u32(59, codeUint32),
+		Version: instant(versionAt), Loaded: instant(loadedAt), Used: instant(usedAt),
+		TTL: duration(ttlAt), MaxStale: duration(maxStaleAt), Retain: duration(retainAt),
+		Generation: u32(generationAt, codeUint32), Checksum: u32(checksumAt, codeUint32), Copies: b[copiesAt],
+		Absent: flags&absentFlag != 0, Marked: flags&markedFlag != 0, Void: flags&voidFlag != 0, Pinned: flags&pinnedFlag != 0,
 	}
-	h.Begun = h.Loaded - Time(u32(34, codeUint32))
+	h.Begun = h.Loaded - Time(u32(tookAt, codeUint32))
 	if !valid {
 		return Header{}, fmt.Errorf("%w: the header is malformed", codec.ErrDamaged)
 	}
 	return h, nil
 }
 
-// HasCopies is a quick look at whether raw may be the envelope of a hot key.
-func HasCopies(raw string) bool { return len(raw) >= HeaderSize && raw[6] != 0 }
-
-// Open checks an envelope and returns its header and its uncompressed payload.
-// It fails with ErrForeign or codec.ErrDamaged.
+// Open checks an envelope, and returns its header and its uncompressed payload.
 func Open(raw string) (Header, string, error) {
 	h, err := ParseHeader(raw)
 	if err != nil {
@@ -124,7 +127,7 @@ func Open(raw string) (Header, string, error) {
 	if crc32.ChecksumIEEE(codec.View(payload)) != h.Checksum {
 		return Header{}, "", fmt.Errorf("%w: the checksum does not match", codec.ErrDamaged)
 	}
-	if h.Flags&Compressed == 0 {
+	if raw[flagsAt]&compressedFlag == 0 {
 		return h, payload, nil
 	}
 	packed := codec.View(payload[min(bin32Size, len(payload)):])
@@ -135,5 +138,8 @@ func Open(raw string) (Header, string, error) {
 	if err != nil {
 		return Header{}, "", fmt.Errorf("%w: %w", codec.ErrDamaged, err)
 	}
-	return h, unsafe.String(unsafe.SliceData(plain), len(plain)), nil
+	return h, asString(plain), nil
 }
+
+// asString returns b as a string, without a copy. Nothing may write to b afterwards.
+func asString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

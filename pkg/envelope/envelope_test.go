@@ -13,25 +13,28 @@ import (
 	"github.com/klauspost/compress/snappy"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
+
+const compressedFlag = 2
 
 func header() envelope.Header {
 	return envelope.Header{
 		Version: 0x0102030405, Begun: 0x1000 - 0x20, Loaded: 0x1000, Used: 0x2000,
 		TTL: time.Second, MaxStale: 2 * time.Second, Retain: 4 * time.Second,
-		Generation: 0xa1b2c3d4, Flags: envelope.Marked, Copies: 3,
+		Generation: 0xa1b2c3d4, Marked: true, Copies: 3,
 	}
 }
 
 func seal(tb testing.TB, h envelope.Header, payload string) string {
 	tb.Helper()
-	b, err := envelope.Seal(h, []byte(payload))
+	b, err := h.Seal([]byte(payload))
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return string(b)
+	return b
 }
 
 func TestFormatOneNeverChanges(t *testing.T) {
@@ -75,12 +78,9 @@ func TestOpenReturnsWhatWasSealed(t *testing.T) {
 		}
 		want := header()
 		want.Version, want.Generation = envelope.Time(r.Int64N(1<<53)), r.Uint32()
-		want.TTL, want.Copies = time.Duration(r.IntN(1<<24))*time.Millisecond, uint8(r.IntN(envelope.MaxCopies+1))
+		want.TTL, want.Copies = time.Duration(r.IntN(1<<24))*time.Millisecond, uint8(r.IntN(cachekey.MaxCopies+1))
 		raw := seal(t, want, string(payload))
 		want.Checksum = crc32.ChecksumIEEE([]byte(raw[envelope.HeaderSize:]))
-		if len(raw) < envelope.HeaderSize+len(payload) {
-			want.Flags |= envelope.Compressed
-		}
 		if got, plain, err := envelope.Open(raw); err != nil || got != want || plain != string(payload) {
 			t.Fatalf("got %+v, %v; want %+v", got, err, want)
 		}
@@ -90,7 +90,7 @@ func TestOpenReturnsWhatWasSealed(t *testing.T) {
 func TestOpenRefuses(t *testing.T) {
 	good := seal(t, header(), "\xa5hello")
 	with := func(raw string, at int, b byte) string { return raw[:at] + string([]byte{b}) + raw[at+1:] }
-	compressed := func(payload string) string { return with(seal(t, header(), payload), 5, byte(envelope.Compressed)) }
+	compressed := func(payload string) string { return with(seal(t, header(), payload), 5, compressedFlag) }
 	for name, c := range map[string]struct {
 		raw  string
 		want error
@@ -111,29 +111,40 @@ func TestOpenRefuses(t *testing.T) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
-	_, err := envelope.Seal(header(), make([]byte, codec.MaxValue+1))
+	_, err := new(header()).Seal(make([]byte, codec.MaxValue+1))
 	if !errors.Is(err, codec.ErrLimit) || !strings.Contains(err.Error(), "16 MB") {
 		t.Errorf("a value past the limit gave %v", err)
 	}
 }
 
-func TestPhase(t *testing.T) {
+func TestState(t *testing.T) {
 	at := func(seconds int) envelope.Time { return envelope.Time(1e15).Add(time.Duration(seconds) * time.Second) }
+	// The stale generations wrap around zero.
+	generation := envelope.Generation{Current: 1, Stale: 3}
+	current, marked := envelope.Header{Generation: 1}, envelope.Header{Generation: 1, Marked: true}
 	for _, c := range []struct {
-		flags      envelope.Flags
+		h          envelope.Header
 		now, until int
-		want       envelope.Phase
+		want       string
+		needsLoad  bool
 	}{
-		{0, 0, 90, envelope.Fresh}, {0, 89, 90, envelope.Fresh}, {0, 90, 100, envelope.Due},
-		{0, 100, 300, envelope.Stale}, {0, 300, 1100, envelope.Retained}, {0, 1100, 1100, envelope.Dead},
-		{0, -59, 90, envelope.Fresh}, {0, -61, 300, envelope.Stale},
-		{envelope.Marked, 0, 300, envelope.Stale}, {envelope.Marked, 300, 1100, envelope.Retained},
-		{envelope.Void, 0, 0, envelope.Dead},
+		{current, 0, 90, "fresh", false}, {current, 89, 90, "fresh", false}, {current, 90, 100, "fresh", true},
+		{current, 100, 300, "stale", true}, {current, 300, 1100, "retained", true}, {current, 1100, 1100, "expired", true},
+		{current, -59, 90, "fresh", false}, {current, -61, 300, "stale", true},
+		{marked, 0, 300, "stale", true}, {marked, 300, 1100, "retained", true},
+		{envelope.Header{Generation: 1, Void: true}, 0, 0, "invalidated", true},
+		{envelope.Header{Generation: 1<<32 - 2}, 0, 300, "stale", true},
+		{envelope.Header{Generation: 1<<32 - 2, Absent: true}, 0, 0, "invalidated", true},
+		{envelope.Header{Generation: 1<<32 - 3}, 0, 0, "invalidated", true},
+		{envelope.Header{Generation: 2}, 0, 0, "invalidated", true},
 	} {
-		h := envelope.Header{Flags: c.flags, Loaded: at(0), TTL: 100 * time.Second, MaxStale: 200 * time.Second, Retain: 1000 * time.Second}
-		if got, until := h.Phase(at(c.now)); got != c.want || until != at(c.until) {
-			t.Errorf("%+v: got %d until %v", c, got, until.Sub(at(0)))
+		c.h.Loaded, c.h.TTL, c.h.MaxStale, c.h.Retain = at(0), 100*time.Second, 200*time.Second, 1000*time.Second
+		got, until := c.h.State(generation, at(c.now))
+		if got.String() != c.want || until != at(c.until) || got.NeedsLoad() != c.needsLoad {
+			t.Errorf("%+v: got %v until %v", c, got, until.Sub(at(0)))
 		}
+		equal(t, [...]bool{got.Fresh(), got.Servable(), got.Dead(), got.Invalidated()},
+			[...]bool{c.want == "fresh", c.want == "fresh" || c.want == "stale", c.want == "expired" || c.want == "invalidated", c.want == "invalidated"})
 	}
 	h := envelope.Header{Used: at(0), Retain: 100 * time.Second}
 	equal(t, []envelope.Time{h.ExtendAt(), h.SweepAt()}, []envelope.Time{at(50), at(150)})
@@ -146,7 +157,7 @@ func FuzzParseHeader(f *testing.F) {
 		if err != nil && !errors.Is(err, envelope.ErrForeign) && !errors.Is(err, codec.ErrDamaged) {
 			t.Fatalf("unclassified: %v", err)
 		}
-		if min(h.TTL, h.MaxStale, h.Retain) < 0 || h.Begun > h.Loaded || h.Copies > envelope.MaxCopies {
+		if min(h.TTL, h.MaxStale, h.Retain) < 0 || h.Begun > h.Loaded || h.Copies > cachekey.MaxCopies {
 			t.Fatalf("accepted %+v", h)
 		}
 	})
@@ -158,7 +169,7 @@ func FuzzOpen(f *testing.F) {
 	f.Fuzz(func(t *testing.T, raw string) {
 		// The second input has a true checksum, which lets it reach the decompressor.
 		sealed := seal(t, header(), raw[min(len(raw), envelope.HeaderSize):])
-		for _, raw := range []string{raw, sealed[:5] + string([]byte{byte(envelope.Compressed)}) + sealed[6:]} {
+		for _, raw := range []string{raw, sealed[:5] + string([]byte{compressedFlag}) + sealed[6:]} {
 			h, payload, err := envelope.Open(raw)
 			if errors.Is(err, envelope.ErrForeign) || errors.Is(err, codec.ErrDamaged) {
 				continue

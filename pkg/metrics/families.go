@@ -38,6 +38,7 @@ func newFamilies() *families {
 		dataset.KeyFailed:    keys.MustCurryWith(prometheus.Labels{"result": "failed"}),
 		dataset.ReadShed:     f.counter("reads_shed_total", "Reads that could not get a load in time."),
 		dataset.KeySwept:     f.counter("keys_swept_total", "Unread keys that were removed from Redis."),
+		dataset.KeyEvicted:   f.counter("keys_evicted_total", "Keys that were removed because Redis was nearly full."),
 		dataset.JobDropped:   f.counter("jobs_dropped_total", "Malformed jobs that were dropped."),
 	}
 	f.histograms = map[dataset.Measure]*prometheus.HistogramVec{
@@ -54,6 +55,7 @@ func newFamilies() *families {
 		dataset.Refreshers:  f.gauge("refreshers", "Live refreshers that serve the dataset."),
 		dataset.HotKeys:     f.gauge("hot_keys", "Keys that are hot."),
 		dataset.BreakerOpen: f.gauge("breaker_open", "1 while the circuit breaker is open, else 0."),
+		dataset.RedisMemory: f.gauge("redis_memory_ratio", "The share of maxmemory that the fullest Redis master uses; 0 without a limit."),
 		dataset.RedisUp:     f.gauge("redis_up", "1 while Redis answers, else 0."),
 	}
 	return f

@@ -52,6 +52,7 @@ func TestEachEventAndMeasureHasItsSeries(t *testing.T) {
 		dataset.QueryDone: "queries_total sku ok", dataset.QueryFailed: "queries_total sku failed",
 		dataset.KeyLoaded: "keys_loaded_total sku ok", dataset.KeyFailed: "keys_loaded_total sku failed",
 		dataset.ReadShed: "reads_shed_total sku", dataset.KeySwept: "keys_swept_total sku", dataset.JobDropped: "jobs_dropped_total sku",
+		dataset.KeyEvicted: "keys_evicted_total sku",
 	} {
 		m.Count("sku", event, 100)
 		m.Count("sku", event, int(event))
@@ -61,7 +62,7 @@ func TestEachEventAndMeasureHasItsSeries(t *testing.T) {
 		dataset.AgeServed: "served_age_seconds", dataset.QueryTime: "query_duration_seconds",
 		dataset.BacklogJobs: "backlog_jobs", dataset.BacklogAge: "backlog_age_seconds", dataset.FeedLag: "feed_lag_seconds",
 		dataset.FilterInUse: "filter_in_use", dataset.Refreshers: "refreshers", dataset.HotKeys: "hot_keys",
-		dataset.BreakerOpen: "breaker_open", dataset.RedisUp: "redis_up",
+		dataset.BreakerOpen: "breaker_open", dataset.RedisUp: "redis_up", dataset.RedisMemory: "redis_memory_ratio",
 	} {
 		m.Observe("sku", measure, 0.5+float64(measure))
 		want["everwarm_"+name+" sku"] = 0.5 + float64(measure)

@@ -10,13 +10,15 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -32,8 +34,8 @@ type Config struct {
 
 	// DisableLocal turns the in-process cache off.
 	DisableLocal bool
-	// LocalBytes limits the in-process cache; the client's readers get equal
-	// shares. The default is 128 MB.
+	// LocalBytes limits the in-process cache. The client's readers share it, by
+	// their needs and their traffic. The default is 128 MB.
 	LocalBytes int64
 
 	// DisableHotKeys stops this client from counting reads towards hot keys.
@@ -48,25 +50,30 @@ type Config struct {
 	Observer dataset.Observer
 }
 
-// clockTick is how late a local hit may notice that its value has expired.
-const clockTick = 10 * time.Millisecond
+const (
+	// clockTick is how late a local hit may notice that its value has expired.
+	clockTick = 10 * time.Millisecond
+	// reportPeriod is how often reads are reported, and the local cache's budget is shared out.
+	reportPeriod = 200 * time.Millisecond
+)
 
 // Client is a process's connection to the cache. Make one, and share it.
 type Client struct {
 	now     atomic.Int64 // Redis's clock at the last tick; reading the real one would double a hit's cost
 	closed  atomic.Bool
 	cfg     Config
-	process *rebuild.Process
+	process *engine.Process
+	budget  budget
+	sweeper func() *maintenance.Sweeper // starts on first use
 
-	mu        sync.Mutex
-	caches    []anyCache
-	finishers []func(context.Context)
+	mu      sync.Mutex
+	readers []anyReader
 }
 
-// anyCache is a reader's local cache, whatever its types.
-type anyCache interface {
-	SetMaximum(bytes uint64)
-	StopAllGoroutines() bool
+// anyReader is a Reader, whatever its types.
+type anyReader interface {
+	report()
+	flush(context.Context)
 }
 
 // New returns a client on rdb, which stays the caller's to close. It works, as
@@ -74,59 +81,63 @@ type anyCache interface {
 func New(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 	switch {
 	case cfg.LocalBytes < 0:
-		return nil, &setting.Error{Setting: "LocalBytes", Problem: "is negative"}
+		return nil, setting.Refuse("LocalBytes", "is negative")
 	case cfg.LocalBytes > 0 && cfg.DisableLocal:
-		return nil, &setting.Error{Setting: "LocalBytes", Problem: "has no effect with DisableLocal"}
+		return nil, setting.Refuse("LocalBytes", "has no effect with DisableLocal")
 	case cfg.HotKeyRate < 0:
-		return nil, &setting.Error{Setting: "HotKeyRate", Problem: "is negative"}
+		return nil, setting.Refuse("HotKeyRate", "is negative")
 	case cfg.HotKeyRate > 0 && cfg.DisableHotKeys:
-		return nil, &setting.Error{Setting: "HotKeyRate", Problem: "has no effect with DisableHotKeys"}
+		return nil, setting.Refuse("HotKeyRate", "has no effect with DisableHotKeys")
 	}
 	cfg.LocalBytes, cfg.HotKeyRate = cmp.Or(cfg.LocalBytes, 128<<20), cmp.Or(cfg.HotKeyRate, 1000)
-	process, err := rebuild.Open(rdb, rebuild.Config{
+	process, err := engine.Open(rdb, engine.Config{
 		Prefix: cfg.Prefix, Queue: cfg.Queue, Guard: cfg.Guard, Logger: cfg.Logger, Observer: cfg.Observer,
 	})
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{cfg: cfg, process: process}
+	c, tasks := &Client{cfg: cfg, process: process, budget: budget{total: uint64(cfg.LocalBytes)}}, process.Conn.Tasks
+	c.sweeper = sync.OnceValue(func() *maintenance.Sweeper {
+		sweeper := &maintenance.Sweeper{Process: process}
+		tasks.Go(func() { sweeper.Run(tasks.Context()) })
+		return sweeper
+	})
 	if !cfg.DisableLocal {
-		process.Store.Every(clockTick, func() { c.now.Store(int64(process.Store.Now())) })
+		tasks.Every(clockTick, func() { c.now.Store(int64(process.Conn.Clock.Now())) })
 	}
+	tasks.Every(reportPeriod, func() {
+		for _, r := range c.allReaders() {
+			r.report()
+		}
+		c.budget.rebalance()
+	})
 	return c, nil
 }
 
 // Close gives the refreshes that reads have asked for up to a second to be
 // queued or done, and ends the client's work. Reads then fail with ErrUnavailable.
 func (c *Client) Close() error {
-	c.closed.Store(true)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	for _, finish := range c.finishers {
-		finish(ctx)
+	if !c.closed.Swap(true) {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		for _, r := range c.allReaders() {
+			r.flush(ctx)
+		}
 	}
-	c.process.Store.Close()
+	c.process.Close()
 	c.now.Store(math.MaxInt64)
-	for _, cache := range c.caches {
-		cache.StopAllGoroutines()
-	}
-	c.caches, c.finishers = nil, nil
+	c.budget.close()
 	return nil
 }
 
-func (c *Client) onClose(finish func(context.Context)) {
+func (c *Client) allReaders() []anyReader {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.finishers = append(c.finishers, finish)
+	return slices.Clip(c.readers)
 }
 
-func (c *Client) addCache(added anyCache) {
+func (c *Client) addReader(r anyReader) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.caches = append(c.caches, added)
-	for _, cache := range c.caches {
-		cache.SetMaximum(uint64(c.cfg.LocalBytes) / uint64(len(c.caches)))
-	}
+	c.readers = append(c.readers, r)
 }

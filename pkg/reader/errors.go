@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -15,7 +15,7 @@ var (
 	ErrNotFound = dataset.ErrNotFound
 	// ErrUnavailable means that there is no value to serve and none could be loaded in time.
 	ErrUnavailable = dataset.ErrUnavailable
-	// ErrBadKey means that the key is past its limits, or is not of the type that the refreshers use.
+	// ErrBadKey means that the key or the number of keys is past its limit, or that the key is not of the type that the refreshers use.
 	ErrBadKey = dataset.ErrBadKey
 	// ErrSchema means that the value does not fit the reader's type. The error names the field.
 	ErrSchema = dataset.ErrSchema
@@ -39,7 +39,7 @@ func (r *Reader[K, V]) waitError(caller context.Context, err error) error {
 	case caller.Err() != nil:
 		return err
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("no load within the timeout of %v", r.loader.Dataset.Timeout)
+		return fmt.Errorf("no load within the timeout of %v", r.data.Loader.Timeout())
 	case errors.Is(err, context.Canceled):
 		return errors.New(err.Error())
 	}
@@ -49,13 +49,13 @@ func (r *Reader[K, V]) waitError(caller context.Context, err error) error {
 // checkKey fails if the client is closed, or if the refreshers' key is not
 // ours: the same id would then mean another row.
 func (r *Reader[K, V]) checkKey() error {
-	state := r.data.State()
+	state := r.data.State.State()
 	switch {
 	case r.client.closed.Load():
-		return classify(store.ErrClosed)
+		return classify(background.ErrClosed)
 	case state == r.matched.Load():
 		return nil
-	case state.Served && (state.Refreshers > 0 || !r.loader.CanLoad()) && !state.Key.Matches(r.keys.Shape):
+	case state.Announced && (len(state.Refreshers) > 0 || !r.data.Loader.CanLoad()) && !state.Key.Matches(r.keys.Shape):
 		return fmt.Errorf("%w: this reader's key is (%s), and the refreshers' is (%s)", ErrBadKey, r.keys.Shape, state.Key)
 	}
 	r.matched.Store(state)

@@ -8,73 +8,84 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // entryOverhead is the heap that an entry takes beside its value and key: its
 // own fields, the cache's node and table, and the envelope's header.
-const entryOverhead = 320
+const entryOverhead = 330
 
-// entry is a decoded answer. Once it is cached, only quiet changes.
+// entry is a decoded answer. Once it is cached, only checkAt changes.
 type entry[V any] struct {
-	quiet  atomic.Int64 // until this time, a read has nothing to do but serve it
-	epoch  uint32
-	cached bool
-	brief  bool // it has no use after quiet
-	err    error
-	value  V
+	checkAt   atomic.Int64 // until this time, a read has nothing to do but serve it
+	epoch     uint32
+	cached    bool
+	transient bool // it has no envelope of its own, and no use after checkAt
+	err       error
+	value     V
 
 	header envelope.Header
-	weight uint32
+	// supersededBy is a later version that has been announced. The entry is then
+	// served only if Redis cannot be asked.
+	supersededBy envelope.Time
+	weight       uint32
+}
+
+// copy returns an entry with the same value, that has yet to be given a checkAt.
+func (e *entry[V]) copy() *entry[V] {
+	return &entry[V]{epoch: e.epoch, cached: true, err: e.err, value: e.value, header: e.header, weight: e.weight}
 }
 
 // local is the in-process cache of one reader.
 //
-// A reply that was overtaken on its way must not be cached:
+// A reply that was overtaken on its way must not be cached as current:
 //
 //  1. A read gets version 1 from Redis, and is slow to come back.
 //  2. Version 2 is announced, or is fetched by another read.
 //  3. The first read caches version 1, and no further announcement will come.
 //
-// So a read registers before it asks, step 2 raises its floor, and step 3 is refused.
+// So a read registers before it asks, step 2 is noted there, and step 3 looks at that.
 type local[K comparable, V any] struct {
 	cache *otter.Cache[K, *entry[V]]
 	// epoch grows when announcements may have been missed. Entries of an
 	// earlier epoch are served only if Redis cannot be asked.
 	epoch atomic.Uint32
 	keys  cachekey.Codec[K]
+	share *share
+	// nextCheck returns the checkAt for a header that Redis has just shown.
+	nextCheck func(*envelope.Header) envelope.Time
 
 	seed   maphash.Seed
 	shards [64]shard
 }
 
 type shard struct {
-	mu      sync.Mutex
-	watched map[string]*watch
+	mu       sync.Mutex
+	inFlight map[string]*inFlightReads
 }
 
-// watch is shared by the reads of one id that are under way.
-type watch struct {
-	reads int
-	floor envelope.Time // the newest version heard of since the first began
+// inFlightReads is shared by the reads of one id that are under way. It holds
+// the newest versions heard of since the first of them began.
+type inFlightReads struct {
+	count      int
+	superseded envelope.Time // older versions are only a last resort
+	removed    envelope.Time // older versions must not be cached at all
 }
 
-// fetch is one read's registration.
-type fetch struct {
-	watch *watch
+// registration is one read's part in inFlightReads.
+type registration struct {
+	reads *inFlightReads
 	epoch uint32
 }
 
-func newLocal[K comparable, V any](client *Client, keys cachekey.Codec[K]) *local[K, V] {
-	l := &local[K, V]{keys: keys, seed: maphash.MakeSeed()}
+func newLocal[K comparable, V any](client *Client, keys cachekey.Codec[K], nextCheck func(*envelope.Header) envelope.Time) *local[K, V] {
+	l := &local[K, V]{keys: keys, nextCheck: nextCheck, seed: maphash.MakeSeed()}
 	l.cache = otter.Must(&otter.Options[K, *entry[V]]{
 		MaximumWeight: uint64(client.cfg.LocalBytes),
 		Weigher:       func(_ K, e *entry[V]) uint32 { return e.weight },
 	})
-	for i := range l.shards {
-		l.shards[i].watched = map[string]*watch{}
-	}
-	client.addCache(l.cache)
+	l.share = client.budget.add(l.cache)
 	return l
 }
 
@@ -85,69 +96,128 @@ func (l *local[K, V]) lock(id string) *shard {
 }
 
 // begin registers a read. It does nothing on a nil cache.
-func (l *local[K, V]) begin(id string) fetch {
+func (l *local[K, V]) begin(id string) registration {
 	if l == nil {
-		return fetch{}
+		return registration{}
 	}
 	s := l.lock(id)
 	defer s.mu.Unlock()
-	w := s.watched[id]
-	if w == nil {
-		w = new(watch)
-		s.watched[id] = w
+	reads := s.inFlight[id]
+	if reads == nil {
+		if reads = new(inFlightReads); s.inFlight == nil {
+			s.inFlight = map[string]*inFlightReads{}
+		}
+		s.inFlight[id] = reads
 	}
-	w.reads++
-	return fetch{w, l.epoch.Load()}
+	reads.count++
+	return registration{reads, l.epoch.Load()}
 }
 
 // end undoes begin, if that registered anything.
-func (l *local[K, V]) end(id string, f fetch) {
-	if f.watch == nil {
+func (l *local[K, V]) end(id string, r registration) {
+	if r.reads == nil {
 		return
 	}
 	s := l.lock(id)
 	defer s.mu.Unlock()
-	if f.watch.reads--; f.watch.reads == 0 {
-		delete(s.watched, id)
+	if r.reads.count--; r.reads.count == 0 {
+		delete(s.inFlight, id)
 	}
 }
 
-// fill caches what a read is about to return, unless it was overtaken or is
-// suspect. Either way, no later read gets anything older from here.
-func (l *local[K, V]) fill(key K, id string, f fetch, e *entry[V], suspect func() bool) {
+// fill caches what a read is about to return, unless it has been removed
+// meanwhile or is suspect. Either way, no later read gets anything older from here.
+func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], suspect func() bool) {
 	s := l.lock(id)
 	defer s.mu.Unlock()
 	version := e.header.Version
-	if version >= f.watch.floor && e.header.Flags&envelope.Void == 0 && !suspect() {
-		e.epoch, e.cached = f.epoch, true
+	overtaken := version < r.reads.superseded
+	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect() {
+		if e.epoch, e.cached = r.epoch, true; overtaken {
+			e.supersededBy = r.reads.superseded
+			e.checkAt.Store(0)
+		}
 		l.cache.Set(key, e)
+		l.share.filled.Add(uint64(e.weight))
 	} else if old, ok := l.cache.GetEntryQuietly(key); ok && old.Value.header.Version < version {
 		l.cache.Invalidate(key)
 	}
-	f.watch.floor = max(f.watch.floor, version)
+	r.reads.removed = max(r.reads.removed, version)
 }
 
-// changed drops an id's entry unless it has this version.
-func (l *local[K, V]) changed(id string, version envelope.Time) {
+// hear acts on announcements.
+func (l *local[K, V]) hear(announcements []notify.Announcement) {
+	for i := range announcements {
+		if a := &announcements[i]; a.Kind != notify.Released {
+			l.update(a.ID, func(reads *inFlightReads) {
+				if a.Kind == notify.Removed {
+					reads.removed = max(reads.removed, a.Version)
+				}
+				reads.superseded = max(reads.superseded, a.Version)
+			}, func(e *entry[V]) *entry[V] { return l.afterAnnouncement(e, a) })
+		}
+	}
+}
+
+// afterAnnouncement returns what takes an entry's place, which may be itself or nothing.
+func (l *local[K, V]) afterAnnouncement(e *entry[V], a *notify.Announcement) *entry[V] {
+	switch {
+	case e.header.Version == a.Version && !e.transient:
+		return e
+	case a.Kind == notify.Removed || e.transient:
+		return nil
+	}
+	next := e.copy()
+	next.supersededBy = max(e.supersededBy, a.Version)
+	if a.Kind == notify.Extended && e.header.Loaded == a.Replaced && a.Version == next.supersededBy && a.Version > e.header.Version {
+		// The new load has the same bytes, so it needs neither a read nor decoding.
+		if h, err := envelope.ParseHeader(a.Header); err == nil {
+			next.header, next.supersededBy = h, 0
+			next.checkAt.Store(int64(l.nextCheck(&h)))
+		}
+	}
+	return next
+}
+
+// confirm acts on the header that a recheck has found in Redis, which is zero
+// if there is none. A version that was never announced may follow an
+// invalidation that was not either, so the entry cannot stay as a last resort.
+func (l *local[K, V]) confirm(id string, h *envelope.Header) {
+	l.update(id, func(*inFlightReads) {}, func(e *entry[V]) *entry[V] {
+		switch {
+		case e.transient || h.Version == 0:
+			return nil
+		case e.supersededBy >= h.Version:
+		case e.header.Version != h.Version:
+			return nil
+		case e.supersededBy == 0:
+			e.checkAt.Store(int64(l.nextCheck(h)))
+		}
+		return e
+	})
+}
+
+// drop removes an id's entry.
+func (l *local[K, V]) drop(id string) {
+	l.update(id, func(*inFlightReads) {}, func(*entry[V]) *entry[V] { return nil })
+}
+
+// update tells the id's reads that are under way, and replaces its entry if it has one.
+func (l *local[K, V]) update(id string, tell func(*inFlightReads), replace func(*entry[V]) *entry[V]) {
 	key, err := l.keys.Parse(id)
 	if err != nil {
 		return
 	}
 	s := l.lock(id)
 	defer s.mu.Unlock()
-	if w := s.watched[id]; w != nil {
-		w.floor = max(w.floor, version)
+	if reads := s.inFlight[id]; reads != nil {
+		tell(reads)
 	}
-	if old, ok := l.cache.GetEntryQuietly(key); ok && old.Value.header.Version != version {
-		l.cache.Invalidate(key)
-	}
-}
-
-// confirm lets an id's entry be served in peace, if it has this version.
-func (l *local[K, V]) confirm(id string, version, quiet envelope.Time) {
-	if key, err := l.keys.Parse(id); err == nil {
-		if old, ok := l.cache.GetEntryQuietly(key); ok && old.Value.header.Version == version && !old.Value.brief {
-			old.Value.quiet.Store(int64(quiet))
+	if old, ok := l.cache.GetEntryQuietly(key); ok {
+		if next := replace(old.Value); next == nil {
+			l.cache.Invalidate(key)
+		} else if next != old.Value {
+			l.cache.Set(key, next)
 		}
 	}
 }

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -24,12 +26,12 @@ const maxLoads = 3
 type read[K comparable, V any] struct {
 	answer[V] // its entry is nil until there is one
 
-	key   K
-	want  rebuild.Want
-	fetch fetch
-	alone bool      // it is loaded without Redis
-	old   answer[V] // what to serve if nothing better can be had
-	err   error     // why the last step failed
+	key          K
+	request      load.Request
+	registration registration
+	offline      bool      // it is loaded without Redis
+	lastResort   answer[V] // what to serve if nothing better can be had
+	err          error     // why the last step failed
 }
 
 type answer[V any] struct {
@@ -38,43 +40,47 @@ type answer[V any] struct {
 	doubtful bool // stale, whatever its age
 }
 
-func (rd *read[K, V]) open() bool { return rd.entry == nil && rd.err == nil }
+// pending reports whether the read has neither an answer nor an error yet.
+func (rd *read[K, V]) pending() bool { return rd.entry == nil && rd.err == nil }
 
 func (r *Reader[K, V]) readOne(ctx context.Context, key K) answer[V] {
 	reads, gets := [1]read[K, V]{{key: key}}, [1]store.Read{}
-	r.read(ctx, reads[:], gets[:0])
+	r.read(ctx, reads[:], gets[:0], new(time.Time))
 	return reads[0].answer
 }
 
-// read is the slow path. It gives every read an entry, which may hold an
-// error. gets is room for a request for each.
-func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []store.Read) {
+// read is the slow path. It gives every read an entry, which may hold an error.
+// gets is room for a request to Redis for each. deadline is when the call's wait
+// for loads ends, and is set by the first that waits.
+func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []store.Read, deadline *time.Time) {
 	keyErr := r.checkKey()
 	for i := range reads {
 		rd := &reads[i]
 		if rd.err = keyErr; rd.err == nil {
-			rd.want.ID, rd.err = r.keys.ID(rd.key)
+			rd.request.ID, rd.err = r.keys.ID(rd.key)
 		}
-		if rd.open() && !r.fromLocal(rd) {
-			rd.fetch = r.local.begin(rd.want.ID)
-			gets = append(gets, store.Read{ID: rd.want.ID})
+		if rd.pending() && !r.fromLocal(rd) {
+			rd.registration = r.local.begin(rd.request.ID)
+			gets = append(gets, store.Read{ID: rd.request.ID})
 		}
 	}
-	if len(gets) > 0 && !r.fromRedis(ctx, reads, gets) {
-		cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
-		r.fromFilter(ctx, cold)
-		r.fromLoad(ctx, cold)
-		copy(reads, cold)
+	if len(gets) > 0 {
+		if asked := r.clock.Now(); !r.fromRedis(ctx, reads, gets, asked) {
+			cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
+			r.fromFilter(ctx, cold, asked)
+			r.fromLoad(ctx, cold, deadline)
+			copy(reads, cold)
+		}
 	}
 	for i := range reads {
-		r.local.end(reads[i].want.ID, reads[i].fetch)
+		r.local.end(reads[i].request.ID, reads[i].registration)
 	}
 	for i := range reads {
 		rd := &reads[i]
 		if rd.entry == nil {
 			r.fromLastResort(ctx, rd)
 		}
-		if r.tally.count(rd.source) {
+		if r.counter.count(rd.source) {
 			r.sample(rd.key, rd.entry)
 		}
 	}
@@ -86,22 +92,24 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 		return false
 	}
 	e, ok := r.local.cache.GetIfPresent(rd.key)
-	if !ok || e.header.Generation != r.data.Generation() {
+	if !ok || e.transient {
 		return false
 	}
-	now := r.loader.Store.Now()
-	phase, end := e.header.Phase(now)
-	if phase == envelope.Dead || e.brief {
+	now := r.clock.Now()
+	state, until := e.header.State(r.data.State.Generation(), now)
+	if state.Dead() {
 		return false
 	}
-	rd.old = answer[V]{entry: e, source: FromLocal}
-	current := phase <= envelope.Stale && e.epoch == r.local.epoch.Load()
-	if !current && (!r.data.CutOff() || !r.servesWithoutRedis(e)) {
+	rd.lastResort = answer[V]{entry: e, source: FromLocal, doubtful: e.supersededBy != 0}
+	current := state.Servable() && e.supersededBy == 0 && e.epoch == r.local.epoch.Load()
+	if !current && (!r.data.Topic.CutOff() || !r.servesWithoutRedis(e)) {
 		return false
 	}
-	e.quiet.Store(int64(min(end, now.Add(upkeepPeriod))))
-	r.upkeep.ask(rd.want.ID, e.header.Version, phase)
-	rd.answer = rd.old
+	if e.supersededBy == 0 {
+		e.checkAt.Store(int64(min(until, now.Add(revalidatePeriod))))
+	}
+	r.revalidator.ask(rd.request.ID, e.header.Version, state, until.Sub(now))
+	rd.answer = rd.lastResort
 	return true
 }
 
@@ -111,19 +119,18 @@ func (r *Reader[K, V]) servesWithoutRedis(old *entry[V]) bool {
 	if old == nil {
 		return false
 	}
-	phase, _ := old.header.Phase(r.loader.Store.Now())
-	return old.header.Flags&envelope.Absent == 0 || phase <= envelope.Stale || !r.loader.CanLoad()
+	state, _ := old.header.State(r.data.State.Generation(), r.clock.Now())
+	return !state.Invalidated() && (!old.header.Absent || state.Servable() || !r.data.Loader.CanLoad())
 }
 
 // fromRedis reports whether it answered every read.
-func (r *Reader[K, V]) fromRedis(ctx context.Context, reads []read[K, V], gets []store.Read) (all bool) {
-	asked := r.loader.Store.Now()
-	r.data.Get(ctx, gets)
+func (r *Reader[K, V]) fromRedis(ctx context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
+	r.data.Changer.Get(ctx, gets)
 	all = true
 	for i := range reads {
-		if rd := &reads[i]; rd.open() {
+		if rd := &reads[i]; rd.pending() {
 			if rd.err = gets[0].Err; rd.err == nil {
-				r.take(ctx, rd, gets[0].Raw, FromRedis, asked)
+				r.accept(ctx, rd, gets[0].Raw, FromRedis, asked)
 			}
 			all, gets = all && rd.entry != nil, gets[1:]
 		}
@@ -132,75 +139,83 @@ func (r *Reader[K, V]) fromRedis(ctx context.Context, reads []read[K, V], gets [
 }
 
 // fromFilter answers for the missing ids that the filter knows to be absent.
-func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V]) {
-	now := r.loader.Store.Now()
-	if !r.data.State().TrustsFilter(now) {
+// They were asked of Redis at the given time.
+func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked envelope.Time) {
+	state, now := r.data.State.State(), r.clock.Now()
+	if !state.TrustsFilter(now) {
 		return
 	}
-	places, wants := pick(reads, func(rd *read[K, V]) bool { return rd.open() && rd.want.Seen == "" && rd.want.After == 0 })
-	ids := make([]string, len(wants))
-	for i, want := range wants {
-		ids[i] = want.ID
+	var places []int
+	var ids []string
+	for i := range reads {
+		if rd := &reads[i]; rd.pending() && rd.request.Seen == "" && rd.request.After == 0 {
+			places, ids = append(places, i), append(ids, rd.request.ID)
+		}
 	}
-	h := envelope.Header{Flags: envelope.Absent, Generation: r.data.Generation()}
-	for i, rejected := range r.data.Rejected(ctx, ids) {
-		if rejected {
-			e, _ := r.decode(h, rebuild.AbsentPayload(r.data.State().Rows))
-			r.serveBriefly(&reads[places[i]], e, FromFilter, now)
+	var rejected []*read[K, V]
+	var again []store.Read
+	for i, isRejected := range r.data.Filter.Rejects(ctx, state.FilterStamp, ids) {
+		if isRejected {
+			rejected, again = append(rejected, &reads[places[i]]), append(again, store.Read{ID: ids[i], Main: true})
+		}
+	}
+	if r.clock.Now().Sub(asked).Abs() >= bloom.SwapDelay {
+		r.data.Changer.Get(ctx, again)
+	}
+	for i, rd := range rejected {
+		if again[i].Raw == "" && again[i].Err == nil {
+			e, _ := r.decode(envelope.Header{Absent: true}, load.AbsentPayload(state.Rows))
+			r.serveTransient(rd, e, FromFilter, now)
 		}
 	}
 }
 
 // fromLoad waits for loads: through Redis while that works, else this process's own.
-func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V]) {
-	stranded := func(rd *read[K, V]) bool {
-		return rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && r.loader.CanLoad() && !r.servesWithoutRedis(rd.old.entry)
-	}
+func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V], deadline *time.Time) {
 	if !slices.ContainsFunc(reads, func(rd read[K, V]) bool { return rd.entry == nil }) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(caller, r.loader.Dataset.Timeout)
+	loader := r.data.Loader
+	if deadline.IsZero() {
+		*deadline = time.Now().Add(loader.Timeout())
+	}
+	ctx, cancel := context.WithDeadline(caller, *deadline)
 	defer cancel()
-	accept := func(places []int, results []rebuild.Result) {
-		now := r.loader.Store.Now()
-		for i, result := range results {
-			rd := &reads[places[i]]
+	await := func(needed func(*read[K, V]) bool, wait func([]load.Request) []load.Result) bool {
+		var waiting []*read[K, V]
+		var requests []load.Request
+		for i := range reads {
+			if rd := &reads[i]; needed(rd) {
+				rd.request.Value = true
+				waiting, requests = append(waiting, rd), append(requests, rd.request)
+			}
+		}
+		for i, result := range wait(requests) {
+			rd := waiting[i]
 			if rd.err = result.Err; rd.err == nil {
-				r.take(ctx, rd, result.Raw, FromLoad, now)
+				r.accept(ctx, rd, result.Raw, FromLoad, r.clock.Now())
 			}
 			rd.err = r.waitError(caller, rd.err)
 		}
+		return len(waiting) > 0
 	}
-	for range maxLoads {
-		places, wants := pick(reads, (*read[K, V]).open)
-		accept(places, r.loader.Await(ctx, queue.Urgent, wants))
+	online := func(requests []load.Request) []load.Result { return loader.Await(ctx, queue.Urgent, requests) }
+	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, online); {
+		loads++
 	}
-	places, wants := pick(reads, stranded)
-	for _, i := range places {
-		reads[i].alone = true
-	}
-	accept(places, r.loader.AwaitAlone(ctx, wants))
-}
-
-// pick returns the places and wants of the reads that pass a test.
-func pick[K comparable, V any](reads []read[K, V], test func(*read[K, V]) bool) (places []int, wants []rebuild.Want) {
-	for i := range reads {
-		if test(&reads[i]) {
-			want := reads[i].want
-			want.Value = true
-			places, wants = append(places, i), append(wants, want)
-		}
-	}
-	return places, wants
+	await(func(rd *read[K, V]) bool {
+		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoad() && !r.servesWithoutRedis(rd.lastResort.entry)
+		return rd.offline
+	}, func(requests []load.Request) []load.Result { return loader.AwaitOffline(ctx, requests) })
 }
 
 // fromLastResort answers a read that failed: with the old value, Fallback or an error.
 func (r *Reader[K, V]) fromLastResort(ctx context.Context, rd *read[K, V]) {
 	err := classify(cmp.Or(rd.err, codec.ErrDamaged))
 	if errors.Is(err, ErrUnavailable) {
-		r.loader.Count(dataset.ReadShed, 1)
-		if e := rd.old.entry; e != nil {
-			rd.answer = answer[V]{e, rd.old.source, true}
+		r.data.Reporter.Count(dataset.ReadShed, 1)
+		if e := rd.lastResort.entry; e != nil {
+			rd.answer = answer[V]{e, rd.lastResort.source, true}
 			return
 		}
 		if r.fallback != nil {
@@ -212,6 +227,6 @@ func (r *Reader[K, V]) fromLastResort(ctx context.Context, rd *read[K, V]) {
 			err = fmt.Errorf("%w; and Fallback: %s", err, fallbackErr.Error())
 		}
 	}
-	err = fmt.Errorf("read %s %q: %w", r.loader.Dataset.Name, rd.want.ID, err)
+	err = fmt.Errorf("read %s %q: %w", r.data.Def.Name, rd.request.ID, err)
 	rd.answer = answer[V]{entry: &entry[V]{err: err}, source: fromNowhere}
 }

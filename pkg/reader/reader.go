@@ -10,7 +10,12 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/rebuild"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/hotset"
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -19,19 +24,20 @@ import (
 // Reader reads and changes one dataset. It is safe for concurrent use, and
 // lives as long as its client: make it once, not for each request.
 type Reader[K comparable, V any] struct {
-	client *Client
-	local  *local[K, V] // nil if it is disabled
-	clone  bool         // callers need a deep copy of what the local cache holds
-	tally  tally[K]
+	client  *Client
+	local   *local[K, V] // nil if it is disabled
+	clone   bool         // callers need a deep copy of what the local cache holds
+	counter readCounter
+	hotKeys *hotKeyReporter[K] // nil if it is disabled
 
-	keys     cachekey.Codec[K]
-	values   *codec.Codec[V]
-	fallback func(context.Context, K) (V, error)
-	loader   *rebuild.Loader
-	data     *store.Dataset
-	upkeep   upkeep
-	spare    sync.Pool                   // of entries that were never cached
-	matched  atomic.Pointer[store.State] // the last state whose key matched ours
+	keys        cachekey.Codec[K]
+	values      *codec.Codec[V]
+	fallback    func(context.Context, K) (V, error)
+	data        *engine.Dataset
+	clock       *redisconn.Clock
+	revalidator *revalidator
+	spare       sync.Pool                   // of entries that were never cached
+	matched     atomic.Pointer[fleet.State] // the last state whose key matched ours
 }
 
 // For returns the reader of a dataset. It waits up to 2 seconds for Redis, and
@@ -49,7 +55,7 @@ func For[K comparable, V any](client *Client, def dataset.Def[K, V]) (*Reader[K,
 }
 
 // ForAny is For, for tools that learn of a dataset at run time. Its keys are
-// ids (see cachekey.Shape), and its values stay msgpack.
+// ids as Redis has them, and its values stay msgpack.
 func ForAny(client *Client, source dataset.Source) (*Reader[string, codec.Raw], error) {
 	ds, err := source.Dataset()
 	if err != nil {
@@ -65,22 +71,44 @@ func newReader[K comparable, V any](
 	if err != nil {
 		return nil, err
 	}
-	loader := client.process.Loader(ds)
-	r := &Reader[K, V]{client: client, keys: keys, values: values, fallback: fallback, loader: loader, data: loader.Data}
-	listener := store.Listener{Changed: func(string, envelope.Time) {}, Reset: func() {}}
+	conn, data := client.process.Conn, client.process.Dataset(ds)
+	r := &Reader[K, V]{client: client, keys: keys, values: values, fallback: fallback, data: data, clock: conn.Clock}
+	r.counter.start(client.cfg.HotKeyRate)
+	r.revalidator = &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) {}, turn: make(chan struct{}, 1)}
 	if !client.cfg.DisableLocal {
-		r.local, r.clone = newLocal[K, V](client, r.keys), !shared && !r.values.Flat()
-		listener = store.Listener{Changed: r.local.changed, Reset: r.local.reset}
+		r.local, r.clone = newLocal[K, V](client, keys, r.nextCheck), !shared && !values.Flat()
+		r.revalidator.confirm = r.local.confirm
+		data.Topic.Listen(notify.Listener{Changed: r.local.hear, Reset: r.local.reset})
 	}
-	r.data.Listen(listener)
-	r.startUpkeep()
-	r.startReports()
-	if loader.CanLoad() {
+	if !client.cfg.DisableHotKeys {
+		r.hotKeys = &hotKeyReporter[K]{
+			tasks: conn.Tasks, set: data.HotSet, keys: keys, threshold: client.cfg.HotKeyRate, weight: r.counter.every,
+			limit: hotset.MaxKeys, period: reportPeriod, lastDrain: time.Now(),
+		}
+	}
+	if data.Loader.CanLoad() {
+		data.State.FollowAsLoader(ds)
 		// Where there have been refreshers, only they know which keys are scheduled or pinned.
-		unserved := func() bool { return !r.data.State().Served && r.data.Deserted() }
-		loader.Store.Go(func() { loader.KeepSwept(loader.Store.Context(), unserved) })
+		client.sweeper().Add(data, func() bool { return !data.State.State().Announced && data.State.Deserted() })
 	}
+	data.State.Follow()
+	data.Topic.Subscribe().Await(conn.Tasks.Context())
+	client.addReader(r)
 	return r, nil
+}
+
+func (r *Reader[K, V]) nextCheck(h *envelope.Header) envelope.Time {
+	now := r.clock.Now()
+	state, until := h.State(r.data.State.Generation(), now)
+	return nextCheck(h, state, until, now)
+}
+
+// flush waits for the background work that reads have asked for.
+func (r *Reader[K, V]) flush(ctx context.Context) {
+	if !r.data.Topic.CutOff() {
+		r.revalidator.flush(ctx)
+		r.data.Loader.AwaitBackground(ctx)
+	}
 }
 
 // Get returns a key's value, which is the caller's to change unless the
@@ -88,7 +116,7 @@ func newReader[K comparable, V any](
 func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
 	e := r.hit(key)
 	if e == nil {
-		return r.open(r.readOne(ctx, key).entry)
+		return r.unwrap(r.readOne(ctx, key).entry)
 	}
 	if r.clone {
 		return r.values.Clone(&e.value), e.err
@@ -97,12 +125,16 @@ func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
 }
 
 // GetMany returns the values of the keys that exist. If some keys fail, it
-// returns the others, and an error that wraps a dataset.KeyErrors[K].
+// returns the others, and an error that wraps a dataset.KeyErrors[K]. It
+// refuses more than 200,000 keys with ErrBadKey.
 func (r *Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	if len(keys) > load.MaxWaiting {
+		return nil, fmt.Errorf("read %s: %w: %d keys in one call, and the limit is %d", r.data.Def.Name, ErrBadKey, len(keys), load.MaxWaiting)
+	}
 	values := make(map[K]V, len(keys))
 	var failed dataset.KeyErrors[K]
 	collect := func(key K, e *entry[V]) {
-		switch value, err := r.open(e); {
+		switch value, err := r.unwrap(e); {
 		case err == nil:
 			values[key] = value
 		case errors.Is(err, ErrNotFound):
@@ -112,21 +144,25 @@ func (r *Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 			failed[key] = err
 		}
 	}
+	// Keys take the slow path a window at a time, which bounds the memory for them.
+	const window = 10_000
 	var reads []read[K, V]
+	var deadline time.Time
 	for i, key := range keys {
 		if e := r.hit(key); e != nil {
 			collect(key, e)
 		} else if reads == nil {
-			reads = append(make([]read[K, V], 0, len(keys)-i), read[K, V]{key: key})
+			reads = append(make([]read[K, V], 0, min(len(keys)-i, window)), read[K, V]{key: key})
 		} else {
 			reads = append(reads, read[K, V]{key: key})
 		}
-	}
-	if len(reads) > 0 {
-		r.read(ctx, reads, make([]store.Read, 0, len(reads)))
-	}
-	for i := range reads {
-		collect(reads[i].key, reads[i].entry)
+		if len(reads) == window || (i == len(keys)-1 && len(reads) > 0) {
+			r.read(ctx, reads, make([]store.Read, 0, len(reads)), &deadline)
+			for i := range reads {
+				collect(reads[i].key, reads[i].entry)
+			}
+			reads = reads[:0]
+		}
 	}
 	if failed != nil {
 		return values, fmt.Errorf("%d of %d reads failed: %w", len(failed), len(keys), failed)
@@ -168,14 +204,14 @@ func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
 	if a.entry == nil {
 		a = r.readOne(ctx, key)
 	}
-	found := Entry[V]{Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.CutOff())}
+	found := Entry[V]{Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.Topic.CutOff())}
 	if h := &a.entry.header; h.Loaded != 0 {
-		now := r.loader.Store.Now()
-		phase, _ := h.Phase(now)
-		found.Age, found.Stale = max(now.Sub(h.Loaded), 0), found.Stale || phase >= envelope.Stale
+		now := r.clock.Now()
+		state, _ := h.State(r.data.State.Generation(), now)
+		found.Age, found.Stale = max(now.Sub(h.Loaded), 0), found.Stale || !state.Fresh()
 	}
 	var err error
-	found.Value, err = r.open(a.entry)
+	found.Value, err = r.unwrap(a.entry)
 	return found, err
 }
 
@@ -185,17 +221,17 @@ func (r *Reader[K, V]) hit(key K) *entry[V] {
 		return nil
 	}
 	e, ok := r.local.cache.GetIfPresent(key)
-	if !ok || r.client.now.Load() >= e.quiet.Load() || e.epoch != r.local.epoch.Load() {
+	if !ok || r.client.now.Load() >= e.checkAt.Load() || e.epoch != r.local.epoch.Load() {
 		return nil
 	}
-	if r.tally.count(FromLocal) {
+	if r.counter.count(FromLocal) {
 		r.sample(key, e)
 	}
 	return e
 }
 
-// open returns an entry's answer for a caller to keep. The entry must not be used again.
-func (r *Reader[K, V]) open(e *entry[V]) (V, error) {
+// unwrap returns an entry's answer for a caller to keep. The entry must not be used again.
+func (r *Reader[K, V]) unwrap(e *entry[V]) (V, error) {
 	value, err := e.value, e.err
 	if !e.cached {
 		*e = entry[V]{}

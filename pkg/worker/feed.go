@@ -3,11 +3,16 @@ package worker
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/feed"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 const (
@@ -15,44 +20,53 @@ const (
 	feedPoll    = 50 * time.Millisecond
 	feedBatch   = 2000
 	feedTimeout = 10 * time.Second
-	// vouchPeriod is how often the feed says that it is caught up, and checks that it still is the feed.
-	vouchPeriod = store.Heartbeat / 2
-	checkPeriod = 2 * time.Second
+	// caughtUpPeriod is how often the consumer says that it is caught up.
+	caughtUpPeriod = fleet.Heartbeat / 2
+	// claimPeriod is how often it checks that the feed is still installed, and still this deployment's.
+	claimPeriod = 2 * time.Second
 )
 
-// followFeed reads the dataset's outbox whenever no other refresher does.
-func (s *service) followFeed(ctx context.Context) {
-	identity := store.NewToken()
+// feedConsumer applies one dataset's changes from the outbox.
+type feedConsumer struct {
+	process *engine.Process
+	dataset *engine.Dataset
+	feed    *feed.Feed
+	ousted  atomic.Bool // another deployment holds the feed
+}
+
+// run reads the outbox whenever no other refresher does, until ctx ends.
+func (c *feedConsumer) run(ctx context.Context) {
+	identity := redisconn.NewToken()
 	for wait := time.Duration(0); background.Sleep(ctx, wait); {
-		wait = store.Heartbeat / 2
+		wait = fleet.Heartbeat / 2
 		// Each member remembers the identity, so that it outlasts a flush.
-		shared, err := s.Store.Identify(ctx, identity)
+		shared, err := c.process.Member.Identify(ctx, identity)
 		if err == nil {
 			identity = shared
-			err = s.Data.Exclusively(ctx, store.Feed, func(ctx context.Context) error { return s.consume(ctx, identity) })
+			err = c.dataset.State.Exclusively(ctx, fleet.Feed, func(ctx context.Context) error { return c.consume(ctx, identity) })
 		}
-		if !errors.Is(err, store.ErrLocked) {
-			s.Warn(ctx, "the change feed stopped, and will go on from where it was", err)
-			wait = store.Heartbeat
+		if !errors.Is(err, fleet.ErrLocked) {
+			c.dataset.Reporter.Warn(ctx, "the change feed stopped, and will go on from where it was", err)
+			wait = fleet.Heartbeat
 		}
 	}
 }
 
 // consume applies changes until something fails.
-func (s *service) consume(ctx context.Context, identity string) error {
+func (c *feedConsumer) consume(ctx context.Context, identity string) error {
 	var stamp string
-	var checked, vouched, changed time.Time
+	var claimed, reported, changed time.Time
 	for {
-		if time.Since(checked) > checkPeriod {
+		if time.Since(claimed) > claimPeriod {
 			var err error
-			if stamp, err = s.claimFeed(ctx, identity); err != nil {
+			if stamp, err = c.claim(ctx, identity); err != nil {
 				return err
 			}
-			checked = time.Now()
+			claimed = time.Now()
 		}
-		began := s.Store.Now()
+		began := c.process.Conn.Clock.Now()
 		limited, cancel := context.WithTimeout(ctx, feedTimeout)
-		changes, err := s.feed.Drain(limited, s.Dataset, feedBatch, s.apply)
+		changes, err := c.feed.Drain(limited, c.dataset.Def, feedBatch, c.apply)
 		cancel()
 		if err != nil {
 			return err
@@ -60,11 +74,11 @@ func (s *service) consume(ctx context.Context, identity string) error {
 		if changes.More {
 			continue
 		}
-		if time.Since(vouched) > vouchPeriod {
-			if err := s.vouch(ctx, stamp, began); err != nil {
+		if time.Since(reported) > caughtUpPeriod {
+			if err := maintenance.TrustFilter(ctx, c.dataset, stamp, began); err != nil {
 				return err
 			}
-			vouched = time.Now()
+			reported = time.Now()
 		}
 		pause := feedPoll
 		if len(changes.IDs) > 0 {
@@ -78,39 +92,50 @@ func (s *service) consume(ctx context.Context, identity string) error {
 	}
 }
 
-// claimFeed makes sure that the triggers are in place and that no other
-// deployment reads this outbox. It returns the filter's stamp.
-func (s *service) claimFeed(ctx context.Context, identity string) (string, error) {
+// claim makes sure that the triggers are in place and that no other deployment
+// reads this outbox. It returns the filter's stamp.
+func (c *feedConsumer) claim(ctx context.Context, identity string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
-	if _, err := s.Store.Identify(ctx, identity); err != nil {
+	if _, err := c.process.Member.Identify(ctx, identity); err != nil {
 		return "", err
 	}
-	tookOver, err := s.feed.Claim(ctx, s.Dataset, identity)
-	s.ousted.Store(errors.Is(err, feed.ErrClaimed))
+	tookOver, err := c.feed.Claim(ctx, c.dataset.Def, identity)
+	c.ousted.Store(errors.Is(err, feed.ErrClaimed))
 	if err == nil && tookOver {
 		// The last owner applied changes to another Redis. The stamp has changed too.
-		err = s.Data.InvalidateAll(ctx)
+		err = c.dataset.State.InvalidateAll(ctx)
 	}
 	if err != nil {
 		return "", err
 	}
-	return s.filterStamp(ctx)
+	return filterStamp(ctx, c.feed, c.dataset.Def)
 }
 
-func (s *service) apply(ctx context.Context, changes feed.Changes) error {
+func (c *feedConsumer) apply(ctx context.Context, changes feed.Changes) error {
 	if changes.All {
-		if err := s.Data.InvalidateAll(ctx); err != nil {
+		if err := c.dataset.State.InvalidateAll(ctx); err != nil {
 			return err
 		}
 	}
-	return s.RefreshCached(ctx, changes.IDs)
+	return c.dataset.Refresher.RefreshCached(ctx, changes.IDs)
 }
 
-// feedLag returns the time since the feed was last caught up, or since this worker's start if it never was.
-func (s *service) feedLag(state *store.State) time.Duration {
-	if state.CaughtUp == 0 {
-		return time.Since(s.started)
+// filterStamp returns the stamp that a dataset's filter should have. It fails if the dataset's triggers are missing.
+func filterStamp(ctx context.Context, f *feed.Feed, ds *dataset.Dataset) (string, error) {
+	if len(ds.Watch) == 0 {
+		return maintenance.FilterStamp(ds, ""), nil
 	}
-	return max(s.Store.Now().Sub(state.CaughtUp), 0)
+	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
+	defer cancel()
+	triggers, err := f.Check(ctx, ds)
+	return maintenance.FilterStamp(ds, triggers), err
+}
+
+// feedLag returns the time since the feed was last caught up, or since started if it never was.
+func feedLag(process *engine.Process, d *engine.Dataset, started time.Time) time.Duration {
+	if caughtUp := d.State.State().CaughtUp; caughtUp != 0 {
+		return max(process.Conn.Clock.Now().Sub(caughtUp), 0)
+	}
+	return time.Since(started)
 }

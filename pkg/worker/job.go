@@ -5,34 +5,39 @@ import (
 	"errors"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/rebuild"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// handle runs one job.
-func (s *service) handle(ctx context.Context, job queue.Job) error {
-	ids, err := s.parse(job)
+// jobHandler runs one dataset's refresh jobs.
+type jobHandler struct{ dataset *engine.Dataset }
+
+func (h jobHandler) handle(ctx context.Context, job queue.Job) error {
+	ids, err := h.parse(job)
 	if err != nil {
-		s.Count(dataset.JobDropped, 1)
-		s.Log.Warn("dropping a malformed job, or the bad ids in one", "dataset", s.Dataset.Name, "error", err)
+		h.dataset.Reporter.Count(dataset.JobDropped, 1)
+		h.dataset.Reporter.Log.Warn("dropping a malformed job, or the bad ids in one", "error", err)
 	}
-	return s.refresh(ctx, job.Priority, ids, job.IfStale, job.RetriesLeft)
+	return h.refresh(ctx, job, ids)
 }
 
 // parse returns a job's valid ids, and an error if it holds anything else.
-func (s *service) parse(job queue.Job) (ids []string, err error) {
+func (h jobHandler) parse(job queue.Job) (ids []string, err error) {
+	shape := h.dataset.Def.Key
 	switch {
 	case job.Err != nil:
 		return nil, job.Err
-	case len(job.IDs) == 0 && len(s.Dataset.Key) > 0:
+	case len(job.IDs) == 0 && len(shape) > 0:
 		return nil, errors.New("malformed job: it has no ids")
 	case len(job.IDs) == 0:
 		job.IDs = []string{""}
 	}
+	ids = make([]string, 0, len(job.IDs))
 	for _, text := range job.IDs {
-		if id, bad := s.Dataset.Key.Parse(text); bad == nil {
+		if id, bad := shape.Parse(text); bad == nil {
 			ids = append(ids, id)
 		} else {
 			err = bad
@@ -41,35 +46,36 @@ func (s *service) parse(job queue.Job) (ids []string, err error) {
 	return ids, err
 }
 
-func (s *service) refresh(ctx context.Context, priority queue.Priority, ids []string, ifStale bool, retriesLeft int) error {
-	wants := make([]rebuild.Want, len(ids))
-	for i, id := range ids {
-		wants[i] = rebuild.Want{ID: id, Eager: true, Force: !ifStale}
-	}
+func (h jobHandler) refresh(ctx context.Context, job queue.Job, ids []string) error {
+	d := h.dataset
 	var err error
 	switch {
-	case ifStale:
-	case priority == queue.Urgent:
-		_, err = s.Data.Change(ctx, store.Refresh, ids)
+	case job.IfStale:
+	case job.Priority == queue.Urgent:
+		_, err = d.Changer.MarkStale(ctx, ids)
 	default:
-		// Schedules and bulk refreshes leave a value fresh until its successor is there.
-		err = s.Data.AddToFilter(ctx, ids)
+		// Schedules and bulk refreshes leave a value as it is until its successor is there.
+		err = d.Filter.Add(ctx, ids)
 	}
 	if err != nil {
 		return err
 	}
+	requests := make([]load.Request, len(ids))
+	for i, id := range ids {
+		requests[i] = load.Request{ID: id, Seen: store.AnyStamp, Force: !job.IfStale}
+	}
 	var failed []string
-	for i, result := range s.Await(ctx, priority, wants) {
+	for i, result := range d.Loader.Await(ctx, job.Priority, requests) {
 		if result.Err != nil {
 			failed, err = append(failed, ids[i]), result.Err
 		}
 	}
-	if err == nil || ifStale {
+	if err == nil || job.IfStale {
 		return err
 	}
-	if _, markErr := s.Data.Change(ctx, store.Refresh, failed); markErr != nil || retriesLeft <= 0 {
+	if _, markErr := d.Changer.MarkStale(ctx, failed); markErr != nil || job.RetriesLeft <= 0 {
 		return err
 	}
 	// Running this job again would also reload the ids that are done.
-	return s.Enqueue(ctx, failed, true, queue.Options{Priority: priority, Retries: retriesLeft - 1, Delay: time.Second})
+	return d.Loader.Enqueue(ctx, failed, true, queue.Options{Priority: job.Priority, Retries: job.RetriesLeft - 1, Delay: time.Second})
 }

@@ -1,6 +1,6 @@
 // Package worker is one member of the refresher fleet. It runs refresh jobs,
-// and shares the datasets' chores with the other members: schedules, the
-// change feed, the Bloom filter and the sweeper.
+// and shares the datasets' maintenance with the other members: schedules, the
+// change feed, the Bloom filter, sweeping and eviction.
 package worker
 
 import (
@@ -8,16 +8,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/rebuild"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -43,24 +47,30 @@ type Config struct {
 type Worker struct {
 	rdb      redis.UniversalClient
 	cfg      Config
-	name     string
 	datasets []*dataset.Dataset
 
-	started  atomic.Bool
-	services atomic.Pointer[[]*service] // nil unless it is serving
+	started atomic.Bool
+	running atomic.Pointer[running] // nil unless it is serving
+}
+
+// running is the parts of a worker that is serving.
+type running struct {
+	process   *engine.Process
+	datasets  []*engine.Dataset
+	consumers map[*engine.Dataset]*feedConsumer
+	started   time.Time
 }
 
 // New returns a worker on rdb, which stays the caller's to close, after Run has returned.
 func New(rdb redis.UniversalClient, cfg Config) (*Worker, error) {
 	_, guardErr := cfg.Guard.Checked()
-	if err := errors.Join(store.Check(rdb, cfg.Prefix), guardErr); err != nil {
+	if err := errors.Join(redisconn.Check(rdb, cfg.Prefix), guardErr); err != nil {
 		return nil, err
 	}
 	if cfg.Queue == nil {
 		cfg.Queue = rdb
 	}
-	host, _ := os.Hostname()
-	return &Worker{rdb: rdb, cfg: cfg, name: fmt.Sprintf("%s/%d/%s", host, os.Getpid(), store.NewToken()[:6])}, nil
+	return &Worker{rdb: rdb, cfg: cfg}, nil
 }
 
 // Add makes the worker serve a dataset, such as a dataset.Def with a Load.
@@ -96,53 +106,134 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer process.Store.Close()
+	defer process.Close()
 
-	services := make([]*service, len(w.datasets))
+	r := &running{process: process, started: time.Now(), consumers: map[*engine.Dataset]*feedConsumer{}}
 	handlers := map[string]queue.Handler{}
-	for i, ds := range w.datasets {
-		services[i] = w.newService(process, ds)
-		handlers[ds.Name] = services[i].handle
-		if _, err := services[i].filterStamp(ctx); errors.Is(err, postgres.ErrNotInstalled) {
+	for _, ds := range w.datasets {
+		if _, err := filterStamp(ctx, w.cfg.Feed, ds); errors.Is(err, feed.ErrNotInstalled) {
 			return err
+		}
+		d := process.Dataset(ds)
+		r.datasets, handlers[ds.Name] = append(r.datasets, d), jobHandler{d}.handle
+		if len(ds.Watch) > 0 {
+			r.consumers[d] = &feedConsumer{process: process, dataset: d, feed: w.cfg.Feed}
 		}
 	}
 	queues, err := queue.Serve(w.cfg.Queue, w.cfg.Prefix, handlers, process.Log)
 	if err != nil {
 		return err
 	}
-	var running sync.WaitGroup
-	for _, s := range services {
-		running.Go(func() { s.run(ctx) })
+	states := r.register(ctx)
+	var services sync.WaitGroup
+	for _, service := range w.services(r, queues) {
+		services.Go(func() { service(ctx) })
 	}
-	w.services.Store(&services)
-	process.Log.Info("refresher started", "name", w.name, "datasets", len(services))
+	w.running.Store(r)
+	process.Log.Info("refresher started", "name", process.Member.Name, "datasets", len(r.datasets))
 
 	<-ctx.Done()
-	w.services.Store(nil)
+	w.running.Store(nil)
 	process.Log.Info("refresher is draining")
-	running.Go(queues.Drain)
-	running.Wait()
+	services.Go(queues.Drain)
+	process.Member.Leave(context.WithoutCancel(ctx), states)
+	services.Wait()
 	return nil
+}
+
+// register listens for readers' requests, and then tells the fleet that it serves the datasets.
+func (r *running) register(ctx context.Context) []*fleet.Dataset {
+	var last *notify.Subscription
+	for _, d := range r.datasets {
+		last = d.Loader.ServeRequests(r.process.Bus, r.process.Member.Name)
+	}
+	last.Await(ctx)
+	states := make([]*fleet.Dataset, len(r.datasets))
+	for i, d := range r.datasets {
+		d.State.Register(d.Def)
+		states[i] = d.State
+	}
+	r.process.PollAll(ctx, r.datasets)
+	return states
+}
+
+// services returns all that runs beside the jobs. Each returns when its context ends.
+func (w *Worker) services(r *running, queues *queue.Server) []func(context.Context) {
+	sweeper := &maintenance.Sweeper{Process: r.process, Retire: w.retire}
+	services := []func(context.Context){
+		sweeper.Run,
+		(&maintenance.Evictor{Process: r.process, Datasets: r.datasets}).Run,
+		monitor{r.process, queues, r.datasets, r.started}.run,
+	}
+	for _, d := range r.datasets {
+		sweeper.Add(d, func() bool { return true })
+		if d.Def.Schedule != "" {
+			services = append(services, maintenance.Scheduler{Process: r.process, Dataset: d}.Run)
+		}
+		if d.Def.Bloom != nil {
+			services = append(services, w.filterBuilder(r.process, d).Run)
+		}
+		if len(d.Def.Hot.IDs) > 0 {
+			services = append(services, maintenance.Pinner{Process: r.process, Dataset: d}.Run)
+		}
+		if consumer := r.consumers[d]; consumer != nil {
+			services = append(services, consumer.run)
+		}
+	}
+	return services
+}
+
+// retire deletes what the change feed holds of a dataset that nothing serves any more.
+func (w *Worker) retire(ctx context.Context, name string) error {
+	if w.cfg.Feed == nil {
+		return nil
+	}
+	return w.cfg.Feed.Retire(ctx, name)
+}
+
+func (w *Worker) filterBuilder(process *engine.Process, d *engine.Dataset) maintenance.FilterBuilder {
+	return maintenance.FilterBuilder{
+		Process: process, Dataset: d,
+		Stamp: func(ctx context.Context) (string, error) { return filterStamp(ctx, w.cfg.Feed, d.Def) },
+	}
 }
 
 // Ready returns nil while the worker is running and the fleet can see it, unless
 // another deployment holds its change feed.
 func (w *Worker) Ready() error {
-	services := w.services.Load()
-	if services == nil {
+	r := w.running.Load()
+	if r == nil {
 		return errors.New("the worker is not running")
 	}
-	for _, s := range *services {
-		if err := *s.unready.Load(); err != nil {
-			return fmt.Errorf("dataset %q: %w", s.Dataset.Name, err)
+	for _, d := range r.datasets {
+		err := d.State.PollErr()
+		if c := r.consumers[d]; err == nil && c != nil && c.ousted.Load() && feedLag(r.process, d, r.started) > notify.RecheckAfter {
+			err = feed.ErrClaimed
+		}
+		if err != nil {
+			return fmt.Errorf("dataset %q: %w", d.Def.Name, err)
 		}
 	}
 	return nil
 }
 
-func (w *Worker) open() (*rebuild.Process, error) {
-	return rebuild.Open(w.rdb, rebuild.Config{
+// RebuildFilter builds a dataset's Bloom filter in this process, whether or
+// not the worker is running, and returns when readers use it.
+func (w *Worker) RebuildFilter(ctx context.Context, name string) error {
+	i := slices.IndexFunc(w.datasets, func(ds *dataset.Dataset) bool { return ds.Name == name && ds.Bloom != nil })
+	if i < 0 {
+		return fmt.Errorf("dataset %q has no Bloom filter", name)
+	}
+	process, err := w.open()
+	if err != nil {
+		return err
+	}
+	defer process.Close()
+	return w.filterBuilder(process, process.Dataset(w.datasets[i])).BuildNow(ctx)
+}
+
+func (w *Worker) open() (*engine.Process, error) {
+	return engine.Open(w.rdb, engine.Config{
 		Prefix: w.cfg.Prefix, Queue: w.cfg.Queue, Guard: w.cfg.Guard, Logger: w.cfg.Logger, Observer: w.cfg.Observer,
 	})
 }

@@ -113,8 +113,8 @@ func TestDamagedEnvelopesAreRebuilt(t *testing.T) {
 	sealed := func(payload string) func(string) string {
 		return func(raw string) string {
 			h, _ := envelope.ParseHeader(raw)
-			damaged, _ := envelope.Seal(h, []byte(payload))
-			return string(damaged)
+			damaged, _ := h.Seal([]byte(payload))
+			return damaged
 		}
 	}
 	damages := []func(raw string) string{

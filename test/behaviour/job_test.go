@@ -127,12 +127,13 @@ func TestReadsBringBackAKeyWhoseJobWasArchivedOrLost(t *testing.T) {
 	})
 }
 
-func TestAWaitingReaderAsksAgainWhenItsJobIsLost(t *testing.T) {
+func TestRefreshAndWaitAsksAgainWhenItsJobIsLost(t *testing.T) {
 	inModes(t, perTopology, func(t *testing.T, w *world) {
 		s := w.shop(1)
 		inspector := asynq.NewInspectorFromRedisClient(w.RDB)
 		must(t, inspector.PauseQueue(w.urgentQueue()))
-		result := startGet(t.Context(), s.process(), 1)
+		r := s.process()
+		result := start(func() (struct{}, error) { return struct{}{}, r.RefreshAndWait(t.Context(), 1) })
 		eventually(t, "a job to delete", func() bool {
 			lost, _ := inspector.DeleteAllPendingTasks(w.urgentQueue())
 			return lost > 0

@@ -11,7 +11,6 @@ import (
 
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -199,7 +198,7 @@ func TestRowsManyKeepsTheOrderAndReadsAbsentAsEmpty(t *testing.T) {
 		for range 3 {
 			equal(t, "rows of an absent id", len(get(t, r, 5)), 0)
 		}
-		if w.Header("priced:5").Flags&envelope.Absent == 0 || w.RDB.PTTL(t.Context(), w.Prefix+"priced:5").Val() <= 0 {
+		if !w.Header("priced:5").Absent || w.RDB.PTTL(t.Context(), w.Prefix+"priced:5").Val() <= 0 {
 			t.Error("the empty list is not stored as an absent marker")
 		}
 	})

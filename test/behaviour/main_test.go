@@ -179,9 +179,9 @@ func (w *world) age(key string, by time.Duration) {
 	h, payload, err := envelope.Open(w.Raw(key))
 	must(w.t, err)
 	h.Begun, h.Loaded = h.Begun.Add(-by), h.Loaded.Add(-by)
-	raw, err := envelope.Seal(h, []byte(payload))
+	raw, err := h.Seal([]byte(payload))
 	must(w.t, err)
-	w.put(key, string(raw))
+	w.put(key, raw)
 }
 
 func (w *world) put(key, raw string) {
@@ -192,8 +192,9 @@ func (w *world) put(key, raw string) {
 // fresh reports whether Redis holds a value at key that needs no rebuild.
 func (w *world) fresh(key string) bool {
 	h := w.Header(key)
-	phase, _ := h.Phase(now())
-	return phase <= envelope.Due
+	generation, _ := w.RDB.HGet(w.t.Context(), w.Prefix+"everwarm:{"+strings.Split(key, ":")[0]+"}:state", "generation").Uint64()
+	state, _ := h.State(envelope.Generation{Current: uint32(generation)}, now())
+	return state.Fresh()
 }
 
 // now is Redis's time, since it runs on this machine.

@@ -9,10 +9,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
-	"github.com/everwarm/everwarm/pkg/hotkey"
 	"github.com/everwarm/everwarm/pkg/reader"
 	"github.com/everwarm/everwarm/pkg/worker"
 )
@@ -110,7 +110,7 @@ func TestReshardingUnderLoadFailsNoCall(t *testing.T) {
 		writer, other := s.process(), s.process()
 		var slots []int
 		for _, key := range []string{w.Prefix + "sku:1", w.Prefix + "sku:1:2", w.Prefix + "sku:2", w.Prefix + "sku:3", "sku", w.urgentQueue()} {
-			slots = append(slots, hotkey.Slot(key))
+			slots = append(slots, redisconn.Slot(key))
 		}
 		h := &history{t: t}
 		h.watch(writer, true)

@@ -11,8 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	members "github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
-	"github.com/everwarm/everwarm/internal/store"
 )
 
 // nemesis injects faults, one at a time. Its seed decides their order, victims and lengths.
@@ -182,4 +182,4 @@ func (n nemesis) keysOn(master string) map[uint32]bool {
 }
 
 // pastLease is long enough for a freeze to cost a holder its lease.
-const pastLease = store.LeaseLife + 2*time.Second
+const pastLease = members.LeaseLife + 2*time.Second

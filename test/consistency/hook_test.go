@@ -14,7 +14,7 @@ import (
 const leaseCheck = `(?m)^\s*local ours = lease == unmarked or .*$`
 
 // noLeaseCheck takes a lost lease for the caller's own, and keeps the marks of one that is.
-const noLeaseCheck = `if holder(lease) ~= ARGV[1] then lease = unmarked end local ours = true`
+const noLeaseCheck = `if holder(lease) ~= token then lease = unmarked end local ours = true`
 
 // scriptHook watches a member's scripts, to learn when it won each lease.
 type scriptHook struct {

@@ -137,7 +137,7 @@ func TestExamples(t *testing.T) {
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	pages := append(must(filepath.Glob("../../docs/*.md"))(t), "../../README.md", "../../examples/README.md")
+	pages := append(must(filepath.Glob("../../docs/*.md"))(t), "../../README.md", "../../CONTRIBUTING.md", "../../CHANGELOG.md", "../../examples/README.md")
 	links := 0
 	for _, page := range pages {
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(string(must(os.ReadFile(page))(t)), -1) {

@@ -321,7 +321,7 @@ func TestMinIntervalSpacesRebuildsAndKeepsTheLastChange(t *testing.T) {
 		s.table.Set(1, price)
 		s.awaitDrained()
 		// No read asks for the last rebuild.
-		s.until("a last rebuild", func() bool { return s.Header("sku:1").Flags == 0 })
+		s.until("a last rebuild", func() bool { h := s.Header("sku:1"); return !h.Marked && !h.Void && !h.Absent })
 		s.expect(s.reader(), 1, price)
 		if loads, took := s.table.Calls(), time.Since(began); loads > 1+int(took/time.Second) {
 			t.Errorf("%d loads in %v", loads, took)

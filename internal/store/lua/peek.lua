@@ -1,5 +1,5 @@
 -- Reads headers.
 -- KEYS: envelope. Result: the header; '' if the key is missing or not ours.
-local result = {}
-for i, key in ipairs(KEYS) do result[i] = header(key) or '' end
+local result = headers(#KEYS)
+for i = 1, #KEYS do result[i] = result[i] or '' end
 return result

@@ -1,15 +1,19 @@
--- Gives up the leases that the token holds, leaving word of a failure if there was one.
--- KEYS: lease. ARGV: token; each item's: '', or how long to keep the failure in ms (4 bytes), its kind and message.
--- Result: none.
-local now = pack8(clock())
-for i, lease in ipairs(call('MGET', unpack(KEYS))) do
-  if holder(lease) == ARGV[1] then
-    local failure = ARGV[1 + i]
-    call('DEL', KEYS[i])
+-- Gives up the leases that the token holds, leaves word of a failure if there was one, and wakes
+-- those who wait.
+-- KEYS: envelope, lease. ARGV: those of announce.lua, token; each item's: '', or how long to keep the
+--   failure in ms (4 bytes) and the failure.
+-- Result: ''.
+local n, now, result = #KEYS / 2, pack8(clock()), {}
+for i, lease in ipairs(call('MGET', unpack(KEYS, n + 1))) do
+  result[i] = ''
+  if holder(lease) == ARGV[3] then
+    local failure, mark = ARGV[3 + i], sub(lease, 3, 3)
+    call('DEL', KEYS[n + i])
     -- A change during the load may have mended its cause.
-    if failure ~= '' and sub(lease, 3, 3) == '-' then
-      call('SET', KEYS[i], 'ew!' .. now .. sub(failure, 5), 'PX', decimal(read4(failure, 1)))
+    if failure ~= '' and (mark == '-' or mark == 'w') then
+      call('SET', KEYS[n + i], 'ew!' .. now .. sub(failure, 5), 'PX', decimal(read4(failure, 1)))
     end
+    if failure ~= '' or mark ~= '-' then announce(RELEASED, KEYS[i], pack8(0), '') end
   end
 end
-return {}
+return withAnnouncement(result, n)

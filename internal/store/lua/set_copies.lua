@@ -1,19 +1,20 @@
 -- Sets each envelope's number of copies. Traffic does not overrule a pin.
--- KEYS: envelope. ARGV: 'pin', 'unpin' or 'traffic'; each item's: the number (1 byte).
--- Result: '' if nothing changed, else the old number (1 byte) and the new version (8 bytes).
-local now, result = clock(), {}
+-- KEYS: envelope. ARGV: those of announce.lua, 'pin', 'unpin' or 'traffic'; each item's: the number (1 byte).
+-- Result: '' if nothing changed, else the old number (1 byte).
+local why, now, result = ARGV[3], clock(), headers(#KEYS)
 for i, key in ipairs(KEYS) do
-  local head = header(key) or ''
+  local head, copies = result[i] or '', ARGV[3 + i]
   result[i] = ''
-  if #head == 64 then
+  if #head == HEADER_SIZE then
     local flags, old = byte(head, FLAGS, COPIES)
-    local pinned, pin = has(flags, PINNED), ARGV[1] == 'pin'
-    if (old ~= byte(ARGV[1 + i]) or pinned ~= pin) and not (pinned and ARGV[1] == 'traffic') then
+    local pinned, pin = has(flags, PINNED), why == 'pin'
+    if (old ~= byte(copies) or pinned ~= pin) and not (pinned and why == 'traffic') then
       if pinned ~= pin then flags = flags + (pin and PINNED or -PINNED) end
       local version = successor(head, now, pack8(now))
-      call('SETRANGE', key, FLAGS - 1, char(flags % 256) .. ARGV[1 + i] .. '\207' .. version)
-      result[i] = char(old) .. version
+      call('SETRANGE', key, FLAGS - 1, char(flags % 256) .. copies .. UINT64 .. version)
+      announce(SUPERSEDED, key, version, '')
+      result[i] = char(old)
     end
   end
 end
-return result
+return withAnnouncement(result, #KEYS)

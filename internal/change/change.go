@@ -1,0 +1,95 @@
+// Package change is the one way to say that rows have changed. Concurrent
+// callers share its round trip, and it repeats an invalidation that failed.
+package change
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
+)
+
+// Changer applies changes to one dataset. It is safe for concurrent use.
+type Changer struct {
+	conn    *redisconn.Conn
+	state   *fleet.Dataset
+	entries *store.Entries
+	filter  *bloom.Filter
+	topic   *notify.Topic
+
+	refreshes, invalidations *redisconn.PerMaster[*redisconn.Merger[string, store.Marked]]
+	pending                  pendingInvalidations
+}
+
+// New returns the changer of a dataset. A process must have only one for each.
+func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries, filter *bloom.Filter, topic *notify.Topic) *Changer {
+	c := &Changer{conn: conn, state: state, entries: entries, filter: filter, topic: topic}
+	mergers := func(mark store.Mark) *redisconn.PerMaster[*redisconn.Merger[string, store.Marked]] {
+		return redisconn.NewPerMaster(conn, func() *redisconn.Merger[string, store.Marked] {
+			return redisconn.NewMerger(conn, func(ctx context.Context, ids []string) ([]store.Marked, error) { return c.send(ctx, mark, ids) })
+		})
+	}
+	c.refreshes, c.invalidations = mergers(store.Refresh), mergers(store.Invalidate)
+	return c
+}
+
+// Invalidate removes ids from every cache. If Redis fails, this process stops
+// serving them anyway, and removes them when Redis is back.
+func (c *Changer) Invalidate(ctx context.Context, ids []string) ([]store.Marked, error) {
+	marked, err := c.apply(ctx, store.Invalidate, c.invalidations, ids)
+	if err != nil {
+		return nil, errors.Join(err, c.InvalidateLater(ids, c.conn.Clock.Now()))
+	}
+	return marked, nil
+}
+
+// MarkStale makes the cached values of ids stale. It does not have them rebuilt.
+func (c *Changer) MarkStale(ctx context.Context, ids []string) ([]store.Marked, error) {
+	return c.apply(ctx, store.Refresh, c.refreshes, ids)
+}
+
+func (c *Changer) apply(
+	ctx context.Context, mark store.Mark, mergers *redisconn.PerMaster[*redisconn.Merger[string, store.Marked]], ids []string,
+) ([]store.Marked, error) {
+	// Ids of several masters go by themselves, so that a dead master fails no other caller.
+	if len(ids) == 1 || (len(ids) > 0 && !c.conn.IsCluster()) {
+		return mergers.For(c.entries.Key(ids[0])).Do(ctx, ids...)
+	}
+	return c.send(ctx, mark, ids)
+}
+
+func (c *Changer) send(ctx context.Context, mark store.Mark, ids []string) ([]store.Marked, error) {
+	all := make([]store.Marked, 0, len(ids))
+	for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
+		marked, err := c.sendChunk(ctx, mark, chunk)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, marked...)
+	}
+	return all, nil
+}
+
+// sendChunk adds the ids to the filter, then marks their envelopes and running
+// loads, then announces them. In any other order, a reader woken by the
+// announcement could still be told that a new row is absent.
+func (c *Changer) sendChunk(ctx context.Context, mark store.Mark, ids []string) ([]store.Marked, error) {
+	add := c.filter.AddStep(ids)
+	if !c.conn.IsCluster() {
+		return c.entries.Mark(ctx, mark, ids, add)
+	}
+	// The filter's master may be down while the key's is not.
+	addErr := c.conn.Run(ctx, add)
+	marked, err := c.entries.Mark(ctx, mark, ids, nil)
+	if addErr != nil {
+		if state, err := c.state.Poll(ctx); err == nil && state.FilterStamp == "" {
+			addErr = nil // there is no filter
+		}
+	}
+	return marked, errors.Join(addErr, err)
+}

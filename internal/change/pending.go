@@ -1,0 +1,140 @@
+package change
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const maxPending = 500_000
+
+// pendingInvalidations holds the ids for which this process knows more than
+// Redis does: it loaded them while Redis was away, or its Invalidate failed. It
+// invalidates each in Redis before it believes Redis about it again, so that it
+// never goes back to an older value.
+type pendingInvalidations struct {
+	any atomic.Bool // a goroutine retries while it is set
+
+	mu     sync.Mutex
+	serial uint64
+	ids    map[string]uint64 // the serial of each id's latest addition
+}
+
+// InvalidateLater has ids invalidated when Redis is back, and drops what this
+// process has cached of them from before asOf. It fails if too many are pending.
+func (c *Changer) InvalidateLater(ids []string, asOf envelope.Time) error {
+	p := &c.pending
+	p.mu.Lock()
+	full := len(p.ids) >= maxPending
+	if !full {
+		if p.ids == nil {
+			p.ids = map[string]uint64{}
+		}
+		p.serial++
+		for _, id := range ids {
+			p.ids[strings.Clone(id)] = p.serial
+		}
+		if !p.any.Swap(true) {
+			c.conn.Tasks.Go(c.retryUntilDone)
+		}
+	}
+	p.mu.Unlock()
+
+	removed := make([]notify.Announcement, len(ids))
+	for i, id := range ids {
+		removed[i] = notify.Announcement{Kind: notify.Removed, ID: id, Version: asOf}
+	}
+	c.topic.Hear(removed...)
+	if full {
+		return fmt.Errorf("%w for so long that %d ids wait to be invalidated", redisconn.ErrRedis, maxPending)
+	}
+	return nil
+}
+
+// Pending reports whether an id's invalidation has yet to reach Redis.
+func (c *Changer) Pending(id string) bool {
+	p := &c.pending
+	if !p.any.Load() {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.ids[id] != 0
+}
+
+// Get is Entries.Get for a process that may have pending invalidations. If Redis
+// answers for such an id, Get repeats the invalidation, so the read misses.
+func (c *Changer) Get(ctx context.Context, reads []store.Read) {
+	var suspects []int
+	for i := 0; c.pending.any.Load() && i < len(reads); i++ {
+		if c.Pending(reads[i].ID) {
+			suspects = append(suspects, i)
+		}
+	}
+	c.entries.Get(ctx, reads)
+	if suspects = slices.DeleteFunc(suspects, func(i int) bool { return reads[i].Err != nil }); len(suspects) == 0 {
+		return
+	}
+	ids := make([]string, len(suspects))
+	for n, i := range suspects {
+		ids[n] = reads[i].ID
+	}
+	err := c.retry(ctx, ids)
+	for _, i := range suspects {
+		reads[i].Raw, reads[i].Err = "", err
+	}
+}
+
+// retry invalidates ids, and forgets those that were not added again meanwhile.
+func (c *Changer) retry(ctx context.Context, ids []string) error {
+	p := &c.pending
+	p.mu.Lock()
+	serial := p.serial
+	p.mu.Unlock()
+	if _, err := c.send(ctx, store.Invalidate, ids); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, id := range ids {
+		if p.ids[id] <= serial {
+			delete(p.ids, id)
+		}
+	}
+	return nil
+}
+
+// retryUntilDone tries all pending ids at each heartbeat at which Redis answers.
+func (c *Changer) retryUntilDone() {
+	p, ctx := &c.pending, c.conn.Tasks.Context()
+	for background.Sleep(ctx, fleet.Heartbeat) {
+		if _, err := c.state.Poll(ctx); err != nil {
+			continue
+		}
+		p.mu.Lock()
+		ids := slices.Collect(maps.Keys(p.ids))
+		if len(ids) == 0 {
+			p.ids = nil
+			p.any.Store(false)
+			p.mu.Unlock()
+			return
+		}
+		p.mu.Unlock()
+		for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
+			if c.retry(ctx, chunk) != nil {
+				break
+			}
+		}
+	}
+}

@@ -1,0 +1,141 @@
+// Package engine puts the cache's parts together, for one reader client, worker
+// or command. It holds no logic of its own.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/change"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/hotset"
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/internal/quiet"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/refresh"
+	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// Config holds the settings that readers and workers have in common.
+type Config struct {
+	Prefix   string
+	Queue    redis.UniversalClient
+	Guard    dataset.Guard
+	Logger   *slog.Logger
+	Observer dataset.Observer
+}
+
+// Process has the parts that all datasets share.
+type Process struct {
+	Conn    *redisconn.Conn
+	Bus     *notify.Bus
+	Member  *fleet.Member
+	Store   *store.Store
+	Filters *bloom.Filters
+	HotSets *hotset.Sets
+	Guard   *guard.Guard
+	Jobs    *queue.Client
+	Log     *slog.Logger
+
+	observer dataset.Observer
+	mu       sync.Mutex
+	datasets map[string]Dataset // without the parts that need a definition
+}
+
+// Dataset has the parts of one dataset.
+type Dataset struct {
+	Clock    *redisconn.Clock
+	Topic    *notify.Topic
+	State    *fleet.Dataset
+	Entries  *store.Entries
+	Filter   *bloom.Filter
+	HotSet   *hotset.Set
+	Changer  *change.Changer
+	Reporter *report.Reporter
+
+	// These are nil in a dataset that is known only by name.
+	Def       *dataset.Dataset
+	Loader    *load.Loader
+	Refresher *refresh.Refresher
+}
+
+// Open returns a process on rdb. It does not wait for Redis.
+func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
+	limits, err := cfg.Guard.Checked()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := redisconn.New(rdb, cfg.Prefix, quiet.Logger(cfg.Logger))
+	if err != nil {
+		return nil, err
+	}
+	return &Process{
+		Conn: conn, Bus: notify.NewBus(conn), Member: fleet.NewMember(conn), Store: store.New(conn), Filters: bloom.NewFilters(conn),
+		HotSets: hotset.NewSets(conn), Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
+		Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
+	}, nil
+}
+
+// Close ends the process's background work, and fails the calls that wait. It leaves the Redis clients open.
+func (p *Process) Close() { p.Conn.Tasks.Close() }
+
+// Named returns the parts of a dataset that need only its name. They are the same at each call.
+func (p *Process) Named(name string) *Dataset {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	d, ok := p.datasets[name]
+	if !ok {
+		d = Dataset{Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Filter: p.Filters.Dataset(name), Reporter: report.New(name, p.observer, p.Log)}
+		d.State, d.Entries = p.Member.Dataset(name, d.Topic), p.Store.Dataset(name, d.Topic)
+		d.HotSet, d.Changer = p.HotSets.Dataset(name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Topic)
+		p.datasets[name] = d
+	}
+	return &d
+}
+
+// Dataset returns all the parts of a checked dataset.
+func (p *Process) Dataset(def *dataset.Dataset) *Dataset {
+	d := p.Named(def.Name)
+	cfg := load.Config{
+		Dataset: def, Conn: p.Conn, State: d.State, Entries: d.Entries, Changer: d.Changer, Topic: d.Topic,
+		Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
+	}
+	d.Def, d.Loader = def, load.New(cfg)
+	d.Refresher = refresh.New(cfg, d.Loader)
+	return d
+}
+
+// ReportHealth reports the levels that readers and workers both know.
+func (d *Dataset) ReportHealth(redisUp bool) {
+	d.Reporter.ObserveFlag(dataset.RedisUp, redisUp)
+	d.Reporter.ObserveFlag(dataset.BreakerOpen, d.Loader.BreakerOpen())
+	d.Reporter.Observe(dataset.Refreshers, float64(len(d.State.State().Refreshers)))
+}
+
+// PollAll reads the states of many datasets in few round trips. Each keeps its own result.
+func (p *Process) PollAll(ctx context.Context, datasets []*Dataset) {
+	states := make([]*fleet.Dataset, len(datasets))
+	for i, d := range datasets {
+		states[i] = d.State
+	}
+	p.Member.PollAll(ctx, states)
+}
+
+// HotKeys returns the detected hot keys of each dataset. It costs little for those that have none.
+func (p *Process) HotKeys(ctx context.Context, datasets []*Dataset) ([][]hotset.Key, error) {
+	sets := make([]*hotset.Set, len(datasets))
+	for i, d := range datasets {
+		sets[i] = d.HotSet
+	}
+	return p.HotSets.ListAll(ctx, sets)
+}

@@ -1,0 +1,179 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Dataset is this process's view of one dataset's shared state. It is safe for concurrent use.
+type Dataset struct {
+	Name string
+
+	member                  *Member
+	topic                   *notify.Topic
+	stateKey, refreshersKey string
+
+	follow      sync.Once
+	role        atomic.Pointer[string] // the argument of poll.lua
+	state       atomic.Pointer[State]
+	generation  atomic.Uint64 // both numbers of an envelope.Generation
+	foundDead   atomic.Bool
+	markAwaited atomic.Bool // a goroutine will poll when the pending mark is due
+
+	mu sync.Mutex
+	// Replies can overtake each other, so each read takes a ticket before it is sent.
+	tickets             uint64
+	stateTicket         uint64 // of the poll that gave state
+	generationTicket    uint64 // reads up to this one may have missed the current generation
+	failedInvalidations uint64 // calls of InvalidateAll that Redis has not had yet
+	pollErr             error
+	desertedSince       time.Time
+}
+
+// Dataset returns the view of a dataset. A process must have only one for each.
+func (m *Member) Dataset(name string, topic *notify.Topic) *Dataset {
+	d := &Dataset{
+		Name: name, member: m, topic: topic, pollErr: errors.New("it has not reached Redis yet"),
+		stateKey: m.conn.DatasetKey(name, "state"), refreshersKey: m.conn.DatasetKey(name, "refreshers"),
+	}
+	d.role.Store(new(""))
+	d.state.Store(new(State))
+	topic.Listen(notify.Listener{Generation: d.hearGeneration, CatchUp: func(ctx context.Context) { _, _ = d.Poll(ctx) }})
+	return d
+}
+
+// Follow has the heartbeat poll the dataset from now on.
+func (d *Dataset) Follow() { d.follow.Do(func() { d.member.follow(d) }) }
+
+// FollowAsLoader is Follow for a reader with a loader. It keeps a dataset that
+// has no refresher from being retired.
+func (d *Dataset) FollowAsLoader(ds *dataset.Dataset) {
+	d.role.Store(new(fmt.Sprintf("loader\n%d", ds.Retain.Microseconds())))
+	d.Follow()
+}
+
+// Register is Follow for a refresher. Each poll tells the fleet that it serves
+// the dataset, and says again all that Redis would forget in a flush.
+func (d *Dataset) Register(ds *dataset.Dataset) {
+	key, _ := json.Marshal(ds.Key) // it holds only strings
+	d.role.Store(new(fmt.Sprintf("refresher\n%d\nkey\n%s\nrows\n%d\ntimeout\n%d", ds.Retain.Microseconds(), key, ds.Rows, ds.Timeout.Microseconds())))
+	d.Follow()
+}
+
+// Leave withdraws a refresher's registrations. If that fails, they expire.
+func (m *Member) Leave(ctx context.Context, datasets []*Dataset) {
+	steps := make([]*redisconn.Step, len(datasets))
+	for i, d := range datasets {
+		d.role.Store(new(""))
+		steps[i] = &redisconn.Step{Command: []any{"zrem", d.refreshersKey, m.Name}}
+	}
+	// A poll that is on its way would register them again.
+	m.polling.Lock()
+	defer m.polling.Unlock()
+	_ = m.conn.Run(ctx, steps...)
+}
+
+// State returns the state as of the last poll.
+func (d *Dataset) State() *State { return d.state.Load() }
+
+// Poll reads the state now, and sets the connection's clock.
+func (d *Dataset) Poll(ctx context.Context) (*State, error) {
+	states, err := d.member.polls.For(d.stateKey).Do(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	return states[0], nil
+}
+
+// PollErr returns the error of the last poll.
+func (d *Dataset) PollErr() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.pollErr
+}
+
+// Deserted reports whether polls have found no refresher for long enough that
+// a live one would have registered again, as it must after a flush.
+func (d *Dataset) Deserted() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return !d.desertedSince.IsZero() && time.Since(d.desertedSince) > 5*Heartbeat/2
+}
+
+// FoundDead reports, once, that a poll has removed a refresher that died without leaving.
+func (d *Dataset) FoundDead() bool { return d.foundDead.Swap(false) }
+
+// SetFilter says which filter readers may trust, and when the change feed was
+// last drained. That time is zero for a dataset that has no feed.
+func (d *Dataset) SetFilter(ctx context.Context, stamp string, caughtUp envelope.Time) error {
+	return d.set(ctx, "filter_stamp", stamp, "caught_up", int64(caughtUp))
+}
+
+// SetServed starts the time after which a dataset that nobody serves is retired.
+func (d *Dataset) SetServed(ctx context.Context, at envelope.Time) error {
+	return d.set(ctx, "served", int64(at))
+}
+
+// Remove deletes the dataset's shared state.
+func (d *Dataset) Remove(ctx context.Context) error {
+	return d.member.conn.Run(ctx, &redisconn.Step{Command: []any{"unlink", d.stateKey, d.refreshersKey}})
+}
+
+func (d *Dataset) set(ctx context.Context, fields ...any) error {
+	return d.member.conn.Run(ctx, d.member.setState.Once([]string{d.stateKey}, fields...))
+}
+
+func (d *Dataset) ticket() uint64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tickets++
+	return d.tickets
+}
+
+func (d *Dataset) pollFailed(err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.pollErr, d.desertedSince = err, time.Time{}
+}
+
+func (d *Dataset) polled(state *State, ticket uint64) {
+	if state.foundDead {
+		d.foundDead.Store(true)
+	}
+	d.sawGeneration(state.Generation, ticket)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if ticket < d.stateTicket {
+		return
+	}
+	last := d.state.Swap(state)
+	d.stateTicket, d.pollErr = ticket, nil
+	// An unrelated generation may mean a flush, after which refreshers need time to register again.
+	switch {
+	case len(state.Refreshers) > 0:
+		d.desertedSince = time.Time{}
+	case d.desertedSince.IsZero(), !state.Generation.Includes(last.Generation.Current):
+		d.desertedSince = time.Now()
+	}
+}
+
+// LastEviction returns how long ago some of the dataset's keys were evicted, if
+// they ever were. Unlike Poll, it writes nothing to Redis.
+func (d *Dataset) LastEviction(ctx context.Context) (time.Duration, bool) {
+	conn := d.member.conn
+	fields, err := conn.Eval(ctx, &redisconn.Step{Command: []any{"hmget", d.stateKey, string(Evict)}})
+	if err != nil || fields[0] == "" {
+		return 0, false
+	}
+	return conn.Clock.Now().Sub(envelope.Time(redisconn.ParseInt(fields[0]))), true
+}

@@ -1,0 +1,160 @@
+package fleet
+
+import (
+	"context"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Generation returns the generation that this process believes current. When
+// it is in doubt, it has one of its own that no envelope in Redis matches.
+func (d *Dataset) Generation() envelope.Generation {
+	packed := d.generation.Load()
+	return envelope.Generation{Current: uint32(packed >> 32), Stale: uint32(packed)}
+}
+
+// GenerationRead reads the generation as one step of a larger round trip.
+type GenerationRead struct {
+	Step    *redisconn.Step
+	dataset *Dataset
+	ticket  uint64
+}
+
+// ReadGeneration returns a read whose Step must be run, beside one that writes, before Result.
+func (d *Dataset) ReadGeneration() GenerationRead {
+	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale"}}, d, d.ticket()}
+}
+
+// Result returns the generation that Redis has.
+func (r GenerationRead) Result(ctx context.Context) (envelope.Generation, error) {
+	d, fields := r.dataset, r.Step.Replies
+	g := envelope.Generation{Current: uint32(redisconn.ParseInt(fields[0])), Stale: uint32(redisconn.ParseInt(fields[1]))}
+	if g.Current != 0 && d.sawGeneration(g, r.ticket) {
+		return g, nil
+	}
+	// A poll gives a flushed dataset its generation, and repeats an InvalidateAll that failed.
+	state, err := d.Poll(ctx)
+	if err != nil {
+		return envelope.Generation{}, err
+	}
+	return state.Generation, nil
+}
+
+// InvalidateAll invalidates every envelope at once. If Redis fails, this
+// process stops serving them anyway, and tries again when Redis is back.
+func (d *Dataset) InvalidateAll(ctx context.Context) error {
+	_, err := d.markAll(ctx, "invalidate")
+	d.mu.Lock()
+	if err != nil {
+		d.failedInvalidations++
+	}
+	d.doubtGeneration()
+	d.mu.Unlock()
+	if err == nil {
+		_, _ = d.Poll(ctx) // or the next read learns the new generation
+	}
+	return err
+}
+
+func (d *Dataset) retryInvalidateAll(ctx context.Context) error {
+	d.mu.Lock()
+	failed := d.failedInvalidations
+	d.mu.Unlock()
+	if failed == 0 {
+		return nil
+	}
+	if _, err := d.markAll(ctx, "invalidate"); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failedInvalidations == failed {
+		d.failedInvalidations, d.generationTicket = 0, d.tickets
+	}
+	return nil
+}
+
+// MarkStale makes every value stale at once, and voids every absence. Marks are
+// merged to one a second. One that must wait is recorded in Redis before
+// MarkStale returns, and any process's poll applies it when it is due.
+func (d *Dataset) MarkStale(ctx context.Context) error {
+	delay, err := d.markAll(ctx, "stale")
+	if tasks := d.member.conn.Tasks; err == nil && delay > 0 && !d.markAwaited.Swap(true) {
+		tasks.Go(func() {
+			background.Sleep(tasks.Context(), delay)
+			d.markAwaited.Store(false)
+			_, _ = d.Poll(tasks.Context())
+		})
+	}
+	return err
+}
+
+// MarkStaleAndWait is MarkStale that returns when the mark has taken effect, in
+// Redis and in this process. That takes at most a second.
+func (d *Dataset) MarkStaleAndWait(ctx context.Context) error {
+	delay, err := d.markAll(ctx, "stale")
+	if err != nil {
+		return err
+	}
+	if delay > 0 && !background.Sleep(ctx, delay+time.Millisecond) {
+		return ctx.Err()
+	}
+	_, err = d.Poll(ctx) // which applies the mark, if no other poll has
+	return err
+}
+
+// markAll runs mark_all.lua, and returns how long the mark must wait.
+func (d *Dataset) markAll(ctx context.Context, mark string) (time.Duration, error) {
+	reply, err := d.member.conn.Eval(ctx, d.member.markAll.Once([]string{d.stateKey}, randomGeneration(), mark))
+	if err != nil {
+		return 0, err
+	}
+	return time.Duration(redisconn.ParseInt(reply[0])) * time.Microsecond, nil
+}
+
+// sawGeneration takes the generation from a read of the state, unless that was
+// overtaken. It reports false if Redis still lacks an InvalidateAll of this process.
+func (d *Dataset) sawGeneration(g envelope.Generation, ticket uint64) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failedInvalidations > 0 {
+		return false
+	}
+	if ticket > d.generationTicket {
+		d.generationTicket = ticket
+		d.setGeneration(g)
+	}
+	return true
+}
+
+// hearGeneration acts on an announcement. Two may cross on their way. Marks
+// can be put in order, but after an invalidation only a poll can tell.
+func (d *Dataset) hearGeneration(announced envelope.Generation) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch known := d.Generation(); {
+	case known.Includes(announced.Current):
+	case announced.Includes(known.Current):
+		d.generationTicket = d.tickets
+		d.setGeneration(announced)
+	default:
+		d.doubtGeneration()
+		d.member.conn.Tasks.Go(func() { _, _ = d.Poll(d.member.conn.Tasks.Context()) })
+	}
+}
+
+// doubtGeneration distrusts every envelope until the state has been read again. It needs d.mu.
+func (d *Dataset) doubtGeneration() {
+	d.generationTicket = d.tickets
+	d.setGeneration(envelope.Generation{Current: randomGeneration()})
+}
+
+// setGeneration needs d.mu.
+func (d *Dataset) setGeneration(g envelope.Generation) {
+	if packed := uint64(g.Current)<<32 | uint64(g.Stale); d.generation.Swap(packed) != packed {
+		d.topic.Reset()
+	}
+}

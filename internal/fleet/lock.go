@@ -1,0 +1,69 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Task is maintenance that one process does at a time.
+type Task string
+
+// The tasks. Their names are part of their locks' keys, and fields of a dataset's state.
+const (
+	Schedule Task = "schedule"
+	Sweep    Task = "sweep"
+	Filter   Task = "filter"
+	Feed     Task = "feed"
+	Evict    Task = "evict"
+)
+
+// ErrLocked means that another process is doing the task.
+var ErrLocked = errors.New("another refresher is doing this")
+
+// Exclusively runs work under the fleet's lock for a task that covers all
+// datasets, or fails with ErrLocked. The work's context ends if the lock is lost.
+func (m *Member) Exclusively(ctx context.Context, task Task, work func(context.Context) error) error {
+	return m.withLock(ctx, m.conn.Key("lock:"+string(task)), work)
+}
+
+// Exclusively is Member.Exclusively for a task on one dataset.
+func (d *Dataset) Exclusively(ctx context.Context, task Task, work func(context.Context) error) error {
+	return d.member.withLock(ctx, d.member.conn.DatasetKey(d.Name, "lock:"+string(task)), work)
+}
+
+// Finish records a complete run of a task that began at began.
+func (d *Dataset) Finish(ctx context.Context, task Task, began envelope.Time) error {
+	return d.set(ctx, string(task), int64(began))
+}
+
+// withLock holds the lock in the member's name and not the call's, so that a
+// lock which a late command has taken is not in the member's own way.
+func (m *Member) withLock(ctx context.Context, key string, work func(context.Context) error) error {
+	lock := func(ctx context.Context, life int64) error {
+		reply, err := m.conn.Eval(ctx, m.lock.Once([]string{key}, m.Name, life))
+		if err == nil && reply[0] == "" {
+			return ErrLocked
+		}
+		return err
+	}
+	if err := lock(ctx, LeaseLife.Milliseconds()); err != nil {
+		return err
+	}
+	held, lose := context.WithCancelCause(ctx)
+	stop := background.KeepAlive(held, Heartbeat, func() {
+		if err := lock(held, LeaseLife.Milliseconds()); err != nil {
+			lose(err)
+		}
+	})
+	err := work(held)
+	stop()
+	if err != nil && held.Err() != nil {
+		err = context.Cause(held)
+	}
+	lose(nil)
+	_ = lock(context.WithoutCancel(ctx), 0) // or it expires
+	return err
+}

@@ -1,0 +1,163 @@
+// Package fleet keeps what the processes on one Redis and prefix share about a
+// dataset: its generation, its live refreshers, and the locks and records of
+// its maintenance. One heartbeat polls all of a process's datasets together.
+package fleet
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/redisconn"
+)
+
+// for the scripts
+
+const (
+	// Heartbeat is how often a process renews what it holds and polls what it follows.
+	Heartbeat = time.Second
+	// LeaseLife is how long a lease, lock or registration outlives its holder.
+	LeaseLife = 5 * time.Second
+)
+
+var (
+	//go:embed lua/generation.lua
+	generationLua string
+	//go:embed lua/poll.lua
+	pollLua string
+	//go:embed lua/mark_all.lua
+	markAllLua string
+	//go:embed lua/set_state.lua
+	setStateLua string
+	//go:embed lua/lock.lua
+	lockLua string
+)
+
+// Member is one process in the fleet. It is safe for concurrent use.
+type Member struct {
+	// Name is the host, the process id and a random token.
+	Name string
+
+	conn                          *redisconn.Conn
+	poll, markAll, setState, lock *redisconn.Script
+	polls                         *redisconn.PerMaster[*redisconn.Merger[*Dataset, *State]]
+	history                       atomic.Pointer[string] // empty if it is unknown
+	polling                       sync.RWMutex           // read-locked by each poll that is on its way
+
+	mu       sync.Mutex
+	followed []*Dataset
+}
+
+// NewMember returns a member that follows no dataset yet.
+func NewMember(conn *redisconn.Conn) *Member {
+	host, _ := os.Hostname()
+	m := &Member{
+		Name: fmt.Sprintf("%s/%d/%s", strings.Join(strings.Fields(host), "_"), os.Getpid(), redisconn.NewToken()[:6]), conn: conn,
+		poll: redisconn.NewScript(generationLua, pollLua), markAll: redisconn.NewScript(generationLua, markAllLua),
+		setState: redisconn.NewScript(setStateLua), lock: redisconn.NewScript(lockLua),
+	}
+	m.polls = redisconn.NewPerMaster(conn, func() *redisconn.Merger[*Dataset, *State] { return redisconn.NewMerger(conn, m.sendPolls) })
+	m.history.Store(new(""))
+	return m
+}
+
+// follow adds a dataset to the heartbeat, which starts with the first.
+func (m *Member) follow(d *Dataset) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.followed = append(m.followed, d); len(m.followed) > 1 {
+		return
+	}
+	tasks := m.conn.Tasks
+	tasks.Go(func() { background.Repeat(tasks.Context(), Heartbeat, m.beat) })
+	period := Heartbeat
+	if m.conn.IsCluster() {
+		period *= 3
+	}
+	tasks.Every(period, m.checkHistory)
+}
+
+// beat polls in the background, so that a master that is down delays no other's next poll.
+func (m *Member) beat() {
+	m.mu.Lock()
+	followed := slices.Clip(m.followed)
+	m.mu.Unlock()
+	m.conn.Tasks.Go(func() { m.PollAll(m.conn.Tasks.Context(), followed) })
+}
+
+// PollAll polls many datasets in few round trips. Each keeps its own result.
+func (m *Member) PollAll(ctx context.Context, datasets []*Dataset) {
+	redisconn.EachMaster(m.conn, datasets, func(d *Dataset) string { return d.stateKey }, func(group []*Dataset) {
+		for chunk := range slices.Chunk(group, redisconn.MaxItems/4) {
+			_, _ = m.sendPolls(ctx, chunk)
+		}
+	})
+}
+
+func (m *Member) sendPolls(ctx context.Context, datasets []*Dataset) ([]*State, error) {
+	m.polling.RLock()
+	defer m.polling.RUnlock()
+	step := &redisconn.Step{Script: m.poll, Shared: []any{randomGeneration(), *m.history.Load(), m.Name, LeaseLife.Milliseconds()}}
+	tickets := make([]uint64, len(datasets))
+	var err error
+	for i, d := range datasets {
+		if err == nil {
+			err = d.retryInvalidateAll(ctx)
+		}
+		step.Keys, step.SecondKeys = append(step.Keys, d.stateKey), append(step.SecondKeys, d.refreshersKey)
+		step.Args, tickets[i] = append(step.Args, *d.role.Load()), d.ticket()
+	}
+	sent := time.Now()
+	if err == nil {
+		err = m.conn.Run(ctx, step)
+	}
+	if err != nil {
+		for _, d := range datasets {
+			d.pollFailed(err)
+		}
+		return nil, err
+	}
+	states := make([]*State, len(datasets))
+	for i, reply := range step.Replies {
+		if states[i] = parseState(reply); i == 0 {
+			m.conn.Clock.Sync(sent, states[i].polledAt)
+		}
+		datasets[i].polled(states[i], tickets[i])
+	}
+	return states, nil
+}
+
+// checkHistory names the masters' replication histories, which change with a
+// failover or a restart. The next poll compares that name with each dataset's.
+func (m *Member) checkHistory() {
+	history := m.readHistory(m.conn.Tasks.Context())
+	if last := m.history.Swap(&history); history != "" && history != *last {
+		m.beat()
+	}
+}
+
+func (m *Member) readHistory(ctx context.Context) string {
+	masters, _ := m.conn.Masters(ctx)
+	ids := make([]string, len(masters))
+	for i, master := range masters {
+		info, _ := master.Info(ctx, "replication")
+		ids[i] = info.Text("master_replid")
+	}
+	if len(ids) == 0 || slices.Contains(ids, "") {
+		return ""
+	}
+	slices.Sort(ids)
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(strings.Join(slices.Compact(ids), ""))))
+}
+
+func randomGeneration() uint32 { return 1 + rand.N[uint32](math.MaxUint32) }

@@ -1,0 +1,106 @@
+package fleet
+
+import (
+	"encoding/json"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// State is what the fleet shared about a dataset at one poll. It must not be changed.
+type State struct {
+	Generation    envelope.Generation
+	InvalidatedAt envelope.Time // the last InvalidateAll; zero if there was none
+
+	Refreshers []Refresher // the live ones
+
+	// Announced says that a refresher has given Key and Rows, at some time.
+	Announced bool
+	Key       cachekey.Shape
+	Rows      dataset.Rows
+	Timeout   time.Duration
+
+	// Whoever loads the dataset renews ServedAt four times in each Retain.
+	Retain   time.Duration
+	ServedAt envelope.Time
+
+	FilterStamp string        // what a shard must be stamped with; empty without a filter
+	CaughtUp    envelope.Time // when the change feed was last drained; zero without a feed
+
+	Done map[Task]envelope.Time // when each task's last complete run began
+
+	polledAt  envelope.Time
+	foundDead bool // this poll removed a refresher that died without leaving
+}
+
+// Refresher is one registration.
+type Refresher struct {
+	Name    string
+	Expires envelope.Time
+}
+
+// TrustsFilter reports whether there is a filter that misses no row as of now.
+func (s *State) TrustsFilter(now envelope.Time) bool {
+	return s.FilterStamp != "" && (s.CaughtUp == 0 || now.Sub(s.CaughtUp).Abs() < notify.RecheckAfter)
+}
+
+// PickRefresher returns the name of a refresher that had missed no heartbeat
+// at the poll, at random. It returns "" if the one that it tries had.
+func (s *State) PickRefresher() string {
+	if len(s.Refreshers) > 0 {
+		if r := s.Refreshers[rand.N(len(s.Refreshers))]; r.Expires.Sub(s.polledAt) > LeaseLife-3*Heartbeat/2 {
+			return r.Name
+		}
+	}
+	return ""
+}
+
+// parseState reads one result of poll.lua.
+func parseState(reply string) *State {
+	lines := strings.Split(reply, "\n")
+	s := &State{polledAt: envelope.Time(redisconn.ParseInt(lines[0])), foundDead: lines[1] != "0", Done: map[Task]envelope.Time{}}
+	for live := strings.Fields(lines[2]); len(live) >= 2; live = live[2:] {
+		s.Refreshers = append(s.Refreshers, Refresher{live[0], envelope.Time(redisconn.ParseInt(live[1]))})
+	}
+	for lines = lines[3:]; len(lines) >= 2; lines = lines[2:] {
+		s.set(lines[0], lines[1])
+	}
+	return s
+}
+
+func (s *State) set(field, value string) {
+	switch field {
+	case "key":
+		s.Announced = json.Unmarshal([]byte(value), &s.Key) == nil
+		return
+	case "filter_stamp":
+		s.FilterStamp = value
+		return
+	}
+	switch n := redisconn.ParseInt(value); field {
+	case "generation":
+		s.Generation.Current = uint32(n)
+	case "stale":
+		s.Generation.Stale = uint32(n)
+	case "invalidated":
+		s.InvalidatedAt = envelope.Time(n)
+	case "rows":
+		s.Rows = dataset.Rows(n)
+	case "timeout":
+		s.Timeout = time.Duration(n) * time.Microsecond
+	case "retain":
+		s.Retain = time.Duration(n) * time.Microsecond
+	case "served":
+		s.ServedAt = envelope.Time(n)
+	case "caught_up":
+		s.CaughtUp = envelope.Time(n)
+	case string(Schedule), string(Sweep), string(Filter), string(Evict):
+		s.Done[Task(field)] = envelope.Time(n)
+	}
+}

@@ -1,0 +1,159 @@
+package load
+
+import (
+	"slices"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// A flight is this process's work on one id. It is listed in a queue, or in a
+// batch, or parked. Its fields belong to Loader.mu, though the batch that has
+// it may read waiters and the fields after it without that.
+//
+// A batch answers only the waiters that were there when it began. Otherwise:
+//
+//  1. A batch publishes a value.
+//  2. Invalidate removes it, and returns.
+//  3. A read misses, joins the flight, and gets the value of step 1.
+type flight struct {
+	id     string
+	joined []*waiter   // since its last batch began
+	home   *batchQueue // where it waits for a load
+	listed *batchQueue // where it is now; nil if it is in a batch or parked
+	parked *time.Timer // its next poll; nil unless it is parked
+	woken  bool        // the id has been announced since its last batch began
+
+	waiters    []*waiter
+	seen       store.Stamp
+	look       look
+	lostLeases int
+	jobs       jobHistory
+}
+
+// look is what the last look at a flight's id in Redis found.
+type look struct {
+	generation envelope.Generation
+	at         envelope.Time // on the id's own master
+	sent       time.Time
+}
+
+// now returns the latest that the time on the id's master can be.
+func (k *look) now() envelope.Time { return k.at.Add(time.Since(k.sent)) }
+
+func ids(flights []*flight) []string {
+	all := make([]string, len(flights))
+	for i, f := range flights {
+		all[i] = f.id
+	}
+	return all
+}
+
+// join adds a waiter to its id's flight, and moves that ahead if the waiter is
+// more urgent than the others. It needs l.mu.
+func (l *Loader) join(w *waiter) {
+	f, wanted := l.flights[w.ID], l.queueFor(w)
+	if f == nil {
+		f = &flight{id: w.ID, joined: []*waiter{w}, home: wanted, seen: w.Seen}
+		l.flights[w.ID] = f
+		l.list(f, wanted)
+		return
+	}
+	if !w.call.expires.IsZero() {
+		f.joined = l.dropAbandoned(f.joined, time.Now()) // its earlier repeats
+	}
+	f.joined = append(f.joined, w)
+	// An id that was set apart stays so, unless a loader would otherwise wait for the guard.
+	staysApart := f.home.apart && f.home.class != guard.Background
+	if wanted.class == guard.Nested || (wanted.class < f.home.class && !staysApart) {
+		inBatch := f.listed == nil && f.parked == nil
+		if f.home = wanted; !inBatch {
+			l.list(f, wanted)
+		}
+	}
+}
+
+// answerAll answers each waiter of the flight's batch for which result gives something. It needs l.mu.
+func (l *Loader) answerAll(f *flight, result func(*waiter) Result) {
+	f.waiters = slices.DeleteFunc(f.waiters, func(w *waiter) bool {
+		r := result(w)
+		answered := r.Raw != "" || r.Err != nil
+		if answered {
+			l.answer(w, r)
+		}
+		return answered
+	})
+}
+
+// finish answers the waiters of each flight, and hands it back.
+func (l *Loader) finish(flights []*flight, result func(i int) Result) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, f := range flights {
+		r := result(i)
+		if r.Err != nil {
+			// Another process's repeats stand for the caller who has just been told.
+			for _, w := range f.joined {
+				if !w.call.expires.IsZero() {
+					f.waiters = append(f.waiters, w)
+				}
+			}
+			f.joined = slices.DeleteFunc(f.joined, func(w *waiter) bool { return !w.call.expires.IsZero() })
+		}
+		l.answerAll(f, func(*waiter) Result { return r })
+		l.handBack(f, f.home)
+	}
+	l.startBatches()
+}
+
+// retry hands flights back to the front of their queues.
+func (l *Loader) retry(flights []*flight) {
+	if len(flights) == 0 {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	byQueue := map[*batchQueue][]*flight{}
+	for _, f := range flights {
+		if l.stillWanted(f) {
+			f.listed, byQueue[f.home] = f.home, append(byQueue[f.home], f)
+		}
+	}
+	for q, first := range byQueue {
+		q.list = append(first, q.list...)
+		l.touch(q)
+	}
+	l.startBatches()
+}
+
+// handBack takes a flight out of its batch, and lists it in q if anybody still
+// waits for it. It needs l.mu.
+func (l *Loader) handBack(f *flight, q *batchQueue) {
+	if toHome := q == f.home; l.stillWanted(f) {
+		if toHome {
+			q = f.home
+		}
+		l.list(f, q)
+	}
+}
+
+// stillWanted ends a flight that has no waiters. One that has only new waiters
+// starts afresh, in the queue of the most urgent. It needs l.mu.
+func (l *Loader) stillWanted(f *flight) bool {
+	switch {
+	case len(f.waiters) > 0:
+	case len(f.joined) == 0:
+		delete(l.flights, f.id)
+		return false
+	default:
+		f.home, f.lostLeases, f.jobs = l.queueFor(f.joined[0]), 0, jobHistory{}
+		for _, w := range f.joined[1:] {
+			if q := l.queueFor(w); q.class < f.home.class {
+				f.home = q
+			}
+		}
+	}
+	return true
+}

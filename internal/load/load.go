@@ -1,0 +1,344 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const (
+	// maxFruitless is how many ids, picked at random, must fail by themselves,
+	// with none succeeding, before the fault counts as everybody's.
+	maxFruitless = 12
+	// maxLostLeases is how often a flight loads in vain before Redis gets the blame.
+	maxLostLeases = 3
+)
+
+// load is the load path. In the usual case it takes two round trips to Redis:
+//
+//  1. claim reads the generation, passes the guard and takes the leases.
+//  2. The query runs.
+//  3. publish stores the values, ends the leases, announces, and leaves the guard.
+func (l *Loader) load(ctx context.Context, b *batch) {
+	b.place, b.token = l.guard.Place(l.dataset, b.queue.class), redisconn.NewToken()
+	defer b.place.Vacate()
+	won := l.claim(ctx, b)
+	l.stopGathering(b)
+	l.queryAndPublish(ctx, b, won)
+}
+
+// claim returns the flights whose leases it has won, with a place in the guard.
+//
+// It asks for both at once. If the guard refuses, it gives the leases back and
+// waits with none, so that no other process waits for it in turn. It then takes
+// its flights anew, since some callers will have come and others gone.
+func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
+	for crowded := l.isCrowded(b.queue); ctx.Err() == nil; crowded = true {
+		var err error
+		token := b.token
+		if crowded {
+			if err = b.place.Await(ctx, pollPeriod); errors.Is(err, guard.ErrBusy) {
+				token, err = "", nil // only look whether somebody else has loaded them
+			}
+		}
+		flights := l.take(b)
+		if len(flights) == 0 {
+			break
+		}
+		var admit *redisconn.Step
+		var leases []store.Lease
+		if err == nil {
+			if token != "" {
+				admit = b.place.AdmitStep()
+			}
+			leases, err = l.acquire(b, token, flights, admit, nil)
+		}
+		if err != nil {
+			l.fail(ctx, b, flights, err)
+			break
+		}
+		b.place.Admitted(admit)
+
+		needed := l.settle(b, flights, leases)
+		if b.place.Held() {
+			b.leased, b.renewedAt = needed, time.Now()
+			return needed
+		}
+		if token != "" {
+			l.release(b, needed, nil)
+		}
+		l.retry(needed)
+	}
+	return nil
+}
+
+// acquire reads the generation and takes the flights' leases, or with no token
+// only looks at them. The steps before and after share the round trip.
+//
+// The generation is read before the query, so a load that races with
+// InvalidateAll or MarkStale carries the old one.
+func (l *Loader) acquire(b *batch, token string, flights []*flight, before, after *redisconn.Step) ([]store.Lease, error) {
+	claims := make([]store.Claim, len(flights))
+	for i, f := range flights {
+		claims[i] = store.Claim{ID: f.id, Seen: f.seen, Since: f.waiters[0].since}
+	}
+	// Close must not cut this short, or nobody would know which leases to give back.
+	ctx, sent := l.conn.Tasks.CleanupContext(), time.Now()
+	read, believed := l.state.ReadGeneration(), l.state.Generation().Current
+	step := l.entries.AcquireStep(token, believed, claims)
+	if err := l.conn.Run(ctx, read.Step, before, step, after); err != nil {
+		return nil, err
+	}
+	generation, err := read.Result(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b.generation = generation.Current
+	leases := store.Leases(step)
+	for i, f := range flights {
+		f.look = look{generation, leases[i].Now, sent}
+		if leases[i].Status == store.Refused && believed != generation.Current {
+			leases[i] = store.Lease{Status: store.Changed, Now: leases[i].Now} // look again
+		}
+	}
+	return leases, nil
+}
+
+// settle answers the waiters whom Redis can answer already, and hands back the
+// flights that need no load from this batch. It returns the others.
+func (l *Loader) settle(b *batch, flights []*flight, leases []store.Lease) (needed []*flight) {
+	var held, needless []*flight
+	readable := make([]bool, len(flights)) // all that its waiters still need is to read the envelope
+	l.mu.Lock()
+	for i, f := range flights {
+		readable[i] = l.answerFromLease(f, &leases[i])
+		if leases[i].Status == store.Won && (readable[i] || len(f.waiters) == 0) {
+			needless = append(needless, f)
+		}
+	}
+	if len(needless) > 0 {
+		l.mu.Unlock()
+		l.release(b, needless, nil)
+		l.mu.Lock()
+	}
+	defer l.mu.Unlock()
+	needed = make([]*flight, 0, len(flights))
+	for i, f := range flights {
+		switch status := leases[i].Status; {
+		case readable[i]:
+			f.woken = true
+			l.handBack(f, l.rechecks)
+		case len(f.waiters) > 0 && (status == store.Won || status == store.Free):
+			needed = append(needed, f)
+		case len(f.waiters) > 0 && status == store.Held:
+			held = append(held, f)
+		default:
+			l.handBack(f, f.home)
+		}
+	}
+	l.park(held)
+	l.startBatches()
+	return needed
+}
+
+// answerFromLease answers the waiters who need no more than a header, or who
+// must be told of a failure. It reports whether the envelope will do for some
+// of the others, with no load to wait for here. It needs l.mu.
+func (l *Loader) answerFromLease(f *flight, lease *store.Lease) (readable bool) {
+	h, missing := envelope.ParseHeader(lease.Header)
+	f.seen = store.StampOf(lease.Header)
+	unsatisfied := false
+	l.answerAll(f, func(w *waiter) Result {
+		if lease.Status == store.Refused || (lease.Status == store.Failed && w.since != 0) {
+			return Result{Err: lease.Err}
+		}
+		satisfied := missing == nil && w.satisfiedBy(&h, f.look.generation, lease.Now)
+		if w.since == 0 {
+			w.since = lease.Now
+		}
+		switch wait := h.Loaded.Add(l.dataset.MinInterval).Sub(lease.Now); {
+		case satisfied && w.Value:
+			readable = true
+		case satisfied:
+			return Result{Raw: lease.Header}
+		case wait > 0 && wait <= l.dataset.MinInterval && w.call.class == guard.Background && w.After == 0 && !w.Force &&
+			f.look.generation.Includes(h.Generation):
+			l.postpone(w.ID, wait)
+			return Result{Raw: lease.Header}
+		default:
+			unsatisfied = true
+		}
+		return Result{}
+	})
+	return readable && (!unsatisfied || lease.Status != store.Won)
+}
+
+// queryAndPublish loads flights whose leases the batch holds. It halves a batch
+// that fails for no general reason, so that one bad id fails no other.
+func (l *Loader) queryAndPublish(ctx context.Context, b *batch, won []*flight) {
+	fruitless, answered := 0, false
+	for stack := [][]*flight{won}; len(stack) > 0 && len(won) > 0; {
+		flights := stack[len(stack)-1]
+		stack = stack[:len(stack)-1]
+
+		began := time.Now()
+		payloads, failed, err := l.query(ctx, b, flights)
+		switch several := len(flights) > 1 && ctx.Err() == nil; {
+		case err == nil:
+			answered = true
+			l.publish(ctx, b, flights, payloads, failed, len(stack) == 0)
+		case errors.Is(err, errGiveWay):
+			l.release(b, flights, nil)
+			l.setApart(flights[0])
+		case several && (errors.Is(err, errSplit) || errors.Is(err, errTimeout)):
+			l.release(b, flights, nil)
+			l.split(b, flights, began)
+		case several && !isGeneral(err) && (answered || fruitless < maxFruitless):
+			flights = slices.Clone(flights)
+			rand.Shuffle(len(flights), func(i, j int) { flights[i], flights[j] = flights[j], flights[i] })
+			stack = append(stack, flights[len(flights)/2:], flights[:len(flights)/2])
+		default:
+			fruitless++
+			l.fail(ctx, b, flights, err)
+		}
+	}
+}
+
+// publish stores what a query found, and answers its flights. After the
+// batch's last query it also gives up the place in the guard.
+func (l *Loader) publish(ctx context.Context, b *batch, flights []*flight, payloads map[string][]byte, failed map[string]error, last bool) {
+	loaded, sealed := make([]*flight, 0, len(flights)), make([]string, 0, len(flights))
+	var bad, deferred []*flight
+	var errs []error
+	for _, f := range flights {
+		raw, err := "", failed[f.id]
+		if err == nil {
+			raw, err = l.seal(ctx, b, f, payloads[f.id])
+		}
+		switch {
+		case err == nil:
+			loaded, sealed = append(loaded, f), append(sealed, raw)
+		case errors.Is(err, codec.ErrBatchFull):
+			deferred = append(deferred, f)
+		default:
+			bad, errs = append(bad, f), append(errs, err)
+		}
+	}
+	l.failEach(ctx, b, bad, errs)
+	l.release(b, deferred, nil)
+	l.retry(deferred)
+	if len(loaded) == 0 {
+		return
+	}
+
+	var err error
+	if l.isOffline() {
+		err = l.changer.InvalidateLater(ids(loaded), loaded[0].look.at)
+	} else {
+		result := store.Loaded{Token: b.token, IDs: ids(loaded), Sealed: sealed, NullTTL: l.dataset.NullTTL, AnnounceAll: l.serving.Load()}
+		if last {
+			result.Then = b.place.VacateStep()
+		}
+		if sealed, err = l.entries.Publish(l.conn.Tasks.CleanupContext(), result); err == nil && last {
+			b.place.Vacated()
+		}
+	}
+	if err != nil {
+		l.fail(ctx, b, loaded, err)
+		return
+	}
+	l.deliver(loaded, sealed)
+}
+
+// seal wraps a payload, or the lack of one, in the dataset's policy.
+func (l *Loader) seal(ctx context.Context, b *batch, f *flight, payload []byte) (string, error) {
+	ds, began := l.dataset, f.look.at
+	h := envelope.Header{
+		Version: began, Begun: began, Loaded: began, Used: began, Generation: b.generation,
+		TTL: ds.TTL + rand.N(ds.TTL/10), MaxStale: ds.MaxStale, Retain: ds.Retain,
+	}
+	if IsAbsent(ds.Rows, payload) {
+		h.Absent, h.TTL, h.MaxStale, payload = true, ds.NullTTL, 0, []byte(AbsentPayload(ds.Rows))
+	}
+	if l.pinned[f.id] && !l.isOffline() {
+		var err error
+		if h.Copies, err = l.PinnedCopies(ctx, f.id); err != nil {
+			return "", err
+		}
+		h.Pinned = true
+	}
+	return h.Seal(payload)
+}
+
+// deliver answers the flights that were stored. It loads again those that lost
+// their lease, and in the background those that changed while they were loaded.
+func (l *Loader) deliver(flights []*flight, stored []string) {
+	done, raws := make([]*flight, 0, len(flights)), make([]string, 0, len(flights))
+	var lost, hopeless []*flight
+	var changed []string
+	for i, f := range flights {
+		if h, err := envelope.ParseHeader(stored[i]); err == nil {
+			done, raws, f.seen = append(done, f), append(raws, stored[i]), ""
+			if (h.Marked || h.Void) && !l.Fading(f.id, &h) {
+				changed, f.seen = append(changed, f.id), store.StampOf(stored[i])
+			}
+		} else if f.lostLeases++; f.lostLeases < maxLostLeases {
+			lost = append(lost, f)
+		} else {
+			hopeless = append(hopeless, f)
+		}
+	}
+	l.reporter.Count(dataset.KeyLoaded, len(done))
+	l.Rebuild(changed)
+	l.finish(done, func(i int) Result { return Result{Raw: raws[i]} })
+	l.retry(lost)
+	if len(hopeless) > 0 {
+		l.reporter.Log.Warn("leases keep vanishing from Redis; is it evicting keys at maxmemory?")
+		l.finish(hopeless, func(int) Result { return Result{Err: fmt.Errorf("%w to keep the lease", redisconn.ErrRedis)} })
+	}
+}
+
+func (l *Loader) fail(ctx context.Context, b *batch, flights []*flight, err error) {
+	l.failEach(ctx, b, flights, slices.Repeat([]error{err}, len(flights)))
+}
+
+// failEach fails flights, here and for those who wait in other processes.
+func (l *Loader) failEach(ctx context.Context, b *batch, flights []*flight, errs []error) {
+	if len(flights) == 0 {
+		return
+	}
+	if ctx.Err() == nil {
+		l.reporter.Count(dataset.KeyFailed, len(flights))
+		l.reporter.Log.Warn("could not load", "ids", len(flights), "first_id", flights[0].id, "error", errs[0])
+	}
+	finish := func() { l.finish(flights, func(i int) Result { return Result{Err: errs[i]} }) }
+	if ctx.Err() == nil && !errors.Is(errs[0], redisconn.ErrRedis) {
+		l.release(b, flights, errs)
+		finish()
+		return
+	}
+	// The fault is this process's own, so others should try. Its callers need not wait for Redis to fail again.
+	finish()
+	l.release(b, flights, nil)
+}
+
+// release gives up the flights' leases. If that fails, they expire. errs may be nil.
+func (l *Loader) release(b *batch, flights []*flight, errs []error) {
+	if b.token == "" || len(flights) == 0 {
+		return
+	}
+	if errs == nil {
+		errs = make([]error, len(flights))
+	}
+	_ = l.entries.Release(l.conn.Tasks.CleanupContext(), b.token, b.generation, l.dataset.TTL, ids(flights), errs)
+}

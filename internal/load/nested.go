@@ -1,0 +1,163 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A loader may itself read from the cache. Such a read finds the loader's query
+// in its context. Its batch borrows that query's place in the guard, and must
+// not wait, however indirectly, for an id that the query is loading.
+
+// errCycle means that the loads of some keys wait for each other.
+var errCycle = errors.New("the loader reads keys in a cycle")
+
+type queryKey struct{}
+
+func withQuery(ctx context.Context, q *query) context.Context {
+	return context.WithValue(ctx, queryKey{}, q)
+}
+
+// runningQuery returns the query whose loader has this context, or nil.
+func runningQuery(ctx context.Context) *query {
+	if q, ok := ctx.Value(queryKey{}).(*query); ok && !q.ended.Load() {
+		return q
+	}
+	return nil
+}
+
+// standIn returns a chain of queries that stands for the path of a request.
+func standIn(path []string) (innermost *query) {
+	for _, key := range path {
+		innermost = &query{remoteKey: key, remoteCaller: innermost}
+	}
+	return innermost
+}
+
+// keys returns the Redis keys that the query loads.
+func (q *query) keys() []string {
+	if q.loader == nil {
+		return []string{q.remoteKey}
+	}
+	keys := ids(q.flights)
+	for i, id := range keys {
+		keys[i] = q.loader.entries.Key(id)
+	}
+	return keys
+}
+
+// callers returns the queries whose loaders wait for this one.
+func (q *query) callers() (callers []*query) {
+	if q.loader == nil {
+		if q.remoteCaller != nil {
+			callers = append(callers, q.remoteCaller)
+		}
+		return callers
+	}
+	q.loader.mu.Lock()
+	defer q.loader.mu.Unlock()
+	now := time.Now()
+	for _, f := range q.flights {
+		for _, waiters := range [...][]*waiter{f.waiters, f.joined} {
+			for _, w := range waiters {
+				if parent := w.call.parent; parent != nil && !w.call.abandoned(now) && !slices.Contains(callers, parent) {
+					callers = append(callers, parent)
+				}
+			}
+		}
+	}
+	return callers
+}
+
+// path returns the keys of the query and of those that wait for it, outermost
+// first, for a request. It ends at a query of several ids, of which it cannot
+// be known which one waits. An empty key stands for that one.
+func (q *query) path() (keys []string) {
+	for q != nil {
+		own := q.keys()
+		if len(own) > 1 || slices.Contains(keys, own[0]) {
+			return slices.Insert(keys, 0, "")
+		}
+		keys = slices.Insert(keys, 0, own[0])
+		// The longest chain is the one that shows a cycle soonest, and repeats of a request only grow.
+		callers := q.callers()
+		if q = nil; len(callers) > 0 {
+			q = callers[len(callers)-1]
+		}
+	}
+	return keys
+}
+
+// chainTo returns queries that wait for each other, from one that loads a
+// wanted key down to q. It returns nil if there is no such query.
+func (q *query) chainTo(wanted map[string]bool, seen map[*query]bool) []*query {
+	if seen[q] || q.ended.Load() {
+		return nil
+	}
+	seen[q] = true
+	if slices.ContainsFunc(q.keys(), func(key string) bool { return wanted[key] && key != "" }) {
+		return []*query{q}
+	}
+	for _, caller := range q.callers() {
+		if chain := caller.chainTo(wanted, seen); chain != nil {
+			return append(chain, q)
+		}
+	}
+	return nil
+}
+
+// breakCycle is called when parent has begun to wait for requests. It returns
+// an error if that wait could never end.
+func (l *Loader) breakCycle(parent *query, requests []Request) error {
+	if parent == nil {
+		return nil
+	}
+	wanted := make(map[string]bool, len(requests))
+	for _, r := range requests {
+		wanted[l.entries.Key(r.ID)] = true
+	}
+	return untangle(parent.chainTo(wanted, map[*query]bool{}))
+}
+
+// checkForCycle finds a cycle that runs through another process, whose
+// requests arrive while the query runs.
+func (q *query) checkForCycle() {
+	callers := q.callers()
+	if len(callers) == 0 {
+		return
+	}
+	wanted, seen := map[string]bool{}, map[*query]bool{}
+	for _, key := range q.keys() {
+		wanted[key] = true
+	}
+	for _, caller := range callers {
+		if chain := caller.chainTo(wanted, seen); chain != nil && chain[0].loader == nil {
+			chain[0] = q
+			if err := untangle(chain); err != nil {
+				q.cancel(err)
+			}
+			return
+		}
+	}
+}
+
+// untangle ends a cycle of queries. If one of them has several ids, the cycle
+// may come from batching alone, so it is split. Otherwise it is the loader's.
+func untangle(chain []*query) error {
+	var names []string
+	for _, q := range chain {
+		if len(q.flights) > 1 {
+			q.cancel(errSplit)
+			return nil
+		}
+		names = append(names, q.keys()[0])
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %s needs %s", errCycle, strings.Join(names, " needs "), names[0])
+}

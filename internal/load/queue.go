@@ -1,0 +1,274 @@
+package load
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/guard"
+)
+
+const (
+	// While a batch runs, ids gather behind it for between minLinger and
+	// maxLinger before another starts beside it.
+	minLinger = 2 * time.Millisecond
+	maxLinger = 50 * time.Millisecond
+	// backgroundLinger is how long background ids gather after the start of the
+	// last batch. Every reader hears each batch's announcement, so fewer are cheaper.
+	backgroundLinger = 20 * time.Millisecond
+	// pieces is how many batches one is split into when it may hold a slow id.
+	pieces = 8
+)
+
+// batchQueue holds the flights that wait for a batch of one class. Queues do
+// not know of each other: the guard decides which goes first. Its fields belong to Loader.mu.
+type batchQueue struct {
+	class  guard.Class
+	parent *query    // for a Nested queue, the query that waits for it
+	apart  bool      // it holds ids that must not be mixed with others
+	since  time.Time // for a piece, when the query that was split began
+
+	list      []*flight // may also hold flights that have moved to another queue
+	running   int       // batches
+	gathering bool      // one of them has yet to settle which flights it takes
+	crowded   bool      // the last batch had to wait for the guard
+	touched   bool      // it is in Loader.touched
+	lastStart time.Time
+	timer     *time.Timer
+}
+
+// batch is one turn of a queue.
+type batch struct {
+	queue     *batchQueue
+	gathering bool
+
+	// For a batch that loads.
+	place      *guard.Place // nil if it is offline
+	token      string
+	generation uint32
+	leased     []*flight // those whose leases it has won
+	renewedAt  time.Time
+	queries    int
+}
+
+// queueFor returns the queue in which a waiter would have its id wait. It needs l.mu.
+func (l *Loader) queueFor(w *waiter) *batchQueue {
+	if parent := w.call.parent; parent != nil && !parent.ended.Load() {
+		q, _ := parent.nested.LoadOrStore(l, &batchQueue{class: guard.Nested, parent: parent})
+		return q.(*batchQueue)
+	}
+	if l.history.isSlow(w.ID) {
+		return l.classQueue(guard.Slow)
+	}
+	return l.classQueue(w.call.class)
+}
+
+// classQueue needs l.mu.
+func (l *Loader) classQueue(class guard.Class) *batchQueue {
+	if l.queues[class] == nil {
+		l.queues[class] = &batchQueue{class: class, apart: class == guard.Slow}
+	}
+	return l.queues[class]
+}
+
+// list puts a flight at the end of a queue. It needs l.mu, and a call of startBatches afterwards.
+func (l *Loader) list(f *flight, q *batchQueue) {
+	if f.parked = nil; f.listed != q {
+		f.listed, q.list = q, append(q.list, f)
+		l.touch(q)
+	}
+}
+
+// touch has the next startBatches look at a queue. It needs l.mu.
+func (l *Loader) touch(q *batchQueue) {
+	if !q.touched {
+		q.touched, l.touched = true, append(l.touched, q)
+	}
+}
+
+// startBatches starts a batch in each touched queue where one is due. It needs l.mu.
+func (l *Loader) startBatches() {
+	for i, q := range l.touched {
+		if q.touched, l.touched[i] = false, nil; l.startBatch(q) {
+			l.conn.Tasks.Go(func() { l.runBatches(q) })
+		}
+	}
+	l.touched = l.touched[:0]
+}
+
+// startBatch reports whether a batch is due, and if so counts it as running. It needs l.mu.
+func (l *Loader) startBatch(q *batchQueue) bool {
+	oneAtATime := q.class == guard.Nested || l.isOffline()
+	if len(q.list) == 0 || q.gathering || (oneAtATime && q.running > 0) {
+		return false
+	}
+	if wait := l.linger(q) - time.Since(q.lastStart); wait > 0 {
+		if q.timer == nil {
+			var timer *time.Timer
+			timer = time.AfterFunc(wait, func() {
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				if q.timer == timer {
+					q.timer = nil
+					l.touch(q)
+					l.startBatches()
+				}
+			})
+			q.timer = timer
+		}
+		return false
+	}
+	if q.timer != nil {
+		q.timer.Stop()
+		q.timer = nil
+	}
+	q.running, q.gathering = q.running+1, true
+	return true
+}
+
+// linger returns how long after the start of a queue's last batch the next is
+// due. A first batch starts at once, so a lone read waits for nothing. Another
+// starts beside it when it is full, or when the first has taken a while, so
+// that one slow key holds up no others.
+func (l *Loader) linger(q *batchQueue) time.Duration {
+	typical, known := l.history.typicalTime()
+	switch {
+	case q.running > 0 && l.queries(q) && !known:
+		return maxLinger // the first answer will say how large a batch may be
+	case len(q.list) >= l.batchSize(q):
+		return 0
+	case q.class == guard.Background:
+		return backgroundLinger
+	case q.running == 0:
+		return 0
+	case !l.queries(q):
+		return minLinger
+	}
+	return min(max(typical/time.Duration(l.guard.Width(l.dataset)), minLinger), maxLinger)
+}
+
+// queries reports whether a queue's batches call the loader.
+func (l *Loader) queries(q *batchQueue) bool { return l.CanLoad() && q != l.rechecks }
+
+func (l *Loader) batchSize(q *batchQueue) int {
+	switch {
+	case !l.queries(q):
+		return cachekey.MaxBatch
+	case q.class == guard.Slow:
+		return 1
+	}
+	return l.history.batchSize()
+}
+
+// runBatches runs a batch that startBatch has counted, and any that are due when it ends.
+func (l *Loader) runBatches(q *batchQueue) {
+	ctx := l.conn.Tasks.Context()
+	for due := true; due && ctx.Err() == nil; {
+		b := &batch{queue: q, gathering: true}
+		switch {
+		case q == l.rechecks:
+			l.recheck(b)
+		case l.isOffline():
+			l.loadOffline(ctx, b)
+		case l.CanLoad():
+			l.load(ctx, b)
+		default:
+			l.askRefreshers(ctx, b)
+		}
+		l.mu.Lock()
+		q.running, q.gathering = q.running-1, q.gathering && !b.gathering
+		due = l.startBatch(q)
+		l.mu.Unlock()
+	}
+}
+
+// take moves flights from the front of the queue into the batch. It drops
+// those that nobody waits for any more.
+func (l *Loader) take(b *batch) []*flight {
+	q, size, now := b.queue, l.batchSize(b.queue), time.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	flights := make([]*flight, 0, min(size, len(q.list)))
+	for len(q.list) > 0 && len(flights) < size {
+		f := q.list[0]
+		if q.list[0], q.list = nil, q.list[1:]; f.listed != q {
+			continue
+		}
+		if len(f.waiters) == 0 {
+			f.waiters, f.joined = f.joined, nil
+		}
+		f.waiters, f.joined, f.listed = l.dropAbandoned(append(f.waiters, f.joined...), now), nil, nil
+		if len(f.waiters) == 0 {
+			delete(l.flights, f.id)
+		} else {
+			flights, f.woken = append(flights, f), f.woken && q == l.rechecks
+		}
+	}
+	q.lastStart = now
+	return flights
+}
+
+// stopGathering lets the queue's next batch start.
+func (l *Loader) stopGathering(b *batch) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b.gathering, b.queue.gathering, b.queue.crowded = false, false, b.place != nil && b.place.Waited()
+	l.touch(b.queue)
+	l.startBatches()
+}
+
+// split hands flights back in several pieces, each with a queue of its own, so
+// that those without the slow id get through. The query began at began.
+func (l *Loader) split(b *batch, flights []*flight, began time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !b.queue.since.IsZero() {
+		began = b.queue.since
+	}
+	for piece := range slices.Chunk(flights, (len(flights)+pieces-1)/pieces) {
+		q := &batchQueue{class: guard.Background, parent: b.queue.parent, apart: true, since: began}
+		for _, f := range piece {
+			if f.home != b.queue && f.home.class == guard.Nested && !f.home.parent.ended.Load() {
+				l.list(f, f.home)
+				continue
+			}
+			if f.home.class != guard.Background {
+				q.class = guard.Bulk
+			}
+			f.home = q
+			l.list(f, q)
+		}
+		if b.queue.class == guard.Nested {
+			q.class = guard.Nested
+		}
+	}
+	l.startBatches()
+}
+
+// AwaitBackground returns when no background batch is running or due, or ctx ends.
+func (l *Loader) AwaitBackground(ctx context.Context) {
+	for busy := true; busy; busy = busy && background.Sleep(ctx, time.Millisecond) {
+		l.mu.Lock()
+		q := l.classQueue(guard.Background)
+		busy = q.running+len(q.list) > 0
+		l.mu.Unlock()
+	}
+}
+
+// isCrowded reports whether a queue's next batch will most likely have to wait for the guard.
+func (l *Loader) isCrowded(q *batchQueue) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return q.crowded || q.running > l.guard.Width(l.dataset)
+}
+
+// setApart hands back a flight whose query was slow, to wait with the other slow ones.
+func (l *Loader) setApart(f *flight) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f.home = l.classQueue(guard.Slow)
+	l.handBack(f, f.home)
+	l.startBatches()
+}

@@ -1,0 +1,122 @@
+package load
+
+import (
+	"slices"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// pollPeriod is how often a parked flight looks for itself, since an
+// announcement can be lost and a lease's holder can die.
+const pollPeriod = 250 * time.Millisecond
+
+// park has flights wait for another process. It needs l.mu, and a call of startBatches afterwards.
+func (l *Loader) park(flights []*flight) {
+	if len(flights) == 0 {
+		return
+	}
+	l.topic.Subscribe()
+	var poll *time.Timer
+	poll = time.AfterFunc(pollPeriod, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, f := range flights {
+			if f.parked == poll && l.CanLoad() {
+				l.list(f, l.rechecks)
+			} else if f.parked == poll {
+				l.list(f, f.home) // it looks and asks again in one round trip
+			}
+		}
+		l.startBatches()
+	})
+	for _, f := range flights {
+		if f.parked = poll; f.woken {
+			l.list(f, l.rechecks)
+		}
+	}
+}
+
+// wake has the flights of announced ids look at them.
+func (l *Loader) wake(announcements []notify.Announcement) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := 0; i < len(announcements) && len(l.flights) > 0; i++ {
+		if f := l.flights[announcements[i].ID]; f != nil {
+			l.wakeFlight(f)
+		}
+	}
+	l.startBatches()
+}
+
+func (l *Loader) wakeAll() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, f := range l.flights {
+		l.wakeFlight(f)
+	}
+	l.startBatches()
+}
+
+// wakeFlight needs l.mu. A flight that is in a batch may be about to park, so it must remember.
+func (l *Loader) wakeFlight(f *flight) {
+	if f.woken = true; f.parked != nil {
+		l.list(f, l.rechecks)
+	}
+}
+
+// recheck finds out what has become of flights that waited for another process.
+func (l *Loader) recheck(b *batch) {
+	flights := l.readWoken(l.take(b))
+	if len(flights) == 0 || !l.CanLoad() {
+		l.retry(flights)
+		return
+	}
+	// A look needs no place in the guard.
+	leases, err := l.acquire(b, "", flights, nil, nil)
+	if err != nil {
+		l.fail(l.conn.Tasks.Context(), b, flights, err)
+		return
+	}
+	l.retry(l.settle(b, flights, leases))
+}
+
+// readWoken reads the envelopes of the flights that were woken, for the waiters
+// who want a value. It returns the flights that still have waiters.
+func (l *Loader) readWoken(flights []*flight) []*flight {
+	// A waiter who has joined since the last look needs a look of its own.
+	wantsValue := func(w *waiter) bool { return w.Value && w.since != 0 }
+	var woken []*flight
+	var reads []store.Read
+	l.mu.Lock()
+	for _, f := range flights {
+		if f.woken && slices.ContainsFunc(f.waiters, wantsValue) {
+			woken, reads = append(woken, f), append(reads, store.Read{ID: f.id, Main: true})
+		}
+		f.woken = false
+	}
+	l.mu.Unlock()
+	l.changer.Get(l.conn.Tasks.Context(), reads)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer l.startBatches()
+	for i, f := range woken {
+		h, missing := envelope.ParseHeader(reads[i].Raw)
+		l.answerAll(f, func(w *waiter) Result {
+			if wantsValue(w) && (reads[i].Err != nil || (missing == nil && w.satisfiedBy(&h, f.look.generation, f.look.now()))) {
+				return Result{reads[i].Raw, reads[i].Err}
+			}
+			return Result{}
+		})
+	}
+	return slices.DeleteFunc(flights, func(f *flight) bool {
+		answered := len(f.waiters) == 0
+		if answered {
+			l.handBack(f, f.home)
+		}
+		return answered
+	})
+}

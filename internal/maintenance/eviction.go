@@ -1,0 +1,210 @@
+package maintenance
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const (
+	// sampleSize is about how many keys are compared at a time, and sizeSample how many of them are measured.
+	sampleSize = 5000
+	sizeSample = 32
+	// keyOverhead is what Redis takes for a key beside its name and value.
+	keyOverhead = 64
+	// newEntry is how long a value is kept for the readers who waited for its load.
+	newEntry = 100 * time.Millisecond
+)
+
+// eviction is one run of the Evictor on one master.
+//
+// It tells how little a key is read by Redis's own idle time. Reading a header
+// resets that, so it reads only those of keys that it means to remove.
+type eviction struct {
+	process  *engine.Process
+	began    envelope.Time
+	datasets map[string]*sweptDataset
+	removed  map[*sweptDataset]int
+}
+
+type candidate struct {
+	key, id string
+	dataset *sweptDataset
+	idle    time.Duration // negative if Redis will not tell
+}
+
+type keySample struct {
+	candidates []candidate // our main keys, the least read first
+	entryBytes float64     // the size of one, on average
+	ourBytes   float64     // an estimate for the whole master
+}
+
+// newEviction covers every dataset under the prefix, whoever serves it.
+func newEviction(ctx context.Context, process *engine.Process, served []*engine.Dataset) (*eviction, error) {
+	names, err := registered(ctx, process.Conn)
+	if err != nil {
+		return nil, err
+	}
+	all := slices.Clone(served)
+	for _, name := range names {
+		if !slices.ContainsFunc(served, func(d *engine.Dataset) bool { return d.State.Name == name }) {
+			all = append(all, process.Named(name))
+		}
+	}
+	process.PollAll(ctx, all)
+	pass, err := newSweep(ctx, process, slices.DeleteFunc(all, func(d *engine.Dataset) bool { return d.State.PollErr() != nil }))
+	return &eviction{process, pass.began, pass.datasets, map[*sweptDataset]int{}}, err
+}
+
+// sample takes the next keys of the master's scan.
+func (e *eviction) sample(ctx context.Context, master redisconn.Master, cursor *uint64) (keySample, error) {
+	var s keySample
+	scanned := 0
+	for wrapped := false; scanned < sampleSize && !wrapped; wrapped = *cursor == 0 {
+		keys, next, err := master.ScanPage(ctx, *cursor, "*")
+		if err != nil {
+			return s, err
+		}
+		*cursor, scanned = next, scanned+len(keys)
+		var page []candidate
+		for _, key := range keys {
+			if entry, ok := parseEntryKey(e.process.Conn, key); ok && entry.copy == 0 && e.datasets[entry.dataset] != nil {
+				page = append(page, candidate{key: key, id: entry.id, dataset: e.datasets[entry.dataset]})
+			}
+		}
+		if err := readIdleTimes(ctx, master, page); err != nil {
+			return s, err
+		}
+		s.candidates = append(s.candidates, page...)
+	}
+	if len(s.candidates) == 0 {
+		return s, nil
+	}
+	rand.Shuffle(len(s.candidates), func(i, j int) { s.candidates[i], s.candidates[j] = s.candidates[j], s.candidates[i] })
+	measured := s.candidates[:min(sizeSample, len(s.candidates))]
+	numbers, err := askNumbers(ctx, master, len(measured)+1, func(i int) []any {
+		if i == len(measured) {
+			return []any{"dbsize"}
+		}
+		return []any{"strlen", measured[i].key}
+	})
+	if err != nil {
+		return s, err
+	}
+	for i, c := range measured {
+		s.entryBytes += float64(numbers[i]+int64(len(c.key))+keyOverhead) / float64(len(measured))
+	}
+	s.ourBytes = s.entryBytes * float64(numbers[len(measured)]) * float64(len(s.candidates)) / float64(scanned)
+	slices.SortStableFunc(s.candidates, func(a, b candidate) int { return cmp.Compare(b.idle, a.idle) })
+	return s, nil
+}
+
+// readIdleTimes gives a key a negative time under an LFU policy, which keeps a frequency instead.
+func readIdleTimes(ctx context.Context, master redisconn.Master, page []candidate) error {
+	seconds, err := askNumbers(ctx, master, len(page), func(i int) []any { return []any{"object", "idletime", page[i].key} })
+	lfu := err == nil && len(page) > 0 && slices.Max(seconds) < 0
+	if lfu {
+		seconds, err = askNumbers(ctx, master, len(page), func(i int) []any { return []any{"object", "freq", page[i].key} })
+	}
+	for i, n := range seconds {
+		if page[i].idle = time.Duration(n) * time.Second; lfu {
+			page[i].idle = -time.Duration(n + 2)
+		}
+	}
+	return err
+}
+
+// askNumbers sends n commands to a master. One that Redis refuses gives -1.
+func askNumbers(ctx context.Context, master redisconn.Master, n int, command func(i int) []any) ([]int64, error) {
+	cmds := make([]*redis.IntCmd, n)
+	for i := range cmds {
+		cmds[i] = redis.NewIntCmd(ctx, command(i)...)
+	}
+	return redisconn.Call(ctx, func(ctx context.Context) ([]int64, error) {
+		pipe, numbers := master.Client.Pipeline(), make([]int64, n)
+		for _, cmd := range cmds {
+			_ = pipe.Process(ctx, cmd)
+		}
+		_, _ = pipe.Exec(ctx) // each command has its own error
+		for i, cmd := range cmds {
+			if numbers[i] = cmd.Val(); cmd.Err() != nil {
+				numbers[i] = -1
+			}
+		}
+		return numbers, ctx.Err()
+	})
+}
+
+// evict removes the sample's dead entries. If they are few, it goes on with
+// the least read quarter, until that makes up the excess bytes.
+func (e *eviction) evict(ctx context.Context, s keySample, excess float64) (int, error) {
+	// An entry that InvalidateAll has killed has been idle since, or a read would have replaced it.
+	var suspects []candidate
+	for _, c := range s.candidates {
+		if at := c.dataset.State.State().InvalidatedAt; at != 0 && (c.idle < 0 || c.idle+time.Second >= e.began.Sub(at)) {
+			suspects = append(suspects, c)
+		}
+	}
+	dead, err := e.remove(ctx, suspects, func(c candidate, h *envelope.Header) bool { return isInvalidated(h, c.dataset.generation, e.began) })
+	if err != nil || dead > len(s.candidates)/20 {
+		return dead, err
+	}
+	now, n := e.process.Conn.Clock.Now(), min((len(s.candidates)+3)/4, int(math.Ceil(excess/s.entryBytes)))
+	live, err := e.remove(ctx, s.candidates[:n], func(c candidate, h *envelope.Header) bool {
+		pinned := h.Pinned || (c.dataset.Loader != nil && c.dataset.Loader.Pinned(c.id))
+		return !pinned && h.Copies == 0 && !c.dataset.hot[c.id] && now.Sub(h.Loaded).Abs() > newEntry
+	})
+	return dead + live, err
+}
+
+// remove deletes the candidates that hold an envelope which may go.
+func (e *eviction) remove(ctx context.Context, candidates []candidate, mayGo func(candidate, *envelope.Header) bool) (total int, err error) {
+	byDataset := map[*sweptDataset][]candidate{}
+	for _, c := range candidates {
+		byDataset[c.dataset] = append(byDataset[c.dataset], c)
+	}
+	for d, own := range byDataset {
+		keys := make([]string, len(own))
+		for i, c := range own {
+			keys[i] = c.key
+		}
+		heads, err := e.process.Store.Peek(ctx, keys)
+		if err != nil {
+			return total, err
+		}
+		var doomed, doomedHeads []string
+		for i, head := range heads {
+			if h, err := envelope.ParseHeader(head); err == nil && mayGo(own[i], &h) {
+				doomed, doomedHeads = append(doomed, keys[i]), append(doomedHeads, head)
+			}
+		}
+		n, err := e.process.Store.Remove(ctx, doomed, doomedHeads)
+		if total += n; n > 0 {
+			e.removed[d] += n
+		}
+		if err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+// report shows the eviction in the log, the metrics and each dataset's state.
+func (e *eviction) report(ctx context.Context, master redisconn.Master) {
+	for d, n := range e.removed {
+		d.Reporter.Count(dataset.KeyEvicted, n)
+		d.Reporter.Log.Warn("Redis is near maxmemory, so dead and little read keys were removed", "node", master.Address, "keys", n)
+		_ = d.State.Finish(ctx, fleet.Evict, e.began) // it is only for status
+	}
+}

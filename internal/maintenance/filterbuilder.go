@@ -1,0 +1,157 @@
+package maintenance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const (
+	// overfull is how many times its setting a filter's rate may reach before it is rebuilt.
+	overfull = 1.5
+	// buildPause is the least time between the starts of two unscheduled builds.
+	buildPause = 2 * time.Second
+	// statusPeriod is how often a filter that was found sound is looked at again.
+	statusPeriod = 3 * time.Second
+)
+
+// FilterStamp names what a dataset's filter is built from: the keys query, and
+// the stamp of the change feed's triggers. It is empty without a filter.
+func FilterStamp(ds *dataset.Dataset, triggers string) string {
+	if ds.Bloom == nil {
+		return ""
+	}
+	return fmt.Sprintf("%0*x", bloom.StampSize, crc32.ChecksumIEEE([]byte(triggers+"\x00"+ds.KeysQuery)))
+}
+
+// TrustFilter tells readers which filter to trust, and when the change feed was
+// last drained. It removes a filter that is no longer wanted.
+func TrustFilter(ctx context.Context, d *engine.Dataset, stamp string, caughtUp envelope.Time) error {
+	unwanted := stamp == "" && d.State.State().FilterStamp != ""
+	if err := d.State.SetFilter(ctx, stamp, caughtUp); err != nil || !unwanted {
+		return err
+	}
+	return d.Filter.Remove(ctx)
+}
+
+// FilterBuilder builds a dataset's Bloom filter on its schedule, and early if
+// the filter is lost, doubtful or overfull.
+type FilterBuilder struct {
+	Process *engine.Process
+	Dataset *engine.Dataset
+	// Stamp returns the FilterStamp that a build would have now.
+	Stamp func(context.Context) (string, error)
+}
+
+// Run returns when ctx ends.
+func (b FilterBuilder) Run(ctx context.Context) { b.task().repeat(ctx, b.Dataset.Reporter) }
+
+// BuildNow builds the filter whether or not it is due, and returns when readers use it.
+func (b FilterBuilder) BuildNow(ctx context.Context) error {
+	if _, err := b.Dataset.State.Poll(ctx); err != nil {
+		return err
+	}
+	for {
+		err := b.Dataset.State.Exclusively(ctx, fleet.Filter, b.task().run)
+		if err == nil {
+			return b.awaitUse(ctx)
+		}
+		if !errors.Is(err, fleet.ErrLocked) || !background.Sleep(ctx, fleet.Heartbeat/4) {
+			return err
+		}
+	}
+}
+
+func (b FilterBuilder) task() task {
+	d, clock, started := b.Dataset, b.Process.Conn.Clock, time.Now()
+	next := nextTick(d.Def.Bloom.Schedule)
+	var sound struct {
+		stamp string
+		at    time.Time
+	}
+	due := func(ctx context.Context, last envelope.Time) envelope.Time {
+		state := d.State.State()
+		status, err := bloom.Status{Whole: true}, error(nil)
+		if state.FilterStamp != sound.stamp || time.Since(sound.at) > statusPeriod {
+			status, err = d.Filter.Status(ctx, state.FilterStamp)
+			sound.stamp, sound.at = state.FilterStamp, time.Now()
+		}
+		d.Reporter.ObserveFlag(dataset.FilterInUse, status.Whole && state.TrustsFilter(clock.Now()))
+		unsound := !status.Whole || status.Rate > overfull*d.Def.Bloom.FalsePositiveRate
+		if unsound {
+			sound.at = time.Time{}
+		}
+		// Keys in Go may have changed with this worker's code, and the stamp cannot show that.
+		older := d.Def.KeysQuery == "" && last < clock.Now().Add(-time.Since(started))
+		if err == nil && state.FilterStamp != "" && (unsound || older) {
+			return min(next(last), last.Add(buildPause))
+		}
+		return next(last)
+	}
+	return task{name: fleet.Filter, clock: clock, state: d.State, due: due, work: b.build}
+}
+
+func (b FilterBuilder) build(ctx context.Context) error {
+	d, began := b.Dataset, time.Now()
+	stamp, err := b.Stamp(ctx)
+	if err != nil {
+		return err
+	}
+	var count int64
+	err = d.Filter.Build(ctx, bloom.Source{
+		Stamp: stamp,
+		Measure: func() (_ bloom.Shape, err error) {
+			count, err = b.countKeys(ctx)
+			return bloom.Size(count, d.Def.Bloom.FalsePositiveRate), err
+		},
+		Scan:       func(bitmap *bloom.Bitmap) error { return b.eachKey(ctx, bitmap.Add) },
+		AwaitLoads: func() error { return b.Process.Guard.AwaitRunning(ctx, d.Def.Name) },
+	})
+	if err == nil {
+		d.Reporter.Log.Info("built the filter", "keys", count, "took", time.Since(began))
+	}
+	return err
+}
+
+func (b FilterBuilder) countKeys(ctx context.Context) (count int64, err error) {
+	if b.Dataset.Def.Count != nil {
+		return b.Dataset.Def.Count(ctx)
+	}
+	err = b.eachKey(ctx, func(string) { count++ })
+	return count, err
+}
+
+func (b FilterBuilder) eachKey(ctx context.Context, visit func(id string)) error {
+	for ids, err := range b.Dataset.Def.KeyBatches(ctx) {
+		if err != nil {
+			return err
+		}
+		for _, id := range ids {
+			visit(id)
+		}
+	}
+	return nil
+}
+
+func (b FilterBuilder) awaitUse(ctx context.Context) error {
+	stamp, err := b.Stamp(ctx)
+	if err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(2 * fleet.LeaseLife); time.Now().Before(deadline); background.Sleep(ctx, fleet.Heartbeat/10) {
+		state, err := b.Dataset.State.Poll(ctx)
+		if err != nil || (state.FilterStamp == stamp && state.TrustsFilter(b.Process.Conn.Clock.Now())) {
+			return err
+		}
+	}
+	return errors.New("the filter is built, but readers will not use it until a refresher with the same settings is running and its change feed has caught up")
+}

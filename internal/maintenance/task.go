@@ -1,0 +1,90 @@
+// Package maintenance holds the work that the fleet does on its own, with no
+// read or job to ask for it. Every refresher runs each service here, and a lock
+// in Redis has one of them do each run.
+package maintenance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/cronspec"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// retryPause is the first wait after a task has failed.
+const retryPause = 2 * time.Second
+
+// task is work on one dataset that falls due again and again.
+type task struct {
+	name  fleet.Task
+	clock *redisconn.Clock
+	state *fleet.Dataset
+	// due gets the start of the last complete run, and returns the time of the next.
+	due  func(ctx context.Context, last envelope.Time) envelope.Time
+	work func(context.Context) error
+}
+
+// repeat runs the task whenever it is due and no other process is at it, until
+// ctx ends. A run that dies is therefore done again, by whoever gets the lock.
+func (t task) repeat(ctx context.Context, reporter *report.Reporter) {
+	failures := 0
+	for wait := time.Duration(0); background.Sleep(ctx, wait); {
+		last := t.state.State().Done[t.name]
+		if wait = min(t.due(ctx, last).Sub(t.clock.Now()), fleet.Heartbeat); wait > 0 {
+			continue
+		}
+		err := t.state.Exclusively(ctx, t.name, func(ctx context.Context) error {
+			if state, err := t.state.Poll(ctx); err != nil || state.Done[t.name] != last {
+				return err
+			}
+			return t.run(ctx)
+		})
+		switch {
+		case err == nil:
+			failures = 0
+		case errors.Is(err, fleet.ErrLocked):
+			wait = fleet.Heartbeat / 4
+		default:
+			reporter.Warn(ctx, "a maintenance task failed", fmt.Errorf("%s: %w", t.name, err))
+			// A run that Redis did not stop has cost the database a scan.
+			if wait = retryPause << failures; !errors.Is(err, redisconn.ErrRedis) {
+				failures = min(failures+1, 4)
+			}
+		}
+	}
+}
+
+// run does the work, which calls a user's code, and records that it is done.
+func (t task) run(ctx context.Context) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	began := t.clock.Now()
+	if err := t.work(ctx); err != nil {
+		return err
+	}
+	if err := t.state.Finish(ctx, t.name, began); err != nil {
+		return err
+	}
+	_, err = t.state.Poll(ctx)
+	return err
+}
+
+// nextTick returns when a checked cron spec next fires after a run. With no run yet, that is now.
+func nextTick(spec string) func(last envelope.Time) envelope.Time {
+	schedule, _ := cronspec.Parse(spec)
+	return func(last envelope.Time) envelope.Time {
+		if last == 0 {
+			return 0
+		}
+		return envelope.Time(schedule.Next(time.UnixMicro(int64(last))).UnixMicro())
+	}
+}

@@ -1,0 +1,22 @@
+-- Goes before the scripts that announce changes to keys. message.go describes the message.
+-- ARGV[1] is the channel, or '' to leave the publishing to the caller. ARGV[2] is the length of
+-- what comes before an id in a key.
+local REMOVED, SUPERSEDED, EXTENDED, RELEASED = '\0', '\1', '\2', '\3'
+local records, idAt = { 'k' }, ARGV[2] + 1
+
+-- Adds a record. The version is packed, and detail follows the id.
+local function announce(kind, key, version, detail)
+  local size = #key - idAt + 1 + #detail
+  records[#records + 1] = kind .. sub(version, 2) .. char((size - size % 256) / 256, size % 256) .. sub(key, idAt) .. detail
+end
+
+-- Publishes the records, and adds a trailer to the result: '1' if they were published, else '0',
+-- and then the message.
+local function withAnnouncement(result, n)
+  if #records > 1 then
+    local message = table.concat(records)
+    local published = ARGV[1] ~= '' and type(try('PUBLISH', ARGV[1], message)) == 'number'
+    result[n + 1] = (published and '1' or '0') .. message
+  end
+  return result
+end

@@ -1,0 +1,88 @@
+package notify
+
+import (
+	_ "embed"
+	"encoding/binary"
+	"strings"
+
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// for Lua
+
+// Lua declares the functions with which a script announces changes to keys.
+//
+//go:embed announce.lua
+var Lua string
+
+// A message on a dataset's channel starts with one of these.
+const (
+	// keysMessage goes on with a record for each key: the Kind (1 byte), the
+	// version (7 bytes), the length of the rest (2 bytes), and the id. After
+	// the id, an Extended record has a NUL, the Loaded time of the envelope
+	// that was replaced (8 bytes), and the new header.
+	keysMessage = "k"
+	// generationMessage goes on with Generation.Current (4 bytes), and with
+	// Generation.Stale (4 bytes) unless that is zero.
+	generationMessage = "g"
+)
+
+// Kind says what has happened to a key.
+type Kind uint8
+
+const (
+	// Removed means that earlier values must never be served again.
+	Removed Kind = iota
+	// Superseded means that there is a newer value, or soon will be. An earlier
+	// one is still better than none.
+	Superseded
+	// Extended means that a load gave the same bytes as the one before it.
+	Extended
+	// Released means that a load ended without storing anything.
+	Released
+)
+
+// Announcement is word of one key.
+type Announcement struct {
+	Kind    Kind
+	ID      string
+	Version envelope.Time
+
+	// Only for Extended.
+	Replaced envelope.Time // the Loaded time of the envelope that had the same bytes
+	Header   string        // the new header
+}
+
+// parseKeys reads the records of a keysMessage, and reports whether it understood them all.
+func parseKeys(records string) ([]Announcement, bool) {
+	const fixed, versionMask = 10, 1<<56 - 1
+	all := make([]Announcement, 0, min(len(records)/fixed, 16))
+	for len(records) >= fixed {
+		end := fixed + int(binary.BigEndian.Uint16([]byte(records[8:fixed])))
+		if end > len(records) || Kind(records[0]) > Released {
+			return all, false
+		}
+		a := Announcement{Kind: Kind(records[0]), ID: records[fixed:end], Version: redisconn.ReadTime(records) & versionMask}
+		if a.Kind == Extended {
+			var detail string
+			if a.ID, detail, _ = strings.Cut(a.ID, "\x00"); len(detail) != 8+envelope.HeaderSize {
+				return all, false
+			}
+			a.Replaced, a.Header = redisconn.ReadTime(detail), detail[8:]
+		}
+		all, records = append(all, a), records[end:]
+	}
+	return all, records == ""
+}
+
+// parseGeneration reads the body of a generationMessage.
+func parseGeneration(body string) (envelope.Generation, bool) {
+	switch len(body) {
+	case 4:
+		return envelope.Generation{Current: redisconn.Read32(body)}, true
+	case 8:
+		return envelope.Generation{Current: redisconn.Read32(body), Stale: redisconn.Read32(body[4:])}, true
+	}
+	return envelope.Generation{}, false
+}

@@ -1,0 +1,70 @@
+package redisconn
+
+import (
+	_ "embed" // for the scripts
+	"strings"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	//go:embed lua/prelude.lua
+	preludeLua string
+	//go:embed lua/publish.lua
+	publishLua string
+	//go:embed lua/get.lua
+	getLua string
+)
+
+// Script is a Lua script. It is safe for concurrent use.
+type Script struct {
+	source, hash string
+	sent         atomic.Bool // Redis has been given the source
+}
+
+// NewScript joins lua/prelude.lua and the parts into one script.
+func NewScript(parts ...string) *Script {
+	source := preludeLua + strings.Join(parts, "")
+	return &Script{source: source, hash: redis.NewScript(source).Hash()}
+}
+
+// Step is one part of a round trip: a batch script, a script that runs once,
+// or a plain command. Run fills in its results.
+type Step struct {
+	Script *Script
+	// Keys has each item's first key. Items may be in different cluster slots.
+	Keys []string
+	// SecondKeys has each item's second key, in the slot of its first. It may be nil.
+	SecondKeys []string
+	// Shared has the arguments that come before the items' own.
+	Shared []any
+	// Args has each item's argument. It may be nil.
+	Args []string
+	// Once says that Keys are not items: they share a slot, and the script runs once.
+	Once bool
+
+	// Command is a plain command, in place of Script.
+	Command []any
+	// Optional keeps a failure of this step from failing the others. It is left in Err.
+	Optional bool
+
+	// Replies has each item's result, or the whole result of a step without items.
+	Replies []string
+	// Trailers has the result that each call of a batch script gave after those of its items, if it did.
+	Trailers []string
+	Err      error
+}
+
+// Once returns a step that runs a script once, on keys that share a slot.
+func (s *Script) Once(keys []string, args ...any) *Step {
+	return &Step{Script: s, Keys: keys, Shared: args, Once: true}
+}
+
+// Publish returns a step that publishes a message through the master of the key via.
+func (c *Conn) Publish(via, channel, message string) *Step {
+	if c.cluster == nil {
+		return &Step{Command: []any{"publish", channel, message}}
+	}
+	return c.publish.Once([]string{via}, channel, message)
+}

@@ -1,0 +1,149 @@
+// Package refresh has keys rebuilt while their old values are still served. It
+// marks them stale, and then leaves the loads to the refreshers, or to this
+// process if it has the loader and no refresher is alive.
+package refresh
+
+import (
+	"context"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/change"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// How often a failed job runs again. Reads keep asking for a stale key, so
+// their jobs give up soon. A requested refresh keeps trying for minutes.
+const (
+	StaleRetries     = 2
+	RequestedRetries = 60
+)
+
+// PriorityOf returns the queue for a requested refresh of n ids. A bulk refresh
+// goes in the background, so that a small one overtakes it.
+func PriorityOf(n int) queue.Priority {
+	if n > cachekey.MaxBatch {
+		return queue.Background
+	}
+	return queue.Urgent
+}
+
+// Refresher refreshes one dataset's keys. It is safe for concurrent use.
+type Refresher struct {
+	state    *fleet.Dataset
+	entries  *store.Entries
+	topic    *notify.Topic
+	changer  *change.Changer
+	loader   *load.Loader
+	reporter *report.Reporter
+
+	urgentJobs *redisconn.Merger[string, struct{}]
+}
+
+// New returns the refresher of the dataset that cfg and loader are for.
+func New(cfg load.Config, loader *load.Loader) *Refresher {
+	r := &Refresher{state: cfg.State, entries: cfg.Entries, topic: cfg.Topic, changer: cfg.Changer, loader: loader, reporter: cfg.Reporter}
+	r.urgentJobs = redisconn.NewMerger(cfg.Conn, func(ctx context.Context, ids []string) ([]struct{}, error) {
+		return nil, r.rebuild(ctx, ids, queue.Options{Priority: queue.Urgent, Retries: RequestedRetries})
+	})
+	return r
+}
+
+// Refresh makes ids stale, and has them rebuilt.
+func (r *Refresher) Refresh(ctx context.Context, priority queue.Priority, ids []string) ([]store.Marked, error) {
+	marked, err := r.changer.MarkStale(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	ours := idsWhere(marked, func(*store.Marked) bool { return true })
+	if priority == queue.Urgent && len(ours) > 0 {
+		_, err = r.urgentJobs.Do(ctx, ours...)
+		return marked, err
+	}
+	return marked, r.rebuild(ctx, ours, queue.Options{Priority: priority, Retries: RequestedRetries})
+}
+
+// RefreshCached is Refresh that loads only the ids that are cached.
+func (r *Refresher) RefreshCached(ctx context.Context, ids []string) error {
+	marked, err := r.changer.MarkStale(ctx, ids)
+	if err != nil {
+		return err
+	}
+	cached := idsWhere(marked, func(m *store.Marked) bool {
+		old, missing := envelope.ParseHeader(m.Old)
+		return m.Cached && (missing != nil || !r.loader.Fading(m.ID, &old))
+	})
+	err = r.rebuild(ctx, cached, queue.Options{Priority: queue.Background, Retries: StaleRetries})
+	r.reporter.Warn(ctx, "could not queue changed keys; they are stale until they are read", err)
+	return nil
+}
+
+// RefreshStale has stale ids rebuilt, unless somebody has just asked for that.
+func (r *Refresher) RefreshStale(ctx context.Context, ids []string, versions []envelope.Time) error {
+	if !r.loader.CanLoad() && len(r.state.State().Refreshers) == 0 {
+		return nil
+	}
+	claimed, err := r.entries.ClaimStale(ctx, ids, versions)
+	if err != nil {
+		return err
+	}
+	return r.rebuild(ctx, claimed, queue.Options{Priority: queue.Background, Retries: StaleRetries})
+}
+
+func (r *Refresher) rebuild(ctx context.Context, ids []string, options queue.Options) error {
+	if r.loader.CanLoad() && len(r.state.State().Refreshers) == 0 {
+		r.loader.Rebuild(ids)
+		return nil
+	}
+	return r.loader.Enqueue(ctx, ids, true, options)
+}
+
+// idsWhere returns the ids whose keys are ours and that pass a test.
+func idsWhere(marked []store.Marked, test func(*store.Marked) bool) (ids []string) {
+	for i := range marked {
+		if marked[i].Err == nil && test(&marked[i]) {
+			ids = append(ids, marked[i].ID)
+		}
+	}
+	return ids
+}
+
+// Outcome is how the reload of one id ended.
+type Outcome struct {
+	Err     error
+	Absent  bool // the id has no row
+	Changed bool // the value differs from what was cached, or nothing was
+}
+
+// Reload returns when each id has a stored load that began after the call, or
+// has failed. It ignores MinInterval. Its own error is Redis's or the context's.
+func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []string) ([]Outcome, error) {
+	marked, err := r.changer.MarkStale(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	requests := make([]load.Request, len(marked))
+	for i, m := range marked {
+		requests[i] = load.Request{ID: m.ID, Seen: store.StampOf(m.Old), After: m.At}
+	}
+	outcomes := make([]Outcome, len(ids))
+	var loaded []notify.Announcement
+	for i, result := range r.loader.Await(ctx, priority, requests) {
+		if outcomes[i].Err = result.Err; result.Err != nil {
+			continue
+		}
+		h, _ := envelope.ParseHeader(result.Raw)
+		old, missing := envelope.ParseHeader(marked[i].Old)
+		outcomes[i].Absent, outcomes[i].Changed = h.Absent, missing != nil || old.Checksum != h.Checksum
+		loaded = append(loaded, notify.Announcement{Kind: notify.Removed, ID: ids[i], Version: h.Version})
+	}
+	// From now on this process must not serve anything older, even as a last resort.
+	r.topic.Hear(loaded...)
+	return outcomes, nil
+}

@@ -1,0 +1,86 @@
+package store
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// Mark says what a change does to a cached value.
+type Mark string
+
+// The marks.
+const (
+	Refresh    Mark = "r" // it is served as stale until it is rebuilt
+	Invalidate Mark = "i" // it is removed
+)
+
+// Marked is what marking one id found.
+type Marked struct {
+	ID     string
+	Err    error         // the key is not ours
+	Cached bool          // it had an envelope, or a load was running
+	At     envelope.Time // loads that begin after this see the change
+	Old    string        // the header bytes that it had
+}
+
+// Mark marks the envelopes and running loads of ids, and announces that. On one
+// server, the step before takes effect first; it may be nil. If only the
+// announcement fails, Mark returns the results beside the error.
+func (e *Entries) Mark(ctx context.Context, mark Mark, ids []string, before *redisconn.Step) ([]Marked, error) {
+	step := e.announcing(e.store.mark, ids, string(mark))
+	if err := e.conn.Run(ctx, before, step); err != nil {
+		return nil, err
+	}
+	marked := make([]Marked, len(ids))
+	var orphans []string
+	for i, reply := range step.Replies {
+		if reply == "x" {
+			marked[i] = Marked{ID: ids[i], Err: foreign(step.Keys[i])}
+			continue
+		}
+		marked[i] = Marked{ID: ids[i], Cached: reply[0] == 'c', At: redisconn.ReadTime(reply[1:]), Old: reply[9:]}
+		if old, _ := envelope.ParseHeader(marked[i].Old); mark == Invalidate || old.Absent {
+			orphans = append(orphans, e.copyKeys(ids[i], 1, old.Copies)...)
+		}
+	}
+	err := e.conn.Run(ctx, e.topic.Deliver(step))
+	e.updateCopies(nil, orphans)
+	return marked, err
+}
+
+// Touch restarts the retention of the ids that are cached.
+func (e *Entries) Touch(ctx context.Context, ids []string) error {
+	return e.conn.Run(ctx, e.withLeases(e.store.touch, ids))
+}
+
+// ClaimStale returns the ids whose version nobody has asked to have rebuilt in
+// the last LeaseLife, and records that the caller now does.
+func (e *Entries) ClaimStale(ctx context.Context, ids []string, seen []envelope.Time) ([]string, error) {
+	step := &redisconn.Step{Script: e.store.once, Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
+	for i, id := range ids {
+		step.Keys = append(step.Keys, e.conn.Key("queued:{"+e.Key(id)+"}:"+strconv.FormatInt(int64(seen[i]), 10)))
+	}
+	replies, err := e.conn.Eval(ctx, step)
+	var claimed []string
+	for i, reply := range replies {
+		if reply[0] == '1' {
+			claimed = append(claimed, ids[i])
+		}
+	}
+	return claimed, err
+}
+
+// ClaimReload records, once per ttl, that an id's value did not fit a reader's
+// type. It returns when that was, and whether the caller is the first.
+func (e *Entries) ClaimReload(ctx context.Context, id string, ttl time.Duration) (at envelope.Time, first bool, err error) {
+	reply, err := e.conn.Eval(ctx, e.store.once.Once([]string{e.conn.Key("reload:{" + e.Key(id) + "}")}, redisconn.NewToken(), milliseconds(ttl)))
+	if err != nil {
+		return 0, false, err
+	}
+	return redisconn.ReadTime(reply[0][1:]), reply[0][0] == '1', nil
+}

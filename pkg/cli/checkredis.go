@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const (
+	// foreignPages bounds the search for other programs' keys under a dataset's name.
+	foreignPages = 200
+	// recentEviction is how long check warns of an eviction.
+	recentEviction = time.Hour
+	// fullShare is the share of maxmemory from which writes are about to be refused.
+	fullShare = 0.98
+)
+
+func (a *app) checkRedis(ctx context.Context) []finding {
+	findings, reached := a.checkServers(ctx, "redis", a.cache, a.queue == nil)
+	if a.queue != nil {
+		queue, _ := a.checkServers(ctx, "queue", a.queue, true)
+		findings = append(findings, queue...)
+	}
+	for i := 0; reached && i < len(a.datasets); i++ {
+		def := a.datasets[i]
+		if err := a.findForeign(ctx, def); err != nil {
+			findings = append(findings, verdict(def.Name+" keys", err, ""))
+		}
+		if ago, ok := a.process.Named(def.Name).State.LastEviction(ctx); ok && ago < recentEviction {
+			findings = append(findings, finding{risky, def.Name + " memory",
+				fmt.Sprintf("keys were evicted %v ago, because Redis was near maxmemory; raise that, or lower retain", inSeconds(ago))})
+		}
+	}
+	return findings
+}
+
+func (a *app) checkServers(ctx context.Context, role string, rdb redis.UniversalClient, holdsJobs bool) (findings []finding, reached bool) {
+	conn, err := redisconn.New(rdb, a.file.Prefix, a.log)
+	var masters []redisconn.Master
+	if err == nil {
+		defer conn.Tasks.Close()
+		masters, err = conn.Masters(ctx)
+	}
+	for i := 0; err == nil && i < len(masters); i++ {
+		var info redisconn.Info
+		if info, err = masters[i].Info(ctx); err == nil {
+			subject := strings.TrimSpace(role + " " + masters[i].Address)
+			status, detail := assessServer(info, holdsJobs)
+			findings = append(findings, finding{status, subject, detail})
+			if status, detail := assessMemory(maintenance.ReadMemory(info)); status != sound {
+				findings = append(findings, finding{status, subject + " memory", detail})
+			}
+		}
+	}
+	if err != nil {
+		return []finding{verdict(role, err, "")}, false
+	}
+	return findings, true
+}
+
+func assessServer(info redisconn.Info, holdsJobs bool) (severity, string) {
+	version, policy := info.Text("redis_version"), info.Text("maxmemory_policy")
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil || policy == "" {
+		return risky, "INFO does not give the version and maxmemory-policy; make sure that they are 6.2 or later, and noeviction"
+	}
+	about := fmt.Sprintf("Redis %s, maxmemory-policy %s", version, policy)
+	evictsAll := strings.HasPrefix(policy, "allkeys-")
+	switch {
+	case cmp.Or(major-6, minor-2) < 0:
+		return unsound, about + ": 6.2 or later is needed"
+	case policy == "noeviction":
+		return sound, about
+	case info.Number("maxmemory") == 0:
+		return risky, about + ": harmless only while no maxmemory is set; use noeviction"
+	case evictsAll && holdsJobs:
+		return unsound, about + ": eviction corrupts the job queue; use noeviction, or set queue to a Redis that does"
+	case evictsAll:
+		return risky, about + ": when it is full, it evicts leases and filters, which costs queries; use noeviction"
+	}
+	return risky, about + ": when it is full, it evicts leases and then refuses writes; use noeviction"
+}
+
+func assessMemory(memory maintenance.Memory) (severity, string) {
+	about := fmt.Sprintf("%.0f%% of maxmemory is used", 100*memory.Share())
+	switch {
+	case memory.Share() >= fullShare:
+		return unsound, about + ", so new values cannot be stored; raise maxmemory, or start a refresher, which makes room if the cache is the cause"
+	case memory.Share() >= maintenance.EvictFrom:
+		return risky, about + "; refreshers evict the least read keys if the cache is the cause"
+	}
+	return sound, about
+}
+
+// findForeign fails if one of the first keys under a dataset's name is somebody else's.
+func (a *app) findForeign(ctx context.Context, def definition) error {
+	entries, pages := a.process.Named(def.Name).Entries, 0
+	for ids, err := range entries.Scan(ctx) {
+		if err != nil {
+			return err
+		}
+		var claims []store.Claim
+		for _, id := range validIDs(def, ids) {
+			claims = append(claims, store.Claim{ID: id})
+		}
+		leases, err := entries.Look(ctx, 0, claims)
+		for _, lease := range leases {
+			if errors.Is(lease.Err, envelope.ErrForeign) {
+				return lease.Err
+			}
+		}
+		if pages++; err != nil || pages == foreignPages {
+			return err
+		}
+	}
+	return nil
+}

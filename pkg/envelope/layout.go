@@ -1,0 +1,50 @@
+package envelope
+
+import "fmt"
+
+// HeaderSize is what an envelope adds to its payload.
+const HeaderSize = 64
+
+const magic = "\x9d\xa3ew1" // an array of 13, then the format's name
+
+// Where each item of the header starts. All but the first two begin with their msgpack code.
+const (
+	flagsAt      = 5
+	copiesAt     = 6
+	versionAt    = 7
+	loadedAt     = 16
+	usedAt       = 25
+	tookAt       = 34
+	generationAt = 39
+	ttlAt        = 44
+	maxStaleAt   = 49
+	retainAt     = 54
+	checksumAt   = 59
+)
+
+const (
+	absentFlag byte = 1 << iota
+	compressedFlag
+	markedFlag
+	voidFlag
+	pinnedFlag
+
+	allFlags = absentFlag | compressedFlag | markedFlag | voidFlag | pinnedFlag
+)
+
+// Lua returns the layout of the header as Lua declarations, for the scripts
+// that slice it. A position counts from 1, and is that of the item's number,
+// after its msgpack code.
+func Lua() string {
+	escaped := ""
+	for _, b := range []byte(magic) {
+		escaped += fmt.Sprintf(`\%03d`, b)
+	}
+	return fmt.Sprintf(`local MAGIC, HEADER_SIZE = '%s', %d
+local FLAGS, COPIES, VERSION, LOADED, USED, GENERATION, CHECKSUM = %d, %d, %d, %d, %d, %d, %d
+local ABSENT, MARKED, VOID, PINNED = %d, %d, %d, %d
+local UINT32, UINT64 = '\%d', '\%d'
+`, escaped, HeaderSize,
+		flagsAt+1, copiesAt+1, versionAt+2, loadedAt+2, usedAt+2, generationAt+2, checksumAt+2,
+		absentFlag, markedFlag, voidFlag, pinnedFlag, codeUint32, codeUint64)
+}

@@ -1,0 +1,119 @@
+package reader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// transientLife is how long the local cache keeps an answer that has no envelope of its own.
+const transientLife = time.Second
+
+// accept answers a read from an envelope, or else says what load it needs. The
+// load path has checked a load's envelope already, so that is served whatever its age.
+func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, source Source, now envelope.Time) {
+	// Redis knows better than the local entry, which may have been invalidated.
+	if rd.lastResort.entry != nil && source == FromRedis {
+		rd.lastResort = answer[V]{}
+		r.local.drop(rd.request.ID)
+	}
+	rd.request.Seen = ""
+	if raw == "" {
+		return
+	}
+	h, payload, err := envelope.Open(raw)
+	if err != nil {
+		r.discard(ctx, rd, raw, err)
+		return
+	}
+	state, until := h.State(r.data.State.Generation(), now)
+	if source == FromRedis && state.Dead() {
+		if rd.request.Seen = store.StampOf(raw); !state.Invalidated() {
+			r.revalidator.ask(rd.request.ID, h.Version, state, 0) // it has been read, so it must not be swept
+		}
+		return
+	}
+	e, err := r.decode(h, payload)
+	switch {
+	case errors.Is(err, ErrSchema):
+		rd.request.Seen = store.StampOf(raw)
+		r.reloadMisfit(ctx, rd, e, now)
+		return
+	case err != nil:
+		r.discard(ctx, rd, raw, err)
+		return
+	case source == FromRedis && !state.Servable():
+		rd.request.Seen, rd.lastResort = store.StampOf(raw), answer[V]{entry: e, source: source}
+	default:
+		rd.answer = answer[V]{entry: e, source: source}
+		if r.local != nil {
+			r.keep(rd, nextCheck(&h, state, until, now), len(payload))
+		}
+	}
+	if (source == FromRedis && state.NeedsLoad()) || now >= h.ExtendAt() {
+		r.revalidator.ask(rd.request.ID, h.Version, state, until.Sub(now))
+	}
+}
+
+// decode always returns an entry, which holds the error too.
+func (r *Reader[K, V]) decode(h envelope.Header, payload string) (*entry[V], error) {
+	e, ok := r.spare.Get().(*entry[V])
+	if !ok {
+		e = new(entry[V])
+	}
+	e.header = h
+	if h.Absent && payload == codec.Nil {
+		e.err = ErrNotFound
+		return e, nil
+	}
+	var err error
+	if e.value, err = r.values.Decode(payload); err != nil {
+		e.err = fmt.Errorf("read %s: %w", r.data.Def.Name, err)
+	}
+	return e, err
+}
+
+// discard removes a damaged envelope, so that it is rebuilt. The load reports a foreign key.
+func (r *Reader[K, V]) discard(ctx context.Context, rd *read[K, V], raw string, cause error) {
+	if !errors.Is(cause, envelope.ErrForeign) {
+		r.data.Reporter.Log.Warn("rebuilding a damaged envelope", "key", r.data.Entries.Key(rd.request.ID), "error", cause)
+		rd.err = r.data.Entries.Discard(ctx, rd.request.ID, raw)
+	}
+}
+
+// reloadMisfit handles a value that does not fit the type. A newer loader may
+// mend that, so the fleet reloads the key once per TTL; after that the error stands.
+func (r *Reader[K, V]) reloadMisfit(ctx context.Context, rd *read[K, V], e *entry[V], now envelope.Time) {
+	at, first, err := r.data.Entries.ClaimReload(ctx, rd.request.ID, e.header.TTL)
+	if err != nil || rd.request.After != 0 || e.header.Begun > at {
+		r.serveTransient(rd, e, fromNowhere, now)
+		return
+	}
+	rd.request.After = at
+	if first && !r.data.Loader.CanLoad() {
+		// A refresher passes over a fresh value.
+		_, rd.err = r.data.Changer.MarkStale(ctx, []string{rd.request.ID})
+	}
+}
+
+func (r *Reader[K, V]) serveTransient(rd *read[K, V], e *entry[V], source Source, now envelope.Time) {
+	e.transient, rd.answer = true, answer[V]{entry: e, source: source}
+	if r.local != nil {
+		r.keep(rd, now.Add(transientLife), 0)
+	}
+}
+
+// keep puts a read's answer in the local cache.
+func (r *Reader[K, V]) keep(rd *read[K, V], checkAt envelope.Time, payloadSize int) {
+	e, id := rd.entry, rd.request.ID
+	e.checkAt.Store(int64(checkAt))
+	e.weight = uint32(min(entryOverhead+len(id)+r.values.Size(&e.value, payloadSize), math.MaxInt32))
+	// What comes through Redis may be older than what this process has loaded offline, whatever its version.
+	r.local.fill(rd.key, id, rd.registration, e, func() bool { return !rd.offline && r.data.Changer.Pending(id) })
+}

@@ -1,0 +1,138 @@
+package reader
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const (
+	// revalidatePeriod is how often reads of one id cause background work, at most.
+	revalidatePeriod = 500 * time.Millisecond
+	// Ids gather for between minGather and maxGather, by how soon they go stale.
+	minGather = 20 * time.Millisecond
+	maxGather = 250 * time.Millisecond
+	// maxQueued bounds the ids that wait. A later read asks again for one that is turned away.
+	maxQueued = 100_000
+)
+
+// revalidator does the work that reads leave for the background: it rechecks
+// local entries against Redis, extends the retention of keys, and has stale
+// values rebuilt.
+type revalidator struct {
+	conn *redisconn.Conn
+	data *engine.Dataset
+	// confirm gets each header that Redis has shown, or a zero one for a missing key.
+	confirm func(id string, h *envelope.Header)
+
+	turn chan struct{} // full while a batch is being done
+
+	mu        sync.Mutex
+	queued    []string
+	dueAt     time.Time // when the queued ids are done; zero if there are none
+	timer     *time.Timer
+	lastBatch time.Time
+	asked     map[string]occasion // since askedFrom
+	askedFrom time.Time
+}
+
+type occasion struct {
+	version envelope.Time
+	state   envelope.State
+}
+
+// ask queues an id whose envelope is in a state that has so long left.
+func (v *revalidator) ask(id string, version envelope.Time, state envelope.State, left time.Duration) {
+	now := time.Now()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if now.Sub(v.askedFrom) >= revalidatePeriod {
+		v.asked, v.askedFrom = map[string]occasion{}, now
+	}
+	if last, ok := v.asked[id]; (ok && last == occasion{version, state}) || len(v.queued) >= maxQueued {
+		return
+	}
+	v.asked[id], v.queued = occasion{version, state}, append(v.queued, id)
+
+	wait := max(minGather-now.Sub(v.lastBatch), 0)
+	if state.Fresh() && !state.NeedsLoad() {
+		wait = maxGather
+	} else if state.Fresh() {
+		wait = max(wait, min(left/3, maxGather))
+	}
+	if due := now.Add(wait); v.dueAt.IsZero() || due.Before(v.dueAt) {
+		if v.dueAt = due; v.timer == nil {
+			v.timer = time.AfterFunc(wait, func() { v.conn.Tasks.Go(func() { v.flush(v.conn.Tasks.Context()) }) })
+		} else {
+			v.timer.Reset(wait)
+		}
+	}
+}
+
+// flush returns when all that was asked for before the call has been done.
+func (v *revalidator) flush(ctx context.Context) {
+	select {
+	case v.turn <- struct{}{}:
+		defer func() { <-v.turn }()
+	case <-ctx.Done():
+		return
+	}
+	v.mu.Lock()
+	ids := v.queued
+	v.queued, v.dueAt, v.lastBatch = nil, time.Time{}, time.Now()
+	v.mu.Unlock()
+	redisconn.EachMaster(v.conn, ids, v.data.Entries.Key, func(ids []string) {
+		for batch := range slices.Chunk(ids, cachekey.MaxBatch) {
+			if err := v.revalidate(ctx, batch); err != nil {
+				v.data.Reporter.Warn(ctx, "could not recheck or refresh", err)
+				background.Sleep(ctx, revalidatePeriod/5)
+				return
+			}
+		}
+	})
+}
+
+// revalidate looks at each id's envelope as it is now, and does what that calls for.
+func (v *revalidator) revalidate(ctx context.Context, ids []string) error {
+	now := v.conn.Clock.Now()
+	heads, err := v.data.Entries.Peek(ctx, ids)
+	if err != nil {
+		return err
+	}
+	var used, stale []string
+	var versions []envelope.Time
+	for i, id := range ids {
+		h, missing := envelope.ParseHeader(heads[i])
+		if missing == nil && now >= h.ExtendAt() {
+			used, h.Used = append(used, id), now
+		}
+		v.data.Entries.Router.Hear(id, h.Version)
+		v.confirm(id, &h)
+		// Once a value may not be served, the read itself waits for the load.
+		if state, _ := h.State(v.data.State.Generation(), now); missing == nil && state.NeedsLoad() && state.Servable() {
+			stale, versions = append(stale, id), append(versions, h.Version)
+		}
+	}
+	return errors.Join(v.data.Refresher.RefreshStale(ctx, stale, versions), v.data.Entries.Touch(ctx, used))
+}
+
+// nextCheck returns when a read of an envelope that Redis showed at now next
+// has work to do. Its state lasts until the given time.
+func nextCheck(h *envelope.Header, state envelope.State, until, now envelope.Time) envelope.Time {
+	switch {
+	case !state.NeedsLoad():
+		return min(until, now.Add(notify.RecheckAfter), h.ExtendAt())
+	case state.Servable():
+		return min(until, now.Add(revalidatePeriod))
+	}
+	return 0
+}

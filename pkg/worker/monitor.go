@@ -1,0 +1,98 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// levelsPeriod is how often the levels that cost Redis commands are measured.
+const levelsPeriod = 5 * time.Second
+
+// monitor reports a worker's levels, and acts on what its heartbeat finds.
+type monitor struct {
+	process  *engine.Process
+	queues   *queue.Server
+	datasets []*engine.Dataset
+	started  time.Time
+}
+
+// run returns when ctx ends.
+func (m monitor) run(ctx context.Context) {
+	var levels sync.WaitGroup
+	defer levels.Wait()
+	levels.Go(func() { background.Repeat(ctx, levelsPeriod, func() { m.reportLevels(ctx) }) })
+	m.beat(ctx)
+	background.Repeat(ctx, fleet.Heartbeat, func() { m.beat(ctx) })
+}
+
+func (m monitor) beat(ctx context.Context) {
+	for _, d := range m.datasets {
+		err := d.State.PollErr()
+		if d.ReportHealth(err == nil); err == nil {
+			err = errors.Join(m.checkFilterStamp(ctx, d), m.requeueAfterDeath(ctx, d))
+		}
+		d.Reporter.Warn(ctx, "the heartbeat failed", err)
+	}
+}
+
+// checkFilterStamp does for a dataset without a change feed what the feed does for the others.
+func (m monitor) checkFilterStamp(ctx context.Context, d *engine.Dataset) error {
+	if len(d.Def.Watch) > 0 {
+		d.Reporter.Observe(dataset.FeedLag, feedLag(m.process, d, m.started).Seconds())
+		return nil
+	}
+	stamp, state := maintenance.FilterStamp(d.Def, ""), d.State.State()
+	if stamp == state.FilterStamp && state.CaughtUp == 0 {
+		return nil
+	}
+	return maintenance.TrustFilter(ctx, d, stamp, 0)
+}
+
+// requeueAfterDeath repeats the jobs of a refresher that has died, which Asynq would hold back for a minute or two.
+func (m monitor) requeueAfterDeath(ctx context.Context, d *engine.Dataset) (err error) {
+	if d.State.FoundDead() {
+		for _, priority := range queue.Priorities() {
+			err = errors.Join(err, m.process.Jobs.RequeueRunning(ctx, d.Def.Name, priority))
+		}
+	}
+	return err
+}
+
+func (m monitor) reportLevels(ctx context.Context) {
+	hot, hotErr := m.process.HotKeys(ctx, m.datasets)
+	for i, d := range m.datasets {
+		if hotErr == nil {
+			d.Reporter.Observe(dataset.HotKeys, float64(len(hot[i])))
+		}
+		if d.State.PollErr() == nil {
+			d.Reporter.Warn(ctx, "could not look at the queue", m.reportBacklog(ctx, d))
+		}
+	}
+}
+
+func (m monitor) reportBacklog(ctx context.Context, d *engine.Dataset) error {
+	var waiting int
+	var age time.Duration
+	for _, priority := range queue.Priorities() {
+		if m.queues.Idle(d.Def.Name) {
+			break
+		}
+		backlog, err := m.process.Jobs.Backlog(ctx, d.Def.Name, priority)
+		if err != nil {
+			return err
+		}
+		waiting, age = waiting+backlog.Waiting, max(age, backlog.Age)
+	}
+	d.Reporter.Observe(dataset.BacklogJobs, float64(waiting))
+	d.Reporter.Observe(dataset.BacklogAge, age.Seconds())
+	return nil
+}
