@@ -17,6 +17,11 @@ func (p *plan) deepCopy(at unsafe.Pointer) {
 		*(*[]byte)(at) = slices.Clone(*(*[]byte)(at))
 	case kindAny:
 		*(*any)(at) = cloneAny(*(*any)(at))
+	case kindOneof:
+		if variant, pointer := p.variant(at); variant != nil {
+			variant.deepCopy(pointer)
+			p.reflect(at).Set(variant.reflect(pointer))
+		}
 	case kindPointer:
 		target := reflect.New(p.elem.typ)
 		target.Elem().Set(p.elem.reflect(*(*unsafe.Pointer)(at)))

@@ -19,7 +19,6 @@ type Raw string
 // msgpack, text, SQL or binary marshalling methods is converted by them.
 type Codec[V any] struct {
 	plan     *plan
-	types    sync.Map  // reflect.Type to *plan, for the values inside an interface
 	encoders sync.Pool // of *encoder
 	// Taking the address of a V moves it to the heap, so scratch holds some for reuse.
 	// reuse is false if a type's own methods might keep that address.
@@ -37,13 +36,14 @@ func New[V any]() (*Codec[V], error) {
 		return nil, fmt.Errorf("%s cannot be cached: %w", t, err)
 	}
 	c := &Codec[V]{plan: p, reuse: !pl.opaque}
-	c.encoders.New = func() any { return newEncoder(&c.types) }
+	c.encoders.New = func() any { return newEncoder() }
 	c.scratch.New = func() any { return new(V) }
 	return c, nil
 }
 
 // Encode returns the payload of v. Equal values give equal bytes. It fails with
-// ErrLimit past MaxValue or MaxDepth, and otherwise with ErrSchema.
+// ErrLimit past MaxValue or MaxDepth, and with ErrSchema, which names the field,
+// if Decode would not return the same value.
 func (c *Codec[V]) Encode(v V) ([]byte, error) {
 	const keptBuffer = 1 << 20
 	e := c.encoders.Get().(*encoder)
@@ -68,10 +68,15 @@ func (c *Codec[V]) Encode(v V) ([]byte, error) {
 // Decode returns the value in a payload. It fails with ErrSchema, which names
 // the field, or with ErrDamaged or ErrLimit. The value's strings share the
 // payload's memory; nothing else in it does.
-func (c *Codec[V]) Decode(payload string) (V, error) {
+func (c *Codec[V]) Decode(payload string) (V, error) { return c.DecodeRow(payload, nil) }
+
+// DecodeRow is Decode for a row in which some values are a ScannedColumn. It calls
+// scan for each of those, with a pointer to the place that the column fills.
+func (c *Codec[V]) DecodeRow(payload string, scan func(column int, target any) error) (V, error) {
 	at := c.getScratch()
 	d := newDecoder(payload)
-	err := d.value(c.plan, unsafe.Pointer(at), 0)
+	d.scan = scan
+	err := d.row(c.plan, unsafe.Pointer(at), 0)
 	v := c.putScratch(at)
 	if err == nil && d.pos == len(payload) {
 		return v, nil

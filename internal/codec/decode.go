@@ -12,6 +12,11 @@ import (
 
 // value reads into the zero value at an address. It lies inside depth lists and maps.
 func (d *decoder) value(p *plan, at unsafe.Pointer, depth int) error {
+	if d.inJSON() && (p.fromJSON || depth == d.column.depth) {
+		if done, err := d.fromJSON(p, at, depth); done {
+			return err
+		}
+	}
 	if p.kind >= kindJSON && p.kind <= kindNull || p.kind == kindMarshaler {
 		return d.indirect(p, at, depth)
 	}
@@ -51,6 +56,12 @@ func (d *decoder) indirect(p *plan, at unsafe.Pointer, depth int) (err error) {
 	switch p.kind {
 	case kindAny:
 		*(*any)(at), err = d.any(depth)
+	case kindUnstored:
+		if t := d.next(); t.class == damaged || t.n != 0 || t.s != "" {
+			err = errUnstored
+		}
+	case kindOneof:
+		err = d.oneof(p, at, depth)
 	case kindPointer:
 		target := p.elem.alloc()
 		*(*unsafe.Pointer)(at) = target
@@ -81,7 +92,7 @@ func (d *decoder) rawMessage(depth int) ([]byte, error) {
 	if t := d.peek(); t.class == bin && (t.s == "" || json.Valid(View(t.s))) {
 		return []byte(d.next().s), nil
 	}
-	return d.json(nil, depth)
+	return d.json(nil, depth, false)
 }
 
 func (d *decoder) slice(p *plan, at unsafe.Pointer, n, depth int) error {
@@ -117,11 +128,14 @@ func (d *decoder) preallocLimit(size uintptr) int {
 func (d *decoder) elements(elem *plan, first unsafe.Pointer, from, to, depth int) error {
 	for i := from; i < to; i++ {
 		var err error
-		if elem.kind == kindStruct && depth < MaxDepth && d.pos < len(d.src) && msgpcode.IsFixedMap(d.src[d.pos]) {
+		switch {
+		case elem.kind == kindStruct && !elem.fromJSON && depth < MaxDepth && d.atFixedMap():
 			// Fast path for a list of rows: read the map header without making a token.
 			d.pos++
 			err = d.structFields(elem, elem.index(first, i), int(d.src[d.pos-1]&msgpcode.FixedMapMask), depth+1)
-		} else {
+		case depth == 1:
+			err = d.row(elem, elem.index(first, i), depth)
+		default:
 			err = d.value(elem, elem.index(first, i), depth)
 		}
 		if err != nil {
@@ -139,15 +153,23 @@ func (d *decoder) entries(p *plan, at unsafe.Pointer, n, depth int) (err error) 
 	m := reflect.MakeMapWithSize(p.typ, min(n, d.preallocLimit(p.key.size+p.elem.size)))
 	p.reflect(at).Set(m)
 	key, elem := reflect.New(p.key.typ).Elem(), reflect.New(p.elem.typ).Elem()
-	for range n {
+	for ; n > 0; n-- {
 		key.SetZero()
 		elem.SetZero()
+		notes := 0
+		if p.key.kind == kindString {
+			notes = d.enterColumn(n, depth)
+		}
+		column := d.column
+		d.column = jsonColumn{} // A key is never read as JSON text.
 		if err := d.value(p.key, key.Addr().UnsafePointer(), depth); err != nil {
 			return errorAt("[key]", err)
 		}
+		d.column = column
 		if err := d.value(p.elem, elem.Addr().UnsafePointer(), depth); err != nil {
 			return errorAtIndex(key, err)
 		}
+		n -= d.leaveColumn(notes)
 		m.SetMapIndex(key, elem)
 	}
 	return nil
@@ -181,7 +203,8 @@ func (d *decoder) any(depth int) (any, error) {
 
 func (d *decoder) object(n, depth int) (map[string]any, error) {
 	m := make(map[string]any, min(n, d.preallocLimit(objectSlot)))
-	for range n {
+	for ; n > 0; n-- {
+		n -= d.leaveColumn(d.enterColumn(n, depth)) // An interface needs nothing from a note.
 		key := d.next()
 		if key.class <= null || key.class >= extension {
 			return nil, fmt.Errorf("a map's key cannot be %s", key)

@@ -63,7 +63,9 @@ func TestNumbers(t *testing.T) {
 	fills(t, -3.0, -3)
 	fills(t, 3, float32(3))
 	fills(t, -3, -3.0)
-	fills(t, 1<<53+1, float64(1<<53))
+	fills(t, 1<<53+2, float64(1<<53+2))
+	cannotFill[float64](t, 1<<53+1)
+	cannotFill[float32](t, 1<<24+1)
 	fills(t, 2.5, json.Number("2.5"))
 	fills(t, 7, big.NewInt(7))
 	fills(t, 4, slog.LevelWarn)
@@ -85,7 +87,8 @@ func TestTimes(t *testing.T) {
 	fills(t, noon().In(time.FixedZone("", -7200)), noon())
 	fills(t, noon(), "2024-02-29T12:00:00.123456Z")
 	fills(t, noon(), pgtype.Timestamptz{Time: noon(), Valid: true})
-	fills(t, "2024-02-29T13:00:00.123456+01:00", noon())
+	fills(t, "2024-02-29T13:00:00.123456+01:00", noon().In(time.FixedZone("", 3600)))
+	fills(t, "2024-02-29T12:00:00.123456+00:00", noon())
 	fills(t, "2024-02-29T12:00:00.123456", noon())
 	fills(t, "-infinity", pgtype.Timestamptz{InfinityModifier: pgtype.NegativeInfinity, Valid: true})
 	fills(t, "00:00:01.5", pgtype.Time{Microseconds: 1_500_000, Valid: true})
@@ -265,7 +268,7 @@ func decodeErrors(payload string) []error {
 }
 
 func TestDamage(t *testing.T) {
-	whole := encode([]any{everything{S: "text", U: 1 << 40}, noon()})
+	whole := "\x92" + encode(everything{S: "text", U: 1 << 40}) + encode(noon())
 	payloads := []string{
 		whole + "\x00", "\xc1", "\xdd\xff\xff\xff\xff", "\xdf\xff\xff\xff\xff", "\xdb\xff\xff\xff\xff", "\xc6\xff\xff\xff\xff",
 		"\xc9\xff\xff\xff\xff", "\xd4\xff\x00", "\xd7\xff\xff\xff\xff\xff\x00\x00\x00\x00",
@@ -319,6 +322,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Add(encode(mixed{K: []mixed{{Audit: &Audit{}}}}))
 	f.Add(row(f, "d", "P1DT2H3.5S", "t", noon(), "i", "12.00", "j", object{"a": 1.5}, "ids", map[int]base{1: {}}))
+	f.Add(row(f, []byte("j"), []any{0, true, 1, "1.50"}, "j", []any{1.5}))
 	anything, structs := mustCodec[any](), mustCodec[mixed]()
 	f.Fuzz(func(t *testing.T, payload string) {
 		settles(t, anything, payload)

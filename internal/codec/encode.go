@@ -6,25 +6,27 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
-	"sync"
 	"time"
 	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
+
+var errUnstored = errors.New(`it is not zero, and it is not stored, as it is unexported, hidden by another field or tagged json:"-"; ` +
+	`tag it msgpack:"-" to leave it out, or export it under a name of its own, as in msgpack:"name"`)
 
 // encoder walks a value by its plan, and hands each piece to msgpack.
 type encoder struct {
-	buf   bytes.Buffer
-	out   *msgpack.Encoder // writes to buf
-	types *sync.Map
-	boxes int // interfaces now open: a cycle through them need not hold a list or a map
+	buf bytes.Buffer
+	out *msgpack.Encoder // writes to buf
 }
 
-func newEncoder(types *sync.Map) *encoder {
-	e := &encoder{types: types}
+func newEncoder() *encoder {
+	e := &encoder{}
 	e.out = msgpack.NewEncoder(&e.buf).SetSortMapKeys(true)
 	return e
 }
@@ -55,7 +57,7 @@ func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
 	case kindString, kindNumber:
 		return e.string(*(*string)(at))
 	case kindTime:
-		return e.out.EncodeTime(*(*time.Time)(at))
+		return e.timeField(*(*time.Time)(at))
 	case kindBytes:
 		return e.bytes(*(*[]byte)(at))
 	case kindByteArray:
@@ -70,6 +72,8 @@ func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
 		return e.raw(cmp.Or(*(*string)(at), Nil), depth)
 	case kindAny:
 		return e.any(*(*any)(at), depth)
+	case kindOneof:
+		return e.oneof(p, at, depth)
 	case kindMarshaler:
 		return e.marshaler(p, at, depth)
 	}
@@ -77,9 +81,9 @@ func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
 	case p.isNil(at), p.kind == kindNull && !*p.valid(at):
 		return e.out.EncodeNil()
 	case p.kind == kindNull:
-		return e.value(p.elem, at, depth)
+		return e.present(p, p.elem, at, depth)
 	case p.kind == kindPointer:
-		return e.value(p.elem, *(*unsafe.Pointer)(at), depth)
+		return e.present(p, p.elem, *(*unsafe.Pointer)(at), depth)
 	case depth >= MaxDepth:
 		return tooDeep()
 	case p.kind == kindStruct:
@@ -88,6 +92,17 @@ func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
 		return e.entries(p, at, depth+1)
 	}
 	return e.elements(p, at, depth+1)
+}
+
+// present writes the value inside a pointer or a valid sql.Null. If that value is
+// written as nil, the outer one would come back as nil or not valid.
+func (e *encoder) present(outer, p *plan, at unsafe.Pointer, depth int) error {
+	start := e.buf.Len()
+	err := e.value(p, at, depth)
+	if err == nil && e.buf.Bytes()[start] == msgpcode.Nil {
+		return fmt.Errorf("this %s holds a nil or NULL, and would come back as its zero value; use the zero value, or give it an empty one", outer.typ)
+	}
+	return err
 }
 
 func (p *plan) bits(at unsafe.Pointer) uint64 {
@@ -139,32 +154,74 @@ func (e *encoder) raw(raw string, depth int) error {
 	return nil
 }
 
+// any writes the value in an interface. A payload does not name Go types, so only
+// those that decoder.any returns are accepted, and the numbers that widen to them.
 func (e *encoder) any(v any, depth int) error {
 	switch v := v.(type) {
-	case nil, bool, int, float64:
+	case nil, bool, float32, float64:
 		return e.out.Encode(v)
-	case int64:
-		return e.out.EncodeInt(v)
+	case int, int8, int16, int32, int64:
+		return e.out.EncodeInt(reflect.ValueOf(v).Int())
+	case uint, uint8, uint16, uint32, uint64:
+		return e.out.EncodeUint(reflect.ValueOf(v).Uint())
 	case string:
 		return e.string(v)
-	}
-	t := reflect.TypeOf(v)
-	known, ok := e.types.Load(t)
-	if !ok {
-		p, err := newPlanner().plan(t)
-		if err != nil {
-			return err
+	case time.Time:
+		return e.time(v)
+	case []byte:
+		if v != nil {
+			return e.bytes(v)
 		}
-		known, _ = e.types.LoadOrStore(t, p)
+	case []any:
+		if v != nil {
+			return e.anyList(v, depth+1)
+		}
+	case map[string]any:
+		if v != nil {
+			return e.object(v, depth+1)
+		}
+	default:
+		return fmt.Errorf("a %T inside an interface would come back as another type; give the place that type, "+
+			"or put in it a bool, a number, a string, a time.Time, a []byte, a []any or a map[string]any", v)
 	}
-	if e.boxes > 4*MaxDepth {
+	return fmt.Errorf("a nil %T inside an interface would come back as a plain nil; put in it nil, or an empty one", v)
+}
+
+func (e *encoder) anyList(items []any, depth int) error {
+	if depth > MaxDepth {
 		return tooDeep()
 	}
-	addressable := reflect.New(t)
-	addressable.Elem().Set(reflect.ValueOf(v))
-	e.boxes++
-	defer func() { e.boxes-- }()
-	return e.value(known.(*plan), addressable.UnsafePointer(), depth)
+	if err := cmp.Or(e.checkSize(len(items)), e.out.EncodeArrayLen(len(items))); err != nil {
+		return err
+	}
+	for i, item := range items {
+		if err := e.any(item, depth); err != nil {
+			return errorAtIndex(i, err)
+		}
+	}
+	return nil
+}
+
+func (e *encoder) object(m map[string]any, depth int) error {
+	if depth > MaxDepth {
+		return tooDeep()
+	}
+	if err := cmp.Or(e.checkSize(2*len(m)), e.out.EncodeMapLen(len(m))); err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		if err := cmp.Or(e.string(key), e.any(m[key], depth)); err != nil {
+			return errorAtIndex(key, err)
+		}
+	}
+	return nil
+}
+
+// extension writes one of the msgpack extensions that this package defines.
+func (e *encoder) extension(id int8, content []byte) error {
+	err := e.out.EncodeExtHeader(id, len(content))
+	e.buf.Write(content)
+	return err
 }
 
 func (e *encoder) elements(p *plan, at unsafe.Pointer, depth int) error {
@@ -181,6 +238,12 @@ func (e *encoder) elements(p *plan, at unsafe.Pointer, depth int) error {
 }
 
 func (e *encoder) structFields(p *plan, at unsafe.Pointer, depth int) error {
+	for i := range p.unstored {
+		f := &p.unstored[i]
+		if at := f.at(at, false); at != nil && !f.plan.reflect(at).IsZero() && !hasNoExtensions(f, at) {
+			return errorAt("."+f.name, errUnstored)
+		}
+	}
 	n := len(p.fields)
 	for i := range p.fields {
 		if p.fields[i].at(at, false) == nil {

@@ -21,6 +21,25 @@ func FieldName(field reflect.StructField) (string, bool) {
 	return field.Name, true
 }
 
+// columnName returns the column that a field's db or gorm tag names, if any. It
+// returns false if the tag says that the field has no column.
+func columnName(field reflect.StructField) (string, bool) {
+	if name, _, _ := strings.Cut(field.Tag.Get("db"), ","); name == "-" {
+		return "", false
+	} else if name != "" {
+		return name, true
+	}
+	for setting := range strings.SplitSeq(field.Tag.Get("gorm"), ";") {
+		switch key, value, _ := strings.Cut(strings.TrimSpace(setting), ":"); strings.ToLower(key) {
+		case "column":
+			return value, true
+		case "-":
+			return "", value == "migration"
+		}
+	}
+	return "", true
+}
+
 // Fold returns the form in which names are compared: lower case, without underscores.
 func Fold(name string) string {
 	return strings.ToLower(strings.ReplaceAll(name, "_", ""))

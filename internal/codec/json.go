@@ -6,10 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"strings"
 )
 
 // AppendJSON appends a payload to dst as JSON. Fields keep their order and
-// numbers their digits. Times become RFC 3339 in UTC, bytes become base64, and
+// numbers their digits. Times become RFC 3339, bytes become base64, and
 // NaN and the infinities become strings. It fails with ErrDamaged or ErrLimit,
 // or with ErrSchema if a map's key is a list or a map.
 func AppendJSON(dst []byte, payload string) ([]byte, error) {
@@ -17,16 +18,23 @@ func AppendJSON(dst []byte, payload string) ([]byte, error) {
 		return dst, err
 	}
 	d := newDecoder(payload)
-	out, err := d.json(dst, 0)
+	out, err := d.json(dst, 0, false)
 	if err != nil {
 		return dst, classify(err)
 	}
 	return out, nil
 }
 
-func (d *decoder) json(dst []byte, depth int) (_ []byte, err error) {
+// json appends the next value as JSON. If spaced, a space follows each comma and colon.
+func (d *decoder) json(dst []byte, depth int, spaced bool) (_ []byte, err error) {
+	literal := d.literal()
 	t := d.next()
 	switch {
+	case literal != "" && t.class > damaged && t.class < list:
+		return append(dst, literal...), nil
+	case t.class == extension && t.n == verbatim && depth < MaxDepth:
+		inner := newDecoder(t.s)
+		return inner.json(dst, depth+1, spaced)
 	case t.class == damaged:
 		return nil, d.damage()
 	case t.class == null:
@@ -43,22 +51,37 @@ func (d *decoder) json(dst []byte, depth int) (_ []byte, err error) {
 	if t.class == dict {
 		brackets = "{}"
 	}
+	comma, colon := ",", ":"
+	if spaced {
+		comma, colon = ", ", ": "
+	}
 	dst = append(dst, brackets[0])
-	for i := range t.n {
-		if i > 0 {
-			dst = append(dst, ',')
+	for left, first := int(t.n), true; left > 0; left, first = left-1, false {
+		if !first {
+			dst = append(dst, comma...)
 		}
+		notes := 0
 		if t.class == dict {
-			if dst, err = d.next().appendQuoted(dst); err != nil {
+			notes = d.enterColumn(left, depth+1)
+			if dst, err = d.jsonKey(dst); err != nil {
 				return nil, err
 			}
-			dst = append(dst, ':')
+			dst = append(dst, colon...)
 		}
-		if dst, err = d.json(dst, depth+1); err != nil {
+		if dst, err = d.json(dst, depth+1, spaced); err != nil {
 			return nil, err
 		}
+		left -= d.leaveColumn(notes)
 	}
 	return append(dst, brackets[1]), nil
+}
+
+func (d *decoder) jsonKey(dst []byte) ([]byte, error) {
+	if literal := d.literal(); strings.HasPrefix(literal, `"`) && d.peek().class == str {
+		d.next()
+		return append(dst, literal...), nil
+	}
+	return d.next().appendQuoted(dst)
 }
 
 // appendQuoted appends a scalar as a JSON string.
@@ -69,9 +92,13 @@ func (t token) appendQuoted(dst []byte) ([]byte, error) {
 	case bin, extension:
 		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), View(t.s)), '"'), nil
 	}
+	text := t.text()
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+		return append(append(append(dst, '"'), text...), '"'), nil
+	}
 	buf := bytes.NewBuffer(dst)
 	out := json.NewEncoder(buf)
 	out.SetEscapeHTML(false)
-	err := out.Encode(t.text())
+	err := out.Encode(text)
 	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), err
 }

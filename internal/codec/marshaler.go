@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"database/sql/driver"
 	"encoding"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 	"unsafe"
 
@@ -30,6 +30,7 @@ const (
 	formText
 	formSQL
 	formBinary
+	formJSON // only for JSON columns, and for a struct that has no other way to be stored
 )
 
 // methods is the part of a plan for a type that has marshalling methods.
@@ -50,31 +51,45 @@ func formIf[I any](t reflect.Type, f form) form {
 func readForms(t reflect.Type) form {
 	return formIf[msgpack.CustomDecoder](t, formStream) | formIf[msgpack.Unmarshaler](t, formMsgpack) |
 		formIf[encoding.TextUnmarshaler](t, formText) | formIf[scanner](t, formSQL) |
-		formIf[encoding.BinaryUnmarshaler](t, formBinary)
+		formIf[encoding.BinaryUnmarshaler](t, formBinary) | formIf[json.Unmarshaler](t, formJSON)
 }
 
 func writeForms(t reflect.Type) form {
 	return formIf[msgpack.CustomEncoder](t, formStream) | formIf[msgpack.Marshaler](t, formMsgpack) |
 		formIf[encoding.TextMarshaler](t, formText) | formIf[driver.Valuer](t, formSQL) |
-		formIf[encoding.BinaryMarshaler](t, formBinary)
+		formIf[encoding.BinaryMarshaler](t, formBinary) | formIf[json.Marshaler](t, formJSON)
 }
 
-// hasMethods reports whether t is read by its own methods. Those of an embedded
-// type do not count beside other fields, since they would drop those fields.
-func hasMethods(t reflect.Type) bool {
-	forms := readForms(t)
+// ownForms returns the forms of t, without those that an embedded type gives it
+// beside other fields, since those methods would drop the other fields.
+func ownForms(t reflect.Type, formsOf func(reflect.Type) form) form {
+	forms := formsOf(t)
 	if t.Kind() == reflect.Struct && t.NumField() > 1 {
 		for f := range t.Fields() {
 			if f.Anonymous {
-				forms &^= readForms(pointee(f.Type))
+				forms &^= formsOf(pointee(f.Type))
 			}
 		}
 	}
-	return forms != 0 && t != reflect.TypeFor[time.Time]()
+	return forms
+}
+
+// storageForms returns the forms in which t is read from a payload.
+func storageForms(t reflect.Type) form {
+	forms := ownForms(t, readForms)
+	if forms == formJSON && isOpaque(t) && !isTime(t) {
+		return forms
+	}
+	return forms &^ formJSON
+}
+
+// hasMethods reports whether t is read by its own methods.
+func hasMethods(t reflect.Type) bool {
+	return storageForms(t) != 0 && t != reflect.TypeFor[time.Time]()
 }
 
 func (pl *planner) byMethods(p *plan) error {
-	c := &methods{reads: readForms(p.typ), writes: writeForms(p.typ), memory: memoryPlan(p.typ, nil)}
+	c := &methods{reads: storageForms(p.typ), writes: ownForms(p.typ, writeForms), memory: memoryPlan(p.typ, nil)}
 	paired := c.reads
 	if paired&(formStream|formMsgpack) != 0 {
 		paired |= formStream | formMsgpack
@@ -119,10 +134,32 @@ func (e *encoder) marshaler(p *plan, at unsafe.Pointer, depth int) error {
 	switch {
 	case c.writes == 0 && c.plain == nil:
 		return fmt.Errorf("%s has a method that reads it, and none that writes it", p.typ)
-	case c.writes == 0, c.plain != nil && c.plain.isNil(at):
+	case c.writes == 0:
+		return e.withoutMethods(p, at, depth)
+	case c.plain != nil && c.plain.isNil(at):
 		return e.value(c.plain, at, depth)
 	}
 	return catchPanic(func() error { return e.marshal(c.writes, reflect.NewAt(p.typ, at).Interface(), depth) })
+}
+
+// withoutMethods writes a type that has only reading methods by its structure. If one
+// of those methods would get the result and change it, it is wrapped as verbatim.
+func (e *encoder) withoutMethods(p *plan, at unsafe.Pointer, depth int) error {
+	start := e.buf.Len()
+	if err := e.value(p.methods.plain, at, depth); err != nil {
+		return err
+	}
+	written := e.buf.Bytes()[start:]
+	d := newDecoder(unsafe.String(&written[0], len(written)))
+	if p.methods.readsPlain(d.peek()) {
+		return nil
+	}
+	d, back := newDecoder(string(written)), p.alloc()
+	if d.marshaler(p, back, depth) == nil && reflect.DeepEqual(p.reflect(back).Interface(), p.reflect(at).Interface()) {
+		return nil
+	}
+	e.buf.Truncate(start)
+	return e.extension(verbatim, View(d.src))
 }
 
 func (e *encoder) marshal(forms form, v any, depth int) error {
@@ -140,6 +177,12 @@ func (e *encoder) marshal(forms form, v any, depth int) error {
 			return err
 		}
 		if value == nil || forms&formText == 0 {
+			if value, err = driver.DefaultParameterConverter.ConvertValue(value); err != nil {
+				return err
+			}
+			if b, ok := value.([]byte); ok {
+				return e.bytes(b) // Here a nil slice means NULL.
+			}
 			return e.any(value, depth)
 		}
 		fallthrough
@@ -150,7 +193,13 @@ func (e *encoder) marshal(forms form, v any, depth int) error {
 		}
 		return e.string(string(text))
 	}
-	b, err := v.(encoding.BinaryMarshaler).MarshalBinary()
+	var b []byte
+	var err error
+	if forms&formBinary != 0 {
+		b, err = v.(encoding.BinaryMarshaler).MarshalBinary()
+	} else {
+		b, err = v.(json.Marshaler).MarshalJSON()
+	}
 	if err != nil {
 		return err
 	}
@@ -159,11 +208,17 @@ func (e *encoder) marshal(forms form, v any, depth int) error {
 
 func (d *decoder) marshaler(p *plan, at unsafe.Pointer, depth int) error {
 	c, t := p.methods, d.peek()
-	if c.plain != nil && c.readsPlain(t) {
+	switch {
+	case c.plain != nil && t.class == extension && t.n == verbatim && depth < MaxDepth:
+		inner := newDecoder(d.next().s)
+		if err := inner.value(c.plain, at, depth+1); err != nil {
+			return err
+		}
+	case c.plain != nil && c.readsPlain(t):
 		if err := d.value(c.plain, at, depth); err != nil {
 			return err
 		}
-	} else {
+	default:
 		raw, err := d.skip(depth)
 		if err != nil {
 			return err
@@ -172,12 +227,17 @@ func (d *decoder) marshaler(p *plan, at unsafe.Pointer, depth int) error {
 			return fmt.Errorf("%w: %w", p.mismatch(t), err)
 		}
 	}
-	if c.memory == nil && !d.copying {
-		// Clone copies such a value by a round trip and cannot report an error, so try one now.
-		_, err := p.roundTrip(at)
-		return err
+	return d.checkCopy(p, at)
+}
+
+// checkCopy tries a round trip of a value that Clone will copy that way, since
+// Clone cannot report an error.
+func (d *decoder) checkCopy(p *plan, at unsafe.Pointer) error {
+	if p.kind != kindMarshaler || p.methods.memory != nil || d.copying {
+		return nil
 	}
-	return nil
+	_, err := p.roundTrip(at)
+	return err
 }
 
 // readsPlain reports whether a value that starts with t is decoded by the type's
@@ -239,6 +299,7 @@ func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
 			try(formBinary, func() error { return v.(encoding.BinaryUnmarshaler).UnmarshalBinary([]byte(t.s)) })
 		}
 		scan(t.scalar())
+		try(formJSON, func() error { return v.(json.Unmarshaler).UnmarshalJSON([]byte(t.s)) })
 	case t.class >= list:
 		text, err := AppendJSON(nil, raw)
 		if err != nil {
@@ -246,6 +307,7 @@ func (p *plan) unmarshal(at unsafe.Pointer, t token, raw string) error {
 		}
 		scan(text)
 		scan(string(text))
+		try(formJSON, func() error { return v.(json.Unmarshaler).UnmarshalJSON(text) })
 	case t.class != extension:
 		text := t.text()
 		// A float32 is exact as text, and gains digits as a float64.
@@ -279,7 +341,7 @@ func scanNull(s scanner) error {
 
 // roundTrip returns a copy of a value, made by writing and reading it.
 func (p *plan) roundTrip(at unsafe.Pointer) (unsafe.Pointer, error) {
-	e := newEncoder(new(sync.Map))
+	e := newEncoder()
 	if err := e.marshaler(p, at, 0); err != nil {
 		return nil, err
 	}

@@ -2,7 +2,6 @@ package codec
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -10,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 	"unsafe"
-
-	"github.com/vmihailenco/msgpack/v5"
 )
 
 // kind is the way in which a type is converted.
@@ -31,6 +28,8 @@ const (
 	kindJSON // json.RawMessage
 	kindRaw
 	kindAny
+	kindUnstored // a struct field that is left out, and so must be zero
+	kindOneof    // the interface of a protobuf oneof
 	kindPointer
 	kindNull // sql.Null and its siblings: a value, then Valid
 	kindSlice
@@ -47,45 +46,27 @@ type plan struct {
 	kind      kind
 	flat      bool // assignment makes a private copy
 	hasString bool // it holds a string directly, not behind a pointer
+	fromJSON  bool // inside a JSON column, it may be read from the JSON's text
+	jsonForms form // the methods that read that text
 	size      uintptr
 	typ       reflect.Type
 
 	key, elem *plan
 	methods   *methods
+	variants  []*plan // of a oneof: the pointers that it may hold
 
-	fields  []field                       // as in a payload, with embedded structs flattened
-	byName  map[string]int                // folded name to index in fields
-	members []member                      // the struct's own fields that are not flat
-	layout  atomic.Pointer[[]layoutEntry] // the keys of the last map that was read into it
+	fields   []field // as in a payload, with embedded structs flattened
+	unstored []field
+	byName   map[string]*field // by the folded name in a payload
+	byColumn map[string]*field // by the folded name in a db or gorm tag
+	members  []member          // the struct's own fields that are not flat
+
+	layout, jsonLayout atomic.Pointer[[]layoutEntry] // the keys of the last map that was read into it
 }
 
 type member struct {
 	plan   *plan
 	offset uintptr
-}
-
-type field struct {
-	member
-	via      []member // the embedded pointers that lead to the field
-	name     string   // in Go
-	key      string   // in a payload, as msgpack
-	optional bool
-}
-
-// at returns the field's address in a struct. A nil embedded pointer on the way
-// is filled if create is set, and otherwise makes the result nil.
-func (f *field) at(base unsafe.Pointer, create bool) unsafe.Pointer {
-	for _, hop := range f.via {
-		next := (*unsafe.Pointer)(unsafe.Add(base, hop.offset))
-		if *next == nil {
-			if !create {
-				return nil
-			}
-			*next = hop.plan.elem.alloc()
-		}
-		base = *next
-	}
-	return unsafe.Add(base, f.offset)
 }
 
 // sliceHeader is the memory layout of every slice.
@@ -134,6 +115,7 @@ func (pl *planner) plan(t reflect.Type) (*plan, error) {
 	}
 	p := &plan{typ: t, size: t.Size()}
 	pl.plans[t] = p
+	p.planJSON()
 	switch {
 	case t == reflect.TypeFor[Raw]():
 		p.kind, p.flat, p.hasString = kindRaw, true, true
@@ -159,7 +141,7 @@ func (pl *planner) plan(t reflect.Type) (*plan, error) {
 }
 
 // byKind plans a type by its structure, whatever its methods.
-func (pl *planner) byKind(p *plan) (err error) {
+func (pl *planner) byKind(p *plan) error {
 	t := p.typ
 	switch zero := reflect.Zero(t); {
 	case t.Kind() == reflect.Bool:
@@ -177,15 +159,13 @@ func (pl *planner) byKind(p *plan) (err error) {
 	case t.Kind() == reflect.Interface && t.NumMethod() == 0:
 		p.kind = kindAny
 	case t.Kind() == reflect.Struct:
-		p.kind, p.byName = kindStruct, map[string]int{}
-		err = pl.addFields(p, []reflect.Type{t}, field{})
-		p.flat = len(p.members) == 0
+		return pl.structure(p)
 	case slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map}, t.Kind()):
 		return pl.container(p)
 	default:
 		return fmt.Errorf("a payload cannot hold the type %s", t)
 	}
-	return err
+	return nil
 }
 
 func (pl *planner) container(p *plan) (err error) {
@@ -221,67 +201,6 @@ func (pl *planner) container(p *plan) (err error) {
 		}
 	}
 	return nil
-}
-
-// addFields adds the fields of the last struct in chain to p. The chain leads from
-// p through embedded structs, and outer gives the position of the last one.
-func (pl *planner) addFields(p *plan, chain []reflect.Type, outer field) error {
-	t := chain[len(chain)-1]
-	if t.Size() > 0 && !slices.ContainsFunc(slices.Collect(t.Fields()), isExposed) {
-		return fmt.Errorf("%s has neither exported fields nor marshalling methods", t)
-	}
-	for sf := range t.Fields() {
-		name, cached := FieldName(sf)
-		if !cached || !isExposed(sf) {
-			continue
-		}
-		inner, err := pl.plan(sf.Type)
-		if err != nil {
-			return errorAt("."+sf.Name, err)
-		}
-		if len(chain) == 1 {
-			p.addMember(inner, sf.Offset)
-		}
-		f := field{
-			member: member{inner, outer.offset + sf.Offset}, via: outer.via, name: sf.Name,
-			optional: outer.optional || sf.Tag.Get("everwarm") == "optional",
-		}
-		switch embedded := pointee(sf.Type); {
-		case !sf.Anonymous || name != sf.Name || !isPlainStruct(embedded):
-			err = p.addField(name, f)
-		case slices.Contains(chain, embedded):
-			err = errors.New("the struct embeds itself")
-		default:
-			if sf.Type != embedded {
-				f.via, f.offset = append(slices.Clip(f.via), f.member), 0
-			}
-			err = pl.addFields(p, append(chain, embedded), f)
-		}
-		if err != nil {
-			return errorAt("."+sf.Name, err)
-		}
-	}
-	return nil
-}
-
-func (p *plan) addField(name string, f field) error {
-	if i, taken := p.byName[Fold(name)]; taken {
-		return fmt.Errorf("its name %q also matches the field %s", name, p.fields[i].name)
-	}
-	key, err := msgpack.Marshal(name)
-	f.key = string(key)
-	p.byName[Fold(name)] = len(p.fields)
-	p.fields = append(p.fields, f)
-	return err
-}
-
-func isExposed(f reflect.StructField) bool {
-	return f.IsExported() || f.Anonymous && isPlainStruct(pointee(f.Type))
-}
-
-// isPlainStruct reports whether t is a struct that is written as a map of its fields.
-func isPlainStruct(t reflect.Type) bool {
-	return t.Kind() == reflect.Struct && !isTime(t) && !hasMethods(t)
 }
 
 func isTime(t reflect.Type) bool {

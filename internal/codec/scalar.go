@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -115,11 +114,16 @@ func (p *plan) setFloat(at unsafe.Pointer, t token) bool {
 	f := t.float()
 	switch {
 	case t.class == float32Token || t.class == float64Token:
-	case t.class == positive && t.n < 1<<53:
+	case t.class == positive && (t.n < 1<<24 || t.n < 1<<53 && p.size == 8):
 		f = float64(t.n)
 	case t.isNumber() || t.class == str:
 		var err error
-		if f, err = strconv.ParseFloat(t.text(), int(8*p.size)); err != nil {
+		text, bits := t.text(), int(8*p.size)
+		if f, err = strconv.ParseFloat(text, bits); err != nil {
+			return false
+		}
+		// A decimal takes the nearest float, but an integer must keep its digits.
+		if t.isNumber() && text != strconv.FormatFloat(f, 'f', 0, bits) && text != strconv.FormatFloat(f, 'f', -1, bits) {
 			return false
 		}
 	default:
@@ -131,52 +135,4 @@ func (p *plan) setFloat(at unsafe.Pointer, t token) bool {
 	}
 	*(*float32)(at) = float32(f)
 	return math.IsInf(f, 0) || !math.IsInf(float64(float32(f)), 0)
-}
-
-// parseTime reads the forms that Postgres gives to times inside JSON.
-func parseTime(at *time.Time, s string) bool {
-	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05", time.DateOnly} {
-		if t, err := time.Parse(layout, s); err == nil {
-			*at = t.UTC()
-			return true
-		}
-	}
-	return false
-}
-
-// parseInterval reads an ISO 8601 interval such as P3DT4H-5M6.5S. A day is 24
-// hours. Years and months have no fixed length, and are refused.
-func parseInterval(s string) (time.Duration, bool) {
-	date, clock, _ := strings.Cut(s[1:], "T")
-	var total time.Duration
-	if date != "" {
-		digits, ok := strings.CutSuffix(date, "D")
-		days, err := strconv.ParseInt(digits, 10, 32)
-		total = time.Duration(days) * 24 * time.Hour
-		if !ok || err != nil || int64(total/(24*time.Hour)) != days {
-			return 0, false
-		}
-	}
-	for rest := clock; rest != ""; {
-		end := strings.IndexAny(rest, "HMS") + 1
-		part, err := time.ParseDuration(strings.ToLower(rest[:end]))
-		if err != nil || (total+part < total) != (part < 0) {
-			return 0, false
-		}
-		total, rest = total+part, rest[end:]
-	}
-	return total, date != "" || clock != ""
-}
-
-// classicInterval respells an ISO 8601 interval in Postgres's default style,
-// which is the one that SQL scanners know.
-func classicInterval(s string) (string, bool) {
-	rest, isInterval := strings.CutPrefix(s, "P")
-	date, clock, _ := strings.Cut(rest, "T")
-	d, ok := parseInterval("P0DT" + clock)
-	date = strings.NewReplacer("Y", " years ", "M", " mons ", "D", " days ").Replace(date)
-	if d < 0 {
-		date, d = date+"-", -d
-	}
-	return fmt.Sprintf("%s%02d:%02d:%02d.%06d", date, d/time.Hour, d/time.Minute%60, d/time.Second%60, d.Microseconds()%1e6), ok && isInterval
 }

@@ -3,7 +3,6 @@ package codec
 import (
 	"math/bits"
 	"reflect"
-	"sync"
 	"time"
 	"unsafe"
 )
@@ -27,6 +26,10 @@ func (s *sizer) add(p *plan, at unsafe.Pointer) {
 		s.bytes += allocation(cap(*(*[]byte)(at)))
 	case kindAny:
 		s.addAny(*(*any)(at))
+	case kindOneof:
+		if variant, pointer := p.variant(at); variant != nil {
+			s.add(variant, pointer)
+		}
 	case kindPointer:
 		s.bytes += allocation(int(p.elem.size))
 		s.add(p.elem, *(*unsafe.Pointer)(at))
@@ -50,7 +53,7 @@ func (s *sizer) add(p *plan, at unsafe.Pointer) {
 	case kindMarshaler:
 		if p.methods.memory != nil {
 			s.add(p.methods.memory, at)
-		} else if e := newEncoder(new(sync.Map)); e.marshaler(p, at, 0) == nil {
+		} else if e := newEncoder(); e.marshaler(p, at, 0) == nil {
 			// Its memory cannot be walked, so estimate it from the encoded size.
 			s.bytes += 4 * e.buf.Len()
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -21,8 +22,11 @@ const (
 
 // layoutEntry is one entry of a map that was read into a struct.
 type layoutEntry struct {
-	key   string // as msgpack
-	field *field // nil if the struct has no such field
+	key       string // as msgpack
+	field     *field // nil if the struct has no such field
+	preferred bool   // see plan.lookup
+	note      bool   // it is the JSONNote of the next entry
+	scalar    bool   // setScalar can fill the field
 
 	// With a fastPath, the key is at most two words, and is compared as such.
 	fastPath    fastPath
@@ -30,9 +34,10 @@ type layoutEntry struct {
 	offset      uintptr
 }
 
-func newLayoutEntry(key string, f *field) layoutEntry {
-	s := layoutEntry{key: strings.Clone(key), field: f}
-	if f == nil || f.via != nil || len(key) > 16 {
+func newLayoutEntry(key string, f *field, preferred, afterNote bool) layoutEntry {
+	s := layoutEntry{key: strings.Clone(key), field: f, preferred: preferred}
+	s.scalar = f != nil && f.plan.kind < kindJSON && f.via == nil && !f.plan.fromJSON && !afterNote
+	if !s.scalar || len(key) > 16 {
 		return s
 	}
 	if f.plan.kind == kindString {
@@ -52,7 +57,7 @@ func newLayoutEntry(key string, f *field) layoutEntry {
 // have the same keys in the same order, so it compares the keys with the layout of
 // the previous map, and looks names up only when they differ.
 func (d *decoder) structFields(p *plan, at unsafe.Pointer, n, depth int) error {
-	known := p.layout.Load()
+	known := p.savedLayout(d.inJSON()).Load()
 	if known == nil || len(*known) != n {
 		return d.fieldsByName(p, at, nil, n, depth)
 	}
@@ -65,15 +70,38 @@ func (d *decoder) structFields(p *plan, at unsafe.Pointer, n, depth int) error {
 		if !strings.HasPrefix(d.src[d.pos:], s.key) {
 			return d.fieldsByName(p, at, layout[:i], n, depth)
 		}
-		d.pos += len(s.key)
-		if f := s.field; f != nil && f.plan.kind < kindJSON && f.via == nil {
-			if t := d.next(); !f.plan.setScalar(unsafe.Add(at, f.offset), t) {
-				return errorAt("."+f.name, f.plan.mismatch(t))
+		if s.note {
+			if d.enterColumn(n-i, depth) == 0 {
+				return d.fieldsByName(p, at, layout[:i], n, depth)
 			}
-		} else if err := d.field(f, at, depth); err != nil {
+			i++
+			d.next()
+			err := d.field(layout[i].field, at, depth)
+			if d.leaveColumn(1); err != nil {
+				return err
+			}
+			continue
+		}
+		d.pos += len(s.key)
+		if start := d.pos; s.scalar {
+			if s.field.plan.setScalar(unsafe.Add(at, s.field.offset), d.next()) {
+				continue
+			}
+			d.pos = start
+		}
+		if err := d.field(s.field, at, depth); err != nil {
 			return err
 		}
 	}
+}
+
+// savedLayout returns the layout for maps inside JSON columns or for the others,
+// whose keys can fill different fields.
+func (p *plan) savedLayout(inJSON bool) *atomic.Pointer[[]layoutEntry] {
+	if inJSON {
+		return &p.jsonLayout
+	}
+	return &p.layout
 }
 
 // fastFields reads entries from layout[i] on, for as long as they are short
@@ -115,38 +143,57 @@ func (d *decoder) fieldsByName(p *plan, at unsafe.Pointer, read []layoutEntry, n
 	const maxEntries, maxKey = 2048, 256
 	remember := n <= maxEntries
 	layout := slices.Clip(read)
-	found := make(map[*field]bool, len(p.fields))
+	found := make(map[*field]bool, len(p.fields)) // true if by its preferred name
 	for _, s := range read {
-		found[s.field] = true
+		found[s.field] = s.preferred
 	}
-	for range n - len(read) {
+	inJSON := d.inJSON()
+	for left := n - len(read); left > 0; left-- {
+		start := d.pos
+		notes := d.enterColumn(left, depth)
 		name := d.peek()
+		if notes > 0 && remember {
+			const binHeader = 2
+			layout = append(layout, layoutEntry{key: strings.Clone(d.src[start : start+binHeader+len(name.s)]), note: true})
+		}
 		key, err := d.skip(depth)
 		if err != nil {
 			return err
 		}
 		var f *field
-		if i, ok := p.byName[Fold(name.s)]; ok && name.class == str {
-			if f = &p.fields[i]; found[f] {
-				return errorAt("."+f.name, errors.New("two names in the value match it"))
-			}
-			found[f] = true
+		var preferred bool
+		if name.class == str {
+			f, preferred = p.lookup(name.s, inJSON)
+		}
+		switch earlier, again := found[f]; {
+		case f == nil:
+		case !again:
+			found[f] = preferred
+		case earlier == preferred:
+			return errorAt("."+f.name, errors.New("two names in the value match it"))
+		case preferred:
+			found[f], remember = true, false
+			f.plan.reflect(f.at(at, true)).SetZero()
+		default:
+			f = nil
 		}
 		if err := d.field(f, at, depth); err != nil {
 			return err
 		}
+		left -= d.leaveColumn(notes)
 		if remember = remember && len(key) <= maxKey; remember {
-			layout = append(layout, newLayoutEntry(key, f))
+			layout = append(layout, newLayoutEntry(key, f, preferred, notes > 0))
 		}
 	}
 	for i := range p.fields {
 		// An embedded pointer stays nil if none of its fields came.
-		if f := &p.fields[i]; !found[f] && !f.optional && f.at(at, false) != nil {
-			return errorAt("."+f.name, errors.New("it is missing"))
+		f := &p.fields[i]
+		if _, came := found[f]; !came && !f.optional && f.at(at, false) != nil {
+			return errorAt("."+f.name, errors.New(`it is missing; load it, or tag it everwarm:"optional" or msgpack:"-"`))
 		}
 	}
 	if remember {
-		p.layout.Store(&layout)
+		p.savedLayout(d.inJSON()).Store(&layout)
 	}
 	return nil
 }
@@ -156,7 +203,7 @@ func (d *decoder) field(f *field, base unsafe.Pointer, depth int) error {
 		_, err := d.skip(depth)
 		return err
 	}
-	if err := d.value(f.plan, f.at(base, true), depth); err != nil {
+	if err := d.columnValue(f.plan, f.at(base, true), depth); err != nil {
 		return errorAt("."+f.name, err)
 	}
 	return nil

@@ -29,10 +29,22 @@ const (
 	dict
 )
 
+// The ids of msgpack extensions. The first is msgpack's own.
+const (
+	timestampID = 0xff
+	// zonedTime is a timestamp of 12 bytes, then its offset in seconds as an int32.
+	zonedTime     = 1
+	zonedTimeSize = 16
+	// verbatim wraps a value that must be read without its type's methods.
+	verbatim = 2
+	// scannedColumn holds the index of a column for DecodeRow's caller to scan. It is never stored.
+	scannedColumn = 3
+)
+
 // token is a scalar, or the head of a list or a map.
 type token struct {
 	class class
-	n     uint64 // the bits of a number or a boolean, or the length of a list or a map
+	n     uint64 // the bits of a number or a boolean, the length of a list or a map, or an extension's id
 	s     string // the content of a str, a bin or an extension
 }
 
@@ -43,7 +55,9 @@ type decoder struct {
 	// elementBudget is how many more elements the headers of lists and maps may
 	// declare. Each takes at least a byte, so it starts at the size of the payload.
 	elementBudget int
-	copying       bool // it reads what roundTrip wrote
+	copying       bool                               // it reads what roundTrip wrote
+	column        jsonColumn                         // the JSON column that it is inside, if any
+	scan          func(column int, target any) error // set by DecodeRow
 }
 
 func newDecoder(payload string) decoder { return decoder{src: payload, elementBudget: len(payload)} }
@@ -135,19 +149,17 @@ func (d *decoder) content(c class, n uint64) token {
 }
 
 func (d *decoder) extension(n uint64) token {
-	const timestampType = 0xff
 	t := d.content(extension, n+1)
 	if t.class == damaged {
 		return t
 	}
-	if t.s[0] == timestampType {
-		t.class = timestamp
+	id, content := t.s[0], t.s[1:]
+	if id != timestampID && id != zonedTime {
+		return token{class: extension, n: uint64(id), s: content}
 	}
-	t.s = t.s[1:]
-	if t.class == timestamp {
-		if _, nanos := t.instant(); nanos >= 1e9 {
-			return token{}
-		}
+	t = token{class: timestamp, s: content}
+	if _, nanos := t.instant(); nanos >= 1e9 || (id == zonedTime) != (n == zonedTimeSize) {
+		return token{}
 	}
 	return t
 }
@@ -194,22 +206,6 @@ func (d *decoder) damage() error {
 func tooDeep() error {
 	return fmt.Errorf("%w: it is nested more than %d deep, or holds itself", ErrLimit, MaxDepth)
 }
-
-// instant returns the parts of a timestamp, with too many nanoseconds if it is malformed.
-func (t token) instant() (seconds, nanos int64) {
-	switch b := View(t.s); len(b) {
-	case 4:
-		return int64(binary.BigEndian.Uint32(b)), 0
-	case 8:
-		n := binary.BigEndian.Uint64(b)
-		return int64(n & (1<<34 - 1)), int64(n >> 34)
-	case 12:
-		return int64(binary.BigEndian.Uint64(b[4:])), int64(binary.BigEndian.Uint32(b))
-	}
-	return 0, math.MaxInt64
-}
-
-func (t token) time() time.Time { return time.Unix(t.instant()).UTC() }
 
 func (t token) float() float64 { return math.Float64frombits(t.n) }
 

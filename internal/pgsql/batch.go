@@ -22,13 +22,20 @@ import (
 type batchQuery struct {
 	statement
 	columns []column
+	formats []int16 // of the position and the columns; nil for text
 }
 
 type column struct {
 	name string
 	oid  uint32
 	typ  *sqlType
+
+	scanned   bool // pgx scans it into a Go value, so it is not written as msgpack
+	scansNull bool // pgx also scans its NULLs
 }
+
+// hasNote reports whether a codec.JSONNote goes before the column in a row.
+func (c column) hasNote() bool { return !c.scanned && c.typ.scalar().isJSON() }
 
 // hasColumns reports whether a result still has the columns of the plan.
 func (p *batchQuery) hasColumns(fields []pgconn.FieldDescription) bool {

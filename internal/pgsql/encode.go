@@ -23,6 +23,7 @@ type rowEncoder struct {
 	buf        bytes.Buffer
 	out        *msgpack.Encoder // writes to buf
 	moneyScale int
+	literals   []codec.Literal // of the JSON column being written, with offsets in buf
 }
 
 func newRowEncoder(moneyScale int) *rowEncoder {
@@ -31,27 +32,60 @@ func newRowEncoder(moneyScale int) *rowEncoder {
 	return e
 }
 
-// appendRow appends a row to dst, as a map from each column's name to its value.
-func (e *rowEncoder) appendRow(dst []byte, columns []column, values [][]byte, depth int) ([]byte, error) {
+// row returns a row as a map from each column's name to its value. The next call overwrites it.
+func (e *rowEncoder) row(columns []column, values [][]byte, depth int) ([]byte, error) {
 	e.buf.Reset()
-	if err := e.out.EncodeMapLen(len(columns)); err != nil {
+	e.literals = nil
+	entries := len(columns)
+	for _, c := range columns {
+		if c.hasNote() {
+			entries++
+		}
+	}
+	if err := e.out.EncodeMapLen(entries); err != nil {
 		return nil, err
 	}
 	for i, c := range columns {
-		if err := cmp.Or(e.out.EncodeString(c.name), e.value(c.typ, values[i], depth+1)); err != nil {
+		if err := e.column(i, c, values[i], depth+1); err != nil {
 			return nil, fmt.Errorf("column %q: %w", c.name, err)
 		}
-		if len(dst)+e.buf.Len() > codec.MaxValue {
+		if e.buf.Len() > codec.MaxValue {
 			return nil, errTooLarge
 		}
 	}
-	return append(dst, e.buf.Bytes()...), nil
+	return e.buf.Bytes(), nil
 }
+
+func (e *rowEncoder) column(index int, c column, text []byte, depth int) error {
+	entry := e.buf.Len()
+	if err := e.out.EncodeString(c.name); err != nil {
+		return err
+	}
+	if c.scanned && (text != nil || c.scansNull) {
+		e.buf.Write(codec.ScannedColumn(index))
+		return nil
+	}
+	start := e.buf.Len()
+	if err := e.value(c.typ, text, depth); err != nil || !c.hasNote() {
+		return err
+	}
+	note := codec.JSONNote{Compact: c.typ.scalar().oid == pgtype.JSONOID, Literals: e.literals}
+	if c.typ.element != nil && text != nil {
+		items := text[bytes.IndexByte(text, '{'):]
+		note.Dimensions = len(items) - len(bytes.TrimLeft(items, "{"))
+	}
+	for i := range note.Literals {
+		note.Literals[i].Offset -= start
+	}
+	e.literals = nil
+	return e.insert(entry, func() error { return note.Encode(e.out, c.name) })
+}
+
+const longestListHeader = 5
 
 // list returns the msgpack list of n items that are already encoded.
 func list(n int, items []byte) []byte {
-	const longestHeader = 5
-	buf := bytes.NewBuffer(make([]byte, 0, longestHeader+len(items)))
+	buf := bytes.NewBuffer(make([]byte, 0, longestListHeader+len(items)))
 	_ = msgpack.NewEncoder(buf).EncodeArrayLen(n) // Writing to a bytes.Buffer cannot fail.
 	return append(buf.Bytes(), items...)
 }
@@ -87,6 +121,9 @@ func (e *rowEncoder) value(t *sqlType, text []byte, depth int) error {
 			return e.out.EncodeTime(parseTime(text))
 		}
 	case pgtype.JSONOID, pgtype.JSONBOID:
+		if string(bytes.TrimSpace(text)) == "null" {
+			e.keepLiteral("null")
+		}
 		_, err := e.json(text, depth)
 		return err
 	case moneyOID:
@@ -155,12 +192,20 @@ func (e *rowEncoder) array(element *sqlType, text []byte, depth int) (rest []byt
 
 // insertHeader puts the header of a list or map before its items, once they are counted.
 func (e *rowEncoder) insertHeader(start int, encodeHeader func(int) error, count int) error {
+	return e.insert(start, func() error { return encodeHeader(count) })
+}
+
+// insert moves what write appends to buf back to the position start.
+func (e *rowEncoder) insert(start int, write func() error) error {
 	end := e.buf.Len()
-	err := encodeHeader(count)
+	err := write()
 	b := e.buf.Bytes()
-	header := append(make([]byte, 0, 8), b[end:]...)
-	copy(b[start+len(header):], b[start:end])
-	copy(b[start:], header)
+	inserted := append(make([]byte, 0, 80), b[end:]...)
+	copy(b[start+len(inserted):], b[start:end])
+	copy(b[start:], inserted)
+	for i := len(e.literals) - 1; i >= 0 && e.literals[i].Offset >= start; i-- {
+		e.literals[i].Offset += len(inserted)
+	}
 	return err
 }
 

@@ -60,6 +60,11 @@ func (e *rowEncoder) jsonString(text []byte) (rest []byte, err error) {
 			end, escaped = end+1, true
 		}
 	}
+	// The codec escapes a string as Postgres does, except in these cases.
+	if literal := text[:end+1]; escaped && (bytes.Contains(literal, []byte(`\u`)) || bytes.Contains(literal, []byte(`\/`))) ||
+		bytes.Contains(literal, []byte("\u2028")) || bytes.Contains(literal, []byte("\u2029")) {
+		e.keepLiteral(string(literal))
+	}
 	if !escaped {
 		return text[end+1:], e.text(text[1:end])
 	}
@@ -72,6 +77,9 @@ func (e *rowEncoder) jsonString(text []byte) (rest []byte, err error) {
 
 // jsonNumber picks the first of int64, uint64, float64 and text that loses nothing.
 func (e *rowEncoder) jsonNumber(text string) error {
+	if text == "-0" {
+		e.keepLiteral(text)
+	}
 	if !strings.ContainsAny(text, ".eE") {
 		if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 			return e.integer(n)
@@ -81,9 +89,18 @@ func (e *rowEncoder) jsonNumber(text string) error {
 		}
 	}
 	if f, err := strconv.ParseFloat(text, 64); err == nil && significand(strconv.FormatFloat(f, 'e', -1, 64)) == significand(text) {
+		if strconv.FormatFloat(f, 'f', -1, 64) != text {
+			e.keepLiteral(text)
+		}
 		return e.out.EncodeFloat64(f)
 	}
+	e.keepLiteral(text)
 	return e.out.EncodeString(text)
+}
+
+// keepLiteral notes the text of the scalar that is written next, which the codec would print otherwise.
+func (e *rowEncoder) keepLiteral(text string) {
+	e.literals = append(e.literals, codec.Literal{Offset: e.buf.Len(), Text: text})
 }
 
 // significand returns a number's digits, from the first to the last that is not zero.

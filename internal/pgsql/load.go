@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/codec"
@@ -18,28 +20,39 @@ var (
 	errColumnsChanged = errors.New("the query's columns changed while it ran")
 )
 
-// maxBatchBytes is the size of finished payloads past which a batch stops.
-const maxBatchBytes = 16 << 20
-
-// loader runs one query for batches of ids. It is safe for concurrent use.
-type loader struct {
+// loader runs one query for batches of ids, and builds a T from the rows of each.
+// It is safe for concurrent use.
+type loader[T any] struct {
 	sql      SQL
 	db       *pgxpool.Pool
-	maxBytes int
-	plan     atomic.Pointer[batchQuery] // nil until the first load, and after a schema change
+	maxBytes int // the size of finished values past which a batch stops
+
+	adapt  func(*batchQuery, *pgtype.Map) // if set, changes each new plan
+	addRow func(value *T, r row) (size int, err error)
+	finish func(value T, rows int) T
+
+	plan atomic.Pointer[batchQuery] // nil until the first load, and after a schema change
+}
+
+// row is one row of a result, without its position. It is valid until the next is read.
+type row struct {
+	encoded []byte // as msgpack
+	values  [][]byte
+	fields  []pgconn.FieldDescription
+	types   *pgtype.Map
 }
 
 // keyResult collects the rows of one id.
-type keyResult struct {
-	id      string
-	payload []byte
-	rows    int
-	err     error
+type keyResult[T any] struct {
+	id         string
+	value      T
+	rows, size int
+	err        error
 }
 
-func (l *loader) load(ctx context.Context, ids []string) (map[string][]byte, error) {
+func (l *loader[T]) load(ctx context.Context, ids []string) (map[string]T, error) {
 	failed := dataset.KeyErrors[string]{}
-	values := make([]keyResult, 0, len(ids))
+	values := make([]keyResult[T], 0, len(ids))
 	arrays := make([][]string, len(l.sql.Key))
 	for _, id := range ids {
 		parts, err := l.sql.Key.Parts(id)
@@ -47,7 +60,7 @@ func (l *loader) load(ctx context.Context, ids []string) (map[string][]byte, err
 			failed[id] = err
 			continue
 		}
-		values = append(values, keyResult{id: id})
+		values = append(values, keyResult[T]{id: id})
 		for i, part := range parts {
 			arrays[i] = append(arrays[i], part)
 		}
@@ -57,39 +70,34 @@ func (l *loader) load(ctx context.Context, ids []string) (map[string][]byte, err
 			return nil, Classify(ctx, err)
 		}
 	}
-	payloads := make(map[string][]byte, len(values))
+	found := make(map[string]T, len(values))
 	for _, v := range values {
-		if l.sql.Rows == dataset.Many && v.rows > 0 {
-			v.payload = list(v.rows, v.payload)
-		}
-		switch {
-		case v.err != nil:
+		if v.err != nil {
 			failed[v.id] = v.err
-		case len(v.payload) > codec.MaxValue:
-			failed[v.id] = errTooLarge
-		case v.rows > 0:
-			payloads[v.id] = v.payload
+		} else if v.rows > 0 {
+			found[v.id] = l.finish(v.value, v.rows)
 		}
 	}
 	if len(failed) > 0 {
-		return payloads, failed
+		return found, failed
 	}
-	return payloads, nil
+	return found, nil
 }
 
 // run runs the query, and once more with a new plan if the schema has changed.
-func (l *loader) run(ctx context.Context, arrays [][]string, values []keyResult) error {
+func (l *loader[T]) run(ctx context.Context, arrays [][]string, values []keyResult[T]) error {
+	const wrongFormatCount = "08P01" // The plan has a format for each of the old columns.
 	for retried := false; ; retried = true {
 		p, err := l.currentPlan(ctx)
 		if err != nil {
 			return err
 		}
-		err = stream(ctx, l.db, request{statement: p.statement, arrays: arrays}, func(rows result) error { return l.collect(p, rows, values) })
+		err = stream(ctx, l.db, request{statement: p.statement, arrays: arrays, formats: p.formats}, func(rows result) error { return l.collect(p, rows, values) })
 		if errors.Is(err, codec.ErrBatchFull) {
 			return nil
 		}
 		state := SQLState(err)
-		if !errors.Is(err, errColumnsChanged) && state != "0A000" && (state == "" || state[:2] != "42") {
+		if !errors.Is(err, errColumnsChanged) && state != "0A000" && state != wrongFormatCount && (state == "" || state[:2] != "42") {
 			return err
 		}
 		l.plan.Store(nil)
@@ -97,18 +105,20 @@ func (l *loader) run(ctx context.Context, arrays [][]string, values []keyResult)
 			return err
 		}
 		for i, v := range values {
-			values[i] = keyResult{id: v.id}
+			values[i] = keyResult[T]{id: v.id}
 		}
 	}
 }
 
-func (l *loader) currentPlan(ctx context.Context) (*batchQuery, error) {
+func (l *loader[T]) currentPlan(ctx context.Context) (*batchQuery, error) {
 	p := l.plan.Load()
 	if p != nil {
 		return p, nil
 	}
 	err := l.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
-		p, err = l.sql.plan(ctx, conn.Conn())
+		if p, err = l.sql.plan(ctx, conn.Conn()); err == nil && l.adapt != nil {
+			l.adapt(p, conn.Conn().TypeMap())
+		}
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
@@ -120,7 +130,7 @@ func (l *loader) currentPlan(ctx context.Context) (*batchQuery, error) {
 
 // collect adds each row to its id. Once the batch is full it marks the ids that
 // are left, and returns codec.ErrBatchFull so that their rows are not fetched.
-func (l *loader) collect(p *batchQuery, rows result, values []keyResult) error {
+func (l *loader[T]) collect(p *batchQuery, rows result, values []keyResult[T]) error {
 	e := newRowEncoder(rows.moneyScale)
 	depth := 0
 	if l.sql.Rows == dataset.Many {
@@ -131,14 +141,14 @@ func (l *loader) collect(p *batchQuery, rows result, values []keyResult) error {
 		if first && !p.hasColumns(rows.FieldDescriptions()) {
 			return errColumnsChanged
 		}
-		row := rows.Values()
-		position, err := strconv.Atoi(string(row[0]))
+		columns := rows.Values()
+		position, err := strconv.Atoi(string(columns[0]))
 		if err != nil {
 			return err
 		}
 		// A row of a later id shows that the ids before it have all their rows.
 		for ; current < position-1; current++ {
-			finishedBytes += len(values[current].payload)
+			finishedBytes += values[current].size
 		}
 		if finishedBytes > l.maxBytes {
 			for i := current; i < len(values); i++ {
@@ -146,17 +156,25 @@ func (l *loader) collect(p *batchQuery, rows result, values []keyResult) error {
 			}
 			return codec.ErrBatchFull
 		}
-		v := &values[position-1]
+		v := &values[current]
 		switch {
 		case v.err != nil:
 			continue
 		case l.sql.Rows != dataset.Many && v.rows > 0:
 			v.err = errSecondRow
 		default:
-			v.payload, v.err = e.appendRow(v.payload, p.columns, row[1:], depth)
+			r := row{values: columns[1:], fields: rows.FieldDescriptions()[1:], types: rows.types}
+			if r.encoded, v.err = e.row(p.columns, r.values, depth); v.err == nil {
+				var size int
+				size, v.err = l.addRow(&v.value, r)
+				v.rows, v.size = v.rows+1, v.size+size
+			}
 		}
-		if v.rows++; v.err != nil {
-			v.payload = nil
+		if v.err == nil && v.size+depth*longestListHeader > codec.MaxValue {
+			v.err = errTooLarge
+		}
+		if v.err != nil {
+			*v = keyResult[T]{id: v.id, err: v.err}
 		}
 	}
 	return nil

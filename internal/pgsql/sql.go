@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math"
 	"regexp"
 	"strings"
 
@@ -43,12 +42,7 @@ func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
 // Loader returns the function that Bind makes d.Load. Once its payloads pass 16 MB,
 // it fails the remaining ids with codec.ErrBatchFull. It always finishes one id.
 func (s SQL) Loader(db *pgxpool.Pool) func(context.Context, []string) (map[string][]byte, error) {
-	return (&loader{sql: s, db: db, maxBytes: maxBatchBytes}).load
-}
-
-// WholeLoader is Loader with no bound on the size of a batch.
-func (s SQL) WholeLoader(db *pgxpool.Pool) func(context.Context, []string) (map[string][]byte, error) {
-	return (&loader{sql: s, db: db, maxBytes: math.MaxInt}).load
+	return s.payloadLoader(db).load
 }
 
 // Check prepares both queries without running them, and refuses a Bloom filter

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 )
@@ -18,8 +19,19 @@ type sqlType struct {
 	delimiter string   // between two values of this type in an array
 }
 
+// scalar returns the type inside any number of arrays.
+func (t *sqlType) scalar() *sqlType {
+	for t.element != nil {
+		t = t.element
+	}
+	return t
+}
+
+func (t *sqlType) isJSON() bool { return t.oid == pgtype.JSONOID || t.oid == pgtype.JSONBOID }
+
 // Categories of types.
 const (
+	ranges       = "R"
 	enums        = "E"
 	numbers      = "N"
 	TextCategory = "S"

@@ -15,23 +15,27 @@ import (
 
 // Load makes a dataset.Def's Load from a query for the one row of one key.
 // The query names a struct's fields in snake case, as in key.game_id for
-// GameID, and any other key as key.id.
+// GameID, and any other key as key.id. V is a struct or a map for the row, or the
+// type of its only column.
 func Load[K comparable, V any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K]V, error) {
-	return typedLoad[K, V](db, query, dataset.One)
+	return typedLoad[K](db, query, dataset.One, func(rows []V) V { return rows[0] })
 }
 
 // LoadMany is Load for a query that returns a list of rows. The list keeps the
 // query's order, and is empty for a key that has no rows.
 func LoadMany[K comparable, Row any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K][]Row, error) {
-	return typedLoad[K, []Row](db, query, dataset.Many)
+	return typedLoad[K](db, query, dataset.Many, func(rows []Row) []Row { return rows })
 }
 
-func typedLoad[K comparable, V any](db *pgxpool.Pool, query string, rows dataset.Rows) func(context.Context, []K) (map[K]V, error) {
+// typedLoad returns a loader that makes each key's value from its rows with valueOf.
+func typedLoad[K comparable, Row, V any](
+	db *pgxpool.Pool, query string, count dataset.Rows, valueOf func([]Row) V,
+) func(context.Context, []K) (map[K]V, error) {
 	keyCodec, keyErr := cachekey.NewCodec[K]()
-	valueCodec, valueErr := codec.New[V]()
-	load := pgsql.SQL{Key: keyCodec.Shape, Rows: rows, Query: query}.WholeLoader(db)
+	rowCodec, rowErr := codec.New[Row]()
+	load := pgsql.RowLoader(pgsql.SQL{Key: keyCodec.Shape, Rows: count, Query: query}, db, rowCodec)
 	return func(ctx context.Context, keys []K) (map[K]V, error) {
-		if err := errors.Join(keyErr, valueErr); err != nil {
+		if err := errors.Join(keyErr, rowErr); err != nil {
 			return nil, err
 		}
 		failed := dataset.KeyErrors[K]{}
@@ -43,25 +47,19 @@ func typedLoad[K comparable, V any](db *pgxpool.Pool, query string, rows dataset
 				ids, asked = append(ids, id), append(asked, key)
 			}
 		}
-		payloads, err := load(ctx, ids)
+		found, err := load(ctx, ids)
 		partial, ok := errors.AsType[dataset.KeyErrors[string]](err)
 		if err != nil && !ok {
 			return nil, err
 		}
 		values := make(map[K]V, len(ids))
 		for i, id := range ids {
-			payload, found := payloads[id]
-			if !found && rows == dataset.Many {
-				payload, found = []byte(codec.EmptyList), true
-			}
 			if err := partial[id]; err != nil {
 				failed[asked[i]] = err
-			} else if found {
-				if value, err := valueCodec.Decode(string(payload)); err != nil {
-					failed[asked[i]] = err
-				} else {
-					values[asked[i]] = value
-				}
+			} else if rows, ok := found[id]; ok {
+				values[asked[i]] = valueOf(rows)
+			} else if count == dataset.Many {
+				values[asked[i]] = valueOf([]Row{})
 			}
 		}
 		if len(failed) > 0 {

@@ -54,7 +54,7 @@ func TestValuesAreTheSameFromEverySource(t *testing.T) {
 
 func TestAGoLoadersValueReadsTheSameInItsOwnProcess(t *testing.T) {
 	type account struct {
-		Secret string `json:"-"`
+		Secret string `json:"-"              msgpack:"-"`
 		Note   string `json:"note,omitempty"`
 		Since  time.Time
 	}

@@ -1,0 +1,85 @@
+package codec
+
+import (
+	"encoding/binary"
+	"reflect"
+	"unsafe"
+
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+)
+
+// ScannedColumn returns the msgpack that stands for a column in DecodeRow.
+func ScannedColumn(index int) []byte {
+	return binary.BigEndian.AppendUint16([]byte{msgpcode.FixExt2, scannedColumn}, uint16(index))
+}
+
+// ColumnTypes returns the Go type that each column of a row fills. It is nil for a
+// column that no field takes, and for every column if V takes the row as a whole.
+func (c *Codec[V]) ColumnTypes(columns []string) []reflect.Type {
+	types, p := make([]reflect.Type, len(columns)), c.plan
+	if len(columns) == 1 && p.takesOneColumn() {
+		return []reflect.Type{p.typ}
+	}
+	for p.kind == kindPointer {
+		p = p.elem
+	}
+	if p.kind == kindMarshaler && p.methods.plain != nil && p.methods.readsPlain(token{class: dict}) {
+		p = p.methods.plain
+	}
+	for i, name := range columns {
+		if f, _ := p.lookup(name, false); f != nil && f.plan.kind != kindUnstored {
+			types[i] = f.plan.typ
+		}
+	}
+	return types
+}
+
+// takesOneColumn reports whether a row of one column fills the type with that
+// column's value. Structs and maps take the row itself.
+func (p *plan) takesOneColumn() bool {
+	switch p.kind {
+	case kindPointer, kindNull:
+		return p.elem.takesOneColumn()
+	case kindStruct, kindMap, kindAny, kindRaw, kindJSON:
+		return false
+	case kindMarshaler:
+		m := p.methods
+		return m.reads&(formStream|formMsgpack) == 0 && p.typ.Kind() != reflect.Map && (m.plain == nil || !m.readsPlain(token{class: dict}))
+	}
+	return true
+}
+
+// row reads a value in a place where SQL puts a row: the whole payload, or an item
+// of the list that is the whole payload.
+func (d *decoder) row(p *plan, at unsafe.Pointer, depth int) error {
+	if !d.atFixedMap() || !p.takesOneColumn() {
+		return d.value(p, at, depth)
+	}
+	start := *d
+	n := int(d.next().n)
+	notes := d.enterColumn(n, depth+1)
+	if n-notes != 1 {
+		*d = start
+		return d.value(p, at, depth)
+	}
+	name := d.next()
+	err := d.columnValue(p, at, depth+1)
+	if d.leaveColumn(notes); err != nil {
+		return errorAt("."+name.s, err)
+	}
+	return nil
+}
+
+func (d *decoder) atFixedMap() bool { return d.pos < len(d.src) && msgpcode.IsFixedMap(d.src[d.pos]) }
+
+// columnValue is value for a place that may hold a ScannedColumn.
+func (d *decoder) columnValue(p *plan, at unsafe.Pointer, depth int) error {
+	if d.scan == nil {
+		return d.value(p, at, depth)
+	}
+	if t := d.peek(); t.class != extension || t.n != scannedColumn {
+		return d.value(p, at, depth)
+	}
+	scan, index := d.scan, int(binary.BigEndian.Uint16(View(d.next().s)))
+	return catchPanic(func() error { return scan(index, reflect.NewAt(p.typ, at).Interface()) })
+}

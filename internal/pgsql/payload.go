@@ -1,0 +1,27 @@
+package pgsql
+
+import (
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// maxBatchBytes is the size of finished payloads past which a batch stops.
+const maxBatchBytes = 16 << 20
+
+// payloadLoader returns a loader of msgpack payloads, for a dataset that has no Go type.
+func (s SQL) payloadLoader(db *pgxpool.Pool) *loader[[]byte] {
+	return &loader[[]byte]{
+		sql: s, db: db, maxBytes: maxBatchBytes,
+		addRow: func(payload *[]byte, r row) (int, error) {
+			*payload = append(*payload, r.encoded...)
+			return len(r.encoded), nil
+		},
+		finish: func(payload []byte, rows int) []byte {
+			if s.Rows == dataset.Many {
+				return list(rows, payload)
+			}
+			return payload
+		},
+	}
+}
