@@ -46,8 +46,8 @@ func (d *Dataset) decode(n node) error {
 	err := n.decodeSettings(decoders{
 		"key":            into(&s.Key, node.key),
 		"rows":           into(&s.Rows, node.rows),
-		"query":          into(&d.Query, node.nonEmptyText),
-		"keys":           into(&d.Keys, node.nonEmptyText),
+		"query":          into(&d.Query, node.sql),
+		"keys":           into(&d.Keys, node.sql),
 		"ttl":            into(&s.TTL, node.duration),
 		"max_stale":      into(&s.MaxStale, node.duration),
 		"retain":         into(&s.Retain, node.duration),

@@ -20,7 +20,8 @@ const maxFile = 1 << 20
 
 // document is one YAML file while it is being read.
 type document struct {
-	file string
+	file  string
+	lines []string
 	// decoded holds the settings that have been decoded, by their path, so that a later error can name their line.
 	decoded map[string]node
 }
@@ -39,7 +40,7 @@ func readDocument(path string) (node, error) {
 	if len(data) > maxFile {
 		return node{}, fmt.Errorf("%s: the file is larger than the limit of 1 MB", path)
 	}
-	doc := &document{file: path, decoded: map[string]node{}}
+	doc := &document{file: path, lines: strings.Split(string(data), "\n"), decoded: map[string]node{}}
 	return doc.parse(string(data))
 }
 
@@ -53,7 +54,7 @@ func (d *document) parse(text string) (node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return root, d.syntaxError(strings.Split(text, "\n"), err)
+			return root, d.syntaxError(d.lines, err)
 		case isNull(raw.Content[0]):
 		case root.raw != nil:
 			return root, d.at(raw.Line).errorf("a second YAML document starts here; remove the ---")
