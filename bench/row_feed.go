@@ -3,7 +3,6 @@ package main
 import (
 	"time"
 
-	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -13,10 +12,12 @@ func feedRows() []row {
 	return []row{
 		{
 			name: "feed", title: "Commit to new value in another process's local cache, at 1,000 writes/s", group: wide, rounds: 3, postgres: true,
-			contestants: []contestant{{us, ours, feedLatency}}, targets: []target{atMost(us, p99, 250)},
+			contestants: []contestant{{us, ours, feedLatency(watchedSettings, "update skus set active = false where id = $1")},
+				{twoJoins, ours, feedLatency(joinedSettings, "update brands set active = false where id = $1")}},
+			targets: []target{atMost(us, p99, 30), atMost(twoJoins, p99, 40)},
 		},
 		{
-			name: "feed-bulk", title: "One UPDATE of every row, all of them cached", group: wide, rounds: 1, postgres: true,
+			name: "feed-bulk", title: "One UPDATE of every row, all of them cached, and then one INSERT", group: wide, rounds: 1, postgres: true,
 			contestants: []contestant{{"100k rows", ours, feedBulk(100_000)}, {"1M rows", ours, feedBulk(1_000_000)}},
 			targets:     []target{atMost("1M rows", refresherPeak, 2).times("100k rows")},
 		},
@@ -25,21 +26,34 @@ func feedRows() []row {
 
 func isUpdated(id int64, v *sku) bool { return isSKU(id, v) && !v.Active }
 
-func feedLatency(t *trial) {
-	const writes = 3000
-	db := t.createSKUs(writes)
-	t.refresher(watchedSettings).start()
-	t.awaitFeed()
-	get := getterOf(newReader(t, reader.Config{}, dataset.Def[int64, sku]{}))
-	readAll(t, small(), writes, get)
-	t.latency(writes, time.Millisecond, func(id int64) time.Duration {
-		must(db.Exec(t.ctx, "update skus set active = false where id = $1", id))
-		var v sku
-		return await("the new value", time.Minute, func() bool {
-			check(get(t.ctx, id, &v))
-			return isUpdated(id, &v)
+// In the dataset of two joins, a SKU is active if the brand of its model is.
+const (
+	twoJoins       = "two joins"
+	joinedSettings = `query: "select s.id, name, brand, category, description, price, currency, stock, b.active, revision from skus s ` +
+		`join models m on m.id = s.id join brands b on b.id = m.brand_id where s.id = key.id", ttl: 1h, watch: true`
+)
+
+func feedLatency(settings, write string) func(*trial) {
+	return func(t *trial) {
+		const writes = 3000
+		db := t.createSKUs(writes)
+		must(db.Exec(t.ctx, `
+			create table models as select id, id as brand_id from skus; create index on models (id); create index on models (brand_id);
+			create table brands as select id, active from skus; create index on brands (id); analyze models, brands`))
+		t.cleanup(func() { must(db.Exec(t.ctx, "drop table models, brands")) })
+		t.refresher(settings).start()
+		t.awaitFeed()
+		get := getterOf(newReader(t, reader.Config{}, dataset.Def[int64, sku]{}))
+		readAll(t, small(), writes, get)
+		t.latency(writes, time.Millisecond, func(id int64) time.Duration {
+			must(db.Exec(t.ctx, write, id))
+			var v sku
+			return await("the new value", time.Minute, func() bool {
+				check(get(t.ctx, id, &v))
+				return isUpdated(id, &v)
+			})
 		})
-	})
+	}
 }
 
 // awaitFeed waits until the feed has applied all that was committed before the call.
@@ -52,26 +66,25 @@ func feedBulk(size int) func(*trial) {
 	return func(t *trial) {
 		n := t.scaled(size)
 		db := t.createSKUs(n)
-		member := t.refresher(watchedSettings).start()
+		member := t.refresher(watchedSettings + ", bloom: true").start()
 		t.awaitFeed()
 		fill(t, small(), n, time.Hour)
 
 		start := time.Now()
 		must(db.Exec(t.ctx, "update skus set active = false"))
 		t.report("UPDATE s", time.Since(start).Seconds())
-		drained := t.awaitFeed()
-		client := queue.NewClient(t.redis(), "")
-		rebuilt := await("the queues", time.Hour, func() bool {
-			for _, priority := range queue.Priorities() {
-				if must(client.Backlog(t.ctx, datasetName, priority)) != (queue.Backlog{}) {
-					return false
-				}
-			}
-			return true
+		must(db.Exec(t.ctx, `insert into skus select $1, name, brand, category, description, price, currency, stock, active, revision
+			from skus where id = 0`, n))
+		// So many changes mark the dataset stale. A key is then rebuilt when it is read.
+		get := getterOf(newReader(t, reader.Config{}, dataset.Def[int64, sku]{}))
+		var v sku
+		inserted := await("the new row", time.Minute, func() bool { return get(t.ctx, int64(n), &v) == nil })
+		updated := await("the last row's new value", time.Minute, func() bool {
+			check(get(t.ctx, int64(n-1), &v))
+			return isUpdated(int64(n-1), &v)
 		})
-		t.report("commit to drained s", drained.Seconds())
-		t.report("commit to rebuilt s", (drained + rebuilt).Seconds())
+		t.report("commit to next insert s", inserted.Seconds())
+		t.report("commit to new value s", (inserted + updated).Seconds())
 		t.report(refresherPeak, member.peakMB())
-		readMany(t, n, dataset.Def[int64, sku]{}, isUpdated)
 	}
 }

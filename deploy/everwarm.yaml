@@ -7,5 +7,5 @@ datasets:
     query: select id, name, price from skus where id = key.id
     keys: select id from skus
     ttl: 30s
-    watch: [{table: skus, key: [id]}]
+    watch: true
     bloom: true

@@ -9,5 +9,5 @@ datasets:
       select player, sum(points) as score from scores
       where game_id = key.game group by 1 order by 2 desc, 1 limit 3
     ttl: 10s
-    watch: [{table: scores, key: [game_id]}]
+    watch: true
     min_interval: 1s # however fast the scores come in

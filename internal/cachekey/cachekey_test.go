@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -191,5 +192,27 @@ func TestKeyCodecRefuses(t *testing.T) {
 		if refused, ok := errors.AsType[*setting.Error](err); !ok || refused.Setting != "Key" {
 			t.Errorf("got %v, want a refusal of Key", err)
 		}
+	}
+}
+
+func TestADateIsOnePartWithOneSpelling(t *testing.T) {
+	type daily struct {
+		Game int
+		Day  cachekey.Day
+	}
+	codec, err := cachekey.NewCodec[daily]()
+	key := daily{2, cachekey.Day{Year: 2027, Month: time.January, Day: 31}}
+	id, idErr := codec.ID(key)
+	parsed, parseErr := codec.Parse(id)
+	if err := errors.Join(err, idErr, parseErr); err != nil || id != "2/2027-01-31" || parsed != key || codec.Shape[1].Type != cachekey.Date {
+		t.Errorf("got %q, %v and (%s): %v", id, parsed, codec.Shape, err)
+	}
+	for _, text := range []string{"2027-1-31", "2027-02-30", "0000-01-01", "2027-01-31 00:00", "today", ""} {
+		if id, err := codec.Shape.ID("2", text); !errors.Is(err, cachekey.ErrBadKey) {
+			t.Errorf("%q gave %q, %v", text, id, err)
+		}
+	}
+	if _, err := codec.ID(daily{}); !errors.Is(err, cachekey.ErrBadKey) {
+		t.Errorf("the zero day gave %v", err)
 	}
 }

@@ -22,20 +22,20 @@ type Codec[K comparable] struct {
 func (k Shape) IDCodec() Codec[string] { return Codec[string]{Shape: k, isID: true} }
 
 // NewCodec returns the codec for K, which must be an integer, a string, a
-// UUID (any [16]byte), or a struct of those.
+// UUID (any [16]byte), a Day, or a struct of those.
 func NewCodec[K comparable]() (Codec[K], error) {
 	t := reflect.TypeFor[K]()
 	if part, ok := partType(t); ok {
 		return Codec[K]{Shape: Shape{{Type: part}}}, nil
 	}
 	if t.Kind() != reflect.Struct {
-		return Codec[K]{}, setting.Refuse("Key", "%s is not an integer, a string, a UUID or a struct of those", t)
+		return Codec[K]{}, setting.Refuse("Key", "%s is not an integer, a string, a UUID, a dataset.Date or a struct of those", t)
 	}
 	c := Codec[K]{isStruct: true}
 	for field := range t.Fields() {
 		part, ok := partType(field.Type)
 		if !ok || !field.IsExported() {
-			return Codec[K]{}, setting.Refuse("Key", "field %s of %s is not an exported integer, string or UUID", field.Name, t)
+			return Codec[K]{}, setting.Refuse("Key", "field %s of %s is not an exported integer, string, UUID or dataset.Date", field.Name, t)
 		}
 		name, cached := codec.FieldName(field)
 		if !cached {
@@ -52,6 +52,8 @@ func partType(t reflect.Type) (PartType, bool) {
 		return Int, true
 	case t.Kind() == reflect.String:
 		return Text, true
+	case t == reflect.TypeFor[Day]():
+		return Date, true
 	default:
 		return UUID, t.Kind() == reflect.Array && t.Len() == 16 && t.Elem().Kind() == reflect.Uint8
 	}
@@ -112,6 +114,9 @@ func formatPart(v reflect.Value) string {
 		return strconv.FormatUint(v.Uint(), 10)
 	case v.Kind() == reflect.String:
 		return v.String()
+	case v.Kind() == reflect.Struct:
+		day, _ := reflect.TypeAssert[Day](v)
+		return day.String()
 	default:
 		return uuid.UUID(v.Bytes()).String()
 	}
@@ -130,6 +135,10 @@ func parsePart(v reflect.Value, part string) error {
 	case v.Kind() == reflect.String:
 		v.SetString(part)
 		return nil
+	case v.Kind() == reflect.Struct:
+		day, err := parseDay(part)
+		v.Set(reflect.ValueOf(day))
+		return err
 	default:
 		u, err := uuid.Parse(part)
 		copy(v.Bytes(), u[:])

@@ -35,6 +35,7 @@ const (
 	Int  PartType = "int"
 	Text PartType = "text"
 	UUID PartType = "uuid"
+	Date PartType = "date"
 )
 
 // Part is one part of a key. A Go key that is not a struct has one part with no name.
@@ -146,8 +147,8 @@ func (k Shape) Matches(other Shape) bool {
 func (k Shape) Validate() error {
 	seen := map[string]bool{}
 	for _, p := range k {
-		if p.Type != Int && p.Type != Text && p.Type != UUID {
-			return setting.Refuse("Key", "part %q has the type %q; use int, text or uuid", p.Name, p.Type)
+		if !slices.Contains([]PartType{Int, Text, UUID, Date}, p.Type) {
+			return setting.Refuse("Key", "part %q has the type %q; use int, text, uuid or date", p.Name, p.Type)
 		}
 		if seen[codec.Fold(p.Name)] {
 			return setting.Refuse("Key", "two parts are named %q", p.Name)
@@ -175,6 +176,9 @@ func (t PartType) canonical(part string) (string, error) {
 			return "", fmt.Errorf("%w: %.60q is not a UUID", ErrBadKey, part)
 		}
 		return u.String(), nil
+	case Date:
+		_, err := parseDay(part)
+		return part, err
 	default:
 		if !utf8.ValidString(part) || strings.Contains(part, "\x00") {
 			return "", fmt.Errorf("%w: %.60q is not UTF-8 text without NUL", ErrBadKey, part)

@@ -57,7 +57,8 @@ func (d *Dataset) decode(n node) error {
 		"batch":          into(&s.Batch, node.positiveInt),
 		"max_concurrent": into(&s.MaxConcurrent, node.positiveInt),
 		"schedule":       into(&s.Schedule, node.nonEmptyText),
-		"watch":          into(&s.Watch, listOf(node.watch)),
+		"watch":          d.decodeWatch,
+		"unwatched":      into(&s.Unwatched, listOf(node.nonEmptyText)),
 		"bloom":          into(&s.Bloom, node.bloom),
 		"hot": func(n node) error {
 			return n.decodeSettings(decoders{
@@ -88,6 +89,7 @@ func (d *Dataset) decode(n node) error {
 // of the setting at fault. Those rules require Load and Keys, so a copy gets placeholders.
 func (d *Dataset) validate(n node) error {
 	bound := d.Settings
+	bound.Query = d.Query
 	bound.Load = func(context.Context, []string) (map[string][]byte, error) { return nil, nil }
 	if d.Keys != "" {
 		bound.Keys = func(context.Context) iter.Seq2[string, error] { return nil }
@@ -143,6 +145,16 @@ func (n node) rows() (dataset.Rows, error) {
 	default:
 		return 0, n.errorf("%.60q is not one or many", text)
 	}
+}
+
+// decodeWatch reads true, false or a list of entries.
+func (d *Dataset) decodeWatch(n node) (err error) {
+	if n.raw.Kind != yaml.ScalarNode {
+		d.Settings.Watch, err = listOf(node.watch)(n)
+	} else if d.Settings.WatchAll, err = n.boolean(); err != nil {
+		return n.errorf("write true, or write each entry as {table: skus, key: [id]}")
+	}
+	return err
 }
 
 func (n node) watch() (dataset.Watch, error) {

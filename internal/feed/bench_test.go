@@ -10,79 +10,62 @@ import (
 	"testing"
 	"time"
 
-	changefeed "github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// BenchmarkDrain drains one large UPDATE while an older transaction keeps the
-// deleted rows from being vacuumed, and then polls the empty outbox.
+// BenchmarkDrain drains the most rows that one transaction logs, while an older
+// transaction keeps the deleted rows from being vacuumed, and then polls the empty outbox.
 func BenchmarkDrain(b *testing.B) {
-	for _, rows := range []int{100_000, 1_000_000} {
-		b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
-			db := database(b, fmt.Sprintf("create table t as select generate_series(1, %d) as id", rows))
-			d := watching("d", intKey, "t", "id")
-			feed := install(b, db, "", d)
-			old, err := db.Begin(b.Context())
-			ok(b, err)
-			defer func() { ok(b, old.Rollback(b.Context())) }()
-			exec(b, old, "select pg_current_xact_id()")
-			drain := func() changefeed.Changes {
-				changes, err := feed.Drain(b.Context(), d, 2000, accept)
-				ok(b, err)
-				return changes
-			}
-			for b.Loop() {
-				b.StopTimer()
-				exec(b, db, "update t set id = id")
-				b.StartTimer()
-				for left := rows; left > 0; {
-					changes := drain()
-					if left -= len(changes.IDs); left > 0 && !changes.More {
-						b.Fatalf("%d rows were lost", left)
-					}
-				}
-			}
-			b.ReportMetric(float64(b.N*rows)/b.Elapsed().Seconds(), "rows/s")
-			const polls = 200
-			start := time.Now()
-			for range polls {
-				drain()
-			}
-			b.ReportMetric(float64(time.Since(start).Microseconds())/polls, "µs/empty-poll")
-		})
+	const rows, polls = 10_000, 200
+	db := database(b, fmt.Sprintf("create table t as select generate_series(1, %d) as id", rows))
+	r := follow(b, db, listing("d", intKey, "t", "id"))
+	old, err := db.Begin(b.Context())
+	ok(b, err)
+	defer func() { ok(b, old.Rollback(b.Context())) }()
+	exec(b, old, "select pg_current_xact_id()")
+	for b.Loop() {
+		b.StopTimer()
+		exec(b, db, "update t set id = id")
+		r.caches[0].told = nil
+		b.StartTimer()
+		if ok(b, r.CatchUp(b.Context(), r.owner)); len(r.caches[0].told) != rows {
+			b.Fatalf("%d rows were applied", len(r.caches[0].told))
+		}
 	}
+	b.ReportMetric(float64(b.N*rows)/b.Elapsed().Seconds(), "rows/s")
+	start := time.Now()
+	for range polls {
+		_, err := r.Poll(b.Context(), r.owner)
+		ok(b, err)
+	}
+	b.ReportMetric(float64(time.Since(start).Microseconds())/polls, "µs/empty-poll")
 }
 
-// BenchmarkTriggerCost has pgbench update rows from one connection, without and with triggers.
+// BenchmarkTriggerCost has pgbench update rows from one connection, while more and more datasets watch the table.
 func BenchmarkTriggerCost(b *testing.B) {
-	for _, table := range [][2]string{
-		{"plain", ""},
-		{"partitioned", "partition by range (id); create table rest partition of t default"},
-	} {
-		for _, rows := range []int{1, 100} {
-			b.Run(fmt.Sprintf("%s/rows=%d", table[0], rows), func(b *testing.B) {
-				db := database(b, "create table t (id int primary key, v int) "+table[1]+"; insert into t select generate_series(1, 100000), 0; analyze t")
+	for _, rows := range []int{1, 100} {
+		for _, watchers := range []int{0, 1, 20} {
+			b.Run(fmt.Sprintf("rows=%d/datasets=%d", rows, watchers), func(b *testing.B) {
+				db := database(b, "create table t (id int primary key, v int, note text); insert into t select generate_series(1, 100000), 0; analyze t")
+				var datasets []*dataset.Dataset
+				for i := range watchers {
+					datasets = append(datasets, querying(fmt.Sprint("dataset", i), intKey, "select v from t where id = key.id"))
+				}
+				install(b, db, "", datasets...)
 				script := filepath.Join(b.TempDir(), "update.sql")
 				ok(b, os.WriteFile(script, fmt.Appendf(nil, "\\set id random(1, 99000)\nupdate t set v = v + 1 where id between :id and :id + %d;\n", rows-1), 0o600))
-				microseconds := func() float64 {
+				var tps float64
+				for b.Loop() {
 					out, err := osexec.CommandContext(b.Context(), "pgbench", "-n", "-M", "prepared", "-T", "2", "-f", script, db.Config().ConnString()).CombinedOutput()
 					match := regexp.MustCompile(`tps = ([\d.]+)`).FindSubmatch(out)
 					if err != nil || match == nil {
 						b.Fatalf("pgbench: %v: %s", err, out)
 					}
-					tps, err := strconv.ParseFloat(string(match[1]), 64)
+					tps, err = strconv.ParseFloat(string(match[1]), 64)
 					ok(b, err)
-					return 1e6 / tps
-				}
-				var without, with float64
-				for b.Loop() {
-					without += microseconds()
-					feed := install(b, db, "", watching("d", intKey, "t", "id"))
-					with += microseconds()
-					ok(b, feed.Uninstall(b.Context()))
 				}
 				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(without/float64(b.N), "µs/write-without")
-				b.ReportMetric(with/float64(b.N), "µs/write-with")
+				b.ReportMetric(1e6/tps, "µs/write")
 			})
 		}
 	}

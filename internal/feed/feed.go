@@ -1,24 +1,27 @@
-// Package feed turns committed writes into the ids to refresh. Triggers fill an
-// outbox table, and a refresher drains it.
+// Package feed turns committed writes into the ids to refresh.
+//
+// Installing makes a plan for each dataset, which says how a change to each
+// table reaches its keys, and gives those tables triggers. A trigger logs the
+// columns that link a row to others in an outbox table. A Consumer drains the
+// outbox and follows the plans to the keys. It also watches the catalog for
+// whatever the triggers cannot see.
 package feed
 
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"embed"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/setting"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 var (
@@ -28,15 +31,22 @@ var (
 	ErrClaimed = errors.New("refreshers on another Redis use this change feed; give each deployment its own `deployment` name")
 )
 
+// The comment on a feed's schema gives its format, and tells it from a user's own schema.
+const (
+	format  = "everwarm change feed, format 2"
+	format1 = "everwarm change feed, format 1"
+)
+
+// maxKeys is the most keys, and the most rows of one table in one transaction,
+// that are followed one by one. Past it, the whole dataset is marked stale.
+const maxKeys = 10_000
+
 // Feed is one deployment's triggers and the outbox that they fill. All of it
 // but the triggers lives in the schema everwarm_feed_DEPLOYMENT. It is safe
 // for concurrent use.
 type Feed struct {
 	db     *pgxpool.Pool
 	schema string // quoted
-
-	mu        sync.Mutex
-	positions map[string]position // by dataset
 }
 
 // MaxDeployment is the length of the longest deployment name.
@@ -47,100 +57,62 @@ func New(db *pgxpool.Pool, deployment string) (*Feed, error) {
 	if !regexp.MustCompile(`^[A-Za-z0-9_.:-]{0,48}$`).MatchString(deployment) {
 		return nil, &setting.Error{Setting: "Deployment", Problem: fmt.Sprintf("%.60q is not up to 48 letters, digits and _ . : -", deployment)}
 	}
-	return &Feed{db: db, schema: feedSchema(deployment), positions: map[string]position{}}, nil
+	return &Feed{db: db, schema: feedSchema(deployment)}, nil
 }
 
 func feedSchema(deployment string) string {
 	return pgsql.Identifier("everwarm_feed_" + cmp.Or(deployment, "default"))
 }
 
-// Check fails with ErrNotInstalled unless every trigger that d needs is in
-// place and enabled. The stamp changes when another owner takes over, and when a
-// trigger is re-created, or is
-// disabled and enabled again, so changes may have been missed.
-func (f *Feed) Check(ctx context.Context, d *dataset.Dataset) (stamp string, err error) {
-	watches, err := f.resolve(ctx, d)
-	if _, wrong := errors.AsType[*setting.Error](err); wrong {
-		return "", notInstalled(d.Name, fmt.Sprintf("%v; correct that", errors.Unwrap(err)))
-	} else if err != nil {
-		return "", err
-	}
-	var found *string
-	if err := f.db.QueryRow(ctx, "select obj_description(to_regnamespace($1), 'pg_namespace')", f.schema).Scan(&found); err != nil {
-		return "", pgsql.Classify(ctx, err)
-	}
-	if found == nil || *found != format {
-		return "", notInstalled(d.Name, fmt.Sprintf("schema %s does not hold %q", f.schema, format))
-	}
-	stamps := make([]string, len(watches))
-	for i, w := range watches {
-		if err := f.db.QueryRow(ctx, w.stampQuery()).Scan(&stamps[i]); errors.Is(err, pgx.ErrNoRows) {
-			return "", notInstalled(d.Name, fmt.Sprintf("a trigger on %s is missing, disabled or made for other columns", w.table))
-		} else if err != nil {
-			return "", pgsql.Classify(ctx, err)
+//go:embed sql
+var sqlFiles embed.FS
+
+func sqlFile(name string) string {
+	text, _ := sqlFiles.ReadFile("sql/" + name + ".sql") // The names are constants.
+	return string(text)
+}
+
+// begin starts each of the feed's transactions. They are never serializable,
+// since their reads could then abort the application's. They give up a lock
+// before Postgres would look for a deadlock, for the same reason. They print
+// dates as the loader does.
+const begin = `begin isolation level read committed; set local lock_timeout = '200ms'; set local jit = off;
+	set local timezone = 'UTC'; set local datestyle = 'ISO, MDY'`
+
+// transact runs what queue adds to a batch as one transaction.
+func (f *Feed) transact(ctx context.Context, queue func(*pgx.Batch)) error {
+	var batch pgx.Batch
+	queue(&batch)
+	batch.Queue("commit")
+	return f.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		// This is not in the batch, because pgx may prepare a batch first, and preparing waits for locks.
+		_, err := conn.Exec(ctx, begin)
+		if err == nil {
+			err = conn.SendBatch(ctx, &batch).Close()
 		}
-	}
-	var takeovers string
-	if err := f.db.QueryRow(ctx, "select takeovers::text from "+f.schema+".datasets where name = $1", d.Name).Scan(&takeovers); err != nil {
-		return "", feedError(ctx, d.Name, err)
-	}
-	return digest(append(stamps, takeovers)...), nil
-}
-
-// Claim records that owner drains d's changes, and must be repeated about once
-// a second. It fails with ErrClaimed if another owner did so in the last 10
-// seconds. tookOver says that the last owner was another one, which has
-// consumed changes that this one never saw.
-func (f *Feed) Claim(ctx context.Context, d *dataset.Dataset, owner string) (tookOver bool, err error) {
-	var claimed bool
-	err = f.db.QueryRow(ctx, fmt.Sprintf(`
-		with last as (select owner, claimed from %[1]s.datasets where name = $1 for update),
-		claim as (
-			update %[1]s.datasets set owner = $2, claimed = now(), takeovers = takeovers + coalesce(last.owner <> $2, false)::int from last
-			where name = $1 and (last.owner is null or last.owner = $2 or last.claimed < %[2]s)
-			returning 1)
-		select coalesce(owner <> $2, false), exists (select from claim) from last`, f.schema, claimLapsed), d.Name, owner).Scan(&tookOver, &claimed)
-	if err != nil {
-		return false, feedError(ctx, d.Name, err)
-	}
-	if !claimed {
-		return false, fmt.Errorf("dataset %q: %w", d.Name, ErrClaimed)
-	}
-	return tookOver, nil
-}
-
-// Execer is a pgx.Tx, or anything else with its Exec method.
-type Execer interface {
-	Exec(ctx context.Context, sql string, arguments ...any) (pgconn.CommandTag, error)
-}
-
-// Announce adds keys to a deployment's outbox inside the caller's transaction.
-func Announce[K comparable](ctx context.Context, tx Execer, deployment, name string, keys ...K) error {
-	codec, err := cachekey.NewCodec[K]()
-	if err != nil {
+		if err != nil {
+			_, _ = conn.Exec(ctx, "rollback") // or the pool closes the connection
+		}
 		return err
-	}
-	parts, count := []string{}, 0
-	for _, key := range keys {
-		// Nobody can have read a key that has no id.
-		if id, err := codec.ID(key); err == nil {
-			unescaped, err := codec.Shape.Parts(id)
-			if err != nil {
-				return err
-			}
-			parts, count = append(parts, unescaped...), count+1
-		}
-	}
-	_, err = tx.Exec(ctx, "select "+feedSchema(deployment)+".announce($1, $2, $3, $4)", name, len(codec.Shape), count, parts)
-	return feedError(ctx, name, err)
+	})
 }
 
+// queryRow scans the one row of a query, in a transaction of its own.
+func (f *Feed) queryRow(ctx context.Context, into []any, query string, args ...any) error {
+	return f.transact(ctx, func(b *pgx.Batch) {
+		b.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(into...) })
+	})
+}
+
+func digest(texts ...string) string {
+	sum := sha256.Sum256([]byte(strings.Join(texts, "\x00")))
+	return fmt.Sprintf("%x", sum[:8])
+}
+
+// feedError explains the error of a statement that uses the feed's schema.
 func feedError(ctx context.Context, name string, err error) error {
 	const noSchema, noTable, noObject = "3F000", "42P01", "42704"
-	switch state := pgsql.SQLState(err); {
-	case errors.Is(err, pgx.ErrNoRows):
-		return notInstalled(name, "the outbox does not know the dataset")
-	case state == noSchema, state == noTable, state == noObject:
+	if state := pgsql.SQLState(err); state == noSchema || state == noTable || state == noObject {
 		return notInstalled(name, strings.TrimPrefix(err.Error(), "ERROR: "))
 	}
 	return pgsql.Classify(ctx, err)

@@ -3,11 +3,12 @@ package feed
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
+
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -15,8 +16,16 @@ import (
 // Installed returns the sorted names of the datasets that have triggers.
 func (f *Feed) Installed(ctx context.Context) ([]string, error) {
 	names := []string{}
-	err := f.db.QueryRow(ctx, "select array(select name from "+f.schema+".datasets order by name)").Scan(&names)
-	return names, unlessNotInstalled(ctx, err)
+	held, err := f.heldFormat(ctx)
+	query := map[string]string{
+		format:  "select array(select jsonb_object_keys(" + f.schema + ".plans()) order by 1)",
+		format1: "select array(select name from " + f.schema + ".datasets order by 1)",
+	}[held]
+	if query == "" {
+		return names, err
+	}
+	err = f.queryRow(ctx, []any{&names}, query)
+	return names, pgsql.Classify(ctx, err)
 }
 
 // UninstallDataset removes one dataset's triggers and outbox rows.
@@ -34,16 +43,11 @@ func (f *Feed) UninstallDataset(ctx context.Context, name string) error {
 // Retire deletes the outbox rows of a dataset that nothing serves any more. If
 // the dataset comes back, its refresher sees that changes were dropped.
 func (f *Feed) Retire(ctx context.Context, name string) error {
-	_, err := f.db.Exec(ctx, fmt.Sprintf(`
-		with dropped as (delete from %[1]s.outbox where dataset = $1 returning 1)
-		update %[1]s.datasets set takeovers = takeovers + 1 where name = $1 and exists (select from dropped)`, f.schema), name)
-	return unlessNotInstalled(ctx, err)
-}
-
-// unlessNotInstalled drops the error of a statement that found no feed.
-func unlessNotInstalled(ctx context.Context, err error) error {
-	if err = feedError(ctx, "", err); errors.Is(err, ErrNotInstalled) {
-		return nil
+	if held, err := f.heldFormat(ctx); held != format {
+		return err
 	}
-	return err
+	return pgsql.Classify(ctx, f.transact(ctx, func(b *pgx.Batch) {
+		b.Queue(f.removal("array[$1::text]", "true"), name)
+		b.Queue("update "+f.schema+".datasets set stamp = null where name = $1", name)
+	}))
 }

@@ -25,12 +25,12 @@ const (
 )
 
 // FilterStamp names what a dataset's filter is built from: the keys query, and
-// the stamp of the change feed's triggers. It is empty without a filter.
-func FilterStamp(ds *dataset.Dataset, triggers string) string {
+// the name that the change feed gives it. It is empty without a filter.
+func FilterStamp(ds *dataset.Dataset, feedName string) string {
 	if ds.Bloom == nil {
 		return ""
 	}
-	return fmt.Sprintf("%0*x", bloom.StampSize, crc32.ChecksumIEEE([]byte(triggers+"\x00"+ds.KeysQuery)))
+	return fmt.Sprintf("%0*x", bloom.StampSize, crc32.ChecksumIEEE([]byte(feedName+"\x00"+ds.KeysQuery)))
 }
 
 // TrustFilter tells readers which filter to trust, and when the change feed was
@@ -92,7 +92,10 @@ func (b FilterBuilder) task() task {
 		}
 		// Keys in Go may have changed with this worker's code, and the stamp cannot show that.
 		older := d.Def.KeysQuery == "" && last < clock.Now().Add(-time.Since(started))
-		if err == nil && state.FilterStamp != "" && (unsound || older) {
+		if state.FilterStamp == "" {
+			return clock.Now().Add(fleet.Heartbeat) // Readers would not use it.
+		}
+		if err == nil && (unsound || older) {
 			return min(next(last), last.Add(buildPause))
 		}
 		return next(last)

@@ -191,34 +191,18 @@ func TestKeys(t *testing.T) {
 }
 
 func TestCheck(t *testing.T) {
-	db := database(t, `create table t (id int, name text); create table u (id int);
-		create view v as select id from t union select id from u;
-		create table p (id int) partition by hash (id); create table p0 partition of p for values with (modulus 1, remainder 0)`)
+	db := database(t, "create table t (id int, name text); create table u (id int)")
 	const good = "select name from t where id = key.id"
-	for _, c := range []struct{ query, keys, watch, want string }{
-		{good, "select id from t;", "t", ""},
-		{"select nope from t where id = key.id", "", "", `query: ERROR: column "nope" does not exist`},
-		{"select t.id, u.id from t, u where t.id = key.id", "", "", `two columns are named "id"`},
-		{"select name from t where id = id -- key.id", "", "", "never uses its key"},
-		{good, "select id, name from t", "t", "keys: it returns 2 columns"},
-		{good, "select name from t", "t", `column "name" is text`},
-		{good, "select id from v", "t", "keys reads u,"},
-		{good, "select id from v", "public.t U", ""},
-		{good, "select id from p", "p", ""},
-		{good, "select id from p0", "p", ""},
-		{good, "select id from p", "p0", "keys reads p,"},
-		{good, "select generate_series(1, 5)", "t", "names no table"},
+	for _, c := range []struct{ query, keys, want string }{
+		{good, "select id from t;", ""},
+		{"select nope from t where id = key.id", "", `query: ERROR: column "nope" does not exist`},
+		{"select t.id, u.id from t, u where t.id = key.id", "", `two columns are named "id"`},
+		{"select name from t where id = id -- key.id", "", "never uses its key"},
+		{good, "select id, name from t", "keys: it returns 2 columns"},
+		{good, "select name from t", `column "name" is text`},
 	} {
 		s := pgsql.SQL{Key: intKey, Query: c.query, Keys: c.keys}
-		d := bind(db, s)
-		d.Bloom = &dataset.Bloom{}
-		for table := range strings.FieldsSeq(c.watch) {
-			d.Watch = append(d.Watch, dataset.Watch{Table: table, Key: []string{"id"}})
-		}
-		says(t, s.Check(t.Context(), db, d), c.want)
-		if d.Bloom.WritesAnnounced = true; strings.HasPrefix(c.want, "keys reads") {
-			says(t, s.Check(t.Context(), db, d), "")
-		}
+		says(t, s.Check(t.Context(), db, bind(db, s)), c.want)
 	}
 }
 

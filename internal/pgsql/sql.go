@@ -2,11 +2,9 @@ package pgsql
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"regexp"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -31,7 +29,7 @@ type SQL struct {
 // matches the context's error, or wraps dataset.ErrUnavailable. Any other may
 // be the fault of one id in the batch.
 func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
-	d.Load, d.Linear = s.Loader(db), true
+	d.Load, d.Linear, d.Query = s.Loader(db), true, s.Query
 	if s.Keys != "" {
 		d.KeysQuery = s.Keys
 		d.Keys = func(ctx context.Context) iter.Seq2[string, error] { return s.IDs(ctx, db) }
@@ -45,16 +43,15 @@ func (s SQL) Loader(db *pgxpool.Pool) func(context.Context, []string) (map[strin
 	return s.payloadLoader(db).load
 }
 
-// Check prepares both queries without running them, and refuses a Bloom filter
-// that could hide a row. The error wraps dataset.ErrUnavailable only if
-// Postgres could not be reached.
+// Check prepares both queries without running them. The error wraps
+// dataset.ErrUnavailable only if Postgres could not be reached.
 func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *dataset.Dataset) error {
 	conn, err := db.Acquire(ctx)
 	if err != nil {
 		return Classify(ctx, err)
 	}
 	defer conn.Release()
-	if err = s.check(ctx, conn.Conn(), d); err == nil {
+	if err = s.check(ctx, conn.Conn()); err == nil {
 		return nil
 	}
 	if conn.Conn().IsClosed() {
@@ -63,7 +60,7 @@ func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *dataset.Dataset) er
 	return fmt.Errorf("dataset %q: %w", d.Name, err)
 }
 
-func (s SQL) check(ctx context.Context, conn *pgx.Conn, d *dataset.Dataset) error {
+func (s SQL) check(ctx context.Context, conn *pgx.Conn) error {
 	if _, err := s.plan(ctx, conn); err != nil {
 		if len(s.Key) > 0 && regexp.MustCompile(`\$[1-9]`).MatchString(s.Query) {
 			return fmt.Errorf("query: %w; in place of a parameter such as $1, write key.%s", err, spellings(s.Key[0])[0])
@@ -81,42 +78,5 @@ func (s SQL) check(ctx context.Context, conn *pgx.Conn, d *dataset.Dataset) erro
 	if _, err := s.keysQuery(ctx, conn); err != nil {
 		return fmt.Errorf("keys: %w", err)
 	}
-	if d.Bloom != nil && !d.Bloom.WritesAnnounced {
-		if err := s.checkWatched(ctx, conn, d.Watch); err != nil {
-			return fmt.Errorf("bloom: %w", err)
-		}
-	}
 	return nil
-}
-
-// checkWatched finds the tables that Keys reads by the locks that planning it
-// takes, which sees through views, partitions and row security policies.
-func (s SQL) checkWatched(ctx context.Context, conn *pgx.Conn, watches []dataset.Watch) error {
-	watched := make([]string, len(watches))
-	for i, w := range watches {
-		watched[i] = w.Table
-	}
-	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "explain "+subquery(s.Keys)); err != nil {
-			return err
-		}
-		var read int
-		var missed []string
-		err := tx.QueryRow(ctx, `
-			select count(*), array_agg(distinct c.oid::regclass::text) filter (where not exists (
-				select from unnest($1::text[]) as watched
-				where to_regclass(watched) = c.oid or to_regclass(watched) in (select pg_partition_ancestors(c.oid))))
-			from pg_locks l join pg_class c on c.oid = l.relation
-			where l.pid = pg_backend_pid() and c.relkind in ('r', 'p', 'f', 'm') and c.relnamespace <> 'pg_catalog'::regnamespace`,
-			watched).Scan(&read, &missed)
-		switch {
-		case err != nil:
-			return err
-		case read == 0:
-			return errors.New("keys names no table, so a new row could stay hidden; select from the tables, or set writes_announced")
-		case len(missed) > 0:
-			return fmt.Errorf("keys reads %s, where a new row would stay hidden; add that to watch, or set writes_announced", strings.Join(missed, ", "))
-		}
-		return nil
-	})
 }

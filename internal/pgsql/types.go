@@ -32,6 +32,7 @@ func (t *sqlType) isJSON() bool { return t.oid == pgtype.JSONOID || t.oid == pgt
 // Categories of types.
 const (
 	ranges       = "R"
+	dates        = "D"
 	enums        = "E"
 	numbers      = "N"
 	TextCategory = "S"
@@ -58,7 +59,7 @@ func lookupType(ctx context.Context, conn *pgx.Conn, oid uint32) (*sqlType, erro
 
 // Holds reports whether a column of this category can hold a part of a key.
 func Holds(category string, part cachekey.Part) bool {
-	return part.Type == cachekey.Text || (part.Type == cachekey.Int && category == numbers) || (part.Type == cachekey.UUID && category == others)
+	return part.Type == cachekey.Text || category == map[cachekey.PartType]string{cachekey.Int: numbers, cachekey.UUID: others, cachekey.Date: dates}[part.Type]
 }
 
 // ColumnsID returns the id of a key from the text of its columns, which it may change.
@@ -67,6 +68,10 @@ func ColumnsID(key cachekey.Shape, columns []string) (string, error) {
 		// A numeric column prints 7 as 7.00.
 		if whole, fraction, ok := strings.Cut(text, "."); ok && key[i].Type == cachekey.Int && strings.Trim(fraction, "0") == "" {
 			columns[i] = whole
+		}
+		// A timestamp column prints its day, and then its time.
+		if day, _, ok := strings.Cut(text, " "); ok && key[i].Type == cachekey.Date {
+			columns[i] = day
 		}
 	}
 	return key.ID(columns...)

@@ -91,11 +91,7 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 			findings = append(findings, verdict(def.Name+" SQL", err, "prepares"))
 		}
 		if def.watches() {
-			err := a.checkTriggers(ctx, def)
-			findings = append(findings, verdict(def.Name+" triggers", err, "installed"))
-			if err == nil {
-				findings = append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, def), "no other deployment uses it"))
-			}
+			findings = append(findings, a.checkWatch(ctx, def)...)
 		}
 	}
 	return append(findings, a.checkStrayTriggers(ctx)...)
@@ -109,17 +105,6 @@ func (a *app) postgresVersion(ctx context.Context) (version string, err error) {
 	defer cancel()
 	err = a.pool.QueryRow(ctx, "select current_setting('server_version')").Scan(&version)
 	return version, err
-}
-
-func (a *app) checkTriggers(ctx context.Context, def definition) error {
-	feed, err := a.openFeed(ctx)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	_, err = feed.Check(ctx, def.Dataset)
-	return err
 }
 
 // checkClaim fails if refreshers on another Redis or prefix are draining a dataset's changes.

@@ -25,7 +25,7 @@ type definition struct {
 	line int
 }
 
-func (d definition) watches() bool { return len(d.Watch) > 0 }
+func (d definition) watches() bool { return d.Watched() }
 
 // remote returns the dataset as a process without the database sees it.
 func (d definition) remote() *dataset.Dataset {
@@ -42,6 +42,7 @@ func (a *app) load() (err error) {
 	}
 	for _, d := range a.file.Datasets {
 		sql := &pgsql.SQL{Key: d.Settings.Key, Rows: d.Settings.Rows, Query: d.Query, Keys: d.Keys}
+		d.Settings.Query, d.Settings.KeysQuery = d.Query, d.Keys
 		a.datasets = append(a.datasets, definition{&d.Settings, sql, d.Line})
 	}
 	for _, source := range a.sources {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	changefeed "github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -59,7 +60,7 @@ func (a *app) feedDatasets() []*dataset.Dataset {
 	return datasets
 }
 
-// openFeedChecked is openFeed, and refuses a watch whose table or column is wrong.
+// openFeedChecked is openFeed, and refuses a dataset that cannot be watched.
 func (a *app) openFeedChecked(ctx context.Context) (*postgres.Feed, error) {
 	feed, err := a.openFeed(ctx)
 	if err != nil {
@@ -69,7 +70,7 @@ func (a *app) openFeedChecked(ctx context.Context) (*postgres.Feed, error) {
 		_, err := feed.SQL(ctx, []*dataset.Dataset{def.Dataset})
 		switch wrong, ok := errors.AsType[*setting.Error](err); {
 		case ok && def.sql != nil:
-			return nil, misuse(fmt.Errorf("%s:%d: dataset %q: watch: %s", a.path, def.line, def.Name, wrong.Problem), "")
+			return nil, misuse(fmt.Errorf("%s:%d: dataset %q: %s: %s", a.path, def.line, def.Name, strings.ToLower(wrong.Setting), wrong.Problem), "")
 		case ok:
 			return nil, misuse(err, "")
 		case err != nil:
@@ -82,7 +83,7 @@ func (a *app) openFeedChecked(ctx context.Context) (*postgres.Feed, error) {
 func (a *app) installFeed(ctx context.Context, _ []string) error {
 	if !slices.ContainsFunc(a.datasets, definition.watches) {
 		return misuse(fmt.Errorf("no dataset in %s has a watch, so there is nothing to install", a.path),
-			"add watch: [{table: skus, key: [id]}] to one; `refresher feed uninstall` removes old triggers")
+			"add watch: true to one; `refresher feed uninstall` removes old triggers")
 	}
 	feed, err := a.openFeedChecked(ctx)
 	if err != nil {
@@ -130,6 +131,29 @@ func (a *app) uninstallDataset(ctx context.Context, feed *postgres.Feed, name st
 		return err
 	}
 	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "The triggers of %s are removed.\n", name) })
+}
+
+// checkWatch checks a dataset's triggers, and says how a change to each table reaches its keys.
+func (a *app) checkWatch(ctx context.Context, def definition) []finding {
+	limited, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	var explained []changefeed.Finding
+	feed, err := a.openFeed(ctx)
+	if err == nil {
+		explained, err = changefeed.Explain(limited, feed, def.Dataset)
+	}
+	findings := []finding{verdict(def.Name+" triggers", err, "installed")}
+	if err != nil {
+		return findings
+	}
+	for _, e := range explained {
+		status := sound
+		if e.Warning {
+			status = risky
+		}
+		findings = append(findings, finding{status, def.Name + " " + e.Subject, e.Detail})
+	}
+	return append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, def), "no other deployment uses it"))
 }
 
 // checkStrayTriggers warns of each dataset that has triggers and no watch in the configuration.

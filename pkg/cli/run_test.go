@@ -60,19 +60,18 @@ func TestRunWaitsForServersThatAreDown(t *testing.T) {
 	s := newSite(t, sku)
 	database, cache := sandboxtest.Postgres(t), sandboxtest.Redis(t, sandbox.RedisOptions{})
 	s.postgres, s.redis = database.URL(), cache.URL()
-	s.exec(tables + "create table unwatched (id bigint)")
-	// This filter would hide the rows of a table that is not watched.
-	unsafe := s
-	unsafe.prefix, unsafe.datasets = "unsafe:", strings.Replace(watchedSKU, "keys: select id from skus", "keys: select id from unwatched", 1)
-	unsafe.run("feed install").exits(0)
+	s.exec(tables)
+	// Only Postgres can tell that this query is wrong.
+	wrong := s
+	wrong.prefix, wrong.datasets = "wrong:", strings.Replace(sku, "keys: select id from skus", "keys: select id from nowhere", 1)
 	s.must(database.Stop(t.Context()))
 	s.must(cache.Nodes()[0].Kill())
 
 	log, _ := s.launch()
-	unsafeLog, wait := unsafe.launch()
+	wrongLog, wait := wrong.launch()
 	s.run("check").exits(4, "error redis", "error postgres")
 	log.await(t, "waiting for Postgres")
-	unsafeLog.await(t, "waiting for Postgres")
+	wrongLog.await(t, "waiting for Postgres")
 	s.must(database.Start(t.Context()))
 	log.await(t, "refresher started")
 	healthy, _ := log.fetch(t, "/healthz")
@@ -83,7 +82,7 @@ func TestRunWaitsForServersThatAreDown(t *testing.T) {
 	log.awaitReady(t)
 	s.run("get sku 1").exits(0, "sku 1")
 
-	if code := wait(); code != 2 || !strings.Contains(unsafeLog.String(), "keys reads unwatched") || strings.Contains(unsafeLog.String(), "refresher started") {
-		t.Errorf("exit %d:\n%s", code, unsafeLog)
+	if code := wait(); code != 2 || !strings.Contains(wrongLog.String(), `"nowhere" does not exist`) || strings.Contains(wrongLog.String(), "refresher started") {
+		t.Errorf("exit %d:\n%s", code, wrongLog)
 	}
 }

@@ -39,18 +39,27 @@ type Dataset struct {
 	Keys func(ctx context.Context) iter.Seq2[string, error]
 	// Count, if set, is a faster way to learn how many ids Keys yields.
 	Count func(ctx context.Context) (int64, error)
-	// KeysQuery is the SQL behind Keys, if any. The filter is rebuilt when it changes.
-	KeysQuery string
+	// Query and KeysQuery are the SQL behind Load and Keys, if any. The filter
+	// is rebuilt when KeysQuery changes.
+	Query, KeysQuery string
 
 	TTL, MaxStale, Retain, NullTTL, Timeout, MinInterval time.Duration
 
 	Batch, MaxConcurrent int
 
-	Schedule string
-	Watch    []Watch
-	Bloom    *Bloom
-	Hot      Hot[string]
+	Schedule  string
+	WatchAll  bool
+	Watch     []Watch
+	Unwatched []string
+	Bloom     *Bloom
+	Hot       Hot[string]
 }
+
+// Watched reports whether the dataset follows the change feed.
+func (d *Dataset) Watched() bool { return d.WatchAll || len(d.Watch) > 0 }
+
+// Date is a key part that is a day, as in Date{2027, time.January, 31}.
+type Date = cachekey.Day
 
 // Rows says whether a value is one row or a list of rows.
 type Rows uint8
@@ -62,7 +71,7 @@ const (
 	Many
 )
 
-// Watch names a table whose committed changes refresh keys.
+// Watch names a table, and the columns that hold the key which a change to any of its columns refreshes.
 type Watch struct {
 	Table string   // as written in SQL, such as skus or shop."Order Lines"
 	Key   []string // the columns that hold the key's parts, in the key's order
@@ -75,7 +84,7 @@ type Bloom struct {
 	// FalsePositiveRate is the share of absent ids that get through. The default is 0.01.
 	FalsePositiveRate float64
 	// WritesAnnounced says that the application calls Invalidate after every
-	// insert. Without it, Watch must cover every table that Keys reads.
+	// insert. Without it, every table that Keys reads must be watched.
 	WritesAnnounced bool
 }
 
@@ -97,7 +106,7 @@ const (
 func (d *Dataset) Dataset() (*Dataset, error) {
 	checked := *d
 	for _, step := range []func() error{
-		checked.checkName, checked.Key.Validate, checked.checkEffect, checked.fillLimits, checked.checkMaintenance, checked.fillBloom,
+		checked.checkName, checked.Key.Validate, checked.checkEffect, checked.fillLimits, checked.checkMaintenance, checked.checkWatch, checked.fillBloom,
 	} {
 		if err := step(); err != nil {
 			return nil, fmt.Errorf("dataset %q: %w", d.Name, err)
@@ -128,6 +137,7 @@ func (d *Dataset) checkEffect() error {
 		{"TTL", d.TTL != 0}, {"MaxStale", d.MaxStale != 0}, {"Retain", d.Retain != 0}, {"NullTTL", d.NullTTL != 0},
 		{"MinInterval", d.MinInterval != 0}, {"Batch", d.Batch != 0}, {"MaxConcurrent", d.MaxConcurrent != 0},
 		{"Rows", d.Rows != One}, {"Keys", d.Keys != nil}, {"Schedule", d.Schedule != ""}, {"Watch", len(d.Watch) > 0},
+		{"WatchAll", d.WatchAll}, {"Query", d.Query != ""}, {"KeysQuery", d.KeysQuery != ""},
 		{"Bloom", d.Bloom != nil}, {"Hot", len(d.Hot.IDs) > 0 || d.Hot.Copies != 0},
 	} {
 		if s.set {
@@ -183,6 +193,18 @@ func (d *Dataset) checkMaintenance() error {
 			return setting.Refuse("Schedule", "%v", err)
 		}
 	}
+	switch {
+	case d.Hot.Copies < 0 || d.Hot.Copies > cachekey.MaxCopies:
+		return setting.Refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, cachekey.MaxCopies)
+	case d.Hot.Copies > 0 && len(d.Hot.IDs) == 0:
+		return setting.Refuse("Hot.Copies", "has no effect without ids to pin")
+	case len(d.Hot.IDs) > maxPinned:
+		return setting.Refuse("Hot.IDs", "%d ids are pinned, and the limit is %d", len(d.Hot.IDs), maxPinned)
+	}
+	return nil
+}
+
+func (d *Dataset) checkWatch() error {
 	for _, w := range d.Watch {
 		if w.Table == "" {
 			return setting.Refuse("Watch", "an entry has no table")
@@ -192,12 +214,10 @@ func (d *Dataset) checkMaintenance() error {
 		}
 	}
 	switch {
-	case d.Hot.Copies < 0 || d.Hot.Copies > cachekey.MaxCopies:
-		return setting.Refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, cachekey.MaxCopies)
-	case d.Hot.Copies > 0 && len(d.Hot.IDs) == 0:
-		return setting.Refuse("Hot.Copies", "has no effect without ids to pin")
-	case len(d.Hot.IDs) > maxPinned:
-		return setting.Refuse("Hot.IDs", "%d ids are pinned, and the limit is %d", len(d.Hot.IDs), maxPinned)
+	case d.WatchAll && d.Query == "":
+		return setting.Refuse("WatchAll", "needs Query, the SQL that says what Load reads")
+	case len(d.Unwatched) > 0 && (!d.Watched() || d.Query == "" && d.KeysQuery == ""):
+		return setting.Refuse("Unwatched", "has no effect unless the tables of a query are watched")
 	}
 	return nil
 }
@@ -215,7 +235,7 @@ func (d *Dataset) fillBloom() error {
 		return setting.Refuse("Bloom", "has no effect on a dataset of one value")
 	case d.Keys == nil:
 		return setting.Refuse("Bloom", "needs keys, to know which ids exist")
-	case len(d.Watch) == 0 && !b.WritesAnnounced:
+	case !d.Watched() && !b.WritesAnnounced:
 		return setting.Refuse("Bloom", "would hide new rows; watch the tables that keys reads, or declare that writes are announced")
 	case !(b.FalsePositiveRate >= bloom.MinRate && b.FalsePositiveRate <= bloom.MaxRate):
 		return setting.Refuse("Bloom.FalsePositiveRate", "%v is not between %v and %v", b.FalsePositiveRate, bloom.MinRate, bloom.MaxRate)

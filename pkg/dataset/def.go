@@ -60,8 +60,17 @@ type Def[K comparable, V any] struct {
 
 	// Schedule is a cron spec on which a worker rebuilds every key.
 	Schedule string
-	// Watch lists the tables whose committed changes a worker turns into refreshes.
+	// Query and KeysQuery tell the change feed what Load and Keys read, in the
+	// SQL that postgres.Load and postgres.Keys take. They are analyzed and never
+	// run, so they can also describe functions that are written in Go.
+	Query, KeysQuery string
+	// WatchAll makes a worker turn committed changes to every table that Query
+	// and KeysQuery read into refreshes.
+	WatchAll bool
+	// Watch does the same, and adds tables whose rows hold a key.
 	Watch []Watch
+	// Unwatched leaves out tables that the queries read.
+	Unwatched []string
 	// Bloom makes a worker keep a filter of the keys that exist.
 	Bloom *Bloom
 	// Hot pins keys.
@@ -93,7 +102,8 @@ func (d Def[K, V]) untyped() (*Dataset, error) {
 		Name: d.Name, Key: keys.Shape, Rows: d.Rows,
 		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
 		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
-		Schedule: d.Schedule, Watch: d.Watch, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies},
+		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched,
+		Schedule: d.Schedule, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies},
 	}
 	for _, key := range d.Hot.IDs {
 		id, err := keys.ID(key)

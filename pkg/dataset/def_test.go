@@ -89,6 +89,8 @@ func TestDefRefuses(t *testing.T) {
 		{"Schedule", func(d *def) { d.Schedule = "often" }},
 		{"Schedule", func(d *def) { d.Schedule, d.Keys = "@daily", nil }},
 		{"Watch", func(d *def) { d.Watch = []dataset.Watch{{Table: "skus"}} }},
+		{"WatchAll", func(d *def) { d.WatchAll = true }},
+		{"Unwatched", func(d *def) { d.Query, d.Unwatched = "select 1", []string{"skus"} }},
 		{"Watch", func(d *def) { d.Watch = []dataset.Watch{{Key: []string{"id"}}} }},
 		{"Bloom", func(d *def) { d.Bloom = &dataset.Bloom{} }},
 		{"Bloom", func(d *def) { d.Bloom, d.Keys = &dataset.Bloom{WritesAnnounced: true}, nil }},

@@ -21,7 +21,7 @@ func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) 
 }
 
 // Feed is one deployment's change feed: its triggers, and the outbox that they
-// fill. A worker needs one if a dataset has Watch.
+// fill. A worker needs one if a dataset has WatchAll or Watch.
 type Feed = feed.Feed
 
 // NewFeed returns the feed of a deployment, where "" means "default". It does no I/O.
@@ -31,9 +31,10 @@ func NewFeed(db *pgxpool.Pool, deployment string) (*Feed, error) { return feed.N
 type Execer = feed.Execer
 
 // Announce adds keys to a deployment's outbox inside the caller's transaction,
-// so they are refreshed if and when it commits. The dataset must have a Watch
-// that is installed, or the error is ErrNotInstalled and the transaction is
-// aborted. The role needs USAGE on the feed's schema.
-func Announce[K comparable](ctx context.Context, tx Execer, deployment, name string, keys ...K) error {
+// so they are refreshed if and when it commits. tx is an Execer, or has the
+// ExecContext method of a *sql.Tx. The dataset must be watched and installed,
+// or the error is ErrNotInstalled and the transaction is aborted. The role
+// needs USAGE on the feed's schema.
+func Announce[K comparable](ctx context.Context, tx any, deployment, name string, keys ...K) error {
 	return feed.Announce(ctx, tx, deployment, name, keys...)
 }

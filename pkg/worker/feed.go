@@ -1,9 +1,12 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"sync/atomic"
+	"fmt"
+	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
@@ -11,125 +14,122 @@ import (
 	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-const (
-	// feedPoll is the pause between two looks at the outbox. It doubles after a second without changes.
-	feedPoll    = 50 * time.Millisecond
-	feedBatch   = 2000
-	feedTimeout = 10 * time.Second
-	// caughtUpPeriod is how often the consumer says that it is caught up.
-	caughtUpPeriod = fleet.Heartbeat / 2
-	// claimPeriod is how often it checks that the feed is still installed, and still this deployment's.
-	claimPeriod = 2 * time.Second
-)
+const feedTimeout = 10 * time.Second
 
-// feedConsumer applies one dataset's changes from the outbox.
-type feedConsumer struct {
-	process *engine.Process
-	dataset *engine.Dataset
-	feed    *feed.Feed
-	ousted  atomic.Bool // another deployment holds the feed
+// feedService runs the one consumer of a worker's watched datasets.
+type feedService struct {
+	process  *engine.Process
+	consumer *feed.Consumer
+	datasets []*engine.Dataset
+	// lock is shared by the refreshers that watch the same datasets. Those of
+	// another program have their own, and drain their own share of the outbox.
+	lock fleet.Task
 }
 
-// run reads the outbox whenever no other refresher does, until ctx ends.
-func (c *feedConsumer) run(ctx context.Context) {
-	identity := redisconn.NewToken()
+// newFeedService returns nil if no dataset is watched. It fails if Postgres says that one lacks its triggers.
+func newFeedService(ctx context.Context, process *engine.Process, f *feed.Feed, datasets []*engine.Dataset) (*feedService, error) {
+	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
+	defer cancel()
+	s := &feedService{process: process, consumer: feed.NewConsumer(f, process.Log)}
+	var names []string
+	for _, d := range datasets {
+		if !d.Def.Watched() {
+			continue
+		}
+		if err := f.Check(ctx, d.Def); errors.Is(err, feed.ErrNotInstalled) {
+			return nil, err
+		}
+		s.consumer.Add(d.Def, feedCache{process, d})
+		s.datasets, names = append(s.datasets, d), append(names, d.Def.Name)
+	}
+	if names == nil {
+		return nil, nil
+	}
+	slices.Sort(names)
+	s.lock = fleet.Task(fmt.Sprintf("%s:%08x", fleet.Feed, crc32.ChecksumIEEE(fmt.Append(nil, names))))
+	return s, nil
+}
+
+// run drains the outbox whenever no other refresher does, until ctx ends.
+func (s *feedService) run(ctx context.Context) {
+	member, identity := s.process.Member, redisconn.NewToken()
 	for wait := time.Duration(0); background.Sleep(ctx, wait); {
 		wait = fleet.Heartbeat / 2
 		// Each member remembers the identity, so that it outlasts a flush.
-		shared, err := c.process.Member.Identify(ctx, identity)
+		shared, err := member.Identify(ctx, identity)
 		if err == nil {
 			identity = shared
-			err = c.dataset.State.Exclusively(ctx, fleet.Feed, func(ctx context.Context) error { return c.consume(ctx, identity) })
+			err = member.Exclusively(ctx, s.lock, func(ctx context.Context) error {
+				defer background.KeepAlive(ctx, fleet.Heartbeat, func() { _, _ = member.Identify(ctx, identity) })()
+				return s.consumer.Run(ctx, identity)
+			})
 		}
 		if !errors.Is(err, fleet.ErrLocked) {
-			c.dataset.Reporter.Warn(ctx, "the change feed stopped, and will go on from where it was", err)
+			s.datasets[0].Reporter.Warn(ctx, "the change feed stopped, and will go on from where it was", err)
 			wait = fleet.Heartbeat
 		}
 	}
 }
 
-// consume applies changes until something fails.
-func (c *feedConsumer) consume(ctx context.Context, identity string) error {
-	var stamp string
-	var claimed, reported, changed time.Time
-	for {
-		if time.Since(claimed) > claimPeriod {
-			var err error
-			if stamp, err = c.claim(ctx, identity); err != nil {
-				return err
-			}
-			claimed = time.Now()
-		}
-		began := c.process.Conn.Clock.Now()
-		limited, cancel := context.WithTimeout(ctx, feedTimeout)
-		changes, err := c.feed.Drain(limited, c.dataset.Def, feedBatch, c.apply)
-		cancel()
-		if err != nil {
-			return err
-		}
-		if changes.More {
-			continue
-		}
-		if time.Since(reported) > caughtUpPeriod {
-			if err := maintenance.TrustFilter(ctx, c.dataset, stamp, began); err != nil {
-				return err
-			}
-			reported = time.Now()
-		}
-		pause := feedPoll
-		if len(changes.IDs) > 0 {
-			changed = time.Now()
-		} else if time.Since(changed) > time.Second {
-			pause *= 2
-		}
-		if !background.Sleep(ctx, pause) {
-			return ctx.Err()
-		}
-	}
+// feedCache is a dataset as the feed's consumer sees it.
+type feedCache struct {
+	process *engine.Process
+	dataset *engine.Dataset
 }
 
-// claim makes sure that the triggers are in place and that no other deployment
-// reads this outbox. It returns the filter's stamp.
-func (c *feedConsumer) claim(ctx context.Context, identity string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
-	defer cancel()
-	if _, err := c.process.Member.Identify(ctx, identity); err != nil {
-		return "", err
-	}
-	tookOver, err := c.feed.Claim(ctx, c.dataset.Def, identity)
-	c.ousted.Store(errors.Is(err, feed.ErrClaimed))
-	if err == nil && tookOver {
-		// The last owner applied changes to another Redis. The stamp has changed too.
-		err = c.dataset.State.InvalidateAll(ctx)
-	}
-	if err != nil {
-		return "", err
-	}
-	return filterStamp(ctx, c.feed, c.dataset.Def)
+func (c feedCache) Refresh(ctx context.Context, ids []string) error {
+	return c.dataset.Refresher.RefreshCached(ctx, ids)
 }
 
-func (c *feedConsumer) apply(ctx context.Context, changes feed.Changes) error {
-	if changes.All {
-		if err := c.dataset.State.InvalidateAll(ctx); err != nil {
+func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {
+	return c.dataset.Filter.Add(ctx, ids)
+}
+
+func (c feedCache) MarkStale(ctx context.Context) error { return c.dataset.State.MarkStale(ctx) }
+func (c feedCache) InvalidateAll(ctx context.Context) error {
+	return c.dataset.State.InvalidateAll(ctx)
+}
+
+func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {
+	d, now := c.dataset, c.process.Conn.Clock.Now()
+	known, stamp := d.State.State(), ""
+	if progress.Filter != "" {
+		stamp = maintenance.FilterStamp(d.Def, progress.Filter)
+	}
+	caughtUp := known.CaughtUp
+	if !progress.CaughtUp.IsZero() {
+		caughtUp = now.Add(-time.Since(progress.CaughtUp))
+	}
+	if progress.Behind || caughtUp == 0 {
+		caughtUp = min(cmp.Or(caughtUp, now), now.Add(-notify.RecheckAfter)) // which is too long ago for readers to use the filter
+	}
+	if err := d.State.SetFilter(ctx, stamp, caughtUp); err != nil || stamp == known.FilterStamp {
+		return err
+	}
+	// Readers learn of the new stamp only at their next poll, but a missing filter lets them through at once.
+	if known.FilterStamp != "" {
+		if err := d.Filter.Remove(ctx); err != nil {
 			return err
 		}
 	}
-	return c.dataset.Refresher.RefreshCached(ctx, changes.IDs)
+	_, err := d.State.Poll(ctx)
+	return err
 }
 
-// filterStamp returns the stamp that a dataset's filter should have. It fails if the dataset's triggers are missing.
+// filterStamp returns the stamp of a filter whose build starts now.
 func filterStamp(ctx context.Context, f *feed.Feed, ds *dataset.Dataset) (string, error) {
-	if len(ds.Watch) == 0 {
+	if !ds.Watched() {
 		return maintenance.FilterStamp(ds, ""), nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
-	triggers, err := f.Check(ctx, ds)
-	return maintenance.FilterStamp(ds, triggers), err
+	name, err := feed.FilterName(ctx, f, ds)
+	return maintenance.FilterStamp(ds, name), err
 }
 
 // feedLag returns the time since the feed was last caught up, or since started if it never was.

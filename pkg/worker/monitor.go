@@ -46,7 +46,7 @@ func (m monitor) beat(ctx context.Context) {
 
 // checkFilterStamp does for a dataset without a change feed what the feed does for the others.
 func (m monitor) checkFilterStamp(ctx context.Context, d *engine.Dataset) error {
-	if len(d.Def.Watch) > 0 {
+	if d.Def.Watched() {
 		d.Reporter.Observe(dataset.FeedLag, feedLag(m.process, d, m.started).Seconds())
 		return nil
 	}

@@ -34,7 +34,7 @@ type Config struct {
 	Queue redis.UniversalClient
 	// Guard limits the whole fleet's queries.
 	Guard dataset.Guard
-	// Feed is the change feed, which a dataset with Watch needs.
+	// Feed is the change feed, which a dataset with WatchAll or Watch needs.
 	Feed *postgres.Feed
 
 	// Logger defaults to slog.Default.
@@ -55,10 +55,10 @@ type Worker struct {
 
 // running is the parts of a worker that is serving.
 type running struct {
-	process   *engine.Process
-	datasets  []*engine.Dataset
-	consumers map[*engine.Dataset]*feedConsumer
-	started   time.Time
+	process  *engine.Process
+	datasets []*engine.Dataset
+	feed     *feedService // nil if no dataset is watched
+	started  time.Time
 }
 
 // New returns a worker on rdb, which stays the caller's to close, after Run has returned.
@@ -83,7 +83,7 @@ func (w *Worker) Add(source dataset.Source) error {
 		return fmt.Errorf("dataset %q: add it before Run", ds.Name)
 	case ds.Load == nil:
 		return fmt.Errorf("dataset %q: a worker needs its Load", ds.Name)
-	case len(ds.Watch) > 0 && w.cfg.Feed == nil:
+	case ds.Watched() && w.cfg.Feed == nil:
 		return fmt.Errorf("dataset %q: Watch needs Config.Feed", ds.Name)
 	case slices.ContainsFunc(w.datasets, func(other *dataset.Dataset) bool { return other.Name == ds.Name }):
 		return fmt.Errorf("dataset %q is defined twice", ds.Name)
@@ -108,17 +108,14 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	defer process.Close()
 
-	r := &running{process: process, started: time.Now(), consumers: map[*engine.Dataset]*feedConsumer{}}
+	r := &running{process: process, started: time.Now()}
 	handlers := map[string]queue.Handler{}
 	for _, ds := range w.datasets {
-		if _, err := filterStamp(ctx, w.cfg.Feed, ds); errors.Is(err, feed.ErrNotInstalled) {
-			return err
-		}
 		d := process.Dataset(ds)
 		r.datasets, handlers[ds.Name] = append(r.datasets, d), jobHandler{d}.handle
-		if len(ds.Watch) > 0 {
-			r.consumers[d] = &feedConsumer{process: process, dataset: d, feed: w.cfg.Feed}
-		}
+	}
+	if r.feed, err = newFeedService(ctx, process, w.cfg.Feed, r.datasets); err != nil {
+		return err
 	}
 	queues, err := queue.Serve(w.cfg.Queue, w.cfg.Prefix, handlers, process.Log)
 	if err != nil {
@@ -176,9 +173,9 @@ func (w *Worker) services(r *running, queues *queue.Server) []func(context.Conte
 		if len(d.Def.Hot.IDs) > 0 {
 			services = append(services, maintenance.Pinner{Process: r.process, Dataset: d}.Run)
 		}
-		if consumer := r.consumers[d]; consumer != nil {
-			services = append(services, consumer.run)
-		}
+	}
+	if r.feed != nil {
+		services = append(services, r.feed.run)
 	}
 	return services
 }
@@ -207,7 +204,7 @@ func (w *Worker) Ready() error {
 	}
 	for _, d := range r.datasets {
 		err := d.State.PollErr()
-		if c := r.consumers[d]; err == nil && c != nil && c.ousted.Load() && feedLag(r.process, d, r.started) > notify.RecheckAfter {
+		if err == nil && r.feed != nil && r.feed.consumer.Ousted(d.Def.Name) && feedLag(r.process, d, r.started) > notify.RecheckAfter {
 			err = feed.ErrClaimed
 		}
 		if err != nil {

@@ -270,7 +270,7 @@ func TestASecondFleetWithTheSameDeploymentNameIsRefused(t *testing.T) {
 	a.awaitFilter(ra)
 	second := b.Launch(sandboxtest.Client(t, b.Redis), worker.Config{Feed: b.feed()}, b.def)
 	rb := b.reader()
-	b.until("the refusal and a filter", func() bool { return b.Log.Has("`deployment` name") && b.Log.Has("built the filter") })
+	b.until("the refusal", func() bool { return b.Log.Has("`deployment` name") })
 	b.until("the refused worker to be unready", func() bool { return errors.Is(second.Ready(), feed.ErrClaimed) })
 	must(t, owner.Ready())
 	b.expect(rb, 1, 100)

@@ -182,7 +182,7 @@ func TestRebuildFilterReturnsWithTheNewFilterInUse(t *testing.T) {
 		s.filter()
 		s.start()
 		s.awaitFilter(s.reader())
-		s.table.Exec("begin; set local session_replication_role = replica; insert into TABLE values (99, 'unseen', 7); commit")
+		s.table.Exec("insert into TABLE values (99, 'unseen', 7); delete from everwarm_feed_TABLE.outbox")
 		s.expect(s.reader(), 99, gone)
 
 		must(t, s.idle(s.RDB).RebuildFilter(t.Context(), "sku"))

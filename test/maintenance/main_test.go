@@ -146,7 +146,19 @@ func (s *shop) filter() {
 
 func (s *shop) serve(source dataset.Source) *testbed.Worker {
 	s.t.Helper()
-	return s.WorkerOn(sandboxtest.Client(s.t, s.Redis), worker.Config{Feed: s.feed()}, source)
+	w := s.WorkerOn(sandboxtest.Client(s.t, s.Redis), worker.Config{Feed: s.feed()}, source)
+	if ds, _ := source.Dataset(); ds.Watched() {
+		s.awaitFeed(ds.Name)
+	}
+	return w
+}
+
+// awaitFeed waits until a new feed has marked a dataset stale, as it does once.
+func (s *shop) awaitFeed(name string) {
+	s.t.Helper()
+	s.until("the feed to start", func() bool {
+		return s.RDB.HExists(s.t.Context(), s.Prefix+"everwarm:{"+name+"}:state", "marked").Val()
+	})
 }
 
 func (s *shop) start() *testbed.Worker { return s.serve(s.def) }

@@ -1,0 +1,231 @@
+package lineage
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/everwarm/everwarm/internal/pgsql"
+)
+
+// maxPaths bounds the reverse queries of one occurrence, which ORs and UNIONs multiply.
+const maxPaths = 16
+
+// path leads from a row to parts of the key. All of its conditions hold at once.
+type path struct {
+	fixes []*equality // with the key
+	hops  []hop
+}
+
+// hop joins a row to one row of an earlier occurrence, and goes on from there.
+type hop struct {
+	to   *occurrence
+	on   []*equality
+	then path
+}
+
+// order places the occurrences one at a time, each by its links to the key and
+// to those before it. The one with the best paths goes next.
+func (a *analysis) order() {
+	for {
+		var next *occurrence
+		var best []path
+		for _, o := range a.occurrences {
+			if o.paths != nil {
+				continue
+			}
+			var options [][]path
+			for _, clause := range o.clauses {
+				options = append(options, pathsOf(clause))
+			}
+			if paths := combine(options); paths != nil && (best == nil || compare(paths, best) < 0) {
+				next, best = o, paths
+			}
+		}
+		if next == nil {
+			return
+		}
+		next.paths = best
+	}
+}
+
+// pathsOf returns paths of which one fits each row that meets all the links, or nil if there are none yet.
+func pathsOf(links []link) []path {
+	var options [][]path
+	for _, l := range links {
+		switch {
+		case l.equality == nil:
+			options = append(options, pathsOfAny(l.anyOf))
+		case l.equality.other.of == nil:
+			options = append(options, []path{{fixes: []*equality{l.equality}}})
+		default:
+			options = append(options, pathsThrough(l.equality.other.of, links))
+		}
+	}
+	return combine(options)
+}
+
+func pathsOfAny(arms [][]link) (all []path) {
+	for _, arm := range arms {
+		paths := pathsOf(arm)
+		if all = append(all, paths...); paths == nil || len(all) > maxPaths {
+			return nil
+		}
+	}
+	return all
+}
+
+// pathsThrough uses together all of a clause's equalities with one occurrence, as for a foreign key of two columns.
+func pathsThrough(parent *occurrence, links []link) (paths []path) {
+	var on []*equality
+	for _, l := range links {
+		if l.equality != nil && l.equality.other.of == parent {
+			on = append(on, l.equality)
+		}
+	}
+	for _, then := range parent.paths {
+		paths = append(paths, path{hops: []hop{{parent, on, then}}})
+	}
+	return paths
+}
+
+// combine takes sets of paths that each hold. It starts with the best, and adds those that fix more of the key.
+func combine(options [][]path) (chosen []path) {
+	options = slices.DeleteFunc(options, func(paths []path) bool { return paths == nil })
+	slices.SortStableFunc(options, compare)
+	for _, option := range options {
+		var both []path
+		for _, p := range chosen {
+			for _, q := range option {
+				both = append(both, path{slices.Concat(p.fixes, q.fixes), slices.Concat(p.hops, q.hops)})
+			}
+		}
+		if chosen == nil {
+			chosen = option
+		} else if len(both) <= maxPaths && fewestParts(both) > fewestParts(chosen) {
+			chosen = both
+		}
+	}
+	return chosen
+}
+
+// compare puts first the paths that fix more parts, and then those that take fewer steps.
+func compare(a, b []path) int {
+	steps := func(paths []path) (n int) {
+		for _, p := range paths {
+			n += 1 + len(p.flatten().from)
+		}
+		return n
+	}
+	return cmp.Or(fewestParts(b)-fewestParts(a), steps(a)-steps(b))
+}
+
+func fewestParts(paths []path) int {
+	fewest := len(paths[0].flatten().parts)
+	for _, p := range paths[1:] {
+		fewest = min(fewest, len(p.flatten().parts))
+	}
+	return fewest
+}
+
+// reverseQuery holds the clauses of a path's SQL.
+type reverseQuery struct {
+	inputs      []term // one for each column that it needs of the changed row
+	parts       map[int]string
+	from, where []string
+	via         []string
+}
+
+func (p path) flatten() *reverseQuery {
+	q := &reverseQuery{parts: map[int]string{}}
+	q.follow(p, func(t term) string {
+		at := slices.IndexFunc(q.inputs, func(input term) bool { return input.column == t.column })
+		if at < 0 {
+			at, q.inputs = len(q.inputs), append(q.inputs, t)
+		}
+		return t.sql(fmt.Sprintf("changed.c%d", at+1))
+	})
+	return q
+}
+
+// follow adds a path, from a row whose terms are written by own.
+func (q *reverseQuery) follow(p path, own func(term) string) {
+	for _, fix := range p.fixes {
+		if q.parts[fix.other.part] == "" {
+			q.parts[fix.other.part] = own(fix.own)
+		}
+	}
+	for _, h := range p.hops {
+		alias := fmt.Sprintf("t%d", len(q.from)+1)
+		other := func(t term) string { return t.sql(alias + "." + pgsql.Identifier(t.column.Name)) }
+		q.from = append(q.from, h.to.table.Name+" as "+alias)
+		add(&q.via, h.to.table.Name)
+		for _, e := range h.on {
+			left, right := own(e.own), other(e.other)
+			if !e.ownIsLeft {
+				left, right = right, left
+			}
+			q.where = append(q.where, left+" "+e.operator+" "+right)
+		}
+		q.follow(h.then, other)
+	}
+}
+
+func (p path) route() Route {
+	q := p.flatten()
+	r := Route{Parts: slices.Sorted(maps.Keys(q.parts)), Via: q.via}
+	if len(p.hops) == 0 && !slices.ContainsFunc(p.fixes, func(e *equality) bool { return e.own.computed }) {
+		for _, part := range r.Parts {
+			fix := p.fixes[slices.IndexFunc(p.fixes, func(e *equality) bool { return e.other.part == part })]
+			r.Columns = append(r.Columns, fix.own.column.Name)
+		}
+		return r
+	}
+	var arrays, names, values, outputs []string
+	for i, input := range q.inputs {
+		name := fmt.Sprintf("c%d", i+1)
+		r.Columns, names = append(r.Columns, input.column.Name), append(names, name)
+		arrays, values = append(arrays, fmt.Sprintf("$%d::text[]", i+1)), append(values, name+input.logged+" as "+name)
+	}
+	for _, part := range r.Parts {
+		outputs = append(outputs, fmt.Sprintf(`format('%%s', %s) collate "C"`, q.parts[part]))
+		q.where = append(q.where, q.parts[part]+" is not null")
+	}
+	changed := fmt.Sprintf("(select %s from unnest(%s) as logged(%s)) as changed",
+		strings.Join(values, ", "), strings.Join(arrays, ", "), strings.Join(names, ", "))
+	r.SQL = fmt.Sprintf("select distinct %s from %s where %s",
+		strings.Join(outputs, ", "), strings.Join(append([]string{changed}, q.from...), ", "), strings.Join(q.where, " and "))
+	return r
+}
+
+// lookups returns how the query finds the rows of o, and how the path's first hops find theirs.
+func (p path) lookups(o *occurrence) (lookups []Lookup) {
+	note := func(terms []term, table *relation, reverse bool) {
+		l := Lookup{Table: table.Name, Reverse: reverse}
+		for _, t := range terms {
+			if !t.computed {
+				add(&l.Terms, IndexTerm{Column: t.column.Name})
+			} else if !t.zoned {
+				add(&l.Terms, IndexTerm{t.column.Name, strings.ReplaceAll(t.sql(pgsql.Identifier(t.column.Name)), "pg_catalog.", "")})
+			}
+		}
+		if l.Terms != nil {
+			lookups = append(lookups, l)
+		}
+	}
+	var own []term
+	for _, fix := range p.fixes {
+		own = append(own, fix.own)
+	}
+	for _, h := range p.hops {
+		var others []term
+		for _, e := range h.on {
+			own, others = append(own, e.own), append(others, e.other)
+		}
+		note(others, h.to.table, true)
+	}
+	note(own, o.table, false)
+	return lookups
+}

@@ -1,0 +1,259 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/everwarm/everwarm/internal/feed/lineage"
+	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// plan says how changes reach a dataset's keys. Installing stores it as JSON,
+// so that a refresher needs no right to analyze queries. It names no OID.
+type plan struct {
+	Definition string // a digest of the settings that it was made from
+	KeyParts   int
+	Sources    []source
+	Triggers   map[string]*trigger // by table
+
+	// Relations and Functions are what it depends on, and Digests holds a digest of each one's definition.
+	Relations, Functions []string
+	Digests              map[string]string
+
+	Unseen []string // what the queries read, though no trigger sees it change
+	// NoFilter says why a Bloom filter would hide rows, and KeysUnseen why it would unless writes are announced.
+	NoFilter, KeysUnseen string
+}
+
+// origin is the setting that makes a dataset watch a table.
+type origin string
+
+const (
+	fromQuery origin = "query"
+	fromKeys  origin = "keys"
+	fromList  origin = "watch"
+)
+
+type source struct {
+	lineage.Source
+	Origin origin
+}
+
+// trigger is what one dataset needs of a table's triggers.
+type trigger struct {
+	Name      string   // starts the names of the triggers and their function
+	Logged    []string // the columns whose old and new values go to the outbox
+	Compared  []string // the columns whose change makes an UPDATE count
+	AnyColumn bool     // every UPDATE counts
+}
+
+// definition returns a digest of the settings that a plan is made from.
+func definition(d *dataset.Dataset) string {
+	var lists []string
+	for _, w := range d.Watch {
+		lists = append(lists, fmt.Sprintf("%q %q", w.Table, w.Key))
+	}
+	lists = append(lists, d.Unwatched...)
+	slices.Sort(lists)
+	return digest(append(slices.Compact(lists), d.Key.String(), d.Query, d.KeysQuery, fmt.Sprint(d.WatchAll))...)
+}
+
+// planner makes one plan.
+type planner struct {
+	*plan
+	conn      *pgx.Conn
+	dataset   *dataset.Dataset
+	unwatched []string
+}
+
+// makePlan analyzes a dataset. What cannot be watched gives a *setting.Error.
+func (f *Feed) makePlan(ctx context.Context, d *dataset.Dataset) (*plan, error) {
+	p := planner{dataset: d, plan: &plan{Definition: definition(d), KeyParts: len(d.Key), Triggers: map[string]*trigger{}, Digests: map[string]string{}}}
+	err := f.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		p.conn = conn.Conn()
+		return p.addSources(ctx)
+	})
+	if isRefusal(err) {
+		return nil, err
+	} else if err != nil {
+		return nil, pgsql.Classify(ctx, err)
+	}
+	for _, s := range p.Sources {
+		t := p.Triggers[s.Table]
+		if t == nil {
+			t = &trigger{Name: "everwarm_" + digest(f.schema, s.Table)}
+			p.Triggers[s.Table] = t
+		}
+		// A query that reads all columns may say "*", and then a new column needs no new trigger.
+		if s.AnyColumn || s.ReadsAll {
+			t.AnyColumn = true
+		} else {
+			t.Compared = union(t.Compared, s.Reads...)
+		}
+		for _, r := range s.Routes {
+			t.Logged = union(t.Logged, r.Columns...)
+		}
+	}
+	return p.plan, nil
+}
+
+func (p *planner) addSources(ctx context.Context) error {
+	d := p.dataset
+	for _, name := range d.Unwatched {
+		t, err := findTable(ctx, p.conn, name)
+		if err != nil {
+			return err
+		} else if t == nil {
+			return setting.Refuse("Unwatched", "%s is not a table in this database", name)
+		}
+		p.unwatched = append(p.unwatched, t.Name)
+	}
+	for _, entry := range d.Watch {
+		if err := p.addListed(ctx, entry); err != nil {
+			return err
+		}
+	}
+	queries := pgsql.SQL{Key: d.Key, Query: d.Query, Keys: d.KeysQuery}
+	if d.Query != "" {
+		if err := p.addQuery(ctx, fromQuery, queries); err != nil {
+			return err
+		}
+	}
+	if d.KeysQuery != "" && len(d.Key) > 0 {
+		return p.addQuery(ctx, fromKeys, queries.Membership())
+	}
+	return nil
+}
+
+func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) error {
+	read, err := p.analyze(ctx, query)
+	if isBadQuery(err) {
+		return setting.Refuse("Watch", "%s cannot be analyzed: %v", from, err)
+	} else if err != nil {
+		return err
+	}
+	if len(read.OpaqueFunctions) > 0 && p.dataset.WatchAll {
+		return setting.Refuse("Watch", "%s calls %s, which may read tables that cannot be seen; "+
+			"write the function's SQL in its place, or list its tables as in watch: [{table: skus, key: [id]}]", from, read.OpaqueFunctions[0])
+	}
+	for _, s := range read.Sources {
+		opaque, unwatched := slices.Contains(read.OpaqueRelations, s.Table), slices.Contains(p.unwatched, s.Table)
+		switch {
+		case !opaque && !unwatched:
+			p.Sources = append(p.Sources, source{s, from})
+			continue
+		case !unwatched && p.dataset.WatchAll:
+			return setting.Refuse("Watch", "%s reads %s, whose changes no trigger can see; add it to unwatched, and let ttl cover it", from, s.Table)
+		case !unwatched:
+			p.Unseen = union(p.Unseen, s.Table)
+		}
+		listed := slices.ContainsFunc(p.Sources, func(other source) bool { return other.Table == s.Table && other.Origin == fromList })
+		if from == fromKeys && !listed {
+			p.KeysUnseen = "keys reads " + s.Table + ", which is not watched"
+		}
+	}
+	for _, name := range read.OpaqueFunctions {
+		p.Unseen = union(p.Unseen, name+"()")
+	}
+	for _, part := range read.Ambiguous {
+		p.noteAmbiguous(part)
+	}
+	if from == fromKeys && read.ReadsClock {
+		p.NoFilter = "keys reads the clock, so a key can appear without a write"
+	}
+	if from == fromKeys && len(read.Sources) == 0 {
+		p.KeysUnseen = "keys names no table"
+	}
+	return nil
+}
+
+func (p *planner) noteAmbiguous(part int) {
+	p.NoFilter = fmt.Sprintf("part %d of the key (%s) has several spellings, and keys lists only one", part+1, p.dataset.Key)
+}
+
+// analyze returns a query's lineage, and records the definitions that it rests on.
+func (p *planner) analyze(ctx context.Context, query pgsql.SQL) (*lineage.Lineage, error) {
+	row, subquery, err := query.Parenthesized(ctx, p.conn)
+	if err != nil {
+		return nil, err
+	}
+	tx, err := p.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = tx.Rollback(ctx) }() // A connection that cannot roll back is closed.
+	read, err := lineage.Analyze(ctx, tx, query.Key, row, subquery)
+	if err != nil {
+		return nil, err
+	}
+	relations := read.Views
+	for _, s := range read.Sources {
+		if !slices.Contains(read.OpaqueRelations, s.Table) && !slices.Contains(p.unwatched, s.Table) {
+			relations = union(relations, s.Table)
+		}
+	}
+	return read, p.dependOn(ctx, relations, read.Functions)
+}
+
+func (p *planner) dependOn(ctx context.Context, relations, functions []string) error {
+	p.Relations, p.Functions = union(p.Relations, relations...), union(p.Functions, functions...)
+	var batch pgx.Batch
+	batch.Queue("select set_config('jit', 'off', true)")
+	digests := queueDigests(&batch, relations, functions)
+	err := p.conn.SendBatch(ctx, &batch).Close()
+	maps.Copy(digests, p.Digests) // If a definition has changed since an earlier step, the plan must not fit it.
+	p.Digests = digests
+	return err
+}
+
+// queueDigests returns a map that the batch fills with a digest of each definition.
+func queueDigests(batch *pgx.Batch, relations, functions []string) map[string]string {
+	digests := map[string]string{}
+	batch.Queue(sqlFile("definitions"), relations, functions).Query(func(rows pgx.Rows) error {
+		var name, text string
+		_, err := pgx.ForEachRow(rows, []any{&name, &text}, func() error {
+			digests[name] = digest(text)
+			return nil
+		})
+		return err
+	})
+	return digests
+}
+
+// filterProblem says why the dataset's Bloom filter must not be used, if there is a reason.
+func (p *plan) filterProblem(d *dataset.Dataset) string {
+	switch {
+	case d.Bloom == nil:
+		return ""
+	case p.NoFilter != "" || d.Bloom.WritesAnnounced:
+		return p.NoFilter
+	}
+	return p.KeysUnseen
+}
+
+// isBadQuery reports whether Postgres refused a query for what it says, or for a missing right.
+func isBadQuery(err error) bool {
+	state := pgsql.SQLState(err)
+	return strings.HasPrefix(state, "42") || strings.HasPrefix(state, "22") || state == "0A000" || state == "3F000"
+}
+
+func isRefusal(err error) bool {
+	_, refused := errors.AsType[*setting.Error](err)
+	return refused
+}
+
+// union returns a sorted list of the distinct names.
+func union(names []string, more ...string) []string {
+	all := slices.Concat(names, more)
+	slices.Sort(all)
+	return slices.Compact(all)
+}

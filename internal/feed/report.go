@@ -1,0 +1,134 @@
+package feed
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/everwarm/everwarm/internal/feed/lineage"
+	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// Finding is one line of a report on a dataset.
+type Finding struct {
+	Subject string // a table, or "bloom"
+	Detail  string
+	Warning bool
+}
+
+// Explain says how a change to each table reaches d's keys, and warns of what
+// makes that slow or coarse. It fails as Check does.
+func Explain(ctx context.Context, f *Feed, d *dataset.Dataset) ([]Finding, error) {
+	p, _, err := f.verify(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	var findings []Finding
+	for _, s := range p.Sources {
+		if s.Origin != fromKeys || d.Bloom != nil && p.filterProblem(d) == "" {
+			warnings, err := f.warnings(ctx, s)
+			if err != nil {
+				return nil, pgsql.Classify(ctx, err)
+			}
+			findings = append(append(findings, describe(d, s)), warnings...)
+		}
+	}
+	for _, name := range p.Unseen {
+		findings = append(findings, Finding{name, "changes behind it are not seen, unless watch lists their tables", true})
+	}
+	if problem := p.filterProblem(d); problem != "" {
+		findings = append(findings, Finding{"bloom", "the filter is not used: " + problem, true})
+	}
+	var distinct []Finding
+	for _, finding := range findings {
+		if !slices.Contains(distinct, finding) {
+			distinct = append(distinct, finding)
+		}
+	}
+	return distinct, nil
+}
+
+func describe(d *dataset.Dataset, s source) Finding {
+	precise, coarse := "refreshes keys", "marks every key stale"
+	if s.Origin == fromKeys {
+		precise, coarse = "adds keys to the filter", "turns the filter off until it is rebuilt"
+	}
+	if len(d.Key) == 0 {
+		return Finding{s.Table, "a change refreshes the value", false}
+	} else if len(s.Routes) == 0 {
+		return Finding{s.Table, "a change " + coarse + ", since no equality links the table to the key", true}
+	}
+	var ways []string
+	for _, r := range s.Routes {
+		if len(r.Parts) < len(d.Key) {
+			return Finding{s.Table, fmt.Sprintf("a change %s, since the table is linked to only %d of the key's %d parts", coarse, len(r.Parts), len(d.Key)), true}
+		}
+		way := "by " + strings.Join(r.Columns, ", ")
+		if len(r.Via) > 0 {
+			way += " through " + strings.Join(r.Via, ", ")
+		}
+		ways = union(ways, way)
+	}
+	return Finding{s.Table, "a change " + precise + " " + strings.Join(ways, ", and "), false}
+}
+
+// warnings finds the reverse queries of a source that this role cannot run, and the indexes that it lacks.
+func (f *Feed) warnings(ctx context.Context, s source) (findings []Finding, err error) {
+	for _, route := range s.Routes {
+		if route.SQL == "" {
+			continue
+		}
+		if _, err := f.reverse(ctx, route, nil); isBadQuery(err) {
+			findings = append(findings, Finding{s.Table, "a change marks every key stale, since this role cannot follow it: " + err.Error(), true})
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	for _, lookup := range s.Lookups {
+		if s.Origin == fromKeys && !lookup.Reverse {
+			continue // The query of keys reads every row anyway.
+		}
+		if indexed, err := f.isIndexed(ctx, lookup); err != nil {
+			return nil, err
+		} else if !indexed {
+			findings = append(findings, Finding{lookup.Table, indexAdvice(lookup), true})
+		}
+	}
+	return findings, nil
+}
+
+// isIndexed reports whether an index starts with one of the lookup's columns, or with an expression of it.
+func (f *Feed) isIndexed(ctx context.Context, lookup lineage.Lookup) (indexed bool, err error) {
+	var columns, inExpressions []string
+	for _, term := range lookup.Terms {
+		if term.Expression == "" {
+			columns = append(columns, term.Column)
+		} else {
+			inExpressions = append(inExpressions, term.Column)
+		}
+	}
+	err = f.queryRow(ctx, []any{&indexed}, `
+		select exists (select from pg_index join pg_attribute on attrelid = indrelid where indrelid = to_regclass($1) and indisvalid
+			and (attname = any ($2::text[]) and attnum = indkey[0]
+				or attname = any ($3::text[]) and indkey[0] = 0 and strpos(pg_get_indexdef(indexrelid, 1, false), quote_ident(attname)) > 0))`,
+		lookup.Table, columns, inExpressions)
+	return indexed, err
+}
+
+func indexAdvice(lookup lineage.Lookup) string {
+	var terms []string
+	for _, term := range lookup.Terms {
+		if term.Expression == "" {
+			terms = append(terms, pgsql.Identifier(term.Column))
+		} else {
+			terms = append(terms, "("+term.Expression+")")
+		}
+	}
+	who := "the query"
+	if lookup.Reverse {
+		who = "the way from a change to its keys"
+	}
+	return fmt.Sprintf("%s has no index; run CREATE INDEX ON %s (%s)", who, lookup.Table, strings.Join(terms, ", "))
+}

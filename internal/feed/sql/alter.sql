@@ -1,0 +1,38 @@
+declare
+	-- The new plan of each dataset, or null if it is no longer watched.
+	changes constant jsonb := {changes};
+	usual_timeout constant text := current_setting('lock_timeout');
+	usual_jit constant text := current_setting('jit');
+	held text;
+	plans jsonb;
+	watched record;
+	logger text;
+	statement text;
+	members oid[];
+	wanted oid[];
+	removed text[];
+begin
+perform set_config('jit', 'off', true);
+perform pg_advisory_xact_lock(hashtext({schema_text}));
+held := obj_description(to_regnamespace({schema_text}), 'pg_namespace');
+if to_regnamespace({schema_text}) is not null and coalesce(held, '') not in ({format}, {format_1}) then
+	raise 'schema % exists and does not hold "%"', {schema_text}, {format};
+end if;
+
+-- The application's writes queue behind a wait for a lock. So each wait is short, and
+-- ends before Postgres would look for a deadlock and perhaps abort one of them.
+for attempt in 1..8 loop
+begin
+perform set_config('lock_timeout', {lock_timeout}, true);
+
+{work}
+exit;
+exception when lock_not_available or deadlock_detected then
+	if attempt = 8 then
+		raise;
+	end if;
+	perform pg_sleep(0.25);
+end;
+end loop;
+perform set_config('lock_timeout', usual_timeout, true), set_config('jit', usual_jit, true);
+end

@@ -1,0 +1,30 @@
+-- Returns a stamp for the server, and for each relation ($1) and function ($3). A stamp
+-- changes with anything that can change a query's result without firing a trigger.
+-- whole says that a relation's triggers, whose names start with $2, see every write.
+-- Nothing here locks a user's table.
+select '', concat_ws(' ', extract(epoch from pg_postmaster_start_time()),
+	(select oid from pg_database where datname = current_database()),
+	(select relfilenode from pg_class where oid = to_regclass($4::text))), true
+union all
+select wanted.name, coalesce(found.stamp, ''), coalesce(found.whole, false)
+from unnest($1::text[], $2::text[]) as wanted(name, trigger), lateral (
+	with recursive tree(oid, attached) as (
+		select to_regclass(wanted.name)::oid, ''
+		union select inhrelid, i.xmin::text from pg_inherits i join tree on inhparent = tree.oid)
+	select string_agg(concat_ws(' ', c.oid, c.xmin, c.relfilenode, attached, pg_table_is_visible(c.oid), triggers.stamp,
+			array(select concat(a.xmin, array(select e.xmin::text from pg_type t join pg_enum e on enumtypid in (t.oid, typelem, typbasetype)
+					where t.oid = atttypid and atttypid >= 16384 order by e.oid))
+				from pg_attribute a where attrelid = c.oid and attnum > 0 order by attnum),
+			array(select xmin::text from pg_rewrite where ev_class = c.oid order by oid),
+			array(select xmin::text from pg_policy where polrelid = c.oid order by oid),
+			row_security_active(c.oid)), ',' order by c.oid, attached) as stamp,
+		bool_and(wanted.trigger = '' or relkind in ('r', 'p') and triggers.firing = 1 + (attached = '')::int) as whole
+	from tree join pg_class c using (oid), lateral (
+		select array_agg(concat_ws('.', t.oid, t.xmin, (select xmin from pg_proc where oid = tgfoid)) order by t.oid) as stamp,
+			count(*) filter (where tgenabled = 'A' or tgenabled = 'O' and not exists (select from pg_subscription_rel where srrelid = c.oid)) as firing
+		from pg_trigger t where tgrelid = c.oid and tgname::text in (wanted.trigger || '_row', wanted.trigger || '_statement')) as triggers
+	where relpersistence <> 't') as found
+union all
+select name || '()', array(select xmin::text from pg_proc
+	where proname = (parse_ident(name))[2]::name and pronamespace = to_regnamespace(quote_ident((parse_ident(name))[1])) order by oid)::text, true
+from unnest($3::text[]) as name

@@ -1,0 +1,69 @@
+-- The plans are kept in a function, which outlasts a crash and which no publication sends.
+execute format('create or replace function %s.plans() returns jsonb language sql stable as %L',
+	{schema_text}, format('select %L::pg_catalog.jsonb', plans));
+grant execute on function {schema}.plans() to public;
+
+-- Each table has one function, which logs what all of its datasets need.
+wanted := '{}';
+for watched in
+	with needs as (
+		select p.key as dataset, t.key as name, t.value as need
+		from jsonb_each(plans) as p, jsonb_each(p.value -> 'Triggers') as t where to_regclass(t.key) is not null
+	), columns as (
+		select distinct name, use, c collate "C" as c, '"' || replace(c, '"', '""') || '"' as quoted
+		from needs, unnest(array['Compared', 'Logged']) as use, jsonb_array_elements_text(nullif(need -> use, 'null')) as c
+	)
+	select name, min(need ->> 'Name') as trigger, format({trigger}, name, 'everwarm.' || min(need ->> 'Name'),
+		array_agg(dataset order by dataset collate "C"),
+		-- Comparing bytes works for every type, and tells 1.0 from 1.00.
+		(select string_agg(format('case when record_image_ne(row(old.%s), row(new.%1$s)) then %L end', quoted, c), ', ' order by c)
+			from columns where columns.name = needs.name and use = 'Compared'),
+		bool_or((need -> 'AnyColumn')::bool)::text,
+		array(select c from columns where columns.name = needs.name and use = 'Logged' order by c),
+		-- Unlike a cast, format runs no function that the table's owner wrote.
+		(select string_agg(format($$case when old.%s is not null then format('%%s', old.%1$s) end$$, quoted), ', ' order by c)
+			from columns where columns.name = needs.name and use = 'Logged'),
+		(select string_agg(format($$case when new.%s is not null then format('%%s', new.%1$s) end$$, quoted), ', ' order by c)
+			from columns where columns.name = needs.name and use = 'Logged')) as body
+	from needs group by name order by name
+loop
+	-- The name covers the code, so a function that exists is up to date.
+	logger := format('%s.%s_%s()', {schema_text}, watched.trigger, left(encode(sha256(convert_to(watched.body, 'UTF8')), 'hex'), 16));
+	members := array(
+		with recursive tree(oid) as (select to_regclass(watched.name)::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid)
+		select oid from tree join pg_class using (oid) where relpersistence <> 't');
+	if (select count(*) from pg_trigger t join pg_class c on c.oid = tgrelid
+		where tgfoid = to_regprocedure(logger) and tgrelid = any (members)
+			and (tgenabled = 'A' or tgenabled = 'O' and not pg_has_role(relowner, 'usage'))) <> cardinality(members) + 1
+	then
+		for statement in select format('drop function %s cascade', oid::regprocedure) from pg_proc
+			where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger)
+		loop
+			execute statement;
+		end loop;
+		execute format($$create function %s returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp
+			set datestyle = 'ISO' set timezone = 'UTC' set extra_float_digits = 1 as %L$$, logger, watched.body);
+		-- Whoever adds a partition needs this, because the partition inherits the trigger.
+		execute format('grant execute on function %s to public', logger);
+		-- ALWAYS makes a trigger fire for logical replication too. Only the table's owner may set it.
+		for statement in
+			select format('create trigger %s_%s after %s on %s for each %2$s execute function %5$s;', watched.trigger, level, events, oid::regclass, logger)
+				|| case when pg_has_role(relowner, 'usage')
+					then format('alter table %s enable always trigger %s_%s', oid::regclass, watched.trigger, level) else '' end
+			from pg_class, (values ('row', 'insert or update or delete'), ('statement', 'truncate')) as kinds(level, events)
+			where oid = any (members) and (oid = to_regclass(watched.name) or level = 'row' and not relispartition)
+		loop
+			execute statement;
+		end loop;
+	end if;
+	wanted := wanted || to_regprocedure(logger)::oid;
+end loop;
+
+-- This drops the triggers that no plan needs, and those of format 1 that were replaced.
+for statement in select format('drop function %s cascade', oid::regprocedure) from pg_proc
+	where pronamespace = to_regnamespace({schema_text}) and oid <> all (wanted) and (starts_with(proname, 'everwarm_') or exists (
+		select from jsonb_object_keys(changes) as name
+		where starts_with(proname, 'watch_' || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 16))))
+loop
+	execute statement;
+end loop;
