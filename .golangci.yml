@@ -73,6 +73,10 @@ linters:
               desc: pkg/reader links no Prometheus
             - pkg: github.com/prometheus
               desc: pkg/reader links no Prometheus
+            - pkg: github.com/everwarm/everwarm/pkg/tracing
+              desc: pkg/reader links no OpenTelemetry
+            - pkg: go.opentelemetry.io
+              desc: pkg/reader links no OpenTelemetry
             - pkg: github.com/spf13/cobra
               desc: pkg/reader links no CLI code
             - pkg: go.yaml.in/yaml
@@ -85,6 +89,7 @@ linters:
             - "!$test"
             - "${config-path}/internal/**"
             - "!${config-path}/internal/testbed/**"
+            - "!${config-path}/internal/gateway/**"
           deny:
             - pkg: github.com/everwarm/everwarm/pkg/reader
               desc: internal packages are below the public entry points

@@ -29,6 +29,7 @@ type File struct {
 	// Datasets are in the file's order.
 	Datasets []Dataset
 
+	gateway     *gatewaySettings // nil if the file has none
 	postgres    string
 	postgresErr error
 }
@@ -52,6 +53,7 @@ func Load(path string) (*File, error) {
 		"prefix":     into(&f.Prefix, node.namespace),
 		"deployment": into(&f.Deployment, node.namespace),
 		"listen":     into(&f.Listen, node.address),
+		"gateway":    into(&f.gateway, node.gateway),
 		"datasets":   into(&f.Datasets, node.datasets),
 		"guard": func(n node) error {
 			return n.decodeSettings(decoders{
@@ -68,7 +70,7 @@ func Load(path string) (*File, error) {
 	}
 	if f.postgres == "" && f.postgresErr == nil {
 		f.postgresErr = root.lookup("postgres").errorf("needs a URL, as in postgres: ${DATABASE_URL}")
-		if _, written := root.doc.decoded["postgres"]; !written && len(f.Datasets) > 0 {
+		if _, written := root.doc.decoded["postgres"]; !written && len(f.Datasets) > 0 && f.gateway == nil {
 			return nil, f.postgresErr
 		}
 	}

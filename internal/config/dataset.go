@@ -21,6 +21,8 @@ type Dataset struct {
 	Settings dataset.Dataset
 	// Query loads one key, and Keys, if not empty, lists every key.
 	Query, Keys string
+	// Public lets anybody read the dataset through the gateway.
+	Public bool
 	// Line is the line of the dataset's name in the file.
 	Line int
 }
@@ -60,6 +62,7 @@ func (d *Dataset) decode(n node) error {
 		"watch":          d.decodeWatch,
 		"unwatched":      into(&s.Unwatched, listOf(node.nonEmptyText)),
 		"bloom":          into(&s.Bloom, node.bloom),
+		"public":         into(&d.Public, node.boolean),
 		"hot": func(n node) error {
 			return n.decodeSettings(decoders{
 				"ids":    func(n node) error { pinned = n.items(); return nil },

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -18,21 +19,27 @@ import (
 	"github.com/everwarm/everwarm/pkg/worker"
 )
 
-// app is one run of one command. It opens each server when the command first needs it.
-type app struct {
+// invocation is what a command is started with. A reload of the file keeps it.
+type invocation struct {
 	version        string
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	sources        []dataset.Source
-	shareLog       func(*slog.Logger) // hands the log of `run` to the rest of the process
+	shareLog       func(*slog.Logger)      // hands the log of `run` or `gateway` to the rest of the process
+	hangups        func() <-chan os.Signal // starts to catch SIGHUP
 
-	path  string
-	json  bool
+	path string
+	json bool
+	log  *slog.Logger
+}
+
+// app is one run of one command. It opens each server when the command first needs it.
+type app struct {
+	invocation
 	began bool // the command line was accepted
 
 	file     *config.File
 	datasets []definition
-	log      *slog.Logger
 
 	cache, queue redis.UniversalClient // queue is nil if the jobs share the cache's Redis
 	process      *engine.Process

@@ -28,13 +28,18 @@ var version string
 
 // Main runs the command line and exits. SIGINT or SIGTERM ends the command in
 // good order, and a second one ends it at once. It takes over go-redis's
-// logger, and during `run` also slog's default one.
+// logger, and during `run` and `gateway` also slog's default one and SIGHUP.
 func Main(datasets ...dataset.Source) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	// A command that ends reports Redis's failure as its own error.
 	redis.SetLogger(redisLog{slog.New(slog.DiscardHandler)})
-	a := &app{version: version, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, sources: datasets}
+	a := &app{invocation: invocation{version: version, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, sources: datasets}}
+	a.hangups = func() <-chan os.Signal {
+		hangups := make(chan os.Signal, 1)
+		signal.Notify(hangups, syscall.SIGHUP)
+		return hangups
+	}
 	a.shareLog = func(log *slog.Logger) {
 		slog.SetDefault(log)
 		redis.SetLogger(redisLog{quiet.Logger(log)})
@@ -83,7 +88,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.InitDefaultHelpFlag()
 	root.InitDefaultVersionFlag()
 	root.AddCommand(
-		a.runCommand(), a.checkCommand(), a.getCommand(), a.refreshCommand(), a.invalidateCommand(), a.inspectCommand(),
+		a.runCommand(), a.gatewayCommand(), a.checkCommand(), a.getCommand(), a.refreshCommand(), a.invalidateCommand(), a.inspectCommand(),
 		a.statusCommand(), a.hotCommand(), a.verifyCommand(), a.bloomCommand(), a.feedCommand(),
 	)
 	return root

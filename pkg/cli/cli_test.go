@@ -23,7 +23,7 @@ func TestMisuseIsRefusedWithItsCause(t *testing.T) {
 		"refresh sku 1 --column id":              "no effect without --file",
 		"refresh sku 1 --timeout -1s":            "negative",
 		"refresh sku --file missing.csv":         "missing.csv: no such file",
-		"refresh unlisted --all --wait":                 "needs the keys setting",
+		"refresh unlisted --all --wait":          "needs the keys setting",
 		"invalidate sku --wait":                  "unknown flag: --wait",
 		"verify sku --all --sample 5":            "--sample",
 		"bloom":                                  "needs a command",

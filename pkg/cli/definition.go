@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,9 @@ const checkTimeout = 10 * time.Second
 // definition is a dataset from the YAML file or from Go. One from the file has no Load until it is bound.
 type definition struct {
 	*dataset.Dataset
-	sql  *pgsql.SQL // nil for one from Go
-	line int
+	sql    *pgsql.SQL // nil for one from Go
+	line   int
+	public bool
 }
 
 func (d definition) watches() bool { return d.Watched() }
@@ -34,7 +36,7 @@ func (d definition) remote() *dataset.Dataset {
 
 // load reads the file, and puts the Go datasets after its own.
 func (a *app) load() (err error) {
-	a.log = slog.New(slog.DiscardHandler)
+	a.log = cmp.Or(a.log, slog.New(slog.DiscardHandler))
 	if a.file, err = config.Load(a.path); errors.Is(err, fs.ErrNotExist) {
 		return misuse(err, "name the configuration file with -c FILE")
 	} else if err != nil {
@@ -43,7 +45,7 @@ func (a *app) load() (err error) {
 	for _, d := range a.file.Datasets {
 		sql := &pgsql.SQL{Key: d.Settings.Key, Rows: d.Settings.Rows, Query: d.Query, Keys: d.Keys}
 		d.Settings.Query, d.Settings.KeysQuery = d.Query, d.Keys
-		a.datasets = append(a.datasets, definition{&d.Settings, sql, d.Line})
+		a.datasets = append(a.datasets, definition{&d.Settings, sql, d.Line, d.Public})
 	}
 	for _, source := range a.sources {
 		ds, err := source.Dataset()

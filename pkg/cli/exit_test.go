@@ -11,7 +11,7 @@ func TestAnInterruptKeepsTheCount(t *testing.T) {
 	cancel()
 	for done, want := range map[int]string{0: "error: interrupted\n", 500: "error: stopped after 500 ids: interrupted\n"} {
 		var stderr strings.Builder
-		a := &app{stderr: &stderr}
+		a := &app{invocation: invocation{stderr: &stderr}}
 		if code := a.report(ctx, stoppedAfter(done, ctx.Err())); code != exitInterrupted || stderr.String() != want {
 			t.Errorf("exit %d with %q, want %q", code, stderr.String(), want)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"os"
 
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -12,6 +13,16 @@ import (
 // its exit code. Ending ctx is like a signal. Unlike Main, it changes nothing
 // global, so several may run at once.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer, datasets ...dataset.Source) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, sources: datasets, shareLog: func(*slog.Logger) {}}
+	return RunReloading(ctx, nil, args, stdin, stdout, stderr, datasets...)
+}
+
+// RunReloading is Run for a command that takes each of hangups as a SIGHUP.
+func RunReloading(
+	ctx context.Context, hangups <-chan os.Signal, args []string, stdin io.Reader, stdout, stderr io.Writer, datasets ...dataset.Source,
+) int {
+	a := &app{invocation: invocation{
+		stdin: stdin, stdout: stdout, stderr: stderr, sources: datasets,
+		shareLog: func(*slog.Logger) {}, hangups: func() <-chan os.Signal { return hangups },
+	}}
 	return a.execute(ctx, args)
 }

@@ -80,7 +80,10 @@ func (f *families) gauge(name, help string) *prometheus.GaugeVec {
 }
 
 // collectors registers as one, so that a conflict leaves nothing half registered.
-type collectors []prometheus.Collector
+type collectors []interface {
+	prometheus.Collector
+	DeletePartialMatch(prometheus.Labels) int
+}
 
 func (cs collectors) Describe(out chan<- *prometheus.Desc) {
 	for _, c := range cs {

@@ -53,6 +53,15 @@ func (m *Metrics) Observe(name string, measure dataset.Measure, value float64) {
 	}
 }
 
+// Forget removes the metrics of a dataset that the process no longer serves.
+// Its gauges would otherwise keep their last values, and their alerts.
+func (m *Metrics) Forget(name string) {
+	m.datasets.Delete(name)
+	for _, vec := range m.families.all {
+		vec.DeletePartialMatch(prometheus.Labels{"dataset": name})
+	}
+}
+
 func (m *Metrics) series(name string) *series {
 	s, ok := m.datasets.Load(name)
 	if !ok {

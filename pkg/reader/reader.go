@@ -2,8 +2,6 @@ package reader
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,10 +11,8 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/hotset"
-	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -97,6 +93,10 @@ func newReader[K comparable, V any](
 	return r, nil
 }
 
+// Engine returns the parts behind the reader, for this module's gateway. It is
+// not for other programs, and may change in any release.
+func (r *Reader[K, V]) Engine() *engine.Dataset { return r.data }
+
 func (r *Reader[K, V]) nextCheck(h *envelope.Header) envelope.Time {
 	now := r.clock.Now()
 	state, until := h.State(r.data.State.Generation(), now)
@@ -122,97 +122,6 @@ func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
 		return r.values.Clone(&e.value), e.err
 	}
 	return e.value, e.err
-}
-
-// GetMany returns the values of the keys that exist. If some keys fail, it
-// returns the others, and an error that wraps a dataset.KeyErrors[K]. It
-// refuses more than 200,000 keys with ErrBadKey.
-func (r *Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
-	if len(keys) > load.MaxWaiting {
-		return nil, fmt.Errorf("read %s: %w: %d keys in one call, and the limit is %d", r.data.Def.Name, ErrBadKey, len(keys), load.MaxWaiting)
-	}
-	values := make(map[K]V, len(keys))
-	var failed dataset.KeyErrors[K]
-	collect := func(key K, e *entry[V]) {
-		switch value, err := r.unwrap(e); {
-		case err == nil:
-			values[key] = value
-		case errors.Is(err, ErrNotFound):
-		case failed == nil:
-			failed = dataset.KeyErrors[K]{key: err}
-		default:
-			failed[key] = err
-		}
-	}
-	// Keys take the slow path a window at a time, which bounds the memory for them.
-	const window = 10_000
-	var reads []read[K, V]
-	var deadline time.Time
-	for i, key := range keys {
-		if e := r.hit(key); e != nil {
-			collect(key, e)
-		} else if reads == nil {
-			reads = append(make([]read[K, V], 0, min(len(keys)-i, window)), read[K, V]{key: key})
-		} else {
-			reads = append(reads, read[K, V]{key: key})
-		}
-		if len(reads) == window || (i == len(keys)-1 && len(reads) > 0) {
-			r.read(ctx, reads, make([]store.Read, 0, len(reads)), &deadline)
-			for i := range reads {
-				collect(reads[i].key, reads[i].entry)
-			}
-			reads = reads[:0]
-		}
-	}
-	if failed != nil {
-		return values, fmt.Errorf("%d of %d reads failed: %w", len(failed), len(keys), failed)
-	}
-	return values, nil
-}
-
-// Entry is a value, and how it was served.
-type Entry[V any] struct {
-	Value V
-	// Age is the time since the value was loaded.
-	Age time.Duration
-	// Stale says that the value is past its TTL, awaits a refresh, comes from
-	// Fallback, or could not be confirmed because Redis is out of reach.
-	Stale  bool
-	Source Source
-}
-
-// Source is where a read found its answer.
-type Source uint8
-
-// The sources.
-const (
-	FromLocal    = Source(dataset.ReadLocal)
-	FromRedis    = Source(dataset.ReadRedis)
-	FromLoad     = Source(dataset.ReadLoad)
-	FromFilter   = Source(dataset.ReadFilter)
-	FromFallback = Source(dataset.ReadFallback)
-	fromNowhere  = Source(dataset.ReadFailed)
-)
-
-func (s Source) String() string {
-	return [...]string{"local", "redis", "load", "filter", "fallback", "none"}[min(s, fromNowhere)]
-}
-
-// Lookup is Get that also says how old the value is and where it came from.
-func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
-	a := answer[V]{entry: r.hit(key), source: FromLocal}
-	if a.entry == nil {
-		a = r.readOne(ctx, key)
-	}
-	found := Entry[V]{Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.Topic.CutOff())}
-	if h := &a.entry.header; h.Loaded != 0 {
-		now := r.clock.Now()
-		state, _ := h.State(r.data.State.Generation(), now)
-		found.Age, found.Stale = max(now.Sub(h.Loaded), 0), found.Stale || !state.Fresh()
-	}
-	var err error
-	found.Value, err = r.unwrap(a.entry)
-	return found, err
 }
 
 // hit is the fast path: it returns the local entry if a read has nothing to do but serve it.

@@ -1,0 +1,95 @@
+package gateway
+
+import (
+	_ "embed"
+	"encoding/json"
+	"fmt"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+)
+
+// components is the part of the description that no dataset changes.
+//
+//go:embed openapi.json
+var components []byte
+
+// object is a JSON object in the description.
+type object = map[string]any
+
+// describe returns the OpenAPI description of what a client may call.
+func (h *Handler) describe(authorized bool) object {
+	paths := object{}
+	for _, e := range h.endpoints {
+		if e.Public || authorized {
+			e.describeReads(paths)
+		}
+		if authorized {
+			e.describeChanges(paths)
+		}
+	}
+	return object{
+		"openapi": "3.1.0", "info": object{"title": "everwarm gateway", "version": h.cfg.Version},
+		"security": []object{{"token": []string{}}}, "paths": paths, "components": json.RawMessage(components),
+	}
+}
+
+func (e *endpoint) describeReads(paths object) {
+	path, parts := "/v1/"+e.name, []object{}
+	if len(e.key) > 0 {
+		paths[path] = object{"get": e.readOperation("get_many", "Read several values", "batch", []object{reference("parameters", "ids")})}
+	}
+	for _, part := range e.key {
+		name := part.Name
+		if name == "" {
+			name = "id"
+		}
+		path += "/{" + name + "}"
+		parts = append(parts, object{"name": name, "in": "path", "required": true, "schema": schemaOf(part.Type)})
+	}
+	get := e.readOperation("get", "Read one value", "value", parts)
+	get["responses"].(object)["404"] = reference("responses", "absent")
+	paths[path] = object{"get": get}
+}
+
+func (e *endpoint) describeChanges(paths object) {
+	for verb, summary := range map[string]string{
+		"refresh": "Have keys rebuilt, while their old values are still served", "invalidate": "Stop serving the old values",
+	} {
+		post := e.operation(verb, summary, verb)
+		post["requestBody"] = reference("requestBodies", verb)
+		paths["/v1/"+e.name+"/"+verb] = object{"post": post}
+	}
+}
+
+func (e *endpoint) readOperation(verb, summary, response string, parameters []object) object {
+	get := e.operation(verb, summary, response)
+	get["parameters"], get["responses"].(object)["304"] = parameters, reference("responses", "unchanged")
+	if e.Public {
+		get["security"] = []object{}
+	}
+	return get
+}
+
+func (e *endpoint) operation(verb, summary, response string) object {
+	return object{
+		"operationId": e.name + ":" + verb, "summary": summary, "tags": []string{e.name},
+		"responses": object{
+			"200": reference("responses", response), "400": reference("responses", "refused"),
+			"401": reference("responses", "unauthorized"), "503": reference("responses", "unavailable"),
+		},
+	}
+}
+
+func schemaOf(part cachekey.PartType) object {
+	switch part {
+	case cachekey.Int:
+		return object{"type": "integer", "format": "int64"}
+	case cachekey.Text:
+		return object{"type": "string"}
+	}
+	return object{"type": "string", "format": part} // OpenAPI has the same names for the others
+}
+
+func reference(kind, name string) object {
+	return object{"$ref": fmt.Sprintf("#/components/%s/%s", kind, name)}
+}

@@ -1,0 +1,64 @@
+package reader
+
+import (
+	"context"
+	"time"
+
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// Entry is a value, and how it was served.
+type Entry[V any] struct {
+	Value V
+	// Age is the time since the value was loaded.
+	Age time.Duration
+	// Stale says that the value is past its TTL, awaits a refresh, comes from
+	// Fallback, or could not be confirmed because Redis is out of reach.
+	Stale  bool
+	Source Source
+	// FreshFor is how long until the value is past its TTL. It is zero if the
+	// value is stale, or if the filter answered.
+	FreshFor time.Duration
+}
+
+// Source is where a read found its answer.
+type Source uint8
+
+// The sources.
+const (
+	FromLocal    = Source(dataset.ReadLocal)
+	FromRedis    = Source(dataset.ReadRedis)
+	FromLoad     = Source(dataset.ReadLoad)
+	FromFilter   = Source(dataset.ReadFilter)
+	FromFallback = Source(dataset.ReadFallback)
+	fromNowhere  = Source(dataset.ReadFailed)
+)
+
+func (s Source) String() string {
+	return [...]string{"local", "redis", "load", "filter", "fallback", "none"}[min(s, fromNowhere)]
+}
+
+// Lookup is Get that also says how old the value is and where it came from.
+func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
+	a := answer[V]{entry: r.hit(key), source: FromLocal}
+	if a.entry == nil {
+		a = r.readOne(ctx, key)
+	}
+	return r.describe(a)
+}
+
+// describe is unwrap for an Entry.
+func (r *Reader[K, V]) describe(a answer[V]) (Entry[V], error) {
+	found := Entry[V]{Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.Topic.CutOff())}
+	if h := &a.entry.header; h.Loaded != 0 {
+		now := r.clock.Now()
+		state, _ := h.State(r.data.State.Generation(), now)
+		found.Age, found.Stale = max(now.Sub(h.Loaded), 0), found.Stale || !state.Fresh()
+		if !found.Stale {
+			found.FreshFor = h.TTL - found.Age
+		}
+	}
+	var err error
+	found.Value, err = r.unwrap(a.entry)
+	return found, err
+}
