@@ -15,6 +15,7 @@ import (
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/hotset"
+	"github.com/everwarm/everwarm/internal/keyindex"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
@@ -42,6 +43,7 @@ type Process struct {
 	Member  *fleet.Member
 	Store   *store.Store
 	Filters *bloom.Filters
+	Indexes *keyindex.Indexes
 	HotSets *hotset.Sets
 	Guard   *guard.Guard
 	Jobs    *queue.Client
@@ -59,6 +61,7 @@ type Dataset struct {
 	State    *fleet.Dataset
 	Entries  *store.Entries
 	Filter   *bloom.Filter
+	Index    *keyindex.Index
 	HotSet   *hotset.Set
 	Changer  *change.Changer
 	Reporter *report.Reporter
@@ -82,7 +85,7 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 	return &Process{
 		Conn: conn, Bus: notify.NewBus(conn), Member: fleet.NewMember(conn), Store: store.New(conn), Filters: bloom.NewFilters(conn),
 		HotSets: hotset.NewSets(conn), Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
-		Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
+		Indexes: keyindex.NewIndexes(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
 	}, nil
 }
 
@@ -98,6 +101,7 @@ func (p *Process) Named(name string) *Dataset {
 		d = Dataset{Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Filter: p.Filters.Dataset(name), Reporter: report.New(name, p.observer, p.Log)}
 		d.State, d.Entries = p.Member.Dataset(name, d.Topic), p.Store.Dataset(name, d.Topic)
 		d.HotSet, d.Changer = p.HotSets.Dataset(name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Topic)
+		d.Index = p.Indexes.Dataset(d.State, d.Entries)
 		p.datasets[name] = d
 	}
 	return &d
@@ -108,7 +112,7 @@ func (p *Process) Dataset(def *dataset.Dataset) *Dataset {
 	d := p.Named(def.Name)
 	cfg := load.Config{
 		Dataset: def, Conn: p.Conn, State: d.State, Entries: d.Entries, Changer: d.Changer, Topic: d.Topic,
-		Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
+		Index: d.Index, Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
 	}
 	d.Def, d.Loader = def, load.New(cfg)
 	d.Refresher = refresh.New(cfg, d.Loader)

@@ -23,24 +23,30 @@ type GenerationRead struct {
 	ticket  uint64
 }
 
-// ReadGeneration returns a read whose Step must be run, beside one that writes, before Result.
-func (d *Dataset) ReadGeneration() GenerationRead {
-	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale"}}, d, d.ticket()}
+// Terms is what a load must know before its query, all as of one moment.
+type Terms struct {
+	Generation envelope.Generation
+	Index      string // as in State
 }
 
-// Result returns the generation that Redis has.
-func (r GenerationRead) Result(ctx context.Context) (envelope.Generation, error) {
+// ReadGeneration returns a read whose Step must be run, beside one that writes, before Result.
+func (d *Dataset) ReadGeneration() GenerationRead {
+	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale", "index"}}, d, d.ticket()}
+}
+
+// Result returns the generation that Redis has, and the terms that go with it.
+func (r GenerationRead) Result(ctx context.Context) (Terms, error) {
 	d, fields := r.dataset, r.Step.Replies
 	g := envelope.Generation{Current: uint32(redisconn.ParseInt(fields[0])), Stale: uint32(redisconn.ParseInt(fields[1]))}
 	if g.Current != 0 && d.sawGeneration(g, r.ticket) {
-		return g, nil
+		return Terms{g, fields[2]}, nil
 	}
 	// A poll gives a flushed dataset its generation, and repeats an InvalidateAll that failed.
 	state, err := d.Poll(ctx)
 	if err != nil {
-		return envelope.Generation{}, err
+		return Terms{}, err
 	}
-	return state.Generation, nil
+	return Terms{state.Generation, state.Index}, nil
 }
 
 // InvalidateAll invalidates every envelope at once. If Redis fails, this

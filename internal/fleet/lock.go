@@ -18,6 +18,7 @@ const (
 	Filter   Task = "filter"
 	Feed     Task = "feed"
 	Evict    Task = "evict"
+	Index    Task = "prune"
 )
 
 // ErrLocked means that another process is doing the task.

@@ -39,6 +39,8 @@ var (
 	markAllLua string
 	//go:embed lua/set_state.lua
 	setStateLua string
+	//go:embed lua/start_index.lua
+	startIndexLua string
 	//go:embed lua/lock.lua
 	lockLua string
 )
@@ -48,11 +50,11 @@ type Member struct {
 	// Name is the host, the process id and a random token.
 	Name string
 
-	conn                          *redisconn.Conn
-	poll, markAll, setState, lock *redisconn.Script
-	polls                         *redisconn.PerMaster[*redisconn.Merger[*Dataset, *State]]
-	history                       atomic.Pointer[string] // empty if it is unknown
-	polling                       sync.RWMutex           // read-locked by each poll that is on its way
+	conn                                      *redisconn.Conn
+	poll, markAll, setState, startIndex, lock *redisconn.Script
+	polls                                     *redisconn.PerMaster[*redisconn.Merger[*Dataset, *State]]
+	history                                   atomic.Pointer[string] // empty if it is unknown
+	polling                                   sync.RWMutex           // read-locked by each poll that is on its way
 
 	mu       sync.Mutex
 	followed []*Dataset
@@ -64,7 +66,7 @@ func NewMember(conn *redisconn.Conn) *Member {
 	m := &Member{
 		Name: fmt.Sprintf("%s/%d/%s", strings.Join(strings.Fields(host), "_"), os.Getpid(), redisconn.NewToken()[:6]), conn: conn,
 		poll: redisconn.NewScript(generationLua, pollLua), markAll: redisconn.NewScript(generationLua, markAllLua),
-		setState: redisconn.NewScript(setStateLua), lock: redisconn.NewScript(lockLua),
+		setState: redisconn.NewScript(setStateLua), startIndex: redisconn.NewScript(generationLua, startIndexLua), lock: redisconn.NewScript(lockLua),
 	}
 	m.polls = redisconn.NewPerMaster(conn, func() *redisconn.Merger[*Dataset, *State] { return redisconn.NewMerger(conn, m.sendPolls) })
 	m.history.Store(new(""))

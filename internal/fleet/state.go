@@ -19,6 +19,8 @@ type State struct {
 	InvalidatedAt envelope.Time // the last InvalidateAll; zero if there was none
 
 	Refreshers []Refresher // the live ones
+	// HasOldRelease says that one of them knows neither definitions nor the index of keys.
+	HasOldRelease bool
 
 	// Announced says that a refresher has given Key and Rows, at some time.
 	Announced bool
@@ -32,6 +34,9 @@ type State struct {
 
 	FilterStamp string        // what a shard must be stamped with; empty without a filter
 	CaughtUp    envelope.Time // when the change feed was last drained; zero without a feed
+
+	Index     string // names the index of keys that loads must add to; empty without one
+	IndexSize int64  // its members when it was last pruned
 
 	Done map[Task]envelope.Time // when each task's last complete run began
 
@@ -65,11 +70,17 @@ func (s *State) PickRefresher() string {
 func parseState(reply string) *State {
 	lines := strings.Split(reply, "\n")
 	s := &State{polledAt: envelope.Time(redisconn.ParseInt(lines[0])), foundDead: lines[1] != "0", Done: map[Task]envelope.Time{}}
+	definitions := map[string]string{} // by refresher
+	for fields := lines[3:]; len(fields) >= 2; fields = fields[2:] {
+		if name, ok := strings.CutPrefix(fields[0], "refresher:"); ok {
+			definitions[name] = fields[1]
+		} else {
+			s.set(fields[0], fields[1])
+		}
+	}
 	for live := strings.Fields(lines[2]); len(live) >= 2; live = live[2:] {
 		s.Refreshers = append(s.Refreshers, Refresher{live[0], envelope.Time(redisconn.ParseInt(live[1]))})
-	}
-	for lines = lines[3:]; len(lines) >= 2; lines = lines[2:] {
-		s.set(lines[0], lines[1])
+		s.HasOldRelease = s.HasOldRelease || definitions[live[0]] == ""
 	}
 	return s
 }
@@ -78,6 +89,9 @@ func (s *State) set(field, value string) {
 	switch field {
 	case "key":
 		s.Announced = json.Unmarshal([]byte(value), &s.Key) == nil
+		return
+	case "index":
+		s.Index = value
 		return
 	case "filter_stamp":
 		s.FilterStamp = value
@@ -98,9 +112,11 @@ func (s *State) set(field, value string) {
 		s.Retain = time.Duration(n) * time.Microsecond
 	case "served":
 		s.ServedAt = envelope.Time(n)
+	case "index_size":
+		s.IndexSize = n
 	case "caught_up":
 		s.CaughtUp = envelope.Time(n)
-	case string(Schedule), string(Sweep), string(Filter), string(Evict):
+	case string(Schedule), string(Sweep), string(Filter), string(Evict), string(Index):
 		s.Done[Task(field)] = envelope.Time(n)
 	}
 }

@@ -96,22 +96,23 @@ func (l *Loader) acquire(b *batch, token string, flights []*flight, before, afte
 	ctx, sent := l.conn.Tasks.CleanupContext(), time.Now()
 	read, believed := l.state.ReadGeneration(), l.state.Generation().Current
 	step := l.entries.AcquireStep(token, believed, claims)
-	if err := l.conn.Run(ctx, read.Step, before, step, after); err != nil {
+	indexing := l.beginIndexing(token, flights)
+	if err := l.conn.Run(ctx, read.Step, before, step, indexing.step, after); err != nil {
 		return nil, err
 	}
-	generation, err := read.Result(ctx)
+	terms, err := read.Result(ctx)
 	if err != nil {
 		return nil, err
 	}
+	generation, leases := terms.Generation, store.Leases(step)
 	b.generation = generation.Current
-	leases := store.Leases(step)
 	for i, f := range flights {
 		f.look = look{generation, leases[i].Now, sent}
 		if leases[i].Status == store.Refused && believed != generation.Current {
 			leases[i] = store.Lease{Status: store.Changed, Now: leases[i].Now} // look again
 		}
 	}
-	return leases, nil
+	return leases, l.finishIndexing(ctx, indexing, terms.Index, flights, leases)
 }
 
 // settle answers the waiters whom Redis can answer already, and hands back the

@@ -19,6 +19,7 @@ import (
 	"github.com/everwarm/everwarm/internal/change"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/keyindex"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -36,6 +37,7 @@ type Config struct {
 	Conn     *redisconn.Conn
 	State    *fleet.Dataset
 	Entries  *store.Entries
+	Index    *keyindex.Index
 	Changer  *change.Changer
 	Topic    *notify.Topic
 	Guard    *guard.Guard
@@ -49,6 +51,7 @@ type Loader struct {
 	conn     *redisconn.Conn
 	state    *fleet.Dataset
 	entries  *store.Entries
+	index    *keyindex.Index
 	changer  *change.Changer
 	topic    *notify.Topic
 	guard    *guard.Guard
@@ -81,7 +84,7 @@ func New(cfg Config) *Loader {
 	create := func() *Loader {
 		return &Loader{
 			dataset: cfg.Dataset, conn: cfg.Conn, state: cfg.State, entries: cfg.Entries, changer: cfg.Changer, topic: cfg.Topic,
-			guard: cfg.Guard, jobs: cfg.Jobs, reporter: cfg.Reporter, pinned: pinned, breaker: shared, history: past,
+			index: cfg.Index, guard: cfg.Guard, jobs: cfg.Jobs, reporter: cfg.Reporter, pinned: pinned, breaker: shared, history: past,
 			flights: map[string]*flight{}, queues: map[guard.Class]*batchQueue{},
 			rechecks: &batchQueue{class: guard.Urgent}, postponed: map[string]bool{},
 		}

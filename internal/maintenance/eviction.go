@@ -183,15 +183,16 @@ func (e *eviction) remove(ctx context.Context, candidates []candidate, mayGo fun
 		if err != nil {
 			return total, err
 		}
-		var doomed, doomedHeads []string
+		var doomed, doomedHeads, gone []string
 		for i, head := range heads {
 			if h, err := envelope.ParseHeader(head); err == nil && mayGo(own[i], &h) {
-				doomed, doomedHeads = append(doomed, keys[i]), append(doomedHeads, head)
+				doomed, doomedHeads, gone = append(doomed, keys[i]), append(doomedHeads, head), append(gone, own[i].id)
 			}
 		}
 		n, err := e.process.Store.Remove(ctx, doomed, doomedHeads)
 		if total += n; n > 0 {
 			e.removed[d] += n
+			_ = d.Index.Prune(ctx, gone) // on a cluster its master may be down, and the Indexer prunes it later
 		}
 		if err != nil {
 			return total, err

@@ -2,6 +2,7 @@ package maintenance
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
@@ -124,17 +125,21 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 	if err != nil {
 		return err
 	}
-	var doomed, doomedHeads, orphans []string
+	var doomed, doomedHeads, orphans, gone, current []string
 	cooled := map[string]uint8{}
 	for i, head := range heads {
-		switch verdict, h := s.judge(d, ids[i], head); {
+		verdict, h := s.judge(d, ids[i], head)
+		if verdict != drop && h.Generation == d.State.Generation().Current {
+			current = append(current, ids[i])
+		}
+		switch {
 		case copies[i] > 0:
 			if verdict != keep || copies[i] > int(h.Copies) {
 				orphans = append(orphans, keys[i])
 			}
 		case head == "":
 		case verdict == drop:
-			doomed, doomedHeads = append(doomed, keys[i]), append(doomedHeads, head)
+			doomed, doomedHeads, gone = append(doomed, keys[i]), append(doomedHeads, head), append(gone, ids[i])
 		case verdict == dropCopies:
 			cooled[ids[i]] = 0
 			d.kept++
@@ -157,5 +162,5 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 	}
 	d.Reporter.Count(dataset.KeySwept, removed)
 	d.kept += len(doomed) - removed
-	return d.Entries.SetCopies(ctx, store.Unpin, cooled)
+	return errors.Join(d.Entries.SetCopies(ctx, store.Unpin, cooled), d.Index.Prune(ctx, gone), auditIndex(ctx, d.Dataset, current))
 }

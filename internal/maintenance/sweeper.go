@@ -133,7 +133,7 @@ func (s *Sweeper) sweepDue(ctx context.Context, candidates []*engine.Dataset) er
 	s.Process.PollAll(ctx, due)
 	_ = changeRegistry(ctx, s.Process.Conn, "sadd", pass.found...) // a full Redis refuses, and the next sweep finds them again
 	for _, d := range due {
-		if d.Def == nil && pass.datasets[d.State.Name].kept == 0 && s.isAbandoned(d) {
+		if err = errors.Join(err, dropUnusedIndex(ctx, d)); d.Def == nil && pass.datasets[d.State.Name].kept == 0 && s.isAbandoned(d) {
 			err = errors.Join(err, s.retire(ctx, d))
 		}
 	}
@@ -188,7 +188,7 @@ func (s *Sweeper) readRegistry(ctx context.Context) error {
 // gets a new generation, so no change that was dropped here can be missed.
 func (s *Sweeper) retire(ctx context.Context, d *engine.Dataset) error {
 	name := d.State.Name
-	if err := errors.Join(s.Retire(ctx, name), d.Filter.Remove(ctx), d.HotSet.Remove(ctx)); err != nil {
+	if err := errors.Join(s.Retire(ctx, name), d.Filter.Remove(ctx), d.HotSet.Remove(ctx), d.Index.Remove(ctx)); err != nil {
 		return err
 	}
 	delete(s.abandoned, name)

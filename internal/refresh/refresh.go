@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/change"
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/keyindex"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
@@ -36,7 +37,9 @@ func PriorityOf(n int) queue.Priority {
 
 // Refresher refreshes one dataset's keys. It is safe for concurrent use.
 type Refresher struct {
+	key      cachekey.Shape
 	state    *fleet.Dataset
+	index    *keyindex.Index
 	entries  *store.Entries
 	topic    *notify.Topic
 	changer  *change.Changer
@@ -48,7 +51,10 @@ type Refresher struct {
 
 // New returns the refresher of the dataset that cfg and loader are for.
 func New(cfg load.Config, loader *load.Loader) *Refresher {
-	r := &Refresher{state: cfg.State, entries: cfg.Entries, topic: cfg.Topic, changer: cfg.Changer, loader: loader, reporter: cfg.Reporter}
+	r := &Refresher{
+		key: cfg.Dataset.Key, state: cfg.State, index: cfg.Index, entries: cfg.Entries, topic: cfg.Topic,
+		changer: cfg.Changer, loader: loader, reporter: cfg.Reporter,
+	}
 	r.urgentJobs = redisconn.NewMerger(cfg.Conn, func(ctx context.Context, ids []string) ([]struct{}, error) {
 		return nil, r.rebuild(ctx, ids, queue.Options{Priority: queue.Urgent, Retries: RequestedRetries})
 	})

@@ -151,6 +151,11 @@ func (r *running) register(ctx context.Context) []*fleet.Dataset {
 		states[i] = d.State
 	}
 	r.process.PollAll(ctx, r.datasets)
+	for _, d := range r.datasets {
+		if maintenance.NeedsIndex(d.Def) && d.State.PollErr() == nil {
+			_ = d.State.StartIndex(ctx) // before the first loads, which it would make stale; the Indexer tries again
+		}
+	}
 	return states
 }
 
@@ -169,6 +174,9 @@ func (w *Worker) services(r *running, queues *queue.Server) []func(context.Conte
 		}
 		if d.Def.Bloom != nil {
 			services = append(services, w.filterBuilder(r.process, d).Run)
+		}
+		if maintenance.NeedsIndex(d.Def) {
+			services = append(services, maintenance.Indexer{Process: r.process, Dataset: d}.Run)
 		}
 		if len(d.Def.Hot.IDs) > 0 {
 			services = append(services, maintenance.Pinner{Process: r.process, Dataset: d}.Run)

@@ -8,20 +8,22 @@
 local history, name, now = ARGV[2], ARGV[3], clock()
 local n, result = #KEYS / 2, {}
 
--- Returns the live refreshers, and how many dead ones it removed.
+-- Returns the live refreshers, as a list and as a set of their fields in the state, and how many dead
+-- ones it removed.
 local function refreshers(key, register)
   if register then
     call('ZADD', key, decimal(now + ARGV[4] * 1000), name)
   end
-  local live, dead, members = {}, 0, call('ZRANGE', key, '0', '-1', 'WITHSCORES')
+  local live, listed, dead, members = {}, {}, 0, call('ZRANGE', key, '0', '-1', 'WITHSCORES')
   for i = 1, #members, 2 do
     if tonumber(members[i + 1]) >= now then
       live[#live + 1] = members[i] .. ' ' .. decimal(tonumber(members[i + 1]))
+      listed['refresher:' .. members[i]] = true
     elseif register then
       dead = dead + call('ZREM', key, members[i])
     end
   end
-  return live, dead
+  return live, listed, dead
 end
 
 evenIfFull('HDEL', KEYS[1], '')
@@ -29,7 +31,24 @@ for i = 1, n do
   local key, role = KEYS[i], {}
   for line in string.gmatch(ARGV[4 + i], '[^\n]+') do role[#role + 1] = line end
   local state = readState(key)
-  local live, dead = refreshers(KEYS[n + i], role[1] == 'refresher')
+  local live, listed, dead = refreshers(KEYS[n + i], role[1] == 'refresher')
+
+  if role[1] == 'refresher' then
+    update(key, state, { ['refresher:' .. name] = 'none' })
+    for field in pairs(state) do
+      if sub(field, 1, 10) == 'refresher:' and not listed[field] then
+        state[field] = nil
+        call('HDEL', key, field)
+      end
+    end
+    -- A refresher without its field is of a release whose loads leave the index incomplete.
+    for field in pairs(listed) do
+      if not state[field] and (state.index or '') ~= '' then
+        update(key, state, { index = '' })
+        markStale(key, state, now, 1)
+      end
+    end
+  end
 
   if role[1] == 'refresher' or (role[1] and #live == 0) then
     local fields = { retain = role[2] }

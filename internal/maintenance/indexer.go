@@ -1,0 +1,86 @@
+package maintenance
+
+import (
+	"context"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const (
+	// indexPeriod is how often an index is looked at.
+	indexPeriod = 3 * time.Second
+	// indexSlack is how many members an index may gain, beyond doubling, before it is pruned.
+	indexSlack = 2000
+)
+
+// NeedsIndex reports whether the change feed may have to find a dataset's keys by some of their parts.
+func NeedsIndex(ds *dataset.Dataset) bool { return len(ds.Key) > 1 && ds.Watched() }
+
+// Indexer keeps a dataset's index of keys there, and small. Sweeps and evictions
+// take out the keys that they remove. The Indexer takes out those that expired
+// or were invalidated, as often as the dataset is swept, and whenever the index
+// has doubled, which bounds the work for each load.
+type Indexer struct {
+	Process *engine.Process
+	Dataset *engine.Dataset
+}
+
+// Run returns when ctx ends.
+func (x Indexer) Run(ctx context.Context) {
+	d := x.Dataset
+	var size int64
+	var measured time.Time
+	due := func(ctx context.Context, last envelope.Time) envelope.Time {
+		state := d.State.State()
+		if time.Since(measured) > indexPeriod || state.Index == "" {
+			var err error
+			if size, err = d.Index.Size(ctx); err == nil && size < 0 {
+				err = d.State.StartIndex(ctx)
+			}
+			d.Reporter.Warn(ctx, "could not look after the index of keys", err)
+			measured = time.Now()
+		}
+		if size > 2*state.IndexSize+indexSlack {
+			return 0
+		}
+		return last.Add(sweepPeriod(d))
+	}
+	prune := func(ctx context.Context) (err error) {
+		if err = d.Index.PruneAll(ctx); err == nil {
+			size, err = d.Index.Size(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		return d.State.SetIndexSize(ctx, size)
+	}
+	task{name: fleet.Index, clock: x.Process.Conn.Clock, state: d.State, due: due, work: prune}.repeat(ctx, d.Reporter)
+}
+
+// auditIndex gets the fresh keys that a sweep has come across. A reader of a
+// release that knows no index may have stored some, and changes have missed those.
+func auditIndex(ctx context.Context, d *engine.Dataset, ids []string) error {
+	if d.State.State().Index == "" {
+		return nil
+	}
+	if lacked, _ := d.Index.Add(ctx, ids); !lacked { // a full Redis refuses, and must still be swept
+		return nil
+	}
+	d.Reporter.Log.Warn("the index of keys lacked some, so the dataset is marked stale; is a reader with a Load still on an older release?")
+	return d.State.MarkStale(ctx)
+}
+
+// dropUnusedIndex removes the index of a dataset that is no longer watched.
+func dropUnusedIndex(ctx context.Context, d *engine.Dataset) error {
+	if state := d.State.State(); d.Def == nil || NeedsIndex(d.Def) || state.Index == "" || len(state.Refreshers) == 0 {
+		return nil
+	}
+	if err := d.Index.Remove(ctx); err != nil {
+		return err
+	}
+	return d.State.StopIndex(ctx)
+}
