@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/everwarm/everwarm/internal/setting"
 )
 
 var errUnset = errors.New("is not set")
@@ -102,7 +104,7 @@ func (n node) duration() (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	d, err := time.ParseDuration(daysAsHours(text))
+	d, err := setting.ParseDuration(text)
 	switch {
 	case err == nil && d == 0:
 		return 0, n.errorf("cannot be zero; leave it out for the default, or write 1ms for the least")
@@ -113,14 +115,4 @@ func (n node) duration() (time.Duration, error) {
 	default:
 		return 0, n.errorf("%.60q is not a duration such as 500ms, 30s, 5m, 1h30m or 7d", text)
 	}
-}
-
-// daysAsHours turns 1d12h into 24h12h, which time.ParseDuration adds up.
-func daysAsHours(text string) string {
-	m := regexp.MustCompile(`^(\d+(?:\.\d+)?)d(.*)$`).FindStringSubmatch(text)
-	if m == nil {
-		return text
-	}
-	days, _ := strconv.ParseFloat(m[1], 64) // out of range gives +Inf, which is no duration
-	return strconv.FormatFloat(days*24, 'f', -1, 64) + "h" + m[2]
 }

@@ -2,11 +2,17 @@
 package cronspec
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/robfig/cron/v3"
+
+	"github.com/everwarm/everwarm/internal/setting"
 )
 
 // Parse reads a five-field cron spec, a descriptor such as "@daily" or
@@ -24,13 +30,13 @@ func Parse(spec string) (cron.Schedule, error) {
 		rest = strings.TrimSpace(rest)
 	}
 	if text, ok := strings.CutPrefix(rest, "@every "); ok {
-		period, err := time.ParseDuration(strings.TrimSpace(text))
+		period, err := setting.ParseDuration(strings.TrimSpace(text))
 		if err != nil || period < time.Second {
-			return nil, fmt.Errorf("%q needs a period of at least 1s", spec)
+			return nil, fmt.Errorf("%q needs a period of at least 1s, such as 90s, 15m or 1d", spec)
 		}
 		return every(period), nil
 	}
-	parsed, err := cron.ParseStandard("TZ=UTC " + rest)
+	parsed, err := cron.ParseStandard("TZ=UTC " + sundayAsZero(rest))
 	if err != nil {
 		return nil, fmt.Errorf("%q is not a cron spec: %w", spec, err)
 	}
@@ -43,6 +49,33 @@ func Parse(spec string) (cron.Schedule, error) {
 		return fields, nil
 	}
 	return wallClock{fields, zone}, nil
+}
+
+// sundayAsZero rewrites the days of the week that end at 7 or at "sun". Crontabs
+// allow that, and the library knows Sunday only as the first day.
+func sundayAsZero(spec string) string {
+	fields := strings.Fields(strings.ToLower(spec))
+	if len(fields) != 5 {
+		return spec
+	}
+	names := []string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}
+	toSunday := regexp.MustCompile(`^([0-6]|` + strings.Join(names[1:], "|") + `)-(?:7|sun)(?:/([1-7]))?$`)
+	days := strings.Split(fields[4], ",")
+	for i, day := range days {
+		if day == "7" || day == "7-7" {
+			days[i] = "0"
+		} else if m := toSunday.FindStringSubmatch(day); m != nil && day != "0-sun" {
+			first, err := strconv.Atoi(m[1])
+			if err != nil {
+				first = slices.Index(names, m[1])
+			}
+			step, _ := strconv.Atoi(cmp.Or(m[2], "1"))
+			if days[i] = fmt.Sprintf("%d-6/%d", first, step); (7-first)%step == 0 {
+				days[i] += ",0"
+			}
+		}
+	}
+	return strings.Join(append(fields[:4], strings.Join(days, ",")), " ")
 }
 
 // every ticks at the multiples of a period, not from the start of the process.

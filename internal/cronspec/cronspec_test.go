@@ -15,6 +15,12 @@ func TestScheduleTicks(t *testing.T) {
 		times      []string // in UTC in 2025: a start, then its ticks
 	}{
 		{"a period counts from a fixed point", "@every 15m", []string{"01-01 10:07", "01-01 10:15", "01-01 10:30"}},
+		{"a period in days", "@every 1d", []string{"01-01 10:07", "01-02 00:00", "01-03 00:00"}},
+		{"Sunday as 7", "0 6 * * 7", []string{"01-01 10:07", "01-05 06:00", "01-12 06:00"}},
+		{"a range up to 7", "0 6 * * 2,6-7", []string{"01-01 10:07", "01-04 06:00", "01-05 06:00", "01-07 06:00"}},
+		{"a range up to Sunday", "0 6 * * SAT-SUN", []string{"01-01 10:07", "01-04 06:00", "01-05 06:00", "01-11 06:00"}},
+		{"a step that reaches 7", "0 6 * * 1-7/3", []string{"01-01 10:07", "01-02 06:00", "01-05 06:00", "01-06 06:00"}},
+		{"a step that passes 7", "0 6 * * 2-7/4", []string{"01-01 10:07", "01-04 06:00", "01-07 06:00"}},
 		{"UTC is the default", "@daily", []string{"01-01 10:07", "01-02 00:00"}},
 		{"a skipped time in the east", berlin + "30 2 * * *", []string{"03-29 00:00", "03-29 01:30", "03-30 01:30", "03-31 00:30"}},
 		{"a repeated time in the east", berlin + "30 2 * * *", []string{"10-25 00:00", "10-25 00:30", "10-26 01:30", "10-27 01:30"}},
@@ -41,7 +47,7 @@ func TestScheduleTicks(t *testing.T) {
 
 func TestScheduleRefuses(t *testing.T) {
 	for _, spec := range []string{
-		"", "often", "* * * *", "* * * * * *", "61 * * * *", "0 0 30 2 *", "@every -1h", "@every 10ms", "@every",
+		"", "often", "* * * *", "* * * * * *", "61 * * * *", "* * * * 8", "* * * * 7-1", "0 0 30 2 *", "@every -1h", "@every 10ms", "@every",
 		"TZ=", "TZ=UTC", "TZ=Local @daily", "TZ=Nowhere/City @daily", "TZ=UTC TZ=",
 	} {
 		if _, err := cronspec.Parse(spec); err == nil {

@@ -90,7 +90,9 @@ func (f *Feed) transact(ctx context.Context, queue func(*pgx.Batch)) error {
 		if err == nil {
 			err = conn.SendBatch(ctx, &batch).Close()
 		}
-		if err != nil {
+		if readOnly := "25006"; pgsql.SQLState(err) == readOnly {
+			_ = conn.Conn().Close(ctx) // After a switchover, a new connection finds the primary.
+		} else if err != nil {
 			_, _ = conn.Exec(ctx, "rollback") // or the pool closes the connection
 		}
 		return err

@@ -41,9 +41,12 @@ func (l layout) parse(r row) (string, error) {
 			parts = append(parts, trim(part))
 		}
 	}
-	for _, part := range parts {
+	for i, part := range parts {
 		if err := checkNotMangled(part); err != nil {
 			return "", err
+		}
+		if l.key[i].Type == cachekey.Int {
+			parts[i] = dropZeroFraction(part)
 		}
 	}
 	id, err := l.key.ID(parts...)
@@ -51,6 +54,20 @@ func (l layout) parse(r row) (string, error) {
 		return "", fmt.Errorf("%w; export ids without separators or decimals", err)
 	}
 	return id, err
+}
+
+// dropZeroFraction turns 7.0 and 7,00 into 7, as programs write a column that they hold as floats.
+// It leaves 7.000, which may be seven thousand, and a number so long that a float may have rounded it.
+func dropZeroFraction(part string) string {
+	const exactDigits = 15
+	at := strings.IndexAny(part, ".,")
+	if at < 1 || at > exactDigits {
+		return part
+	}
+	if fraction := part[at+1:]; fraction == "" || len(fraction) == 3 || strings.Trim(fraction, "0") != "" {
+		return part
+	}
+	return part[:at]
 }
 
 // checkNotMangled refuses an id that a spreadsheet or a stray quote has damaged.

@@ -2,6 +2,7 @@ package maintenance
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
@@ -16,6 +17,13 @@ func registryKey(conn *redisconn.Conn) string { return conn.Key("datasets") }
 // registered returns the names in the registry.
 func registered(ctx context.Context, conn *redisconn.Conn) ([]string, error) {
 	return conn.Eval(ctx, &redisconn.Step{Command: []any{"smembers", registryKey(conn)}})
+}
+
+// Served returns the sorted names of the datasets that have been loaded under a prefix, and not retired.
+func Served(ctx context.Context, conn *redisconn.Conn) ([]string, error) {
+	names, err := registered(ctx, conn)
+	slices.Sort(names)
+	return names, err
 }
 
 // changeRegistry runs SADD or SREM on the registry.

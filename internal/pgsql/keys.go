@@ -36,6 +36,12 @@ func (s SQL) keysQuery(ctx context.Context, conn *pgx.Conn) (string, error) {
 
 // streamKeys runs the keys query, placed in format.
 func (s SQL) streamKeys(ctx context.Context, db *pgxpool.Pool, format string, read func(result) error) error {
+	if s.Scans != nil {
+		if err := s.Scans.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer s.Scans.Release(1)
+	}
 	var query string
 	err := db.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
 		query, err = s.keysQuery(ctx, conn.Conn())

@@ -10,8 +10,10 @@ import (
 	"io/fs"
 	"math"
 	"regexp"
+	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -21,8 +23,8 @@ import (
 
 const connectTimeout = 3 * time.Second
 
-// Open returns a pool that connects on first use. If maxConns is 0, the URL's
-// pool_max_conns or pgx's default applies. No error holds the password.
+// Open returns a pool that connects on first use. Its size is the smaller of maxConns
+// and the URL's pool_max_conns, or pgx's default without either. No error holds the password.
 func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
@@ -33,7 +35,7 @@ func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) 
 		return nil, errors.New("postgres URL: want postgres://USER:PASSWORD@HOST:PORT/DATABASE with valid options, " +
 			"and with any of @ / ? # % in the password percent-encoded")
 	}
-	if maxConns > 0 {
+	if maxConns > 0 && (maxConns < int(config.MaxConns) || !strings.Contains(url, "pool_max_conns")) {
 		config.MaxConns = int32(min(maxConns, math.MaxInt32))
 	}
 	config.PingTimeout = cmp.Or(config.PingTimeout, connectTimeout)
@@ -41,6 +43,13 @@ func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) 
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "everwarm")
 	conn.RuntimeParams["client_encoding"] = "UTF8"
+	delete(conn.RuntimeParams, "row_security") // A pooler would refuse it, so each load sets it.
+	if conn.ValidateConnect == nil && listsSeveralHosts(&conn.Config) {
+		conn.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
+	}
+	if conn.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		config.BeforeConnect = new(poolerDetector).beforeConnect
+	}
 	return pgxpool.NewWithConfig(ctx, config)
 }
 

@@ -6,6 +6,7 @@ import (
 	"regexp"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // maxPrepared bounds the memory that prepared statements take in one backend.
@@ -27,23 +28,33 @@ func reusable(text string) statement {
 	return statement{name: fmt.Sprintf("everwarm_%x", sum[:16]), text: text}
 }
 
-// session records what one connection has prepared.
+// session records what is known of one connection, and what it has prepared.
 type session struct {
-	// direct is set once the backend has reported the process id that the
-	// connection was given at login. A pooler makes that id up, and may run each
-	// transaction on another backend, so nothing is prepared through one.
-	direct   bool
+	policy   policy
 	prepared map[string]bool
+
+	// These are as of the last query, and false before the first.
+	direct          bool // there is no pooler in between
+	writable        bool
+	notSerializable bool // its default isolation level is a lower one
 }
 
-func sessionOf(conn *pgconn.PgConn) *session {
+func sessionOf(db *pgxpool.Pool, conn *pgconn.PgConn) *session {
 	const key = "everwarm.session"
 	s, ok := conn.CustomData()[key].(*session)
 	if !ok {
-		s = &session{prepared: map[string]bool{}}
+		s = &session{policy: policyOf(db), prepared: map[string]bool{}}
 		conn.CustomData()[key] = s
 	}
 	return s
+}
+
+// observe takes in the row that settings returns, and fails if loads must not read this server.
+func (s *session) observe(conn *pgconn.PgConn, row [][]byte) error {
+	inRecovery, readOnly := string(row[2]) == "t", string(row[3]) == "on"
+	err := s.policy.admit(inRecovery, readOnly, s.writable)
+	s.direct, s.writable, s.notSerializable = isDirect(conn, row[1]), !readOnly, string(row[4]) != "serializable"
+	return err
 }
 
 // send queues a statement, and prepares it first if it can be used again. It

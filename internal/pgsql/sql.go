@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -21,6 +22,8 @@ type SQL struct {
 	Query string
 	// Keys, if set, selects every key that Query answers, with one column for each part.
 	Keys string
+	// Scans, if set, limits how many runs of Keys hold a connection, together with other datasets'.
+	Scans *semaphore.Weighted
 }
 
 // Bind makes d load from db. It does no I/O.
@@ -43,15 +46,15 @@ func (s SQL) Loader(db *pgxpool.Pool) func(context.Context, []string) (map[strin
 	return s.payloadLoader(db).load
 }
 
-// Check prepares both queries without running them. The error wraps
-// dataset.ErrUnavailable only if Postgres could not be reached.
+// Check prepares both queries and tests the role's right to them, without reading
+// a row. The error wraps dataset.ErrUnavailable only if Postgres could not be reached.
 func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *dataset.Dataset) error {
 	conn, err := db.Acquire(ctx)
 	if err != nil {
 		return Classify(ctx, err)
 	}
 	defer conn.Release()
-	if err = s.check(ctx, conn.Conn()); err == nil {
+	if err = s.check(ctx, conn.Conn(), sessionOf(db, conn.Conn().PgConn())); err == nil {
 		return nil
 	}
 	if conn.Conn().IsClosed() {
@@ -60,8 +63,12 @@ func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *dataset.Dataset) er
 	return fmt.Errorf("dataset %q: %w", d.Name, err)
 }
 
-func (s SQL) check(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := s.plan(ctx, conn); err != nil {
+func (s SQL) check(ctx context.Context, conn *pgx.Conn, session *session) error {
+	p, err := s.plan(ctx, conn)
+	if err == nil {
+		err = dryRun(ctx, conn, session, p.text, len(s.Key))
+	}
+	if err != nil {
 		if len(s.Key) > 0 && regexp.MustCompile(`\$[1-9]`).MatchString(s.Query) {
 			return fmt.Errorf("query: %w; in place of a parameter such as $1, write key.%s", err, spellings(s.Key[0])[0])
 		}
@@ -75,8 +82,19 @@ func (s SQL) check(ctx context.Context, conn *pgx.Conn) error {
 	if s.Keys == "" {
 		return nil
 	}
-	if _, err := s.keysQuery(ctx, conn); err != nil {
+	keys, err := s.keysQuery(ctx, conn)
+	if err == nil {
+		err = dryRun(ctx, conn, session, keys, 0)
+	}
+	if err != nil {
 		return fmt.Errorf("keys: %w", err)
 	}
 	return nil
+}
+
+// dryRun starts a query as a load would, and asks for no row. Postgres checks rights only then.
+func dryRun(ctx context.Context, conn *pgx.Conn, session *session, query string, arrays int) error {
+	req := request{statement: statement{text: "select * from (" + query + ") as dry_run limit 0"}, arrays: make([][]string, arrays)}
+	_, err := exchange(ctx, conn, session, req, func(result) error { return nil })
+	return withRemedy(err)
 }

@@ -15,8 +15,11 @@ import (
 
 // settings pins, for one transaction, everything that changes how a value
 // prints. It keeps a role's statement_timeout if that is the shorter one. JIT
-// is off because a batch multiplies the cost that triggers it.
+// is off because a batch multiplies the cost that triggers it. Its first
+// columns are for the result's moneyScale and for session.observe.
 const settings = `select scale(0::money::numeric), pg_backend_pid(),
+	pg_is_in_recovery(), current_setting('transaction_read_only'), current_setting('default_transaction_isolation'),
+	set_config('row_security', $2::text, true),
 	set_config('statement_timeout', coalesce(least(
 		nullif(extract(epoch from current_setting('statement_timeout')::interval) * 1000, 0)::int, $1::int), 0)::text, true),
 	set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO, MDY', true),
@@ -49,31 +52,37 @@ func stream(ctx context.Context, db *pgxpool.Pool, req request, read func(result
 		if err != nil {
 			return err
 		}
-		started, err := streamOn(ctx, conn, req, read)
+		started, err := streamOn(ctx, conn, sessionOf(db, conn.Conn().PgConn()), req, read)
+		if errors.Is(err, errDemoted) {
+			db.Reset() // Its other connections lead to the same server.
+		}
 		// After a restart, every idle connection fails once, before its query starts.
 		if state := SQLState(err); started || ctx.Err() != nil || tries >= int(db.Stat().MaxConns()) || (state != "" && state[:3] != "57P") {
-			return err
+			return withRemedy(err)
 		}
 	}
 }
 
-func streamOn(ctx context.Context, conn *pgxpool.Conn, req request, read func(result) error) (started bool, err error) {
+func streamOn(ctx context.Context, conn *pgxpool.Conn, session *session, req request, read func(result) error) (started bool, err error) {
 	const resultChanged, noSuchStatement = "0A000", "26000"
 	defer conn.Release() // which destroys a connection that is still busy
 	reading := false
-	started, err = exchange(ctx, conn.Conn(), req, func(rows result) error {
+	started, err = exchange(ctx, conn.Conn(), session, req, func(rows result) error {
 		reading = true
 		return read(rows)
 	})
 	// A prepared statement is outdated if a table has changed, and gone after DISCARD ALL.
 	if state := SQLState(err); !reading && (state == resultChanged || state == noSuchStatement) {
-		return exchange(ctx, conn.Conn(), req, read)
+		started, err = exchange(ctx, conn.Conn(), session, req, read)
+	}
+	if errors.Is(err, pgconn.ErrStandbyConnection) || errors.Is(err, errDemoted) {
+		_ = conn.Conn().Close(ctx) // A new connection may find the primary.
 	}
 	return started, err
 }
 
 // exchange sends settings and the query as one transaction, and reads their results.
-func exchange(ctx context.Context, conn *pgx.Conn, req request, read func(result) error) (started bool, err error) {
+func exchange(ctx context.Context, conn *pgx.Conn, session *session, req request, read func(result) error) (started bool, err error) {
 	params := make([][]byte, len(req.arrays))
 	for i, array := range req.arrays {
 		if params[i], err = conn.TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, array, nil); err != nil {
@@ -94,21 +103,36 @@ func exchange(ctx context.Context, conn *pgx.Conn, req request, read func(result
 		}
 	})()
 
-	session, pipeline := sessionOf(conn.PgConn()), conn.PgConn().StartPipeline(queryCtx)
+	// What a serializable transaction reads can make Postgres abort the application's writes.
+	pipeline, explicit := conn.PgConn().StartPipeline(queryCtx), !session.notSerializable
+	if explicit {
+		pipeline.SendQueryParams("begin isolation level read committed", nil, nil, nil, nil)
+	}
 	apply := statement{name: "everwarm_settings", text: settings}
-	session.send(pipeline, apply, [][]byte{timeout}, nil)
+	session.send(pipeline, apply, [][]byte{timeout, strconv.AppendBool(nil, session.policy.rowSecurity)}, nil)
 	session.send(pipeline, req.statement, params, req.formats)
+	if explicit {
+		pipeline.SendQueryParams("commit", nil, nil, nil, nil)
+	}
 	defer func() {
 		if err = cmp.Or(err, pipeline.Close()); SQLState(err) != "" {
 			// The error may have kept either from being prepared.
 			session.forget(apply)
 			session.forget(req.statement)
+			if explicit {
+				_ = conn.PgConn().Exec(queryCtx, "rollback").Close() // or the pool closes the connection
+			}
 		}
 	}()
 	if err := pipeline.Sync(); err != nil {
 		return false, err
 	}
 	rows, err := nextRows(pipeline)
+	if err == nil && explicit {
+		if _, err = rows.Close(); err == nil {
+			rows, err = nextRows(pipeline)
+		}
+	}
 	if err != nil {
 		return false, err
 	}
@@ -116,7 +140,10 @@ func exchange(ctx context.Context, conn *pgx.Conn, req request, read func(result
 	if applied.Err != nil {
 		return true, applied.Err
 	}
-	session.direct = string(applied.Rows[0][1]) == strconv.FormatUint(uint64(conn.PgConn().PID()), 10)
+	if err := session.observe(conn.PgConn(), applied.Rows[0]); err != nil {
+		cancel()
+		return !errors.Is(err, errDemoted), err
+	}
 	scale, err := strconv.Atoi(string(applied.Rows[0][0]))
 	if err != nil {
 		return true, err

@@ -23,6 +23,11 @@ const (
 // of returns the key's name. All keys of a queue are in one Cluster slot.
 func (k keyKind) of(queue string) string { return "asynq:{" + queue + "}:" + string(k) }
 
+// NameStarts returns what the keys of all queues under a prefix start with, and what their channels do.
+func NameStarts(prefix string) (keys, channels string) {
+	return "asynq:{" + prefix + "everwarm:", prefix + "everwarm:"
+}
+
 // splitKey is the inverse of keyKind.of. The kind is empty for a key that belongs to no queue.
 func splitKey(key string) (queue string, kind keyKind) {
 	rest, ofQueue := strings.CutPrefix(key, "asynq:{")

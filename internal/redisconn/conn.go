@@ -8,7 +8,7 @@
 package redisconn
 
 import (
-	"errors"
+	"cmp"
 	"log/slog"
 	"sync/atomic"
 
@@ -34,13 +34,7 @@ type Conn struct {
 
 // Check returns the error that New would.
 func Check(rdb redis.UniversalClient, prefix string) error {
-	switch rdb.(type) {
-	case nil:
-		return errors.New("the Redis client is nil")
-	case *redis.Ring:
-		return errors.New("a redis.Ring is not supported; use one Redis, Sentinel or Cluster")
-	}
-	return setting.CheckPrefix(prefix)
+	return cmp.Or(checkClient(rdb), setting.CheckPrefix(prefix))
 }
 
 // New wraps rdb, and does not wait for Redis. Tasks.Close ends the background

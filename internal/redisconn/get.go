@@ -26,7 +26,8 @@ func (c *Conn) mget(ctx context.Context, keys []string) ([]string, error) {
 		args = append(args, &keys[i]) // a pointer needs no allocation
 	}
 	cmd := redis.NewStringSliceCmd(ctx, args...)
-	if err := c.Client.Process(ctx, cmd); redis.IsPermissionError(err) {
+	// The client's own cache, if it has one, would hear of a change too late.
+	if err := c.Client.Process(redis.WithoutCache(ctx), cmd); redis.IsPermissionError(err) {
 		return c.pipelined("get")(ctx, keys) // to learn which keys are refused
 	}
 	return cmd.Result()

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,6 +26,7 @@ type Postgres struct {
 	bin       string
 	user      *syscall.Credential
 	addr      string
+	pooler    string // the address of PgBouncer, if there is one
 	password  string
 	databases atomic.Int64
 
@@ -39,13 +41,30 @@ func StartPostgres(ctx context.Context) (*Postgres, error) {
 	if err != nil {
 		return nil, err
 	}
+	return startPostgres(ctx, &Postgres{bin: bin, password: rand.Text()}, (*Postgres).initialize)
+}
+
+// StartStandby starts a hot standby that streams from p. The function pg_promote makes it a primary.
+func (p *Postgres) StartStandby(ctx context.Context) (*Postgres, error) {
+	return startPostgres(ctx, &Postgres{bin: p.bin, password: p.password}, func(standby *Postgres, ctx context.Context) error {
+		return standby.ws.run(ctx, standby.program("pg_basebackup", "--dbname="+p.urlAt(p.addr, "postgres"),
+			"--write-recovery-conf", "--checkpoint=fast", "--no-sync"))
+	})
+}
+
+func startPostgres(ctx context.Context, p *Postgres, createData func(*Postgres, context.Context) error) (*Postgres, error) {
 	// SIGQUIT ends Postgres at once but, unlike SIGKILL, lets it free its shared memory.
 	ws, err := newWorkspace("postgres", "QUIT")
 	if err != nil {
 		return nil, fmt.Errorf("sandbox: start Postgres: %w", err)
 	}
-	p := &Postgres{ws: ws, bin: bin, password: rand.Text()}
-	if err = p.initialize(ctx); err == nil {
+	if p.ws = ws; os.Geteuid() == 0 { // Postgres refuses to run as root.
+		p.user, err = handToNobody(ws.dir)
+	}
+	if err == nil {
+		err = createData(p, ctx)
+	}
+	if err == nil {
 		err = ws.onFreePort(func(addr string) error {
 			p.addr = addr
 			return p.serve(ctx)
@@ -62,7 +81,7 @@ func (p *Postgres) URL() string { return p.url("postgres") }
 
 // NewDatabase creates an empty database and returns its URL.
 func (p *Postgres) NewDatabase(ctx context.Context) (string, error) {
-	conn, err := pgx.Connect(ctx, p.URL())
+	conn, err := pgx.Connect(ctx, p.urlAt(p.addr, "postgres"))
 	if err != nil {
 		return "", fmt.Errorf("sandbox: create a database: %w", err)
 	}
@@ -94,11 +113,13 @@ func (p *Postgres) Start(ctx context.Context) error {
 // Close ends the server and removes its data.
 func (p *Postgres) Close() error { return p.ws.close() }
 
-func (p *Postgres) url(database string) string {
+func (p *Postgres) url(database string) string { return p.urlAt(cmp.Or(p.pooler, p.addr), database) }
+
+func (p *Postgres) urlAt(addr, database string) string {
 	u := url.URL{
 		Scheme:   "postgres",
 		User:     url.UserPassword("postgres", p.password),
-		Host:     p.addr,
+		Host:     addr,
 		Path:     database,
 		RawQuery: "sslmode=disable",
 	}
@@ -106,18 +127,20 @@ func (p *Postgres) url(database string) string {
 }
 
 func (p *Postgres) initialize(ctx context.Context) error {
-	passwordFile := filepath.Join(p.ws.dir, "password")
-	if err := os.WriteFile(passwordFile, []byte(p.password), 0o600); err != nil {
+	if err := p.writeFile("password", p.password); err != nil {
 		return err
-	}
-	if os.Geteuid() == 0 { // Postgres refuses to run as root.
-		var err error
-		if p.user, err = handToNobody(passwordFile, p.ws.dir); err != nil {
-			return err
-		}
 	}
 	return p.ws.run(ctx, p.program("initdb", "--username=postgres", "--pwfile=password",
 		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"))
+}
+
+// writeFile writes into the workspace, for the server's user alone.
+func (p *Postgres) writeFile(name, text string) error {
+	path := filepath.Join(p.ws.dir, name)
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil || p.user == nil {
+		return err
+	}
+	return os.Chown(path, int(p.user.Uid), int(p.user.Gid))
 }
 
 func (p *Postgres) serve(ctx context.Context) error {
@@ -129,7 +152,7 @@ func (p *Postgres) serve(ctx context.Context) error {
 	if p.hasModule("pg_stat_statements") {
 		args = append(args, "--shared_preload_libraries=pg_stat_statements")
 	}
-	server, err := p.ws.serve(ctx, p.program("postgres", args...), "ready to accept connections")
+	server, err := p.ws.serve(ctx, p.program("postgres", args...), "database system is ready to accept")
 	if err == nil {
 		p.server = server
 	}
@@ -147,8 +170,8 @@ func (p *Postgres) hasModule(name string) bool {
 	)) > 0
 }
 
-// handToNobody gives files to the user "nobody", and returns that user.
-func handToNobody(paths ...string) (*syscall.Credential, error) {
+// handToNobody gives a directory to the user "nobody", and returns that user.
+func handToNobody(dir string) (*syscall.Credential, error) {
 	nobody, err := user.Lookup("nobody")
 	if err != nil {
 		return nil, err
@@ -158,12 +181,7 @@ func handToNobody(paths ...string) (*syscall.Credential, error) {
 	if err := errors.Join(uidErr, gidErr); err != nil {
 		return nil, err
 	}
-	for _, path := range paths {
-		if err := os.Chown(path, uid, gid); err != nil {
-			return nil, err
-		}
-	}
-	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, nil
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, os.Chown(dir, uid, gid)
 }
 
 // findPostgres returns the directory of the server's programs: the one on PATH, or

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/everwarm/everwarm/internal/config"
 	"github.com/everwarm/everwarm/internal/engine"
@@ -44,6 +45,7 @@ type app struct {
 	cache, queue redis.UniversalClient // queue is nil if the jobs share the cache's Redis
 	process      *engine.Process
 	pool         *pgxpool.Pool
+	scans        *semaphore.Weighted // limits the scans of keys on pool
 	closers      []func()
 }
 
@@ -123,12 +125,13 @@ func (a *app) openPostgres(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Beside its guarded loads, a dataset may have a feed, a schedule's scan and a filter's scan running.
-	const scans = 3
-	if a.pool, err = postgres.Open(context.WithoutCancel(ctx), url, guard.MaxConcurrent+scans*len(a.datasets)); err != nil {
+	const feeds, scans = 1, 3 // what may run beside the guarded loads
+	if a.pool, err = postgres.Open(context.WithoutCancel(ctx), url, guard.MaxConcurrent+feeds+scans); err != nil {
 		return misuse(err, "")
 	}
 	a.closers = append(a.closers, a.pool.Close)
+	// A schedule's scan holds its connection while it waits for loads, so scans must leave some free.
+	a.scans = semaphore.NewWeighted(max(min(scans, int64(a.pool.Stat().MaxConns()/2)), 1))
 	return nil
 }
 

@@ -15,9 +15,9 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Validate the file, prepare each query, and test the servers",
 		Long: `Find what would hurt in production: a wrong setting, a query that does not
-prepare, missing triggers, a server that is out of reach, an old Redis, an unsafe
-eviction policy, a Redis that is nearly full, or another program's keys under a
-dataset's name.
+prepare, missing triggers, a server that is out of reach, old or a replica, a
+missing right or command, row-level security, an unsafe eviction policy, a Redis
+that is nearly full, or another program's keys under a dataset's name.
 
 It changes nothing. An error makes the exit code 4; a warning does not.`,
 		Example: "  refresher check -c /etc/everwarm.yaml",
@@ -77,10 +77,10 @@ func (a *app) check(ctx context.Context, _ []string) error {
 }
 
 func (a *app) checkPostgres(ctx context.Context) []finding {
-	if !slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil || def.watches() }) {
+	if !a.usesPostgres() {
 		return nil
 	}
-	version, err := a.postgresVersion(ctx)
+	version, err := a.checkPostgresServer(ctx)
 	findings := []finding{verdict("postgres", err, "Postgres "+version)}
 	if err != nil {
 		return findings
@@ -95,16 +95,6 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 		}
 	}
 	return append(findings, a.checkStrayTriggers(ctx)...)
-}
-
-func (a *app) postgresVersion(ctx context.Context) (version string, err error) {
-	if err := a.openPostgres(ctx); err != nil {
-		return "", err
-	}
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	err = a.pool.QueryRow(ctx, "select current_setting('server_version')").Scan(&version)
-	return version, err
 }
 
 // checkClaim fails if refreshers on another Redis or prefix are draining a dataset's changes.

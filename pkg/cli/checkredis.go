@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/access"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
@@ -26,9 +27,9 @@ const (
 )
 
 func (a *app) checkRedis(ctx context.Context) []finding {
-	findings, reached := a.checkServers(ctx, "redis", a.cache, a.queue == nil)
+	findings, reached := a.checkServers(ctx, "redis", a.cache)
 	if a.queue != nil {
-		queue, _ := a.checkServers(ctx, "queue", a.queue, true)
+		queue, _ := a.checkServers(ctx, "queue", a.queue)
 		findings = append(findings, queue...)
 	}
 	for i := 0; reached && i < len(a.datasets); i++ {
@@ -44,18 +45,20 @@ func (a *app) checkRedis(ctx context.Context) []finding {
 	return findings
 }
 
-func (a *app) checkServers(ctx context.Context, role string, rdb redis.UniversalClient, holdsJobs bool) (findings []finding, reached bool) {
+func (a *app) checkServers(ctx context.Context, role string, rdb redis.UniversalClient) (findings []finding, reached bool) {
 	conn, err := redisconn.New(rdb, a.file.Prefix, a.log)
 	var masters []redisconn.Master
 	if err == nil {
 		defer conn.Tasks.Close()
-		masters, err = conn.Masters(ctx)
+		if err = access.Check(ctx, conn, a.namesOn(rdb)); err == nil {
+			masters, err = conn.Masters(ctx)
+		}
 	}
 	for i := 0; err == nil && i < len(masters); i++ {
 		var info redisconn.Info
 		if info, err = masters[i].Info(ctx); err == nil {
 			subject := strings.TrimSpace(role + " " + masters[i].Address)
-			status, detail := assessServer(info, holdsJobs)
+			status, detail := assessServer(info, a.holdsJobs(rdb))
 			findings = append(findings, finding{status, subject, detail})
 			if status, detail := assessMemory(maintenance.ReadMemory(info)); status != sound {
 				findings = append(findings, finding{status, subject + " memory", detail})
@@ -68,6 +71,19 @@ func (a *app) checkServers(ctx context.Context, role string, rdb redis.Universal
 	return findings, true
 }
 
+func (a *app) holdsJobs(rdb redis.UniversalClient) bool { return rdb == cmp.Or(a.queue, a.cache) }
+
+// namesOn returns the keys and channels that are needed on the cache's Redis, or on the queue's.
+func (a *app) namesOn(rdb redis.UniversalClient) (names access.Names) {
+	if rdb == a.cache {
+		names.AddCache(a.file.Prefix, a.names())
+	}
+	if a.holdsJobs(rdb) {
+		names.AddQueues(a.file.Prefix)
+	}
+	return names
+}
+
 func assessServer(info redisconn.Info, holdsJobs bool) (severity, string) {
 	version, policy := info.Text("redis_version"), info.Text("maxmemory_policy")
 	var major, minor int
@@ -75,6 +91,9 @@ func assessServer(info redisconn.Info, holdsJobs bool) (severity, string) {
 		return risky, "INFO does not give the version and maxmemory-policy; make sure that they are 6.2 or later, and noeviction"
 	}
 	about := fmt.Sprintf("Redis %s, maxmemory-policy %s", version, policy)
+	if valkey := info.Text("valkey_version"); valkey != "" {
+		about = fmt.Sprintf("Valkey %s, maxmemory-policy %s", valkey, policy)
+	}
 	evictsAll := strings.HasPrefix(policy, "allkeys-")
 	switch {
 	case cmp.Or(major-6, minor-2) < 0:

@@ -98,8 +98,9 @@ func (a *app) bind(ctx context.Context, def definition) (*dataset.Dataset, error
 	if err := a.openPostgres(ctx); err != nil {
 		return nil, err
 	}
-	bound := *def.Dataset
-	def.sql.Bind(a.pool, &bound)
+	bound, sql := *def.Dataset, *def.sql
+	sql.Scans = a.scans
+	sql.Bind(a.pool, &bound)
 	return bound.Dataset()
 }
 

@@ -136,7 +136,7 @@ func (g *gatewayServer) openReaders(ctx context.Context, a *app) (*readers, erro
 	if err := a.openRedis(); err != nil {
 		return nil, err
 	}
-	if err := a.checkRedisLogin(ctx); err != nil {
+	if err := a.checkRedisAccess(ctx); err != nil {
 		return nil, err
 	}
 	client, err := reader.New(a.cache, reader.Config{Prefix: a.file.Prefix, Queue: a.queue, Logger: a.log, Observer: g.observer})

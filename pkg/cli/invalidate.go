@@ -38,7 +38,7 @@ func (a *app) invalidate(ctx context.Context, t target, args []string) error {
 		return err
 	}
 	if len(data.State.State().Refreshers) == 0 {
-		a.warn("%v; readers without a data get no value until one starts", load.ErrNoRefresher)
+		a.warn("%v; readers without a loader get no value until one starts", load.ErrNoRefresher)
 	}
 	b, done := a.newBulk(def.Key), 0
 	if t.all {

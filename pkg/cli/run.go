@@ -5,15 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/access"
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/quiet"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -30,8 +29,9 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Be one member of the refresher fleet",
 		Long: `Be one member of the refresher fleet, and serve /healthz, /readyz and /metrics.
 
-A wrong query or password, or a missing trigger, ends it. A server that is down
-does not: it waits. On SIGTERM it finishes the jobs that it has taken, and exits 0.`,
+A wrong query or password, a missing right or trigger, or a replica in place of
+the primary ends it. A server that is down does not: it waits. On SIGTERM it
+finishes the jobs that it has taken, and exits 0.`,
 		Example: "  refresher run -c /etc/everwarm.yaml --log-format json",
 		Args:    cobra.NoArgs,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -67,7 +67,7 @@ func (a *app) run(ctx context.Context) error {
 	if err := a.listen(w.Ready, registry); err != nil {
 		return err
 	}
-	if err := errors.Join(a.checkRedisLogin(ctx), a.awaitChecked(ctx)); ctx.Err() != nil {
+	if err := errors.Join(a.checkRedisAccess(ctx), a.awaitChecked(ctx)); ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return err
@@ -78,42 +78,39 @@ func (a *app) run(ctx context.Context) error {
 	return err
 }
 
-// checkRedisLogin fails only if Redis answers and refuses: the worker outlasts one that is down.
-func (a *app) checkRedisLogin(ctx context.Context) error {
+// checkRedisAccess fails only if Redis answers and refuses: the worker outlasts one that is down.
+func (a *app) checkRedisAccess(ctx context.Context) error {
 	for _, rdb := range []redis.UniversalClient{a.cache, a.queue} {
 		if rdb == nil {
 			continue
 		}
-		if err := redisconn.Do(ctx, func(ctx context.Context) error { return rdb.Ping(ctx).Err() }); redis.IsAuthError(err) {
-			return misuse(err, "check the user and password in the Redis URL")
-		}
-	}
-	return nil
-}
-
-// awaitChecked returns Postgres's verdict on every query, however long that
-// takes. Nothing may be served before: an unchecked filter could hide rows.
-func (a *app) awaitChecked(ctx context.Context) error {
-	log := quiet.Logger(a.log)
-	for _, def := range a.datasets {
-		_, err := a.bindChecked(ctx, def)
-		for errors.Is(err, dataset.ErrUnavailable) && ctx.Err() == nil {
-			if refusesLogin(err) {
-				return misuse(err, "check the user, password and database in the postgres URL")
-			}
-			log.Warn("waiting for Postgres", "error", err)
-			background.Sleep(ctx, time.Second)
-			_, err = a.bindChecked(ctx, def)
-		}
+		conn, err := redisconn.New(rdb, a.file.Prefix, a.log)
 		if err != nil {
 			return err
 		}
+		err = access.Check(ctx, conn, a.namesOn(rdb))
+		conn.Tasks.Close()
+		if redis.IsAuthError(err) {
+			return misuse(err, "check the user and password in the Redis URL")
+		} else if errors.Is(err, access.ErrRefused) {
+			return misuse(err, "")
+		}
 	}
 	return nil
 }
 
-// refusesLogin reports whether Postgres is up, but knows no such user, password or database.
-func refusesLogin(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (strings.HasPrefix(refusal.Code, "28") || refusal.Code == "3D000")
+// awaitChecked returns Postgres's verdict on the server and on every query, however
+// long that takes. Nothing may be served before: an unchecked filter could hide rows.
+func (a *app) awaitChecked(ctx context.Context) error {
+	for log := quiet.Logger(a.log); a.usesPostgres(); background.Sleep(ctx, time.Second) {
+		_, err := a.checkPostgresServer(ctx)
+		for i := 0; err == nil && i < len(a.datasets); i++ {
+			_, err = a.bindChecked(ctx, a.datasets[i])
+		}
+		if !errors.Is(err, dataset.ErrUnavailable) || ctx.Err() != nil {
+			return err
+		}
+		log.Warn("waiting for Postgres", "error", err)
+	}
+	return nil
 }

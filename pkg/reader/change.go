@@ -14,7 +14,7 @@ import (
 
 // Refresh has the keys rebuilt soon. Their old values are served meanwhile.
 func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
-	return r.change("refresh", keys, func(ids []string, fail func(int, error)) error {
+	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Refresher.Refresh(ctx, refresh.PriorityOf(len(ids)), ids)
 		failForeign(marked, fail)
 		return err
@@ -25,7 +25,7 @@ func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 // call. From then on this client reads nothing older. It waits at most the
 // dataset's Timeout for each 500 keys.
 func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
-	return r.change("refresh", keys, func(ids []string, fail func(int, error)) error {
+	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
 		done := 0
 		for chunk := range slices.Chunk(ids, cachekey.MaxBatch) {
 			limited, cancel := context.WithTimeout(ctx, r.data.Loader.Timeout())
@@ -50,7 +50,7 @@ func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 // known to be absent are looked up again. Calls take effect once a second at
 // most, so one may wait that long.
 func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
-	return r.change("refresh", nil, func([]string, func(int, error)) error { return r.data.State.MarkStaleAndWait(ctx) })
+	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error { return r.data.State.MarkStaleAndWait(ctx) })
 }
 
 // Invalidate makes sure that the keys' old values are not served again. Call it
@@ -58,7 +58,7 @@ func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
 // other processes follow within moments. If it fails, they may not; this client
 // then tries again when Redis is back.
 func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
-	return r.change("invalidate", keys, func(ids []string, fail func(int, error)) error {
+	return r.change(ctx, "invalidate", keys, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Changer.Invalidate(ctx, ids)
 		failForeign(marked, fail)
 		return err
@@ -67,7 +67,7 @@ func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 
 // InvalidateAll is Invalidate for every key, at once whatever their number.
 func (r *Reader[K, V]) InvalidateAll(ctx context.Context) error {
-	return r.change("invalidate", nil, func([]string, func(int, error)) error { return r.data.State.InvalidateAll(ctx) })
+	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error { return r.data.State.InvalidateAll(ctx) })
 }
 
 func failForeign(marked []store.Marked, fail func(int, error)) {
@@ -80,7 +80,7 @@ func failForeign(marked []store.Marked, fail func(int, error)) {
 
 // change applies a change to the keys that are valid. Its error names those that
 // are not, and those whose place among the ids apply has passed to fail.
-func (r *Reader[K, V]) change(verb string, keys []K, apply func(ids []string, fail func(int, error)) error) error {
+func (r *Reader[K, V]) change(ctx context.Context, verb string, keys []K, apply func(ids []string, fail func(int, error)) error) error {
 	ids, valid, failed := make([]string, 0, len(keys)), make([]K, 0, len(keys)), dataset.KeyErrors[K]{}
 	for _, key := range keys {
 		if id, err := r.keys.ID(key); err == nil {
@@ -99,5 +99,6 @@ func (r *Reader[K, V]) change(verb string, keys []K, apply func(ids []string, fa
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", verb, r.data.Def.Name, err)
 	}
+	r.warnIfUnserved(ctx)
 	return nil
 }

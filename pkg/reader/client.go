@@ -19,6 +19,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -66,6 +67,8 @@ type Client struct {
 	budget  budget
 	sweeper func() *maintenance.Sweeper // starts on first use
 
+	unserved sync.Map // the names that warnIfUnserved has dealt with
+
 	mu      sync.Mutex
 	readers []anyReader
 }
@@ -88,6 +91,9 @@ func New(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 		return nil, setting.Refuse("HotKeyRate", "is negative")
 	case cfg.HotKeyRate > 0 && cfg.DisableHotKeys:
 		return nil, setting.Refuse("HotKeyRate", "has no effect with DisableHotKeys")
+	}
+	if err := redisconn.Check(cmp.Or(cfg.Queue, rdb), cfg.Prefix); err != nil {
+		return nil, err
 	}
 	cfg.LocalBytes, cfg.HotKeyRate = cmp.Or(cfg.LocalBytes, 128<<20), cmp.Or(cfg.HotKeyRate, 1000)
 	process, err := engine.Open(rdb, engine.Config{

@@ -4,6 +4,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ type running struct {
 // New returns a worker on rdb, which stays the caller's to close, after Run has returned.
 func New(rdb redis.UniversalClient, cfg Config) (*Worker, error) {
 	_, guardErr := cfg.Guard.Checked()
-	if err := errors.Join(redisconn.Check(rdb, cfg.Prefix), guardErr); err != nil {
+	if err := cmp.Or(redisconn.Check(rdb, cfg.Prefix), redisconn.Check(cmp.Or(cfg.Queue, rdb), cfg.Prefix), guardErr); err != nil {
 		return nil, err
 	}
 	if cfg.Queue == nil {

@@ -2,7 +2,10 @@
 package sandboxtest
 
 import (
+	"context"
+	"errors"
 	"io"
+	"os"
 	"testing"
 	"time"
 
@@ -21,7 +24,25 @@ func Redis(t testing.TB, opts sandbox.RedisOptions) *sandbox.Redis {
 // Postgres starts a server that ends with the test.
 func Postgres(t testing.TB) *sandbox.Postgres {
 	t.Helper()
-	p, err := sandbox.StartPostgres(t.Context())
+	p, err := startPostgres(t.Context())
+	return own(t, p, err)
+}
+
+// startPostgres puts PgBouncer before the server if EVERWARM_TEST_PGBOUNCER is set, as `make versions` does.
+func startPostgres(ctx context.Context) (*sandbox.Postgres, error) {
+	p, err := sandbox.StartPostgres(ctx)
+	if err == nil && os.Getenv("EVERWARM_TEST_PGBOUNCER") != "" {
+		if err = p.UsePgBouncer(ctx); err != nil {
+			return nil, errors.Join(err, p.Close())
+		}
+	}
+	return p, err
+}
+
+// Standby starts a hot standby that ends with the test.
+func Standby(t testing.TB, primary *sandbox.Postgres) *sandbox.Postgres {
+	t.Helper()
+	p, err := primary.StartStandby(t.Context())
 	return own(t, p, err)
 }
 

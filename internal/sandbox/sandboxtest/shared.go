@@ -62,7 +62,7 @@ func (s *Shared) Redis(t testing.TB, topology sandbox.Topology) *sandbox.Redis {
 // Postgres returns the shared server.
 func (s *Shared) Postgres(t testing.TB) *sandbox.Postgres {
 	t.Helper()
-	return s.postgres.get(t, sandbox.StartPostgres)
+	return s.postgres.get(t, startPostgres)
 }
 
 // Database returns the URL of a new, empty database on the shared server.

@@ -1,0 +1,69 @@
+package access
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/internal/redisconn"
+)
+
+// commands has a well-formed call of each command that the cache, its scripts
+// and Asynq use, with K for a key. A test fails if one is missing.
+const commands = `ping, time, dbsize, info, scan 0, eval 0 0, evalsha 0 0, object idletime K, object freq K,
+	publish K 1, subscribe K,
+	exists K, del K, unlink K, expire K 1, expireat K 1, pexpire K 1,
+	get K, getex K, mget K, set K 1, setnx K 1, mset K 1, incr K, strlen K,
+	getrange K 0 0, setrange K 0 1, setbit K 0 1, bitcount K, bitop or K K,
+	hget K 1, hmget K 1, hgetall K, hset K 1 1, hincrby K 1 1, hdel K 1,
+	lindex K 0, lrange K 0 0, llen K, lpush K 1, rpush K 1, lrem K 0 1, rpoplpush K K,
+	sadd K 1, srem K 1, smembers K,
+	zadd K 1 1, zrem K 1, zcard K, zscore K 1, zrange K 0 0, zrangebyscore K 0 0`
+
+// Names holds the starts of the keys and channels that the cache needs on one Redis.
+// Whole families are asked for, so that an ACL that passes allows their every member.
+type Names struct{ Keys, Channels []string }
+
+// AddCache adds the names for the values of some datasets.
+func (n *Names) AddCache(prefix string, datasets []string) {
+	n.Keys = append(n.Keys, prefix+"everwarm:", prefix+"rebuild:")
+	n.Channels = append(n.Channels, prefix+"everwarm:")
+	for _, name := range datasets {
+		n.Keys = append(n.Keys, prefix+name+":")
+	}
+}
+
+// AddQueues adds the names for the jobs.
+func (n *Names) AddQueues(prefix string) {
+	keys, channels := queue.NameStarts(prefix)
+	n.Keys, n.Channels = append(n.Keys, keys), append(n.Channels, channels)
+}
+
+// probe is a command that tests for something that the cache needs.
+type probe struct {
+	needs string
+	kind  string // of that thing, as the word that Redis's refusal would have
+	args  []any
+}
+
+func commandProbe(args ...any) probe {
+	return probe{strings.ToUpper(fmt.Sprint(args[0])), "command", args}
+}
+
+func (n Names) probes() (all []probe) {
+	token := redisconn.NewToken()
+	for _, start := range n.Keys {
+		all = append(all, probe{"the keys " + start + "*", "key", []any{"getex", start + token}}) // GETEX both reads and writes.
+	}
+	for _, start := range n.Channels {
+		all = append(all, probe{"the channels " + start + "*", "channel", []any{"publish", start + token, ""}})
+	}
+	for call := range strings.SplitSeq(commands, ",") {
+		var args []any
+		for word := range strings.FieldsSeq(call) {
+			args = append(args, strings.Replace(word, "K", n.Keys[0]+token, 1))
+		}
+		all = append(all, commandProbe(args...))
+	}
+	return all
+}

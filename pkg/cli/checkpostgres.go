@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+func (a *app) usesPostgres() bool {
+	return slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil || def.watches() })
+}
+
+// checkPostgresServer returns the server's version. Its error wraps
+// dataset.ErrUnavailable if Postgres gave no verdict.
+func (a *app) checkPostgresServer(ctx context.Context) (string, error) {
+	if err := a.openPostgres(ctx); err != nil {
+		return "", err
+	}
+	scheduled := func(def definition) bool { return def.sql != nil && def.Schedule != "" }
+	if a.pool.Stat().MaxConns() < 2 && slices.ContainsFunc(a.datasets, scheduled) {
+		return "", misuse(errors.New("a schedule lists keys on one connection and loads them on another; set pool_max_conns to 2 or more"), "")
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	version, err := pgsql.CheckServer(ctx, a.pool, pgsql.Needs{
+		Feed:   slices.ContainsFunc(a.datasets, definition.watches),
+		Filter: slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil && def.Bloom != nil }),
+	})
+	switch {
+	case err == nil, errors.Is(err, dataset.ErrUnavailable):
+		return version, err
+	case pgsql.SQLState(err) != "":
+		return "", misuse(err, "check the user, password, database and parameters in the postgres URL")
+	}
+	return "", misuse(err, "")
+}
