@@ -113,6 +113,7 @@ linters:
             - "!$test"
             - "!${config-path}/pkg/postgres/*.go"
             - "!${config-path}/internal/pgsql/*.go"
+            - "!${config-path}/internal/scaffold/*.go"
             - "!${config-path}/internal/feed/**"
             - "!${config-path}/pkg/cli/*.go"
             - "!${config-path}/internal/sandbox/**"

@@ -88,7 +88,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.InitDefaultHelpFlag()
 	root.InitDefaultVersionFlag()
 	root.AddCommand(
-		a.runCommand(), a.gatewayCommand(), a.checkCommand(), a.getCommand(), a.refreshCommand(), a.invalidateCommand(), a.inspectCommand(),
+		a.initCommand(), a.runCommand(), a.gatewayCommand(), a.checkCommand(),
+		a.getCommand(), a.refreshCommand(), a.invalidateCommand(), a.inspectCommand(),
 		a.statusCommand(), a.hotCommand(), a.verifyCommand(), a.bloomCommand(), a.feedCommand(),
 	)
 	return root

@@ -1,0 +1,33 @@
+-- Describes the table whose oid is $1, for ReadTable.
+with recursive target as (
+  select c.oid, c.relname, c.relkind, k.conkey
+  from pg_class c
+  left join pg_constraint k on k.conrelid = c.oid and k.contype = 'p'
+  where c.oid = $1::bigint
+), part as (
+  -- Each column of the key with its type, and then with each type below a domain.
+  select k.place, a.attnum, a.attname, a.atttypid as type, a.atttypmod as modifier
+  from target t
+  cross join unnest(t.conkey) with ordinality as k(attnum, place)
+  join pg_attribute a on a.attrelid = t.oid and a.attnum = k.attnum
+  union all
+  select p.place, p.attnum, p.attname, y.typbasetype, y.typtypmod
+  from part p join pg_type y on y.oid = p.type where y.typtype = 'd'
+), typed as (
+  select p.*, case
+    when p.type in ('int2'::regtype, 'int4'::regtype, 'int8'::regtype) then 'int'
+    when format_type(p.type, p.modifier) ~ '^numeric\((\d|1[0-8]),0\)$' then 'int'
+    when p.type = 'uuid'::regtype then 'uuid'
+    when p.type = 'date'::regtype then 'date'
+    when y.typcategory in ('S', 'E') then 'text'
+  end as part_type
+  from part p join pg_type y on y.oid = p.type where y.typtype <> 'd'
+)
+select t.relname::text, t.oid::regclass::text, t.relkind in ('r', 'p'),
+  (select json_agg(quote_ident(attname) order by attnum) from pg_attribute
+    where attrelid = t.oid and attnum > 0 and not attisdropped and has_column_privilege(t.oid, attnum, 'select')),
+  (select json_agg(json_build_object(
+    'Name', attname, 'SQL', quote_ident(attname), 'Part', coalesce(part_type, 'text'),
+    'Cast', case when part_type is null then format_type(type, -1) end) order by place) from typed),
+  not exists (select from typed where not has_column_privilege(t.oid, attnum, 'select'))
+from target t
