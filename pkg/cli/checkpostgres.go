@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -25,10 +26,18 @@ func (a *app) checkPostgresServer(ctx context.Context) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	version, err := pgsql.CheckServer(ctx, a.pool, pgsql.Needs{
+	needs := pgsql.Needs{
 		Feed:   slices.ContainsFunc(a.datasets, definition.watches),
 		Filter: slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil && def.Bloom != nil }),
-	})
+	}
+	version, err := pgsql.CheckServer(ctx, a.pool, needs)
+	if err == nil && needs.Feed {
+		var f *feed.Feed
+		if f, err = a.openFeed(ctx); err != nil {
+			return "", err
+		}
+		err = feed.CheckRights(ctx, f)
+	}
 	switch {
 	case err == nil, errors.Is(err, dataset.ErrUnavailable):
 		return version, err

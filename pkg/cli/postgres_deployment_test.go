@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net/url"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -59,15 +61,22 @@ func TestARoleThatLacksARightIsRefused(t *testing.T) {
 	narrow.refuses("permission denied for table skus")
 	s.exec("grant select (price) on skus to " + role)
 	narrow.refuses("permission denied for function label")
-	s.exec("grant execute on function label to " + role + "; alter role " + role + " set default_transaction_read_only = on")
+	s.exec("grant execute on function label to " + role)
 	narrow.run("check").exits(0)
+
+	_, outsider := s.newRole("")
+	s.exec("revoke connect on database " + s.parse(s.postgres).Path[1:] + " from public")
+	outsider.refuses("permission denied for database")
+}
+
+func TestAReadOnlyRoleLoadsAndCannotWatch(t *testing.T) {
+	s := newSite(t, sku)
+	role, narrow := s.newRole("")
+	s.exec("grant select on skus to " + role + "; alter role " + role + " set default_transaction_read_only = on")
 	narrow.serve()
 	narrow.run("get sku 1").exits(0, "sku 1")
-
 	narrow.datasets = watchedSKU
 	narrow.refuses("watch must write", "default_transaction_read_only")
-	s.exec("do $$ begin execute format('revoke connect on database %I from public', current_database()); end $$")
-	narrow.refuses("permission denied for database")
 }
 
 func TestASmallPoolIsObeyed(t *testing.T) {
@@ -80,6 +89,7 @@ func TestASmallPoolIsObeyed(t *testing.T) {
 	role, narrow := s.newRole("connection limit 3")
 	s.exec("grant select on skus to " + role)
 	log := narrow.with("pool_max_conns=3").serve()
+	narrow.with("pool_max_conns=1").refuses("set pool_max_conns to 2")
 	var readers sync.WaitGroup
 	for first := 0; first < 300; first += 30 {
 		line := "get slow"
@@ -120,9 +130,7 @@ func TestStandbysAndASwitchover(t *testing.T) {
 	lagging.run("get sku 1").exits(0, "sku 1")
 
 	both, primary := s, s
-	both.postgres = s.withURL(standby.postgres, func(u *url.URL) {
-		s.withURL(primary.postgres, func(other *url.URL) { u.Host += "," + other.Host })
-	})
+	both.postgres = s.withURL(standby.postgres, func(u *url.URL) { u.Host += "," + s.parse(primary.postgres).Host })
 	both.run("check").exits(0) // It passes over the standby, which is listed first.
 	both.with("target_session_attrs=read-write").serve()
 	s.run("get sku 1 2").exits(0, "sku 1")
@@ -135,4 +143,39 @@ func TestStandbysAndASwitchover(t *testing.T) {
 	standby.exec("alter table skus disable trigger all; update skus set name = 'unwatched' where id = 2")
 	s.run("refresh sku 2 --wait").exits(0)
 	s.run("get sku 2").exits(0, "unwatched")
+}
+
+func TestTheDocumentedGrantsWorkAndEachIsNeeded(t *testing.T) {
+	s := newSite(t, busySKU)
+	roles, names := map[string]site{}, []string{"shop", s.parse(s.postgres).Path[1:]}
+	for _, documented := range []string{"installer", "refresher", "app"} {
+		name, role := s.newRole("")
+		role.datasets += "deployment: default\n"
+		roles[documented], names = role, append(names, documented, name)
+	}
+	named := strings.NewReplacer(names...).Replace
+	s.exec(named("revoke all on database shop from public; grant connect on database shop to installer, refresher, app; alter table skus owner to app"))
+
+	grants := s.documented("postgres.md", "grant")
+	onTheFeed := func(grant string) bool { return strings.Contains(grant, "everwarm_feed") }
+	s.exec(named(strings.Join(slices.DeleteFunc(slices.Clone(grants), onTheFeed), "\n")))
+	roles["installer"].run("feed install").exits(0)
+	s.exec(named(strings.Join(grants, "\n")))
+
+	refresher, revoked := roles["refresher"], 0
+	for _, grant := range grants {
+		if m := regexp.MustCompile(`^grant (.+) on (.+) to refresher;`).FindStringSubmatch(grant); m != nil {
+			for right := range strings.SplitSeq(m[1], ", ") {
+				s.exec(named("revoke " + right + " on " + m[2] + " from refresher"))
+				refresher.refuses("GRANT")
+				s.exec(named(grant))
+				revoked++
+			}
+		}
+	}
+	if revoked < 8 {
+		t.Errorf("only %d of the refresher's rights were found in the manual", revoked)
+	}
+	refresher.worksFor(roles["app"])
+	roles["app"].exec("select everwarm_feed_default.announce('sku', '1')")
 }

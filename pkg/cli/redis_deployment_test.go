@@ -1,7 +1,6 @@
 package cli_test
 
 import (
-	"context"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -20,15 +19,15 @@ import (
 // busySKU uses every part of the cache.
 const busySKU = watchedSKU + "    schedule: \"@every 1h\"\n    hot: {ids: [7]}\n"
 
-// works takes a site with busySKU through every command.
-func (s site) works() {
+// worksFor takes a site with busySKU through every command, while app writes to the table.
+func (s site) worksFor(app site) {
 	s.Helper()
 	s.run("check").exits(0)
 	log := s.serve()
 	s.eventually("inspect sku 1200", "sku 1200") // The schedule has run.
 	s.eventually("status --json", `"in_use":true`)
 	s.run("get sku 1 9999").exits(3, "sku 1")
-	s.exec("update skus set name = 'renamed' where id = 1; insert into skus values (5000, 'new', 1)")
+	app.exec("update skus set name = 'renamed' where id = 1; insert into skus values (5000, 'new', 1)")
 	s.eventually("get sku 1", "renamed")
 	s.eventually("get sku 5000", "new")
 	for _, line := range []string{
@@ -60,10 +59,15 @@ func (s site) documented(page, start string) []string {
 	return lines
 }
 
-// withURL returns a URL with a change.
-func (s site) withURL(raw string, change func(*url.URL)) string {
+func (s site) parse(raw string) *url.URL {
 	u, err := url.Parse(raw)
 	s.must(err)
+	return u
+}
+
+// withURL returns a URL with a change.
+func (s site) withURL(raw string, change func(*url.URL)) string {
+	u := s.parse(raw)
 	change(u)
 	return u.String()
 }
@@ -102,7 +106,7 @@ func TestTheDocumentedACLWorksWhole(t *testing.T) {
 			server := sandboxtest.Redis(t, sandbox.RedisOptions{Topology: topology})
 			s = s.asDocumentedUser(server, "")
 			s.run("feed install").exits(0)
-			s.works()
+			s.worksFor(s)
 			for _, denials := range s.onEachNode(server, "ACL LOG") {
 				// Under Redis 6.2, go-redis is denied the CLIENT calls with which it names itself.
 				if regexp.MustCompile(`object[: ]\S+`).MatchString(regexp.MustCompile(`object[: ]client\S*`).ReplaceAllString(denials, "")) {
@@ -183,7 +187,7 @@ func TestAManagedRedisWorksOrIsRefused(t *testing.T) {
 	}
 	s.run("feed install").exits(0)
 	without("INFO").refuses("lacks or denies INFO;")
-	without("MEMORY CONFIG DEBUG KEYS SCRIPT CLIENT COMMAND CLUSTER MONITOR FLUSHALL FLUSHDB SLOWLOG ROLE WAIT").works()
+	without("MEMORY CONFIG DEBUG KEYS SCRIPT CLIENT COMMAND CLUSTER MONITOR FLUSHALL FLUSHDB SLOWLOG ROLE WAIT").worksFor(s)
 }
 
 func TestTheWrongKindOfRedisIsRefused(t *testing.T) {
@@ -191,7 +195,7 @@ func TestTheWrongKindOfRedisIsRefused(t *testing.T) {
 	single, cluster := s.redis, servers.Redis(t, sandbox.Cluster)
 	master := servers.Redis(t, sandbox.Single).Nodes()[0].Addr
 	replica := sandboxtest.Redis(t, sandbox.RedisOptions{})
-	s.must(sandboxtest.Client(t, replica).Do(context.Background(), "replicaof", "127.0.0.1", master[strings.LastIndex(master, ":")+1:]).Err())
+	s.must(sandboxtest.Client(t, replica).Do(t.Context(), "replicaof", "127.0.0.1", master[strings.LastIndex(master, ":")+1:]).Err())
 	sandboxtest.Eventually(t, "the replica is in step", func() bool {
 		return strings.Contains(s.onEachNode(replica, "INFO replication")[0], "master_link_status:up")
 	})
