@@ -74,7 +74,7 @@ func runFleet(readers, readsPerSecond int) func(*trial) {
 				{"the refresher", float64(byRefresher.Load())},
 				{"the server's count", t.info(server, "stats", "total_commands_processed")},
 				{"Redis KB/s out", t.info(server, "stats", "total_net_output_bytes") / 1000},
-				{redisCPU, 100 * (t.info(server, "cpu", "used_cpu_user") + t.info(server, "cpu", "used_cpu_sys"))},
+				{redisCPU, 100 * t.redisCPU(server)},
 			}
 		}
 		spend(ttl)

@@ -132,11 +132,14 @@ func (r replay) run(t *trial, start replayCache) {
 
 	// Every query takes a connection from the pool, whichever loader sends it.
 	queriesBefore, tripsBefore := db.Stat().AcquireCount(), t.roundTrips(server)
+	ownBefore, redisBefore := ownCPU(), t.redisCPU(server)
 	delays, elapsed := r.play(t, tr, clients)
 	t.report(readRate, float64(len(delays))/elapsed.Seconds())
 	t.report(queries, float64(db.Stat().AcquireCount()-queriesBefore))
 	t.reportDelays(delays)
 	t.report("Redis round trips", t.roundTrips(server)-tripsBefore)
+	t.report("CPU s, clients", ownCPU()-ownBefore)
+	t.report("CPU s, Redis", t.redisCPU(server)-redisBefore)
 	t.report("ids", float64(tr.ids()))
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -47,6 +48,18 @@ func (t *trial) watchSlowLog() (report func()) {
 // client library alike: a pipeline counts once, unless it is too long for the server's 16 KB buffer.
 func (t *trial) roundTrips(server redis.Cmdable) float64 {
 	return t.info(server, "stats", "total_reads_processed")
+}
+
+// redisCPU returns the processor time that Redis has used, in seconds.
+func (t *trial) redisCPU(server redis.Cmdable) float64 {
+	return t.info(server, "cpu", "used_cpu_user") + t.info(server, "cpu", "used_cpu_sys")
+}
+
+// ownCPU returns the processor time that this process has used, in seconds.
+func ownCPU() float64 {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
 }
 
 func (t *trial) openPool() *pgxpool.Pool {
