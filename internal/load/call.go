@@ -80,6 +80,17 @@ func (w *waiter) satisfiedBy(h *envelope.Header, g envelope.Generation, now enve
 // disturbs no other caller. A load that has begun goes on, and one that has not
 // is dropped unless somebody else waits for it.
 func (l *Loader) Await(ctx context.Context, priority queue.Priority, requests []Request) []Result {
+	return l.await(ctx, nil, priority, requests)
+}
+
+// AwaitUntil is Await for a reader, who stops waiting at a deadline.
+func (l *Loader) AwaitUntil(ctx context.Context, deadline time.Time, requests []Request) []Result {
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	return l.await(ctx, timer.C, queue.Urgent, requests)
+}
+
+func (l *Loader) await(ctx context.Context, timeout <-chan time.Time, priority queue.Priority, requests []Request) []Result {
 	if len(requests) == 0 {
 		return nil
 	}
@@ -92,6 +103,8 @@ func (l *Loader) Await(ctx context.Context, priority queue.Priority, requests []
 			return c.results
 		case <-ctx.Done():
 			err = ctx.Err()
+		case <-timeout:
+			err = context.DeadlineExceeded
 		case <-l.conn.Tasks.Context().Done():
 			err = background.ErrClosed
 		}

@@ -71,7 +71,8 @@ func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
 
 		needed := l.settle(b, flights, leases)
 		if b.place.Held() {
-			b.leased, b.renewedAt = needed, time.Now()
+			now := time.Now()
+			b.leased, b.leasedAt, b.renewedAt = needed, now, now
 			return needed
 		}
 		if token != "" {
@@ -221,10 +222,11 @@ func (l *Loader) publish(ctx context.Context, b *batch, flights []*flight, paylo
 	loaded, sealed := make([]*flight, 0, len(flights)), make([]string, 0, len(flights))
 	var bad, deferred []*flight
 	var errs []error
+	held := time.Since(b.leasedAt)
 	for _, f := range flights {
 		raw, err := "", failed[f.id]
 		if err == nil {
-			raw, err = l.seal(ctx, b, f, payloads[f.id])
+			raw, err = l.seal(ctx, b, f, payloads[f.id], held)
 		}
 		switch {
 		case err == nil:
@@ -262,10 +264,11 @@ func (l *Loader) publish(ctx context.Context, b *batch, flights []*flight, paylo
 }
 
 // seal wraps a payload, or the lack of one, in the dataset's policy.
-func (l *Loader) seal(ctx context.Context, b *batch, f *flight, payload []byte) (string, error) {
-	ds, began := l.dataset, f.look.at
+func (l *Loader) seal(ctx context.Context, b *batch, f *flight, payload []byte, held time.Duration) (string, error) {
+	// Redis's clock has gone on for at least as long as the batch has held its leases.
+	ds, now := l.dataset, f.look.at.Add(held)
 	h := envelope.Header{
-		Version: began, Begun: began, Loaded: began, Used: began, Generation: b.generation,
+		Version: now, Begun: f.look.at, Loaded: now, Used: now, Generation: b.generation,
 		TTL: ds.TTL + rand.N(ds.TTL/10), MaxStale: ds.MaxStale, Retain: ds.Retain,
 	}
 	if IsAbsent(ds.Rows, payload) {

@@ -2,14 +2,13 @@ package load
 
 import (
 	"context"
-
-	"github.com/everwarm/everwarm/internal/queue"
+	"time"
 )
 
-// AwaitOffline is Await for when Redis has failed. It loads with no lease, stores
+// AwaitOffline is AwaitUntil for when Redis has failed. It loads with no lease, stores
 // nothing, and keeps to the guard's limit for a process that is on its own.
-func (l *Loader) AwaitOffline(ctx context.Context, requests []Request) []Result {
-	return l.offline.Await(ctx, queue.Urgent, requests)
+func (l *Loader) AwaitOffline(ctx context.Context, deadline time.Time, requests []Request) []Result {
+	return l.offline.AwaitUntil(ctx, deadline, requests)
 }
 
 func (l *Loader) loadOffline(ctx context.Context, b *batch) {
@@ -22,7 +21,7 @@ func (l *Loader) loadOffline(ctx context.Context, b *batch) {
 		return
 	}
 	flights, now := l.take(b), l.conn.Clock.Now()
-	b.generation = l.state.Generation().Current
+	b.generation, b.leasedAt = l.state.Generation().Current, time.Now()
 	for _, f := range flights {
 		f.look.at = now
 	}

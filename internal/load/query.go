@@ -23,6 +23,8 @@ var (
 	errTimeout = errors.New("the load timed out")
 	// errSplit ends a query of several ids, one of which holds up the others.
 	errSplit = errors.New("the batch is being split")
+	// errGoexit stands for the result of a loader that never returned.
+	errGoexit = errors.New("the loader ended its goroutine")
 	// errGiveWay ends the query of a slow id whose place a reader needs.
 	errGiveWay = errors.New("the slow query gives way")
 )
@@ -127,7 +129,8 @@ func (l *Loader) callLoader(process, ctx context.Context, b *batch, q *query) qu
 	defer q.ended.Store(true)
 	done, asked := make(chan queryResult, 1), ids(q.flights)
 	go func() {
-		r := queryResult{err: errors.New("the loader ended its goroutine")}
+		background.GrowStack()
+		r := queryResult{err: errGoexit}
 		defer func() {
 			if cause := recover(); cause != nil {
 				r.err = fmt.Errorf("the loader panicked: %v", cause)

@@ -10,17 +10,8 @@ import (
 	"github.com/everwarm/everwarm/internal/guard"
 )
 
-const (
-	// While a batch runs, ids gather behind it for between minLinger and
-	// maxLinger before another starts beside it.
-	minLinger = 2 * time.Millisecond
-	maxLinger = 50 * time.Millisecond
-	// backgroundLinger is how long background ids gather after the start of the
-	// last batch. Every reader hears each batch's announcement, so fewer are cheaper.
-	backgroundLinger = 20 * time.Millisecond
-	// pieces is how many batches one is split into when it may hold a slow id.
-	pieces = 8
-)
+// pieces is how many batches one is split into when it may hold a slow id.
+const pieces = 8
 
 // batchQueue holds the flights that wait for a batch of one class. Queues do
 // not know of each other: the guard decides which goes first. Its fields belong to Loader.mu.
@@ -35,8 +26,9 @@ type batchQueue struct {
 	gathering bool      // one of them has yet to settle which flights it takes
 	crowded   bool      // the last batch had to wait for the guard
 	touched   bool      // it is in Loader.touched
-	lastStart time.Time
+	pace      pace
 	timer     *time.Timer
+	timerAt   time.Time
 }
 
 // batch is one turn of a queue.
@@ -49,6 +41,7 @@ type batch struct {
 	token      string
 	generation uint32
 	leased     []*flight // those whose leases it has won
+	leasedAt   time.Time
 	renewedAt  time.Time
 	queries    int
 }
@@ -104,20 +97,8 @@ func (l *Loader) startBatch(q *batchQueue) bool {
 	if len(q.list) == 0 || q.gathering || (oneAtATime && q.running > 0) {
 		return false
 	}
-	if wait := l.linger(q) - time.Since(q.lastStart); wait > 0 {
-		if q.timer == nil {
-			var timer *time.Timer
-			timer = time.AfterFunc(wait, func() {
-				l.mu.Lock()
-				defer l.mu.Unlock()
-				if q.timer == timer {
-					q.timer = nil
-					l.touch(q)
-					l.startBatches()
-				}
-			})
-			q.timer = timer
-		}
+	if due := l.dueAt(q); time.Until(due) > 0 {
+		l.startBatchAt(q, due)
 		return false
 	}
 	if q.timer != nil {
@@ -128,25 +109,26 @@ func (l *Loader) startBatch(q *batchQueue) bool {
 	return true
 }
 
-// linger returns how long after the start of a queue's last batch the next is
-// due. A first batch starts at once, so a lone read waits for nothing. Another
-// starts beside it when it is full, or when the first has taken a while, so
-// that one slow key holds up no others.
-func (l *Loader) linger(q *batchQueue) time.Duration {
-	typical, known := l.history.typicalTime()
-	switch {
-	case q.running > 0 && l.queries(q) && !known:
-		return maxLinger // the first answer will say how large a batch may be
-	case len(q.list) >= l.batchSize(q):
-		return 0
-	case q.class == guard.Background:
-		return backgroundLinger
-	case q.running == 0:
-		return 0
-	case !l.queries(q):
-		return minLinger
+// startBatchAt has startBatch look at a queue again, at the latest at the given time. It needs l.mu.
+func (l *Loader) startBatchAt(q *batchQueue, due time.Time) {
+	if q.timer != nil {
+		if due.Before(q.timerAt) {
+			q.timerAt = due
+			q.timer.Reset(time.Until(due))
+		}
+		return
 	}
-	return min(max(typical/time.Duration(l.guard.Width(l.dataset)), minLinger), maxLinger)
+	var timer *time.Timer
+	timer = time.AfterFunc(time.Until(due), func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if q.timer == timer {
+			q.timer = nil
+			l.touch(q)
+			l.startBatches()
+		}
+	})
+	q.timer, q.timerAt = timer, due
 }
 
 // queries reports whether a queue's batches call the loader.
@@ -179,6 +161,7 @@ func (l *Loader) runBatches(q *batchQueue) {
 		}
 		l.mu.Lock()
 		q.running, q.gathering = q.running-1, q.gathering && !b.gathering
+		q.pace.ended(len(q.list))
 		due = l.startBatch(q)
 		l.mu.Unlock()
 	}
@@ -206,7 +189,7 @@ func (l *Loader) take(b *batch) []*flight {
 			flights, f.woken = append(flights, f), f.woken && q == l.rechecks
 		}
 	}
-	q.lastStart = now
+	q.pace.started, q.pace.size = now, len(flights)
 	return flights
 }
 

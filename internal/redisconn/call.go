@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
 )
 
 // CallTimeout is how long Redis gets to answer, whatever the client's own timeouts.
@@ -30,6 +32,7 @@ func Call[T any](ctx context.Context, commands func(context.Context) (T, error))
 	defer cancel()
 	done := make(chan reply, 1)
 	go func() {
+		background.GrowStack()
 		value, err := commands(limited)
 		done <- reply{value, err}
 	}()

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/fleet"
@@ -11,10 +12,9 @@ import (
 
 // Loaded is the result of one query.
 type Loaded struct {
-	Token string
-	IDs   []string
-	// Sealed has each id's envelope, whose Loaded must be the time at which its lease was won.
-	Sealed  []string
+	Token   string
+	IDs     []string
+	Sealed  []string // each id's envelope
 	NullTTL time.Duration
 	// AnnounceAll is for a process that others may wait for before it has taken a lease.
 	AnnounceAll bool
@@ -42,7 +42,9 @@ func (e *Entries) Publish(ctx context.Context, l Loaded) ([]string, error) {
 		if head == "" {
 			continue
 		}
-		stored[i] = head + l.Sealed[i][len(head):]
+		if stored[i] = l.Sealed[i]; !strings.HasPrefix(stored[i], head) {
+			stored[i] = head + stored[i][len(head):]
+		}
 		e.sawSize(len(stored[i]))
 		if h, _ := envelope.ParseHeader(stored[i]); h.Copies > 0 {
 			hot = append(hot, Read{ID: l.IDs[i], Raw: stored[i]})

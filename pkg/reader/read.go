@@ -11,7 +11,6 @@ import (
 	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/load"
-	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -171,18 +170,13 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 }
 
 // fromLoad waits for loads: through Redis while that works, else this process's own.
-func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V], deadline *time.Time) {
-	if !slices.ContainsFunc(reads, func(rd read[K, V]) bool { return rd.entry == nil }) {
-		return
-	}
+func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadline *time.Time) {
 	loader := r.data.Loader
 	if deadline.IsZero() {
 		*deadline = time.Now().Add(loader.Timeout())
 	}
-	ctx, cancel := context.WithDeadline(caller, *deadline)
-	defer cancel()
-	await := func(needed func(*read[K, V]) bool, wait func([]load.Request) []load.Result) bool {
-		var waiting []*read[K, V]
+	await := func(needed func(*read[K, V]) bool, wait func(context.Context, time.Time, []load.Request) []load.Result) bool {
+		waiting := make([]*read[K, V], 0, 1)
 		var requests []load.Request
 		for i := range reads {
 			if rd := &reads[i]; needed(rd) {
@@ -190,23 +184,27 @@ func (r *Reader[K, V]) fromLoad(caller context.Context, reads []read[K, V], dead
 				waiting, requests = append(waiting, rd), append(requests, rd.request)
 			}
 		}
-		for i, result := range wait(requests) {
+		if len(waiting) == 0 {
+			return false
+		}
+		for i, result := range wait(ctx, *deadline, requests) {
 			rd := waiting[i]
 			if rd.err = result.Err; rd.err == nil {
 				r.accept(ctx, rd, result.Raw, FromLoad, r.clock.Now())
 			}
-			rd.err = r.waitError(caller, rd.err)
+			if rd.err != nil {
+				rd.err = r.waitError(ctx, rd.err)
+			}
 		}
-		return len(waiting) > 0
+		return true
 	}
-	online := func(requests []load.Request) []load.Result { return loader.Await(ctx, queue.Urgent, requests) }
-	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, online); {
+	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, loader.AwaitUntil); {
 		loads++
 	}
 	await(func(rd *read[K, V]) bool {
 		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoad() && !r.servesWithoutRedis(rd.lastResort.entry)
 		return rd.offline
-	}, func(requests []load.Request) []load.Result { return loader.AwaitOffline(ctx, requests) })
+	}, loader.AwaitOffline)
 }
 
 // fromLastResort answers a read that failed: with the old value, Fallback or an error.

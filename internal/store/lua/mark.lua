@@ -3,7 +3,7 @@
 -- KEYS: envelope, lease. ARGV: those of announce.lua, then 'r' to make the value stale or 'i' to remove it.
 -- Result: 'x' (not ours), or: 'c' (cached or loading) or 'n', the time (8 bytes), the old header.
 local mark, n, now = ARGV[3], #KEYS / 2, clock()
-local packedNow = pack8(now)
+local packedNow, removed = pack8(now), {}
 local leases, result = call('MGET', unpack(KEYS, n + 1)), headers(n)
 evenIfFull('GETEX', KEYS[n + 1])
 
@@ -19,7 +19,7 @@ for i = 1, n do
         call('SETRANGE', key, FLAGS - 1, char(flags, byte(old, COPIES)) .. UINT64 .. version)
         kind = SUPERSEDED
       else
-        call('UNLINK', key)
+        removed[#removed + 1] = key
       end
     end
 
@@ -35,4 +35,5 @@ for i = 1, n do
     result[i] = 'x'
   end
 end
+if #removed > 0 then call('UNLINK', unpack(removed)) end
 return withAnnouncement(result, n)

@@ -1,0 +1,62 @@
+package load
+
+import (
+	"time"
+
+	"github.com/everwarm/everwarm/internal/guard"
+)
+
+const (
+	// While a batch runs, ids gather behind it for between minLinger and
+	// maxLinger before another starts beside it.
+	minLinger = 2 * time.Millisecond
+	maxLinger = 50 * time.Millisecond
+	// thinLinger is the least linger of a batch that would be much smaller than the one that runs.
+	thinLinger = 10 * time.Millisecond
+	// maxGather is the longest wait for the callers of a batch that has ended.
+	maxGather = 5 * time.Millisecond
+	// backgroundLinger is how long background ids gather after the start of the
+	// last batch. Every reader hears each batch's announcement, so fewer are cheaper.
+	backgroundLinger = 20 * time.Millisecond
+)
+
+// pace is what a queue remembers of its last batch.
+type pace struct {
+	started, finished time.Time
+	size              int // its flights
+	demand            int // those, and the ones that were listed when it ended
+}
+
+func (p *pace) ended(listed int) { p.finished, p.demand = time.Now(), p.size+listed }
+
+// dueAt returns when a queue's next batch should start. It needs l.mu.
+//
+// A batch costs about as much as ten of its ids, so a busy queue waits for the
+// callers that it has just answered, but no longer than their batch took. A lone
+// read waits for nothing.
+//
+// Another batch starts beside a running one when it is full, or when that one
+// has taken a while, so that one slow key holds up no others.
+func (l *Loader) dueAt(q *batchQueue) time.Time {
+	typical, known := l.history.typicalTime()
+	listed, last := len(q.list), &q.pace
+	switch {
+	case q.running > 0 && l.queries(q) && !known:
+		return last.started.Add(maxLinger) // the first answer will say how large a batch may be
+	case listed >= l.batchSize(q):
+		return time.Time{}
+	case q.class == guard.Background:
+		return last.started.Add(backgroundLinger)
+	case q.running == 0 && q.class == guard.Urgent && l.queries(q) && listed < last.demand*7/8:
+		return last.finished.Add(min(last.finished.Sub(last.started), maxGather))
+	case q.running == 0:
+		return time.Time{}
+	case !l.queries(q):
+		return last.started.Add(minLinger)
+	}
+	linger := min(max(typical/time.Duration(l.guard.Width(l.dataset)), minLinger), maxLinger)
+	if listed < last.size/2 {
+		linger = max(linger, thinLinger)
+	}
+	return last.started.Add(linger)
+}
