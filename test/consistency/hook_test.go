@@ -11,10 +11,10 @@ import (
 )
 
 // leaseCheck matches the line of publish.lua that tells whether the lease is still the caller's.
-const leaseCheck = `(?m)^\s*local ours = lease == unmarked or .*$`
+const leaseCheck = `(?m)^\s*local ours = plain or .*$`
 
 // noLeaseCheck takes a lost lease for the caller's own, and keeps the marks of one that is.
-const noLeaseCheck = `if holder(lease) ~= token then lease = unmarked end local ours = true`
+const noLeaseCheck = `if holder(lease) ~= token then lease, plain = unmarked, true end local ours = true`
 
 // scriptHook watches a member's scripts, to learn when it won each lease.
 type scriptHook struct {
