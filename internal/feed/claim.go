@@ -31,15 +31,16 @@ type claim struct {
 }
 
 // claim records that owner drains these datasets' changes, and must be repeated
-// about once a second. The result leaves out those that another owner holds.
+// about once a second. The claims leave out those that another owner holds. It
+// also returns the names of the retired datasets.
 //
 // A stamp that differs from the recorded one is a gap. The repair that it calls
 // for stays recorded until repaired is called, so it outlasts any failure. A gap
 // names a new filter at once, and distrustFilter does so at most once a minute.
-func (f *Feed) claim(ctx context.Context, owner string, names, stamps []string) (map[string]claim, error) {
+func (f *Feed) claim(ctx context.Context, owner string, names, stamps []string) (claims map[string]claim, retired []string, err error) {
 	const gap, renew = "d.stamp is distinct from excluded.stamp", "d.filter is null and coalesce(d.filter_renewed < now() - interval '1 minute', true)"
-	claims := map[string]claim{}
-	err := f.transact(ctx, func(b *pgx.Batch) {
+	claims = map[string]claim{}
+	err = f.transact(ctx, func(b *pgx.Batch) {
 		b.Queue(fmt.Sprintf(`
 			insert into %[1]s.datasets as d (name, owner, claimed, stamp, repair, filter)
 			select name, $1::text, now(), stamp, 'stale', gen_random_uuid() from unnest($2::text[], $3::text[]) as mine(name, stamp) order by name
@@ -58,8 +59,14 @@ func (f *Feed) claim(ctx context.Context, owner string, names, stamps []string) 
 			})
 			return err
 		})
+		b.Queue("select "+f.namesWithStamps(), []string{retiredStamp}).QueryRow(func(row pgx.Row) error { return row.Scan(&retired) })
 	})
-	return claims, pgsql.Classify(ctx, err)
+	return claims, retired, pgsql.Classify(ctx, err)
+}
+
+// namesWithStamps returns the SQL for an array of the datasets whose stamps are in $1.
+func (f *Feed) namesWithStamps() string {
+	return "array(select name from " + f.schema + ".datasets where stamp = any ($1::text[]))"
 }
 
 // repaired records that the repairs which claim returned for these stamps are done.
@@ -91,16 +98,4 @@ func (f *Feed) CheckClaim(ctx context.Context, d *dataset.Dataset, owner string)
 		return fmt.Errorf("dataset %q: %w", d.Name, ErrClaimed)
 	}
 	return feedError(ctx, d.Name, err)
-}
-
-// FilterName returns the Progress.Filter that a Bloom filter has if its scan begins now.
-func FilterName(ctx context.Context, f *Feed, d *dataset.Dataset) (name string, err error) {
-	p, _, err := f.verify(ctx, d)
-	if err != nil {
-		return "", err
-	} else if problem := p.filterProblem(d); problem != "" {
-		return "", fmt.Errorf("dataset %q: the filter is not used: %s", d.Name, problem)
-	}
-	err = f.queryRow(ctx, []any{&name}, "select coalesce((select filter::text from "+f.schema+".datasets where name = $1), '')", d.Name)
-	return name, feedError(ctx, d.Name, err)
 }

@@ -1,6 +1,7 @@
 package feed_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -109,25 +110,78 @@ func TestTheFilterGetsEveryNewKeyOrIsDistrusted(t *testing.T) {
 	}
 }
 
-func TestReadersHearOfABacklog(t *testing.T) {
+func TestARebuildByHandRestoresADistrustedFilterAtOnce(t *testing.T) {
 	db := database(t, "create table t (id int)")
-	r := follow(t, db, listing("d", intKey, "t", "id"))
-	cache := r.caches[0]
-	before := cache.progress.CaughtUp
+	d := withFilter(querying("d", intKey, "select from t where id = key.id"), "select generate_series(1, max(id)) from t")
+	r := follow(t, db, d)
+	r.after("update everwarm_feed_default.datasets set filter_renewed = now(); insert into t values (2)", "2 DISTRUST")
+	name, err := feed.FilterName(t.Context(), install(t, db, "", d), d)
+	ok(t, err)
+	if r.after("", ""); name == "" || r.caches[0].progress.Filter != name {
+		t.Errorf("the filter was built as %q, and the feed reports %+v", name, r.caches[0].progress)
+	}
+}
+
+func TestFiltersArePausedWhileCommitsWait(t *testing.T) {
+	db := database(t, "create table t (id int); create table u (id int)")
+	r := follow(t, db, listing("slow", intKey, "t", "id"), withFilter(listing("other", intKey, "u", "id"), ""))
+	other := r.caches[1]
+	awaitResumed := func() {
+		sandboxtest.Eventually(t, "the filter to be in use", func() bool {
+			r.after("", "", "")
+			return !other.paused.Load() && other.progress.Filter != ""
+		})
+	}
+	awaitResumed()
+	r.caches[0].fail = func(string) error {
+		sandboxtest.Eventually(t, "the other dataset's filter to be paused", other.paused.Load)
+		return nil
+	}
+	r.after("insert into t values (1)", "1", "")
+	awaitResumed()
+
+	// Each page of a backlog is quick, but the last commit waits for them all.
+	r.caches[0].fail = nil
 	r.SetPageSize(1)
 	exec(t, db, "insert into t select generate_series(1, 9000)")
-	sandboxtest.Eventually(t, "the feed says that it is behind", func() bool {
-		_, err := r.Poll(t.Context(), r.owner)
-		ok(t, err)
-		return cache.progress.Behind
+	sandboxtest.Eventually(t, "a pause for the backlog", func() bool {
+		more, err := r.Poll(t.Context(), r.owner)
+		if err != nil || !more {
+			t.Fatalf("the backlog ended with no pause: %v", err)
+		}
+		return other.paused.Load()
 	})
-	if before.IsZero() || cache.progress.CaughtUp != before {
-		t.Errorf("it was caught up at %v, and then during the backlog at %v", before, cache.progress.CaughtUp)
-	}
 	r.SetPageSize(2000)
-	if ok(t, r.CatchUp(t.Context(), r.owner)); cache.progress.Behind || !cache.progress.CaughtUp.After(before) {
-		t.Errorf("afterwards: %+v", cache.progress)
+	ok(t, r.CatchUp(t.Context(), r.owner))
+	r.caches[0].take()
+	awaitResumed()
+
+	ctx, stop := context.WithCancel(t.Context())
+	stopped := make(chan error)
+	other.paused.Store(true)
+	go func() { stopped <- r.Run(ctx, r.owner) }()
+	sandboxtest.Eventually(t, "the consumer to run", func() bool { return !other.paused.Load() })
+	if stop(); <-stopped == nil || !other.paused.Load() {
+		t.Error("the consumer stopped, and left the filter in use")
 	}
+}
+
+func TestAnOutdatedConsumerLeavesTheChangesAlone(t *testing.T) {
+	db := database(t, "create table t (id int, a int, b int)")
+	before, after := querying("d", intKey, "select a, b from t where id = key.id"), querying("d", intKey, "select b from t where id = key.id")
+	old := follow(t, db, before)
+	old.caches[0].outdated = true
+	if old.after("insert into t values (1)", ""); old.outboxRows() != 1 {
+		t.Errorf("%d rows are left", old.outboxRows())
+	}
+	current := newRig(t, db, "", after)
+	current.after("", "1 STALE")
+	old.after("insert into t values (2)", "")
+	current.after("", "2")
+
+	// The deployment is rolled back.
+	old.caches[0].outdated = false
+	old.after("insert into t values (3)", "3 STALE")
 }
 
 func TestAFailingCacheHoldsUpNoOtherAndLosesNothing(t *testing.T) {

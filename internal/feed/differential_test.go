@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -88,6 +89,7 @@ func newTrial(t *testing.T, seed uint64, m mistake) *trial {
 	tr.rig = follow(t, db, datasets...)
 	for i := range tr.queries {
 		tr.cached = append(tr.cached, tr.load(i))
+		tr.caches[i].cached = slices.Collect(maps.Keys(tr.cached[i]))
 	}
 	t.Cleanup(func() {
 		for _, tx := range tr.writers {

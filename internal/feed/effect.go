@@ -1,184 +1,44 @@
 package feed
 
 import (
-	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/everwarm/everwarm/internal/feed/lineage"
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
+
+// keySet holds whole keys, and keys of which only some parts are known.
+type keySet struct {
+	ids      map[string]bool
+	patterns map[string]cachekey.Pattern // by their text, which leaves out repeats
+}
+
+func newKeySet() keySet { return keySet{map[string]bool{}, map[string]cachekey.Pattern{}} }
+
+// add takes the texts of the parts at some positions. It leaves out a key that
+// has no id, since nobody can have read it.
+func (s keySet) add(key cachekey.Shape, positions []int, texts []string) {
+	id, err := pgsql.ColumnsID(key.Select(positions), slices.Clone(texts))
+	switch {
+	case err != nil:
+	case len(positions) == len(key):
+		s.ids[id] = true
+	default:
+		s.patterns[fmt.Sprint(positions, id)] = cachekey.Pattern{Parts: positions, ID: id}
+	}
+}
 
 // effect is what some changes mean for one dataset.
 type effect struct {
-	refresh, exists map[string]bool // the ids whose values may have changed, and those that may be new
-	stale           bool            // any value may have changed
-	invalidate      bool
-	distrust        bool  // a key may be new, and its id is not known
-	trouble         error // why the changes could not be followed to their keys, if that was not foreseen
+	refresh    keySet          // the keys whose values may have changed
+	exists     map[string]bool // other ids that may be new
+	stale      bool            // any value may have changed
+	invalidate bool
+	distrust   bool  // a key may be new, and its id is not known
+	err        error // why the changes could not be followed to their keys, if that was not foreseen
 }
 
-// tracer follows the changes of one page to the keys of its datasets.
-type tracer struct {
-	feed *Feed
-	// results holds each reverse query's rows, since datasets, or a dataset's two queries, often share one.
-	results map[string][][]string
-}
-
-func (t *tracer) effectOn(ctx context.Context, d *dataset.Dataset, p *plan, changes []change) effect {
-	e := effect{refresh: map[string]bool{}, exists: map[string]bool{}}
-	byTable := map[string][]change{}
-	for _, c := range changes {
-		if slices.Contains(c.datasets, d.Name) {
-			byTable[c.table] = append(byTable[c.table], c)
-		}
-	}
-	for _, announced := range byTable[""] {
-		if announced.key == nil {
-			e.invalidate = true
-		} else if parts, ok := notNull(announced.key); ok {
-			addID(e.refresh, d, parts)
-		}
-	}
-	guardsFilter := d.Bloom != nil && p.filterProblem(d) == ""
-	for _, s := range p.Sources {
-		writes := slices.DeleteFunc(slices.Clone(byTable[s.Table]), func(c change) bool { return !s.isAffectedBy(c) })
-		if len(writes) == 0 || s.Origin == fromKeys && !guardsFilter {
-			continue
-		}
-		ids := e.refresh
-		if s.Origin == fromKeys {
-			ids = e.exists
-		} else if slices.ContainsFunc(writes, func(c change) bool { return c.event == eventTruncate }) {
-			e.invalidate = true
-		}
-		complete, err := t.trace(ctx, d, s, writes, ids)
-		if err != nil {
-			e.trouble = err
-		}
-		if !complete {
-			e.stale = e.stale || s.Origin != fromKeys
-			// Without the SQL of keys, any table of the dataset may be one that it reads.
-			e.distrust = e.distrust || guardsFilter && !d.Bloom.WritesAnnounced && (s.Origin != fromQuery || d.KeysQuery == "")
-		}
-	}
-	maps.DeleteFunc(e.exists, func(id string, _ bool) bool { return e.refresh[id] })
-	return e
-}
-
-func (s source) isAffectedBy(c change) bool {
-	return c.event != eventUpdate || s.AnyColumn || slices.ContainsFunc(c.columns, func(name string) bool { return slices.Contains(s.Reads, name) })
-}
-
-// trace adds the ids that the writes affect through one source, and reports whether those are all.
-func (t *tracer) trace(ctx context.Context, d *dataset.Dataset, s source, writes []change, ids map[string]bool) (complete bool, err error) {
-	if len(d.Key) == 0 {
-		ids[""] = true
-		return true, nil
-	}
-	for _, c := range writes {
-		if c.event == eventUnreadable {
-			return false, notInstalled(d.Name, "the triggers on "+s.Table+" read a column that is gone")
-		} else if c.event == eventBulk || c.event == eventTruncate {
-			return false, nil
-		}
-	}
-	for _, route := range s.Routes {
-		rows, logged := linkValues(writes, route.Columns)
-		if logged && len(rows) > 0 && route.SQL != "" {
-			if rows, err = t.reverse(ctx, route, rows); err != nil {
-				return false, fmt.Errorf("follow a change of %s through %s: %w", s.Table, strings.Join(route.Via, ", "), err)
-			}
-		}
-		if !logged || len(rows) > maxKeys || len(rows) > 0 && len(route.Parts) < len(d.Key) {
-			return false, nil
-		}
-		for _, parts := range rows {
-			addID(ids, d, slices.Clone(parts))
-		}
-	}
-	return len(s.Routes) > 0, nil
-}
-
-// linkValues returns the distinct old and new values of some columns. It leaves
-// out those with a NULL, which link to nothing. logged is false if an earlier
-// trigger wrote the change, and did not log one of the columns.
-func linkValues(writes []change, columns []string) (rows [][]string, logged bool) {
-	seen := map[string]bool{}
-	for _, c := range writes {
-		for _, values := range c.values {
-			row := make([]*string, len(columns))
-			for i, name := range columns {
-				if row[i], logged = values[name]; !logged {
-					return nil, false
-				}
-			}
-			if texts, ok := notNull(row); ok && !seen[strings.Join(texts, "\x00")] {
-				seen[strings.Join(texts, "\x00")] = true
-				rows = append(rows, texts)
-			}
-		}
-	}
-	return rows, true
-}
-
-func notNull(values []*string) (texts []string, ok bool) {
-	for _, value := range values {
-		if value == nil {
-			return nil, false
-		}
-		texts = append(texts, *value)
-	}
-	return texts, true
-}
-
-// addID leaves out a key that has no id, since nobody can have read it.
-func addID(ids map[string]bool, d *dataset.Dataset, parts []string) {
-	if id, err := pgsql.ColumnsID(d.Key, parts); err == nil {
-		ids[id] = true
-	}
-}
-
-// reverse runs a route's query, and returns at most one row more than maxKeys.
-func (t *tracer) reverse(ctx context.Context, route lineage.Route, changed [][]string) ([][]string, error) {
-	same := fmt.Sprintf("%s %q", route.SQL, changed)
-	if found, ok := t.results[same]; ok {
-		return found, nil
-	}
-	found, err := t.feed.reverse(ctx, route, changed)
-	if err == nil {
-		t.results[same] = found
-	}
-	return found, err
-}
-
-func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]string) (found [][]string, err error) {
-	arrays := make([]any, len(route.Columns))
-	for i := range arrays {
-		column := make([]string, len(changed))
-		for j, row := range changed {
-			column[j] = row[i]
-		}
-		arrays[i] = column
-	}
-	err = f.transact(ctx, func(b *pgx.Batch) {
-		// Every dataset waits for this query. With row_security off, a policy fails it and so cannot hide a key.
-		b.Queue("select set_config('statement_timeout', '2s', true), set_config('row_security', 'off', true)")
-		b.Queue(fmt.Sprintf("%s limit %d", route.SQL, maxKeys+1), arrays...).Query(func(rows pgx.Rows) error {
-			for rows.Next() {
-				parts := make([]string, len(route.Parts))
-				for i, text := range rows.RawValues() {
-					parts[i] = string(text)
-				}
-				found = append(found, parts)
-			}
-			return rows.Err()
-		})
-	})
-	return found, err
+func (e effect) isEmpty() bool {
+	return len(e.refresh.ids)+len(e.refresh.patterns)+len(e.exists) == 0 && !e.stale && !e.invalidate && !e.distrust
 }

@@ -71,16 +71,32 @@ func TestADatasetCanBeRetiredAndUninstalled(t *testing.T) {
 		}
 	}
 	installed()
-	ok(t, f.Retire(t.Context(), "old"))
+	ok(t, f.Retire(t.Context(), "old", "fleet"))
 	r := follow(t, db, old, kept)
 	installed("kept", "old")
 
 	const write = "insert into t values (1); insert into u values (2)"
-	exec(t, db, write)
-	if ok(t, f.Retire(t.Context(), "old")); r.outboxRows() != 1 {
-		t.Errorf("%d rows are left", r.outboxRows())
+	retire := func(owner, lastClaim string, wantRows int) {
+		t.Helper()
+		exec(t, db, "update everwarm_feed_default.datasets set claimed = now() - $1::text::interval", lastClaim)
+		if ok(t, f.Retire(t.Context(), "old", owner)); r.outboxRows() != wantRows {
+			t.Errorf("%d rows are left after %s retired a dataset that was claimed %s ago", r.outboxRows(), owner, lastClaim)
+		}
 	}
-	r.after("", "STALE", "1")
+	exec(t, db, write)
+	retire("fleet", "0s", 2)
+	retire("other", "0s", 2)
+	retire("other", "1h", 2)
+	r.after("", "1 2", "1")
+	for owner, lastClaim := range map[string]string{"fleet": "1min", "other": "2 days"} {
+		exec(t, db, write)
+		retire(owner, lastClaim, 1)
+		// The triggers are still there, and the other datasets' consumer drops what they log.
+		if newRig(t, db, "", kept).after(write, "1"); r.outboxRows() != 0 {
+			t.Errorf("%d rows are left", r.outboxRows())
+		}
+		r.after("", "INVALID", "")
+	}
 
 	exec(t, db, write)
 	says(t, f.UninstallDataset(t.Context(), "typo"), "installed for kept, old")

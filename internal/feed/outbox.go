@@ -138,15 +138,15 @@ func (f *Feed) acknowledge(ctx context.Context, stamps []string, changes []chang
 		select (select ctid from %s.outbox where xid = done.xid and id = done.id) from unnest($2::bigint[], $3::bigint[]) as done(xid, id)))`, f.schema)
 	return pgsql.Classify(ctx, f.transact(ctx, func(b *pgx.Batch) {
 		b.Queue(byIndex)
-		b.Queue(f.removal("array(select name from "+f.schema+".datasets where stamp = any ($1::text[]))", which), stamps, xids, ids)
+		b.Queue(f.removal(which), stamps, xids, ids)
 	}))
 }
 
-// removal returns a statement that takes an array of datasets off the rows that meet a condition.
-func (f *Feed) removal(datasets, condition string) string {
+// removal returns a statement that takes the datasets whose stamps are in $1 off the rows that meet a condition.
+func (f *Feed) removal(condition string) string {
 	return fmt.Sprintf(`
 		with leaving as materialized (select %[2]s as names),
 		deleted as (delete from %[1]s.outbox where %[3]s and coalesce(datasets, array[dataset]) <@ (select names from leaving))
 		update %[1]s.outbox set datasets = array(select unnest(datasets) except select unnest(names) from leaving)
-		where %[3]s and datasets && (select names from leaving) and not datasets <@ (select names from leaving)`, f.schema, datasets, condition)
+		where %[3]s and datasets && (select names from leaving) and not datasets <@ (select names from leaving)`, f.schema, f.namesWithStamps(), condition)
 }

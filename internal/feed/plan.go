@@ -229,21 +229,11 @@ func queueDigests(batch *pgx.Batch, relations, functions []string) map[string]st
 	return digests
 }
 
-// filterProblem says why the dataset's Bloom filter must not be used, if there is a reason.
-func (p *plan) filterProblem(d *dataset.Dataset) string {
-	switch {
-	case d.Bloom == nil:
-		return ""
-	case p.NoFilter != "" || d.Bloom.WritesAnnounced:
-		return p.NoFilter
-	}
-	return p.KeysUnseen
-}
-
 // isBadQuery reports whether Postgres refused a query for what it says, or for a missing right.
 func isBadQuery(err error) bool {
+	const syntaxOrAccess, badData, unsupported, noSchema, readOnly = "42", "22", "0A000", "3F000", "25006"
 	state := pgsql.SQLState(err)
-	return strings.HasPrefix(state, "42") || strings.HasPrefix(state, "22") || state == "0A000" || state == "3F000"
+	return strings.HasPrefix(state, syntaxOrAccess) || strings.HasPrefix(state, badData) || slices.Contains([]string{unsupported, noSchema, readOnly}, state)
 }
 
 func isRefusal(err error) bool {

@@ -1,9 +1,12 @@
 package feed_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed"
@@ -64,13 +67,28 @@ func TestAWriteReachesJustItsKeys(t *testing.T) {
 		{dateKey, "select id from posts where at::date = key.day", "set local timezone = 'Asia/Tokyo'; update posts set id = 4 where id = 3", "2027-01-31"},
 		{dateKey, "select id from posts where date_trunc('day', at) = key.day", "set local datestyle = German; update posts set id = 1 where id = 4", "2027-01-31"},
 		{pairKey, "select score from scores where game = key.game and player = key.player", score, "2/1"},
-		{pairKey, "select count(*) from scores where game = key.game and score > key.player", score, "STALE"},
 	} {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			d := querying(fmt.Sprint("d", i), c.key, c.query)
 			follow(t, db, d).after(c.write, c.want)
 		})
 	}
+}
+
+func TestALinkToSomePartsReachesTheCachedKeysThatMatch(t *testing.T) {
+	db := database(t, shop)
+	staffDay := cachekey.Shape{{Name: "staff", Type: cachekey.Int}, {Name: "day", Type: cachekey.Text}}
+	const rank = "select count(*) + 1 from scores where game = key.game and score > (select score from scores where game = key.game and player = key.player)"
+	r := follow(t, db, withFilter(querying("rank", pairKey, rank), "select game, player from scores"),
+		withFilter(querying("page", pairKey, "select score from scores where game = key.game offset key.player"), "select game, generate_series(0, 9) from scores"),
+		querying("shift", staffDay, "select id from posts where author = key.staff and at::date = key.day::date"))
+	const write = "insert into scores values (2, 3, 9); update posts set id = id + 1"
+	r.caches[0].cached, r.caches[1].cached = []string{"1/1", "2/1", "2/2"}, []string{"1/0", "2/0"}
+	r.caches[2].cached = []string{"5/2027-01-31", "5/Jan 31 2027", "6/2027-01-31"}
+	r.after(write, "2/1 2/2 2/3", "2/0 DISTRUST", "5/2027-01-31 5/Jan 31 2027")
+
+	r.caches[2].cached = nil
+	r.after("delete from posts", "", "", "STALE")
 }
 
 func TestAListAddsToWhatTheQueryReads(t *testing.T) {
@@ -139,7 +157,7 @@ func TestExplain(t *testing.T) {
 			`! public.users: the query has no index; run CREATE INDEX ON public.users ((lower("email")))`,
 			"! public.posts: a change marks every key stale, since no equality",
 		}},
-		{querying("d", pairKey, "select name from categories where id = key.game"), []string{"! public.categories: a change marks every key stale, since the table is linked to only 1 of"}},
+		{querying("d", pairKey, "select name from categories where id = key.game"), []string{"public.categories: a change refreshes keys by id (all cached keys with the same game)"}},
 		{withFilter(querying("d", intKey, byID), allUsers), []string{"refreshes keys by id", "public.users: a change adds keys to the filter by id"}},
 		{withFilter(querying("d", intKey, byID), "select author from posts where at < now()"), []string{"refreshes", "! bloom: the filter is not used: keys reads the clock"}},
 		{withFilter(querying("d", intKey, byID), "select author from posts where at < 'today'"), []string{"refreshes", "keys reads the clock"}},
@@ -173,6 +191,30 @@ func TestExplain(t *testing.T) {
 		ok(t, r.CatchUp(t.Context(), r.owner))
 		if used := c.d.Bloom != nil && !strings.Contains(lines[len(lines)-1], "not used"); used != (r.caches[0].progress.Filter != "") {
 			t.Errorf("%q, and the feed reports %+v", lines, r.caches[0].progress)
+		}
+	}
+}
+
+func TestAFilterWithoutAWatchIsCheckedToo(t *testing.T) {
+	db := database(t, shop)
+	withoutTemp := newRole(t, db, "grant select on users to ROLE; revoke temporary on database "+scalar[string](t, db, "select current_database()")+" from public")
+	for _, c := range []struct {
+		db                *pgxpool.Pool
+		key               cachekey.Shape
+		query, keys, want string
+	}{
+		{db, textKey, "select id from users where email = key.id", "select email from users", ""},
+		{db, textKey, "select id from users where login = key.id", "select login from users", "several spellings"},
+		{db, intKey, "select price(key.id)", "select id from posts where at < now()", "reads the clock"},
+		{withoutTemp, textKey, "select id from users where email = key.id", "select email from users", "permission denied"},
+		{withoutTemp, intKey, "select email from users where id = key.id", "select id from users", ""},
+	} {
+		f, err := feed.New(c.db, "")
+		ok(t, err)
+		d := &dataset.Dataset{Name: "d", Key: c.key, Query: c.query, KeysQuery: c.keys, Bloom: &dataset.Bloom{WritesAnnounced: true}}
+		err = feed.CheckUnwatchedFilter(t.Context(), f, d)
+		if says(t, err, c.want); err != nil && !errors.Is(err, feed.ErrUnsafeFilter) {
+			t.Errorf("got %v", err)
 		}
 	}
 }

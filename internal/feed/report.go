@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -27,7 +28,7 @@ func Explain(ctx context.Context, f *Feed, d *dataset.Dataset) ([]Finding, error
 	}
 	var findings []Finding
 	for _, s := range p.Sources {
-		if s.Origin != fromKeys || d.Bloom != nil && p.filterProblem(d) == "" {
+		if s.Origin != fromKeys || p.keepsFilter(d) {
 			warnings, err := f.warnings(ctx, s)
 			if err != nil {
 				return nil, pgsql.Classify(ctx, err)
@@ -38,8 +39,8 @@ func Explain(ctx context.Context, f *Feed, d *dataset.Dataset) ([]Finding, error
 	for _, name := range p.Unseen {
 		findings = append(findings, Finding{name, "changes behind it are not seen, unless watch lists their tables", true})
 	}
-	if problem := p.filterProblem(d); problem != "" {
-		findings = append(findings, Finding{"bloom", "the filter is not used: " + problem, true})
+	if err := unsafeFilter(p.filterProblem(d)); err != nil {
+		findings = append(findings, Finding{"bloom", err.Error(), true})
 	}
 	var distinct []Finding
 	for _, finding := range findings {
@@ -62,16 +63,28 @@ func describe(d *dataset.Dataset, s source) Finding {
 	}
 	var ways []string
 	for _, r := range s.Routes {
-		if len(r.Parts) < len(d.Key) {
+		partial := len(r.Parts) < len(d.Key)
+		if partial && s.Origin == fromKeys {
 			return Finding{s.Table, fmt.Sprintf("a change %s, since the table is linked to only %d of the key's %d parts", coarse, len(r.Parts), len(d.Key)), true}
 		}
 		way := "by " + strings.Join(r.Columns, ", ")
 		if len(r.Via) > 0 {
 			way += " through " + strings.Join(r.Via, ", ")
 		}
+		if partial {
+			way += " (all cached keys with the same " + partNames(d.Key.Select(r.Parts)) + ")"
+		}
 		ways = union(ways, way)
 	}
 	return Finding{s.Table, "a change " + precise + " " + strings.Join(ways, ", and "), false}
+}
+
+func partNames(key cachekey.Shape) string {
+	names := make([]string, len(key))
+	for i, part := range key {
+		names[i] = part.Name
+	}
+	return strings.Join(names, " and ")
 }
 
 // warnings finds the reverse queries of a source that this role cannot run, and the indexes that it lacks.

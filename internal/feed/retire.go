@@ -3,6 +3,7 @@ package feed
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -40,14 +41,24 @@ func (f *Feed) UninstallDataset(ctx context.Context, name string) error {
 	return f.Install(ctx, []*dataset.Dataset{{Name: name}})
 }
 
-// Retire deletes the outbox rows of a dataset that nothing serves any more. If
-// the dataset comes back, its refresher sees that changes were dropped.
-func (f *Feed) Retire(ctx context.Context, name string) error {
+// retiredStamp is the stamp of a retired dataset. Its triggers go on logging, and any consumer throws that away.
+const retiredStamp = "retired"
+
+// Retire drops the changes of a dataset that the fleet named owner no longer
+// serves, until somebody claims it again and has its cache invalidated. It does
+// nothing if a refresher drains the dataset, or if one on another Redis has
+// done so within a day.
+func (f *Feed) Retire(ctx context.Context, name, owner string) error {
 	if held, err := f.heldFormat(ctx); held != format {
 		return err
 	}
 	return pgsql.Classify(ctx, f.transact(ctx, func(b *pgx.Batch) {
-		b.Queue(f.removal("array[$1::text]", "true"), name)
-		b.Queue("update "+f.schema+".datasets set stamp = null where name = $1", name)
+		// This locks the dataset's row, so a claim comes either before the retirement or after all of it.
+		b.Queue(fmt.Sprintf(`
+			insert into %[1]s.datasets as d (name, stamp, repair) select $1::text, $3::text, 'invalidate' where %[1]s.plans() ? $1::text
+			on conflict (name) do update set stamp = excluded.stamp, repair = excluded.repair
+			where d.claimed is null or d.claimed < case when d.owner = $2::text then %[2]s else now() - interval '1 day' end`,
+			f.schema, claimLapsed), name, owner, retiredStamp)
+		b.Queue(f.removal("true"), []string{retiredStamp})
 	}))
 }

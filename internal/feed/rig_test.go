@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -42,8 +43,21 @@ func install(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*dat
 type recorder struct {
 	told     []string
 	progress feed.Progress
-	reports  []feed.Progress
 	fail     func(told string) error
+	cached   []string // the ids that Matching searches; nil if it has no index
+	outdated bool     // another definition has taken over
+	paused   atomic.Bool
+}
+
+func (r *recorder) Serving() bool { return !r.outdated }
+
+func (r *recorder) Matching(_ context.Context, patterns []cachekey.Pattern, limit int) (ids []string, complete bool, err error) {
+	for _, id := range r.cached {
+		if slices.ContainsFunc(patterns, func(p cachekey.Pattern) bool { return p.Matches(id) }) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, r.cached != nil && len(ids) <= limit, nil
 }
 
 func (r *recorder) note(told ...string) error {
@@ -68,7 +82,8 @@ func (r *recorder) Report(_ context.Context, p feed.Progress) error {
 	if r.progress.Filter != "" && p.Filter != r.progress.Filter {
 		r.told = append(r.told, "DISTRUST")
 	}
-	r.progress, r.reports = p, append(r.reports, p)
+	r.progress = p
+	r.paused.Store(p.Behind)
 	return nil
 }
 

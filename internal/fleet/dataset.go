@@ -48,7 +48,8 @@ func (m *Member) Dataset(name string, topic *notify.Topic) *Dataset {
 	}
 	d.role.Store(new(""))
 	d.state.Store(new(State))
-	topic.Listen(notify.Listener{Generation: d.hearGeneration, CatchUp: func(ctx context.Context) { _, _ = d.Poll(ctx) }})
+	poll, tasks := func(ctx context.Context) { _, _ = d.Poll(ctx) }, m.conn.Tasks
+	topic.Listen(notify.Listener{Generation: d.hearGeneration, CatchUp: poll, State: func() { tasks.Go(func() { poll(tasks.Context()) }) }})
 	return d
 }
 

@@ -26,6 +26,8 @@ const (
 	// generationMessage goes on with Generation.Current (4 bytes), and with
 	// Generation.Stale (4 bytes) unless that is zero.
 	generationMessage = "g"
+	// stateMessage has no body. It says that the dataset's state must be read now.
+	stateMessage = "s"
 )
 
 // Kind says what has happened to a key.

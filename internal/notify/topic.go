@@ -22,6 +22,8 @@ type Listener struct {
 	Changed func([]Announcement)
 	// Generation gets word of a new generation.
 	Generation func(envelope.Generation)
+	// State says that the dataset's shared state has changed in a way that cannot wait for the next poll.
+	State func()
 	// CatchUp is called after announcements may have been missed, and before Reset.
 	CatchUp func(context.Context)
 	// Reset says that any key may have changed.
@@ -143,6 +145,12 @@ func (t *Topic) receive(message string) {
 		for _, l := range *t.listeners.Load() {
 			if understood && l.Generation != nil {
 				l.Generation(generation)
+			}
+		}
+	} else if understood = message == stateMessage; understood {
+		for _, l := range *t.listeners.Load() {
+			if l.State != nil {
+				l.State()
 			}
 		}
 	}

@@ -92,22 +92,9 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 		}
 		if def.watches() {
 			findings = append(findings, a.checkWatch(ctx, def)...)
+		} else if def.sql != nil && def.Bloom != nil {
+			findings = append(findings, a.checkUnwatchedFilter(ctx, def)...)
 		}
 	}
 	return append(findings, a.checkStrayTriggers(ctx)...)
-}
-
-// checkClaim fails if refreshers on another Redis or prefix are draining a dataset's changes.
-func (a *app) checkClaim(ctx context.Context, def definition) error {
-	feed, err := a.openFeed(ctx)
-	if err != nil {
-		return err
-	}
-	identity, err := a.process.Member.Identity(ctx)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	return feed.CheckClaim(ctx, def.Dataset, identity)
 }

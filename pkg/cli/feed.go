@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	changefeed "github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -131,50 +130,6 @@ func (a *app) uninstallDataset(ctx context.Context, feed *postgres.Feed, name st
 		return err
 	}
 	return a.print(result, func(w io.Writer) { fmt.Fprintf(w, "The triggers of %s are removed.\n", name) })
-}
-
-// checkWatch checks a dataset's triggers, and says how a change to each table reaches its keys.
-func (a *app) checkWatch(ctx context.Context, def definition) []finding {
-	limited, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	var explained []changefeed.Finding
-	feed, err := a.openFeed(ctx)
-	if err == nil {
-		explained, err = changefeed.Explain(limited, feed, def.Dataset)
-	}
-	findings := []finding{verdict(def.Name+" triggers", err, "installed")}
-	if err != nil {
-		return findings
-	}
-	for _, e := range explained {
-		status := sound
-		if e.Warning {
-			status = risky
-		}
-		findings = append(findings, finding{status, def.Name + " " + e.Subject, e.Detail})
-	}
-	return append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, def), "no other deployment uses it"))
-}
-
-// checkStrayTriggers warns of each dataset that has triggers and no watch in the configuration.
-func (a *app) checkStrayTriggers(ctx context.Context) (findings []finding) {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	var installed []string
-	feed, err := a.openFeed(ctx)
-	if err == nil {
-		installed, err = feed.Installed(ctx)
-	}
-	if err != nil {
-		return []finding{{risky, "triggers", "could not look for those of removed datasets: " + err.Error()}}
-	}
-	for _, name := range installed {
-		if def, err := a.find(name); err != nil || !def.watches() {
-			findings = append(findings, finding{risky, name + " triggers", fmt.Sprintf(
-				"installed, but nothing here watches that dataset; unless another refresher does, run `refresher feed uninstall %s`", name)})
-		}
-	}
-	return findings
 }
 
 func (a *app) printFeedSQL(ctx context.Context, _ []string) error {

@@ -111,7 +111,7 @@ func (w *Worker) Run(ctx context.Context) error {
 
 	r := &running{process: process, started: time.Now()}
 	handlers := map[string]queue.Handler{}
-	for _, ds := range w.datasets {
+	for _, ds := range w.withoutUnsafeFilters(ctx, process) {
 		d := process.Dataset(ds)
 		r.datasets, handlers[ds.Name] = append(r.datasets, d), jobHandler{d}.handle
 	}
@@ -162,7 +162,7 @@ func (r *running) register(ctx context.Context) []*fleet.Dataset {
 
 // services returns all that runs beside the jobs. Each returns when its context ends.
 func (w *Worker) services(r *running, queues *queue.Server) []func(context.Context) {
-	sweeper := &maintenance.Sweeper{Process: r.process, Retire: w.retire}
+	sweeper := &maintenance.Sweeper{Process: r.process, Retire: func(ctx context.Context, name string) error { return w.retire(ctx, r.process, name) }}
 	services := []func(context.Context){
 		sweeper.Run,
 		(&maintenance.Evictor{Process: r.process, Datasets: r.datasets}).Run,
@@ -190,17 +190,21 @@ func (w *Worker) services(r *running, queues *queue.Server) []func(context.Conte
 }
 
 // retire deletes what the change feed holds of a dataset that nothing serves any more.
-func (w *Worker) retire(ctx context.Context, name string) error {
+func (w *Worker) retire(ctx context.Context, process *engine.Process, name string) error {
 	if w.cfg.Feed == nil {
 		return nil
 	}
-	return w.cfg.Feed.Retire(ctx, name)
+	identity, err := process.Member.Identity(ctx)
+	if err != nil {
+		return err
+	}
+	return w.cfg.Feed.Retire(ctx, name, identity)
 }
 
 func (w *Worker) filterBuilder(process *engine.Process, d *engine.Dataset) maintenance.FilterBuilder {
 	return maintenance.FilterBuilder{
 		Process: process, Dataset: d,
-		Stamp: func(ctx context.Context) (string, error) { return filterStamp(ctx, w.cfg.Feed, d.Def) },
+		Stamp: func(ctx context.Context) (string, error) { return filterStamp(ctx, w.cfg.Feed, d) },
 	}
 }
 

@@ -1,0 +1,69 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/notify"
+)
+
+// feedCache is a dataset as the feed's consumer sees it.
+type feedCache struct {
+	process  *engine.Process
+	dataset  *engine.Dataset
+	reporter fleet.FeedReporter
+}
+
+func (c feedCache) Serving() bool { return c.dataset.State.PollErr() == nil }
+
+func (c feedCache) Matching(ctx context.Context, patterns []cachekey.Pattern, limit int) ([]string, bool, error) {
+	return c.dataset.Refresher.Matching(ctx, patterns, limit)
+}
+
+func (c feedCache) Refresh(ctx context.Context, ids []string) error {
+	return c.dataset.Refresher.RefreshCached(ctx, ids)
+}
+
+func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {
+	return c.dataset.Filter.Add(ctx, ids)
+}
+
+func (c feedCache) MarkStale(ctx context.Context) error { return c.dataset.State.MarkStale(ctx) }
+
+func (c feedCache) InvalidateAll(ctx context.Context) error {
+	return c.dataset.State.InvalidateAll(ctx)
+}
+
+func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {
+	d, now := c.dataset, c.process.Conn.Clock.Now()
+	known := d.State.State()
+	// Readers use the filter only if the feed was caught up after this time.
+	tooOld := now.Add(-notify.RecheckAfter)
+	report := fleet.FeedReport{Dataset: d.State, CaughtUp: cmp.Or(known.CaughtUp, tooOld)}
+	if !progress.CaughtUp.IsZero() {
+		report.CaughtUp = now.Add(-time.Since(progress.CaughtUp))
+	}
+	if progress.Filter != "" {
+		report.FilterStamp = maintenance.FilterStamp(d.Def, progress.Filter)
+		if progress.Behind {
+			report.CaughtUp, report.Announce = min(report.CaughtUp, tooOld), true
+		}
+	}
+	replaced := report.FilterStamp != known.FilterStamp
+	report.Announce = report.Announce || replaced
+	if err := c.reporter.Report(ctx, report); err != nil || !replaced {
+		return err
+	}
+	// This also lets through the reads of a client that has missed the announcement.
+	if known.FilterStamp != "" {
+		d.Reporter.Warn(ctx, "could not remove a filter that is no longer used", d.Filter.Remove(ctx))
+	}
+	_, err := d.State.Poll(ctx)
+	return err
+}

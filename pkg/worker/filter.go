@@ -1,0 +1,42 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+// filterStamp returns the stamp of a filter whose build starts now. If the
+// dataset's SQL shows that a filter could hide a row, it removes any and fails.
+func filterStamp(ctx context.Context, f *feed.Feed, d *engine.Dataset) (stamp string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
+	defer cancel()
+	var name string
+	if d.Def.Watched() {
+		name, err = feed.FilterName(ctx, f, d.Def)
+	} else if err = feed.CheckUnwatchedFilter(ctx, f, d.Def); errors.Is(err, feed.ErrUnsafeFilter) {
+		err = errors.Join(err, d.Filter.Remove(ctx))
+	}
+	return maintenance.FilterStamp(d.Def, name), err
+}
+
+// withoutUnsafeFilters returns the worker's datasets, less the filter of each that is
+// not watched and whose filter could hide a row. If Postgres is away, the next build finds out.
+func (w *Worker) withoutUnsafeFilters(ctx context.Context, process *engine.Process) []*dataset.Dataset {
+	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
+	defer cancel()
+	datasets := slices.Clone(w.datasets)
+	for i, ds := range datasets {
+		if err := feed.CheckUnwatchedFilter(ctx, w.cfg.Feed, ds); errors.Is(err, feed.ErrUnsafeFilter) {
+			process.Log.Warn("the Bloom filter could hide a row", "dataset", ds.Name, "error", err)
+			unfiltered := *ds
+			unfiltered.Bloom, datasets[i] = nil, &unfiltered
+		}
+	}
+	return datasets
+}
