@@ -73,7 +73,7 @@ func (t target) times(against string) target {
 func allRows() []row {
 	return slices.Concat(
 		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(), replayRows(),
-		hotRows(), filterRows(), feedRows(), shapeRows(), mixRows(), bulkRows(), demoRows(), memoryRows(), fleetRows(),
+		hotRows(), filterRows(), feedRows(), triggerRows(), shapeRows(), mixRows(), bulkRows(), demoRows(), memoryRows(), fleetRows(),
 		roundTripRows(), idleDatasetRows(),
 	)
 }

@@ -19,7 +19,7 @@ func feedRows() []row {
 		{
 			name: "feed-bulk", title: "One UPDATE of every row, all of them cached, and then one INSERT", group: wide, rounds: 1, postgres: true,
 			contestants: []contestant{{"100k rows", ours, feedBulk(100_000)}, {"1M rows", ours, feedBulk(1_000_000)}},
-			targets:     []target{atMost("1M rows", refresherPeak, 2).times("100k rows")},
+			targets:     []target{atMost("1M rows", refresherPeak, 2).times("100k rows"), atMost("1M rows", untilInserted, 0.25)},
 		},
 	}
 }
@@ -62,6 +62,8 @@ func (t *trial) awaitFeed() time.Duration {
 	return await("the change feed", time.Hour, func() bool { return must(data.State.Poll(t.ctx)).CaughtUp > now })
 }
 
+const untilInserted = "commit to next insert s"
+
 func feedBulk(size int) func(*trial) {
 	return func(t *trial) {
 		n := t.scaled(size)
@@ -69,6 +71,13 @@ func feedBulk(size int) func(*trial) {
 		member := t.refresher(watchedSettings + ", bloom: true").start()
 		t.awaitFeed()
 		fill(t, small(), n, time.Hour)
+		r := newReader(t, reader.Config{}, dataset.Def[int64, sku]{})
+		absent := int64(0)
+		await("the filter", time.Minute, func() bool {
+			absent--
+			found, _ := r.Lookup(t.ctx, absent)
+			return found.Source == reader.FromFilter
+		})
 
 		start := time.Now()
 		must(db.Exec(t.ctx, "update skus set active = false"))
@@ -76,14 +85,14 @@ func feedBulk(size int) func(*trial) {
 		must(db.Exec(t.ctx, `insert into skus select $1, name, brand, category, description, price, currency, stock, active, revision
 			from skus where id = 0`, n))
 		// So many changes mark the dataset stale. A key is then rebuilt when it is read.
-		get := getterOf(newReader(t, reader.Config{}, dataset.Def[int64, sku]{}))
+		get := getterOf(r)
 		var v sku
 		inserted := await("the new row", time.Minute, func() bool { return get(t.ctx, int64(n), &v) == nil })
 		updated := await("the last row's new value", time.Minute, func() bool {
 			check(get(t.ctx, int64(n-1), &v))
 			return isUpdated(int64(n-1), &v)
 		})
-		t.report("commit to next insert s", inserted.Seconds())
+		t.report(untilInserted, inserted.Seconds())
 		t.report("commit to new value s", (inserted + updated).Seconds())
 		t.report(refresherPeak, member.peakMB())
 	}

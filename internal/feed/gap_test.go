@@ -2,6 +2,8 @@ package feed_test
 
 import (
 	"errors"
+	osexec "os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -96,12 +98,22 @@ func TestMigrationsDoNotBreakWrites(t *testing.T) {
 }
 
 func TestRowsRestoredFromAServerWithLaterTransactionsAreApplied(t *testing.T) {
-	db := database(t, "create table t (id int)")
-	d := listing("d", intKey, "t", "id")
-	follow(t, db, d)
-	r := newRig(t, db, "", d)
+	source, target := database(t, "create table t (id int)"), database(t, "")
+	d := withFilter(listing("d", intKey, "t", "id"), "")
+	follow(t, source, d)
+	exec(t, source, "insert into t select generate_series(1, 5); update everwarm_feed_default.outbox set xid = xid + 1e9")
+	programs, dump := scalar[string](t, source, "select setting from pg_config where name = 'BINDIR'"), filepath.Join(t.TempDir(), "dump")
+	for _, command := range [][]string{
+		{"pg_dump", "--format=custom", "--file", dump, source.Config().ConnString()},
+		{"pg_restore", "--exit-on-error", "--dbname", target.Config().ConnString(), dump},
+	} {
+		if output, err := osexec.CommandContext(t.Context(), filepath.Join(programs, command[0]), command[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v: %s", command[0], err, output)
+		}
+	}
+	r := newRig(t, target, "", d)
 	r.SetPageSize(2)
-	r.after("insert into t select generate_series(1, 5); update everwarm_feed_default.outbox set xid = xid + 1e9", "1 2 3 4 5")
+	r.after("", "1 2 3 4 5 STALE")
 	r.after("insert into t values (6)", "6")
 }
 

@@ -1,0 +1,26 @@
+package fleet_test
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/testbed"
+)
+
+func TestAnAnnouncedFeedReportArrivesWithoutAHeartbeat(t *testing.T) {
+	process, err := engine.Open(sandboxtest.Client(t, sandboxtest.Redis(t, sandbox.RedisOptions{})), engine.Config{Logger: slog.New(slog.DiscardHandler)})
+	testbed.Must(t, err)
+	defer process.Close()
+	d := process.Named("sku") // Nothing follows it, so the heartbeat does not poll it.
+	d.Topic.Subscribe().Await(t.Context())
+	reporter := fleet.NewFeedReporter(process.Conn)
+	for _, stamp := range []string{"0123abcd", ""} {
+		now := process.Conn.Clock.Now()
+		testbed.Must(t, reporter.Report(t.Context(), fleet.FeedReport{Dataset: d.State, FilterStamp: stamp, CaughtUp: now, Announce: true}))
+		sandboxtest.Eventually(t, "the report", func() bool { return d.State.State().CaughtUp == now && d.State.State().FilterStamp == stamp })
+	}
+}

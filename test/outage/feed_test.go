@@ -1,0 +1,37 @@
+package outage_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/pkg/dataset"
+)
+
+func TestADeadMasterDoesNotStopTheFeed(t *testing.T) {
+	g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+	g.watch()
+	g.def.Bloom = &dataset.Bloom{}
+	victim := g.spareMaster()
+	onVictim := func(id int64) bool { return g.holds(victim, fmt.Sprint(g.Prefix, "sku:", id)) }
+	ids := span(1, 60)
+	lost, live := ids[slices.IndexFunc(ids, onVictim)], slices.DeleteFunc(ids, onVictim)[0]
+	g.start()
+	r := g.remote()
+	g.until("the filter", func() bool { return g.Log.Has("built the filter") })
+	g.expect(r, live, 100)
+	// The master also takes the feed's lock and the fleet's identity with it.
+	slots := []int{redisconn.Slot(g.Prefix + g.Keys("everwarm:lock:feed:*")[0]), redisconn.Slot(g.Prefix + "everwarm:identity")}
+	must(t, g.Redis.MoveSlots(t.Context(), slots, victim))
+
+	must(t, victim.Kill())
+	for price := range int64(3) {
+		g.table.Exec("update TABLE set price = $1 where id in ($2, $3)", price, lost, live)
+		g.until("the new price of the live master's key", func() bool {
+			got, err := r.Get(t.Context(), live)
+			return err == nil && got.Price == price
+		})
+	}
+}
