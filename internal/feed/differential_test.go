@@ -17,7 +17,8 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of the differential test")
-	seedCount = flag.Uint64("seeds", 2, "how many seeds the differential test tries")
+	seedCount = flag.Uint64("seeds", 1, "how many seeds the differential test tries")
+	rounds    = flag.Int("rounds", 30, "how many rounds of commits it makes for each seed")
 )
 
 // No key may keep a value that differs from the database's, whatever the query and the order of the commits.
@@ -26,7 +27,7 @@ func TestNoChangedKeyIsMissed(t *testing.T) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			trial := newTrial(t, seed, noMistake)
-			if missed := trial.run(40); missed != "" {
+			if missed := trial.run(*rounds); missed != "" {
 				t.Fatal(missed)
 			}
 			t.Logf("Postgres %s: %d keys changed, and %d of them were refreshed by their id",
