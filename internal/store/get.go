@@ -19,6 +19,9 @@ const (
 	largeBatch  = 2
 	largeWindow = 4
 
+	// onlyMisses is Entries.largeSize while no value has shown how large the dataset's are.
+	onlyMisses = -2
+
 	repairPause = 20 * time.Millisecond
 	routeLife   = time.Minute
 )
@@ -40,10 +43,12 @@ type Read struct {
 // hot key from one of its copies, when one is known to be current.
 //
 // Sizes are known only afterwards. So while a dataset's values are large or
-// unknown, it reads a few at a time.
+// unknown, it reads a few at a time. Misses say nothing of sizes, so after
+// those a call of many ids still tries a few first.
 func (e *Entries) Get(ctx context.Context, reads []Read) {
-	for len(reads) > 0 {
-		window, large := reads, e.largeSize.Load() != 0
+	for first := true; len(reads) > 0; first = false {
+		size := e.largeSize.Load()
+		window, large := reads, size != 0 && (size != onlyMisses || (first && len(reads) > largeWindow))
 		if large {
 			window = reads[:min(len(reads), largeWindow)]
 		}
@@ -115,7 +120,9 @@ func (e *Entries) askMain(batchers *redisconn.PerMaster[*redisconn.Batcher], r *
 func (e *Entries) sawSize(size int) {
 	if last := e.largeSize.Load(); size >= largeValue || (last != 0 && size >= 0) {
 		next := max(int64(size), last/2)
-		if next < largeValue {
+		if next < largeValue && size == 0 {
+			next = onlyMisses
+		} else if next < largeValue {
 			next = 0
 		}
 		e.largeSize.Store(next)

@@ -1,0 +1,75 @@
+package store_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/testbed"
+)
+
+// get returns how many of the ids are there.
+func (s shelf) get(ids ...string) (found int, err error) {
+	reads := make([]store.Read, len(ids))
+	for i, id := range ids {
+		reads[i].ID = id
+	}
+	s.entries.Get(s.t.Context(), reads)
+	for _, r := range reads {
+		if err = errors.Join(err, r.Err); r.Raw != "" {
+			found++
+		}
+	}
+	return found, err
+}
+
+// fill puts values of a size at the ids from first to last, and returns the ids.
+func (s shelf) fill(first, last int64, size int) []string {
+	ids := testbed.IDs(first, last)
+	for _, id := range ids {
+		must(s.t, s.RDB.Set(s.t.Context(), s.Prefix+"sku:"+id, strings.Repeat("x", size), 0).Err())
+	}
+	return ids
+}
+
+// widest reads ids that are all there, and returns the most that one command asked for.
+func (s shelf) widest(ids []string) (most int) {
+	s.t.Helper()
+	before := len(s.tap.Trips("sku:"))
+	found, err := s.get(ids...)
+	must(s.t, err)
+	testbed.Equal(s.t, "the values found", found, len(ids))
+	for _, trip := range s.tap.Trips("sku:")[before:] {
+		most = max(most, len(trip[0].Args())-1)
+	}
+	return most
+}
+
+func TestLargeValuesAreReadAFewAtATimeWhateverMissesCameFirst(t *testing.T) {
+	s := newShelf(t)
+	large, small := s.fill(1, 12, 200<<10), s.fill(100, 199, 10)
+	testbed.Equal(t, "in a new process", s.widest(large), 2)
+	s = shelfOn(t, s.Fleet)
+	for _, when := range []string{"after misses alone", "after large values and misses"} {
+		_, err := s.get(testbed.IDs(1000, 1100)...)
+		must(t, err)
+		testbed.Equal(t, when, s.widest(large), 2)
+	}
+	s.widest(small)
+	testbed.Equal(t, "small values", s.widest(small), len(small))
+}
+
+func TestLargeValuesThatComeAsASurpriseAreReadAgainOneByOne(t *testing.T) {
+	s := newShelf(t)
+	large, small := s.fill(1, 12, 200<<10), s.fill(100, 100, 10)
+	s.widest(small)
+	slow := s.tap.HoldReply("sku:12") // for good
+	read := testbed.Start(func() (int, error) { return s.get(large...) })
+	slow.Wait()
+	for _, get := range []func() (int, error){func() (int, error) { return s.get(small...) }, read} {
+		if found, err := get(); found == 0 || err != nil {
+			t.Fatalf("found %d: %v", found, err)
+		}
+	}
+}
