@@ -33,8 +33,10 @@ type history struct {
 	anySlow atomic.Bool
 
 	mu            sync.Mutex
-	typicalIDs    float64   // the moving average of a query's ids
-	lastAnswered  time.Time // the latest start of a query that has been answered
+	typicalIDs    float64       // the moving average of a query's ids
+	alone         time.Duration // how long the last query of one id took
+	linearAt      time.Time     // when a query last took that long for each of several ids
+	lastAnswered  time.Time     // the latest start of a query that has been answered
 	timedOutAt    time.Time
 	timedOutAfter time.Duration
 	slow          map[string]time.Time // when each id was last slow
@@ -99,7 +101,7 @@ func (h *history) answered(flights []*flight, payloads map[string][]byte, began 
 
 	// A loader whose time is not in proportion to its ids gains little from smaller batches.
 	target := h.dataset.Timeout * 3 / 4
-	if h.dataset.Linear {
+	if h.isLinear(n, took) {
 		target = h.dataset.Timeout / 8
 	}
 	// The database may have a shorter timeout than ours.
@@ -111,6 +113,17 @@ func (h *history) answered(flights []*flight, payloads map[string][]byte, began 
 		size = max(h.batchSize(), min(size, n*growth, h.dataset.Batch))
 	}
 	h.size.Store(int64(max(1, min(size, batchBytes*max(len(payloads), 1)/bytes))))
+}
+
+// isLinear takes an answer, and reports whether queries take time in proportion
+// to their ids. A Go loader does not say so, but a slow one soon shows it. It needs h.mu.
+func (h *history) isLinear(n int, took time.Duration) bool {
+	if each := took / time.Duration(n); n == 1 {
+		h.alone = took
+	} else if h.alone >= h.dataset.Timeout/50 && (each-h.alone).Abs() < h.alone/8 {
+		h.linearAt = time.Now()
+	}
+	return h.dataset.Linear || time.Since(h.linearAt) < memory
 }
 
 func (h *history) timedOut(flights []*flight, took time.Duration) {
