@@ -126,6 +126,7 @@ func (l *Loader) breakCycle(parent *query, requests []Request) error {
 // checkForCycle finds a cycle that runs through another process, whose
 // requests arrive while the query runs.
 func (q *query) checkForCycle() {
+	defer q.checkForSharedCycle()
 	callers := q.callers()
 	if len(callers) == 0 {
 		return
