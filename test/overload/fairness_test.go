@@ -1,0 +1,179 @@
+package overload_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/reader"
+)
+
+func TestAnAbandonedBulkReadDelaysNobody(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *shop) {
+		s.def.Batch, s.def.MaxConcurrent = 8, 4
+		hanging, release := s.hang(1000)
+		r := s.serve()
+		ctx, cancel := context.WithCancel(t.Context())
+		bulk := testbed.Start(func() (map[int64]int64, error) { return r.GetMany(ctx, span(1, 1000)) })
+		eventually(t, "the bulk read to take all the places that it may", func() bool { return hanging.Load() == 3 })
+		cancel()
+		if _, err := bulk(); !errors.Is(err, context.Canceled) {
+			t.Fatalf("the cancelled read gave %v", err)
+		}
+		wantPrice(t, r, 1001, 100)
+		if s.remote {
+			return // its requests take a moment to lapse, which internal/load tests
+		}
+		release()
+		_, err := r.GetMany(patient(t), span(1002, 1100)) // it queues behind what is left of the first
+		must(t, err)
+		testbed.Equal(t, "loads of an abandoned id", s.Loads(500), 0)
+	})
+}
+
+func TestAScheduleLeavesRoomForReaders(t *testing.T) {
+	s := newShop(t, true)
+	s.def.Schedule, s.def.Batch, s.def.MaxConcurrent = "@every 1h", 8, 4
+	hanging, _ := s.hang(1000)
+	r := s.serve()
+	eventually(t, "the schedule to take all the places that it may", func() bool { return hanging.Load() == 3 })
+	for _, id := range span(1001, 1005) {
+		wantPrice(t, r, id, 100)
+	}
+}
+
+// readHanging reads ids in the background, and sets ended when that is over.
+func readHanging(t *testing.T, r *priceReader, ended *atomic.Bool, ids ...int64) {
+	go func() {
+		_, _ = r.GetMany(t.Context(), ids)
+		ended.Store(true)
+	}()
+}
+
+func TestAHangingIDIsSplitFromItsBatch(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *shop) {
+		s.def.Timeout = 20 * time.Second
+		hanging, _ := s.hang(1)
+		r, timedOut := s.serve(), new(atomic.Bool)
+		readHanging(t, r, timedOut, span(1, 8)...)
+		eventually(t, "the batch to hang", func() bool { return hanging.Load() == 1 })
+		wantPrice(t, r, 100, 100) // which shows that the source is well
+		for _, id := range span(2, 8) {
+			wantPrice(t, r, id, 100)
+		}
+		testbed.Equal(t, "the first batch", s.Batches()[0], 8)
+		testbed.Equal(t, "the others waited for the timeout", timedOut.Load(), false)
+	})
+}
+
+func TestHangingIDsGiveWayToAReader(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *shop) {
+		s.def.Timeout, s.def.MaxConcurrent = 16*time.Second, 4
+		hanging, _ := s.hang(4)
+		r, timedOut := s.serve(), new(atomic.Bool)
+		for _, id := range span(1, 4) {
+			readHanging(t, r, timedOut, id)
+			eventually(t, "the id to take a place", func() bool { return hanging.Load() == int32(id) })
+		}
+		wantPrice(t, r, 100, 100)
+		testbed.Equal(t, "the reader waited for the timeout", timedOut.Load(), false)
+	})
+}
+
+func TestBatchesAreBoundedInBytes(t *testing.T) {
+	s, value := newShop(t, false), make([]byte, 3<<20)
+	probe := testbed.NewProbe(t, func(_ context.Context, ids []int64) (map[int64][]byte, error) {
+		values := map[int64][]byte{}
+		for _, id := range ids {
+			values[id] = value
+		}
+		return values, nil
+	})
+	r := testbed.For(s.Client(reader.Config{}), dataset.Def[int64, []byte]{Name: "blob", Load: probe.Load, Timeout: time.Minute})
+	for _, ids := range [][]int64{{1}, span(2, 5)} {
+		_, err := r.GetMany(t.Context(), ids)
+		must(t, err)
+	}
+	testbed.Equal(t, "the most values of 3 MB in a batch", slices.Max(probe.Batches()), 2)
+}
+
+func TestGetManyWorksThroughItsKeysAndRefusesTooMany(t *testing.T) {
+	s := newShop(t, false)
+	r := s.serve()
+	if _, err := r.GetMany(t.Context(), span(1, 200_001)); !errors.Is(err, reader.ErrBadKey) || s.Calls() > 0 {
+		t.Fatalf("got %v after %d queries", err, s.Calls())
+	}
+	found, err := r.GetMany(t.Context(), span(-8100, 2000)) // more than it has under way at once
+	must(t, err)
+	testbed.Equal(t, "the rows found", len(found), 2000)
+}
+
+func TestAReaderWithOnlyANameWaitsForTheRefreshersTimeout(t *testing.T) {
+	s := newShop(t, true)
+	hanging, release := s.hang(1)
+	s.Worker(s.def)
+	s.def = priceDef{Name: "sku"}
+	r := s.reader()
+	read := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
+	eventually(t, "the query", func() bool { return hanging.Load() == 1 })
+	defer time.AfterFunc(10500*time.Millisecond, release).Stop() // just past the default
+	_, err := read()
+	must(t, err)
+}
+
+func TestCloseGivesBackTheLeaseAndPlaceOfACancelledRead(t *testing.T) {
+	t.Parallel()
+	for name, hold := range map[string]func(*shop, *testbed.Tap) *testbed.Hold{
+		"asking for the lease": func(_ *shop, tap *testbed.Tap) *testbed.Hold { return tap.HoldRequest("rebuild:{") },
+		"winning the lease":    func(_ *shop, tap *testbed.Tap) *testbed.Hold { return tap.HoldReply("rebuild:{") },
+		"in the query":         func(s *shop, _ *testbed.Tap) *testbed.Hold { return s.Hold() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t, false)
+			tap := s.Tap()
+			client := s.ClientOn(tap.UniversalClient, reader.Config{})
+			r, held := testbed.For(client, s.def), hold(s, tap)
+			ctx, cancel := context.WithCancel(t.Context())
+			cancelled := testbed.Start(func() (int64, error) { return r.Get(ctx, 1) })
+			held.Wait()
+			cancel()
+			_, _ = cancelled()
+			// This read ends when Close has stopped the client's work.
+			go func() {
+				_, _ = r.Get(t.Context(), 1)
+				held.Release()
+			}()
+			must(t, client.Close())
+			testbed.Equal(t, "what is left", append(s.Keys("rebuild:*"), s.Keys("everwarm:guard")...), nil)
+		})
+	}
+}
+
+func TestALostRequestIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	for name, losses := range map[string]int32{"the first is lost": 1, "all are lost": 1 << 30} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t, true)
+			s.serve()
+			r, tap := s.tapped()
+			var sent atomic.Int32
+			tap.Around(func(trip testbed.Trip, send func() error) error {
+				for _, cmd := range trip {
+					if cmd.Name() == "publish" && sent.Add(1) <= losses {
+						cmd.Args()[1] = "nowhere"
+					}
+				}
+				return send()
+			})
+			wantPrice(t, r, 1, 100)
+			if sent.Load() < 2 || s.Loads(1) != 1 {
+				t.Errorf("%d requests led to %d loads", sent.Load(), s.Loads(1))
+			}
+		})
+	}
+}

@@ -1,0 +1,135 @@
+package overload_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/reader"
+	"github.com/everwarm/everwarm/pkg/worker"
+)
+
+// needing returns a loader whose value for an id is one more than the cached
+// value of the id that it needs, or else 1.
+func needing(cache *atomic.Pointer[priceReader], needs map[int64]int64) func(context.Context, []int64) (map[int64]int64, error) {
+	return func(ctx context.Context, ids []int64) (map[int64]int64, error) {
+		values := map[int64]int64{}
+		for _, id := range ids {
+			if needed, ok := needs[id]; ok {
+				value, err := cache.Load().Get(ctx, needed)
+				if err != nil {
+					return nil, err
+				}
+				values[id] = value
+			}
+			values[id]++
+		}
+		return values, nil
+	}
+}
+
+// nestedWays runs a test on a dataset whose loader reads the cache, in a fleet that has room for one query.
+func nestedWays(t *testing.T, needs map[int64]int64, test func(*testing.T, *priceReader)) {
+	t.Parallel()
+	for _, way := range []string{"loader", "worker", "without Redis"} {
+		t.Run(way, func(t *testing.T) {
+			s, cache, guard := newShop(t, way == "worker"), new(atomic.Pointer[priceReader]), dataset.Guard{MaxConcurrent: 1}
+			s.def.Load = needing(cache, needs)
+			if s.remote {
+				s.WorkerOn(s.Tap().UniversalClient, worker.Config{Guard: guard}, s.def)
+				s.def = testbed.Remote(s.def)
+			}
+			tap := s.Tap()
+			cache.Store(testbed.For(s.ClientOn(tap.UniversalClient, reader.Config{Guard: guard}), s.def))
+			if way == "without Redis" {
+				tap.Break()
+			}
+			test(t, cache.Load())
+		})
+	}
+}
+
+func TestALoaderMayReadAKeyOfItsOwnBatch(t *testing.T) {
+	nestedWays(t, map[int64]int64{2: 1, 3: 2}, func(t *testing.T, r *priceReader) {
+		values, err := r.GetMany(patient(t), span(1, 3))
+		must(t, err)
+		testbed.Equal(t, "the values", values, map[int64]int64{1: 1, 2: 2, 3: 3})
+	})
+}
+
+func TestNestedReadsOfManyCallersAllLoad(t *testing.T) {
+	nestedWays(t, map[int64]int64{2: 1, 3: 1, 4: 2, 5: 2, 6: 3, 7: 3}, func(t *testing.T, r *priceReader) {
+		var reading sync.WaitGroup
+		for id, want := range map[int64]int64{1: 1, 2: 2, 3: 2, 4: 3, 5: 3, 6: 3, 7: 3} {
+			reading.Go(func() {
+				if got, err := r.Get(patient(t), id); got != want {
+					t.Errorf("%d is %d, %v; want %d", id, got, err, want)
+				}
+			})
+		}
+		reading.Wait()
+	})
+}
+
+func TestACycleFailsAndIsNamed(t *testing.T) {
+	nestedWays(t, map[int64]int64{1: 1, 2: 3, 3: 2, 4: 5, 5: 4}, func(t *testing.T, r *priceReader) {
+		wantError(t, r, 1, reader.ErrUnavailable, "cycle", "sku:1 needs")
+		wantError(t, r, 2, reader.ErrUnavailable, "cycle", "sku:2 needs", "sku:3 needs")
+
+		ctx := patient(t)
+		values, err := r.GetMany(ctx, span(4, 6))
+		if err == nil || ctx.Err() != nil {
+			t.Fatalf("a batch with a cycle in it gave %v", err)
+		}
+		testbed.Equal(t, "the values beside the cycle", values, map[int64]int64{6: 1})
+	})
+}
+
+// Each end of the cycle is taken by a caller of its own before either reads the other.
+func TestACycleThatTwoCallersEnterAtOnceFails(t *testing.T) {
+	t.Parallel()
+	for _, way := range []string{"one process", "two processes", "worker"} {
+		t.Run(way, func(t *testing.T) {
+			s, entered := newShop(t, way == "worker"), new(atomic.Int32)
+			bothIn, open := context.WithCancel(t.Context())
+			defer open()
+			process := func() *priceReader {
+				cache := new(atomic.Pointer[priceReader])
+				load := needing(cache, map[int64]int64{1: 2, 2: 1})
+				s.def.Load = func(ctx context.Context, ids []int64) (map[int64]int64, error) {
+					if entered.Add(1) == 2 {
+						open()
+					}
+					<-bothIn.Done()
+					return load(ctx, ids)
+				}
+				cache.Store(s.serve())
+				return cache.Load()
+			}
+			first := process()
+			second := first
+			if way == "two processes" {
+				second = process()
+			}
+			ctx := patient(t)
+			read := testbed.Start(func() (int64, error) { return first.Get(ctx, 1) })
+			eventually(t, "the first load", func() bool { return entered.Load() == 1 })
+			wantError(t, second, 2, reader.ErrUnavailable, "cycle")
+			if _, err := read(); err == nil || ctx.Err() != nil {
+				t.Errorf("the other end gave %v", err)
+			}
+		})
+	}
+}
+
+func TestACycleThroughTwoDatasetsIsNamed(t *testing.T) {
+	s := newShop(t, false)
+	client, same := s.Client(reader.Config{}), map[int64]int64{1: 1}
+	var hens, eggs atomic.Pointer[priceReader]
+	hens.Store(testbed.For(client, priceDef{Name: "hen", Load: needing(&eggs, same)}))
+	eggs.Store(testbed.For(client, priceDef{Name: "egg", Load: needing(&hens, same)}))
+	wantError(t, hens.Load(), 1, reader.ErrUnavailable, "cycle", "hen:1 needs", "egg:1 needs")
+}
