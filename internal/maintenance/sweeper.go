@@ -125,7 +125,7 @@ func (s *Sweeper) sweepDue(ctx context.Context, candidates []*engine.Dataset) er
 		err = pass.run(ctx)
 	}
 	for i := 0; err == nil && i < len(due); i++ {
-		err = due[i].State.Finish(ctx, fleet.Sweep, pass.began)
+		err = errors.Join(dropUnusedIndex(ctx, due[i]), due[i].State.Finish(ctx, fleet.Sweep, pass.began))
 	}
 	if err != nil {
 		return err
@@ -133,7 +133,7 @@ func (s *Sweeper) sweepDue(ctx context.Context, candidates []*engine.Dataset) er
 	s.Process.PollAll(ctx, due)
 	_ = changeRegistry(ctx, s.Process.Conn, "sadd", pass.found...) // a full Redis refuses, and the next sweep finds them again
 	for _, d := range due {
-		if err = errors.Join(err, dropUnusedIndex(ctx, d)); d.Def == nil && pass.datasets[d.State.Name].kept == 0 && s.isAbandoned(d) {
+		if d.Def == nil && pass.datasets[d.State.Name].kept == 0 && s.isAbandoned(d) {
 			err = errors.Join(err, s.retire(ctx, d))
 		}
 	}

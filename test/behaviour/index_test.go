@@ -11,6 +11,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -59,6 +60,10 @@ func (w *world) indexed(def dataset.Def[pageKey, int]) indexed {
 	w.t.Cleanup(process.Close)
 	x := indexed{process.Dataset(ds), process, w.t}
 	x.State.Follow()
+	eventually(w.t, "the worker's first sweep, which removes the index of a dataset that is not watched", func() bool {
+		state, err := x.State.Poll(w.t.Context())
+		return err == nil && (len(state.Refreshers) == 0 || state.Done[fleet.Sweep] != 0)
+	})
 	return x
 }
 
@@ -165,7 +170,7 @@ func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 		start(func() (int, error) { return r.Get(ctx, pageKey{3, 1}) })
 		hold.Wait()
 
-		must(t, x.State.Finish(ctx, "prune", now())) // so that only its growth makes it due
+		must(t, x.State.Finish(ctx, fleet.Index, now())) // so that only its growth makes it due
 		_, err = x.State.Poll(ctx)
 		must(t, err)
 		go maintenance.Indexer{Process: x.process, Dataset: x.Dataset}.Run(ctx)
