@@ -2,9 +2,7 @@ package fleet
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,7 +22,8 @@ type Dataset struct {
 	stateKey, refreshersKey string
 
 	follow      sync.Once
-	role        atomic.Pointer[string] // the argument of poll.lua
+	role        atomic.Pointer[role]
+	left        atomic.Bool // the refresher has withdrawn
 	state       atomic.Pointer[State]
 	generation  atomic.Uint64 // both numbers of an envelope.Generation
 	foundDead   atomic.Bool
@@ -46,7 +45,7 @@ func (m *Member) Dataset(name string, topic *notify.Topic) *Dataset {
 		Name: name, member: m, topic: topic, pollErr: errors.New("it has not reached Redis yet"),
 		stateKey: m.conn.DatasetKey(name, "state"), refreshersKey: m.conn.DatasetKey(name, "refreshers"),
 	}
-	d.role.Store(new(""))
+	d.role.Store(new(role))
 	d.state.Store(new(State))
 	poll, tasks := func(ctx context.Context) { _, _ = d.Poll(ctx) }, m.conn.Tasks
 	topic.Listen(notify.Listener{Generation: d.hearGeneration, CatchUp: poll, State: func() { tasks.Go(func() { poll(tasks.Context()) }) }})
@@ -57,25 +56,32 @@ func (m *Member) Dataset(name string, topic *notify.Topic) *Dataset {
 func (d *Dataset) Follow() { d.follow.Do(func() { d.member.follow(d) }) }
 
 // FollowAsLoader is Follow for a reader with a loader. It keeps a dataset that
-// has no refresher from being retired.
+// has no refresher from being retired, and counts as its refresher for definitions.
 func (d *Dataset) FollowAsLoader(ds *dataset.Dataset) {
-	d.role.Store(new(fmt.Sprintf("loader\n%d", ds.Retain.Microseconds())))
+	d.role.Store(loaderRole(ds))
 	d.Follow()
 }
 
 // Register is Follow for a refresher. Each poll tells the fleet that it serves
 // the dataset, and says again all that Redis would forget in a flush.
-func (d *Dataset) Register(ds *dataset.Dataset) {
-	key, _ := json.Marshal(ds.Key) // it holds only strings
-	d.role.Store(new(fmt.Sprintf("refresher\n%d\nkey\n%s\nrows\n%d\ntimeout\n%d", ds.Retain.Microseconds(), key, ds.Rows, ds.Timeout.Microseconds())))
+// origin names the database that it loads from, and is empty if that is unknown.
+func (d *Dataset) Register(ds *dataset.Dataset, origin string) {
+	d.role.Store(refresherRole(ds, origin))
 	d.Follow()
+}
+
+func (d *Dataset) pollArgument() string {
+	if r := d.role.Load(); r.definition != "" && !d.left.Load() {
+		return r.argument(d.State())
+	}
+	return ""
 }
 
 // Leave withdraws a refresher's registrations. If that fails, they expire.
 func (m *Member) Leave(ctx context.Context, datasets []*Dataset) {
 	steps := make([]*redisconn.Step, len(datasets))
 	for i, d := range datasets {
-		d.role.Store(new(""))
+		d.left.Store(true)
 		steps[i] = &redisconn.Step{Command: []any{"zrem", d.refreshersKey, m.Name}}
 	}
 	// A poll that is on its way would register them again.

@@ -27,26 +27,29 @@ type GenerationRead struct {
 type Terms struct {
 	Generation envelope.Generation
 	Index      string // as in State
+	Outdated   bool   // this process must not store its load
 }
 
 // ReadGeneration returns a read whose Step must be run, beside one that writes, before Result.
 func (d *Dataset) ReadGeneration() GenerationRead {
-	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale", "index"}}, d, d.ticket()}
+	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale", "index", "definition", "origin"}}, d, d.ticket()}
 }
 
 // Result returns the generation that Redis has, and the terms that go with it.
 func (r GenerationRead) Result(ctx context.Context) (Terms, error) {
 	d, fields := r.dataset, r.Step.Replies
 	g := envelope.Generation{Current: uint32(redisconn.ParseInt(fields[0])), Stale: uint32(redisconn.ParseInt(fields[1]))}
-	if g.Current != 0 && d.sawGeneration(g, r.ticket) {
-		return Terms{g, fields[2]}, nil
+	role := d.role.Load()
+	if g.Current != 0 && d.sawGeneration(g, r.ticket) && !role.isOutdated(Definition(fields[3]), fields[4]) {
+		return Terms{Generation: g, Index: fields[2]}, nil
 	}
-	// A poll gives a flushed dataset its generation, and repeats an InvalidateAll that failed.
+	// A poll gives a flushed dataset its generation, repeats an InvalidateAll that
+	// failed, and lets this process's definition take over if it may.
 	state, err := d.Poll(ctx)
 	if err != nil {
 		return Terms{}, err
 	}
-	return Terms{state.Generation, state.Index}, nil
+	return Terms{state.Generation, state.Index, role.isOutdated(state.Definition, state.origin)}, nil
 }
 
 // InvalidateAll invalidates every envelope at once. If Redis fails, this

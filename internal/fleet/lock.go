@@ -27,12 +27,13 @@ var ErrLocked = errors.New("another refresher is doing this")
 // Exclusively runs work under the fleet's lock for a task that covers all
 // datasets, or fails with ErrLocked. The work's context ends if the lock is lost.
 func (m *Member) Exclusively(ctx context.Context, task Task, work func(context.Context) error) error {
-	return m.withLock(ctx, m.conn.Key("lock:"+string(task)), work)
+	return m.withLock(ctx, m.conn.Key("lock:"+string(task)), func() bool { return false }, work)
 }
 
-// Exclusively is Member.Exclusively for a task on one dataset.
+// Exclusively is Member.Exclusively for a task on one dataset. An outdated process
+// gets ErrLocked too, and its work ends when it becomes outdated.
 func (d *Dataset) Exclusively(ctx context.Context, task Task, work func(context.Context) error) error {
-	return d.member.withLock(ctx, d.member.conn.DatasetKey(d.Name, "lock:"+string(task)), work)
+	return d.member.withLock(ctx, d.member.conn.DatasetKey(d.Name, "lock:"+string(task)), d.Outdated, work)
 }
 
 // Finish records a complete run of a task that began at began.
@@ -42,8 +43,11 @@ func (d *Dataset) Finish(ctx context.Context, task Task, began envelope.Time) er
 
 // withLock holds the lock in the member's name and not the call's, so that a
 // lock which a late command has taken is not in the member's own way.
-func (m *Member) withLock(ctx context.Context, key string, work func(context.Context) error) error {
+func (m *Member) withLock(ctx context.Context, key string, unfit func() bool, work func(context.Context) error) error {
 	lock := func(ctx context.Context, life int64) error {
+		if life > 0 && unfit() {
+			return ErrLocked
+		}
 		reply, err := m.conn.Eval(ctx, m.lock.Once([]string{key}, m.Name, life))
 		if err == nil && reply[0] == "" {
 			return ErrLocked

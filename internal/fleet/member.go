@@ -33,6 +33,8 @@ const (
 var (
 	//go:embed lua/generation.lua
 	generationLua string
+	//go:embed lua/definition.lua
+	definitionLua string
 	//go:embed lua/poll.lua
 	pollLua string
 	//go:embed lua/mark_all.lua
@@ -65,7 +67,7 @@ func NewMember(conn *redisconn.Conn) *Member {
 	host, _ := os.Hostname()
 	m := &Member{
 		Name: fmt.Sprintf("%s/%d/%s", strings.Join(strings.Fields(host), "_"), os.Getpid(), redisconn.NewToken()[:6]), conn: conn,
-		poll: redisconn.NewScript(generationLua, pollLua), markAll: redisconn.NewScript(generationLua, markAllLua),
+		poll: redisconn.NewScript(generationLua, definitionLua, pollLua), markAll: redisconn.NewScript(generationLua, markAllLua),
 		setState: redisconn.NewScript(setStateLua), startIndex: redisconn.NewScript(generationLua, startIndexLua), lock: redisconn.NewScript(lockLua),
 	}
 	m.polls = redisconn.NewPerMaster(conn, func() *redisconn.Merger[*Dataset, *State] { return redisconn.NewMerger(conn, m.sendPolls) })
@@ -117,7 +119,7 @@ func (m *Member) sendPolls(ctx context.Context, datasets []*Dataset) ([]*State, 
 			err = d.retryInvalidateAll(ctx)
 		}
 		step.Keys, step.SecondKeys = append(step.Keys, d.stateKey), append(step.SecondKeys, d.refreshersKey)
-		step.Args, tickets[i] = append(step.Args, *d.role.Load()), d.ticket()
+		step.Args, tickets[i] = append(step.Args, d.pollArgument()), d.ticket()
 	}
 	sent := time.Now()
 	if err == nil {

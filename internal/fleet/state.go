@@ -18,7 +18,9 @@ type State struct {
 	Generation    envelope.Generation
 	InvalidatedAt envelope.Time // the last InvalidateAll; zero if there was none
 
-	Refreshers []Refresher // the live ones
+	Definition Definition  // the current one; empty if none has been given
+	Refreshers []Refresher // the live ones that have it
+	Outdated   []Refresher // the other live ones
 	// HasOldRelease says that one of them knows neither definitions nor the index of keys.
 	HasOldRelease bool
 
@@ -39,6 +41,9 @@ type State struct {
 	IndexSize int64  // its members when it was last pruned
 
 	Done map[Task]envelope.Time // when each task's last complete run began
+
+	definitions string // those that have been seen
+	origin      string // the database that the refreshers load from, quoted; empty if it is unknown
 
 	polledAt  envelope.Time
 	foundDead bool // this poll removed a refresher that died without leaving
@@ -79,8 +84,12 @@ func parseState(reply string) *State {
 		}
 	}
 	for live := strings.Fields(lines[2]); len(live) >= 2; live = live[2:] {
-		s.Refreshers = append(s.Refreshers, Refresher{live[0], envelope.Time(redisconn.ParseInt(live[1]))})
-		s.HasOldRelease = s.HasOldRelease || definitions[live[0]] == ""
+		r, definition := Refresher{live[0], envelope.Time(redisconn.ParseInt(live[1]))}, Definition(definitions[live[0]])
+		if s.HasOldRelease = s.HasOldRelease || definition == ""; definition == "" || definition == s.Definition {
+			s.Refreshers = append(s.Refreshers, r)
+		} else {
+			s.Outdated = append(s.Outdated, r)
+		}
 	}
 	return s
 }
@@ -89,6 +98,15 @@ func (s *State) set(field, value string) {
 	switch field {
 	case "key":
 		s.Announced = json.Unmarshal([]byte(value), &s.Key) == nil
+		return
+	case "definition":
+		s.Definition = Definition(value)
+		return
+	case "definitions":
+		s.definitions = value
+		return
+	case "origin":
+		s.origin = value
 		return
 	case "index":
 		s.Index = value

@@ -162,4 +162,3 @@ func (h *Handler) isReady() bool {
 	}
 	return false
 }
-

@@ -148,7 +148,7 @@ func (l *Loader) classOf(priority queue.Priority, ids int) guard.Class {
 
 func (l *Loader) submit(c *call, requests []Request) {
 	c.results, c.left, c.done = make([]Result, len(requests)), len(requests), make(chan struct{})
-	waiters, limit := make([]waiter, len(requests)), MaxWaiting
+	waiters, limit, outdated := make([]waiter, len(requests)), MaxWaiting, l.Outdated()
 	if c.class == guard.Background {
 		limit /= 2
 	}
@@ -159,6 +159,8 @@ func (l *Loader) submit(c *call, requests []Request) {
 		*w = waiter{Request: request, call: c, index: i}
 		if l.waiters++; l.waiters > limit {
 			l.answer(w, Result{Err: errOverloaded})
+		} else if outdated {
+			l.answer(w, Result{Err: ErrOutdated})
 		} else {
 			l.join(w)
 		}

@@ -63,7 +63,10 @@ func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
 			}
 			leases, err = l.acquire(b, token, flights, admit, nil)
 		}
-		if err != nil {
+		if errors.Is(err, ErrOutdated) {
+			l.giveUp(b, flights)
+			break
+		} else if err != nil {
 			l.fail(ctx, b, flights, err)
 			break
 		}
@@ -104,6 +107,9 @@ func (l *Loader) acquire(b *batch, token string, flights []*flight, before, afte
 	terms, err := read.Result(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if terms.Outdated && token != "" {
+		return nil, ErrOutdated
 	}
 	generation, leases := terms.Generation, store.Leases(step)
 	b.generation = generation.Current
@@ -245,9 +251,11 @@ func (l *Loader) publish(ctx context.Context, b *batch, flights []*flight, paylo
 	}
 
 	var err error
-	if l.isOffline() {
+	switch {
+	case l.isPrivate():
+	case l.isOffline():
 		err = l.changer.InvalidateLater(ids(loaded), loaded[0].look.at)
-	} else {
+	default:
 		result := store.Loaded{Token: b.token, IDs: ids(loaded), Sealed: sealed, NullTTL: l.dataset.NullTTL, AnnounceAll: l.serving.Load()}
 		if last {
 			result.Then = b.place.VacateStep()

@@ -63,6 +63,8 @@ type Loader struct {
 	history *history
 	// offline is this loader's twin for when Redis has failed. It is nil in that twin.
 	offline *Loader
+	// private is its twin for when it is outdated, which takes no leases either. That twin points to itself.
+	private *Loader
 	// serving says that readers in other processes ask this one for loads.
 	serving atomic.Bool
 
@@ -90,7 +92,8 @@ func New(cfg Config) *Loader {
 		}
 	}
 	l := create()
-	l.offline = create()
+	l.offline, l.private = create(), create()
+	l.private.private = l.private
 	cfg.Topic.Listen(notify.Listener{Changed: l.wake, Reset: l.wakeAll})
 	return l
 }
@@ -107,3 +110,5 @@ func (l *Loader) Timeout() time.Duration {
 func (l *Loader) BreakerOpen() bool { return l.breaker.Open() }
 
 func (l *Loader) isOffline() bool { return l.offline == nil }
+
+func (l *Loader) isPrivate() bool { return l.private == l }

@@ -152,6 +152,8 @@ func (l *Loader) runBatches(q *batchQueue) {
 		switch {
 		case q == l.rechecks:
 			l.recheck(b)
+		case l.isPrivate():
+			l.loadPrivately(ctx, b)
 		case l.isOffline():
 			l.loadOffline(ctx, b)
 		case l.CanLoad():

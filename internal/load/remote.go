@@ -12,7 +12,6 @@ import (
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/jobs"
 )
 
@@ -59,15 +58,7 @@ func (l *Loader) ServeRequests(bus *notify.Bus, name string) *notify.Subscriptio
 			return
 		}
 		r, _ := parseRequest(message)
-		requests := make([]Request, 0, len(r.ids))
-		for _, id := range r.ids {
-			if l.dataset.Key.IsID(id) {
-				requests = append(requests, Request{ID: id, Seen: store.AnyStamp})
-			}
-		}
-		if len(requests) > 0 {
-			l.submit(&call{class: l.classOf(queue.Urgent, len(requests)), parent: standIn(r.path), expires: time.Now().Add(requestLife)}, requests)
-		}
+		l.submitIDs(&call{class: l.classOf(queue.Urgent, len(r.ids)), parent: standIn(r.path), expires: time.Now().Add(requestLife)}, r.ids)
 	}, nil)
 }
 

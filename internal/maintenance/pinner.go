@@ -25,6 +25,9 @@ func (p Pinner) Run(ctx context.Context) {
 
 func (p Pinner) pin(ctx context.Context) error {
 	d := p.Dataset
+	if d.State.Outdated() {
+		return nil
+	}
 	heads, err := d.Entries.Peek(ctx, d.Def.Hot.IDs)
 	if err != nil {
 		return err

@@ -85,7 +85,7 @@ func (s *Sweeper) candidates() (all []*engine.Dataset) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, served := range s.served {
-		if served.mine() {
+		if served.mine() && !served.dataset.State.Outdated() {
 			all = append(all, served.dataset)
 		}
 	}

@@ -35,6 +35,9 @@ type task struct {
 func (t task) repeat(ctx context.Context, reporter *report.Reporter) {
 	failures := 0
 	for wait := time.Duration(0); background.Sleep(ctx, wait); {
+		if wait = fleet.Heartbeat / 4; t.state.Outdated() {
+			continue
+		}
 		last := t.state.State().Done[t.name]
 		if wait = min(t.due(ctx, last).Sub(t.clock.Now()), fleet.Heartbeat); wait > 0 {
 			continue

@@ -33,6 +33,7 @@ type SQL struct {
 // be the fault of one id in the batch.
 func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
 	d.Load, d.Linear, d.Query = s.Loader(db), true, s.Query
+	d.Origin = func(ctx context.Context) (string, error) { return Origin(ctx, db) }
 	if s.Keys != "" {
 		d.KeysQuery = s.Keys
 		d.Keys = func(ctx context.Context) iter.Seq2[string, error] { return s.IDs(ctx, db) }

@@ -29,6 +29,7 @@ type Handler func(ctx context.Context, job Job) error
 type Server struct {
 	prefix string
 	queues map[string]*servedQueue // by name
+	config *workerConfig
 	tasks  *background.Group
 }
 
@@ -44,6 +45,7 @@ func serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler
 	}
 	s := &Server{prefix: prefix, queues: map[string]*servedQueue{}, tasks: background.NewGroup()}
 	config := &workerConfig{rdb: rdb, drop: redis.NewScript(dropSource), log: log, tasks: s.tasks, idleTime: idleTime}
+	s.config = config
 	for dataset, handler := range handlers {
 		if handler == nil {
 			return nil, fmt.Errorf("dataset %q has no handler for its jobs", dataset)
@@ -57,6 +59,9 @@ func serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler
 	w.start()
 	return s, nil
 }
+
+// PauseWhile leaves a dataset's jobs to other servers for as long as paused reports true for it.
+func (s *Server) PauseWhile(paused func(dataset string) bool) { s.config.paused.Store(&paused) }
 
 // Idle reports whether both of a dataset's queues were last seen with no job
 // waiting, running or delayed. It does not call Redis.

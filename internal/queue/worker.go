@@ -32,6 +32,12 @@ type workerConfig struct {
 	log      *slog.Logger
 	tasks    *background.Group
 	idleTime time.Duration
+	paused   atomic.Pointer[func(dataset string) bool]
+}
+
+func (w *worker) paused() bool {
+	paused := w.queue.config.paused.Load()
+	return paused != nil && (*paused)(w.queue.dataset)
 }
 
 // worker runs an Asynq server for one queue.

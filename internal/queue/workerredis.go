@@ -62,7 +62,7 @@ func (c workerRedis) EvalSha(ctx context.Context, sha string, keys []string, arg
 // size, so the queue looks empty to a worker that holds enough ids.
 func (c workerRedis) dequeue(eval func() *redis.Cmd) *redis.Cmd {
 	cmd := redis.NewCmdResult(nil, redis.Nil)
-	if c.running.Err() == nil && c.worker.heldIDs.Load() < maxHeldIDs {
+	if c.running.Err() == nil && c.worker.heldIDs.Load() < maxHeldIDs && !c.worker.paused() {
 		cmd = eval()
 	}
 	switch err := cmd.Err(); {

@@ -5,6 +5,7 @@ package refresh
 
 import (
 	"context"
+	"errors"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/change"
@@ -104,6 +105,9 @@ func (r *Refresher) RefreshStale(ctx context.Context, ids []string, versions []e
 
 func (r *Refresher) rebuild(ctx context.Context, ids []string, options queue.Options) error {
 	if r.loader.CanLoad() && len(r.state.State().Refreshers) == 0 {
+		if r.loader.Outdated() {
+			return r.loader.AskReaders(ctx, ids)
+		}
 		r.loader.Rebuild(ids)
 		return nil
 	}
@@ -129,6 +133,7 @@ type Outcome struct {
 
 // Reload returns when each id has a stored load that began after the call, or
 // has failed. It ignores MinInterval. Its own error is Redis's or the context's.
+// An outdated process can store no load, and invalidates the ids instead.
 func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []string) ([]Outcome, error) {
 	marked, err := r.changer.MarkStale(ctx, ids)
 	if err != nil {
@@ -140,7 +145,12 @@ func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []s
 	}
 	outcomes := make([]Outcome, len(ids))
 	var loaded []notify.Announcement
+	var unstored []string
 	for i, result := range r.loader.Await(ctx, priority, requests) {
+		if errors.Is(result.Err, load.ErrOutdated) {
+			unstored = append(unstored, ids[i])
+			continue
+		}
 		if outcomes[i].Err = result.Err; result.Err != nil {
 			continue
 		}
@@ -151,5 +161,8 @@ func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []s
 	}
 	// From now on this process must not serve anything older, even as a last resort.
 	r.topic.Hear(loaded...)
+	if _, err := r.changer.Invalidate(ctx, unstored); err != nil {
+		return nil, err
+	}
 	return outcomes, nil
 }

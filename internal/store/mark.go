@@ -84,10 +84,11 @@ func (e *Entries) ClaimStale(ctx context.Context, ids []string, seen []envelope.
 	return claimed, err
 }
 
-// ClaimReload records, once per ttl, that an id's value did not fit a reader's
+// ClaimReload records, once per ttl and generation, that an id's value did not fit a reader's
 // type. It returns when that was, and whether the caller is the first.
-func (e *Entries) ClaimReload(ctx context.Context, id string, ttl time.Duration) (at envelope.Time, first bool, err error) {
-	reply, err := e.conn.Eval(ctx, e.store.once.Once([]string{e.conn.Key("reload:{" + e.Key(id) + "}")}, redisconn.NewToken(), milliseconds(ttl)))
+func (e *Entries) ClaimReload(ctx context.Context, id string, generation uint32, ttl time.Duration) (at envelope.Time, first bool, err error) {
+	key := e.conn.Key("reload:{" + e.Key(id) + "}:" + generationTag(generation))
+	reply, err := e.conn.Eval(ctx, e.store.once.Once([]string{key}, redisconn.NewToken(), milliseconds(ttl)))
 	if err != nil {
 		return 0, false, err
 	}

@@ -28,6 +28,7 @@ Up to 500 ids go ahead of background work. With --wait, exit 0 means that every
 id has a stored load that began after this command did.`,
 		Example: `  refresher refresh sku 1001 1002 --wait
   refresher refresh feed eu/de
+  refresher refresh rank --where game=2
   refresher refresh sku --file prices.csv --column "Article no."
   psql -Atc 'select id from skus where on_sale' | refresher refresh sku --file -
   refresher refresh sku --all --wait`,
@@ -35,6 +36,7 @@ id has a stored load that began after this command did.`,
 		ValidArgsFunction: a.completeDataset,
 	}
 	t.addFlags(cmd, "every key: all turn stale at once, and those that the keys setting lists are rebuilt")
+	t.addWhereFlag(cmd)
 	cmd.Flags().BoolVarP(&wait, "wait", "w", false, "return when the new values are stored, and count what changed")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "fail after this long, as in 30s; what is queued by then still runs")
 	return a.printing(cmd, func(ctx context.Context, args []string) error {

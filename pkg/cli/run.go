@@ -14,6 +14,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/access"
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/quiet"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -72,7 +73,7 @@ func (a *app) run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	if err = w.Run(ctx); errors.Is(err, postgres.ErrNotInstalled) {
+	if err = w.Run(ctx); errors.Is(err, postgres.ErrNotInstalled) || errors.Is(err, fleet.ErrOtherDatabase) {
 		return misuse(err, "")
 	}
 	return err

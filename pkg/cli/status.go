@@ -29,6 +29,7 @@ func (a *app) statusCommand() *cobra.Command {
 type datasetStatus struct {
 	Dataset    string                     `json:"dataset"`
 	Refreshers []string                   `json:"refreshers"`
+	Outdated   []string                   `json:"outdated_refreshers"` // those that have another definition, and stand by
 	Backlog    map[queue.Priority]backlog `json:"backlog"`
 	Feed       *feedStatus                `json:"feed"`   // nil without a watch
 	Filter     *filterStatus              `json:"filter"` // nil without a filter
@@ -92,7 +93,7 @@ func (a *app) status(ctx context.Context, args []string) error {
 		if statuses[i], err = a.lookAtDataset(ctx, def); err != nil {
 			return err
 		}
-		names = append(names, statuses[i].Refreshers...)
+		names = append(names, slices.Concat(statuses[i].Refreshers, statuses[i].Outdated)...)
 	}
 	slices.Sort(names)
 	memory := a.lookAtMemory(ctx)
@@ -117,6 +118,9 @@ func (a *app) status(ctx context.Context, args []string) error {
 			}
 		}
 		for _, s := range statuses {
+			if len(s.Outdated) > 0 {
+				fmt.Fprintf(w, "Outdated for %s, and standing by: %s\n", s.Dataset, strings.Join(s.Outdated, ", "))
+			}
 			if s.Evicted != nil {
 				fmt.Fprintf(w, "Keys of %s were evicted %v ago, because Redis was nearly full.\n", s.Dataset, *s.Evicted)
 			}
@@ -148,7 +152,7 @@ func orDash[T fmt.Stringer](value *T) string {
 }
 
 func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus, error) {
-	s := datasetStatus{Dataset: def.Name, Refreshers: []string{}, Backlog: map[queue.Priority]backlog{}}
+	s := datasetStatus{Dataset: def.Name, Refreshers: []string{}, Outdated: []string{}, Backlog: map[queue.Priority]backlog{}}
 	data, err := a.attach(ctx, def)
 	if err != nil {
 		return s, err
@@ -165,7 +169,11 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 	if at := state.Done[fleet.Evict]; at != 0 {
 		s.Evicted = new(inSeconds(data.Clock.Now().Sub(at)))
 	}
+	for _, refresher := range state.Outdated {
+		s.Outdated = append(s.Outdated, refresher.Name)
+	}
 	slices.Sort(s.Refreshers)
+	slices.Sort(s.Outdated)
 	for _, priority := range queue.Priorities() {
 		b, err := a.process.Jobs.Backlog(ctx, def.Name, priority)
 		if err != nil {

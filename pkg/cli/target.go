@@ -7,6 +7,7 @@ import (
 	"iter"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,6 +19,7 @@ import (
 type target struct {
 	file    string
 	columns []string
+	where   []string
 	all     bool
 }
 
@@ -25,6 +27,11 @@ func (t *target) addFlags(cmd *cobra.Command, allMeans string) {
 	cmd.Flags().StringVarP(&t.file, "file", "f", "", "read the ids from a text or CSV `file`; - is stdin")
 	cmd.Flags().StringArrayVar(&t.columns, "column", nil, "the file's `column` of ids, by header or number; repeat it for a key of several parts")
 	cmd.Flags().BoolVar(&t.all, "all", false, allMeans)
+}
+
+// addWhereFlag is for the commands that change keys.
+func (t *target) addWhereFlag(cmd *cobra.Command) {
+	cmd.Flags().StringArrayVar(&t.where, "where", nil, "the cached keys that have this `part=value`, found by a scan of Redis; repeat it for more parts")
 }
 
 // needsDataset accepts a dataset's name and any ids.
@@ -45,10 +52,15 @@ func (a *app) resolve(ctx context.Context, t target, args []string) (def definit
 	switch named, filed := len(texts) > 0, t.file != ""; {
 	case (named && filed) || (t.all && (named || filed)):
 		return def, nil, misuse(errors.New("give only one of ids, --file and --all"), "")
+	case len(t.where) > 0 && (named || filed || t.all):
+		return def, nil, misuse(errors.New("--where takes no ids, --file or --all"), "")
 	case len(t.columns) > 0 && !filed:
 		return def, nil, misuse(errors.New("--column has no effect without --file"), "")
 	case t.all:
 		return def, nil, nil
+	case len(t.where) > 0:
+		ids, err = a.findWhere(ctx, def, t.where)
+		return def, ids, err
 	case filed:
 		ids, err = a.readIDs(ctx, t, def.Key)
 		return def, ids, err
@@ -63,6 +75,27 @@ func (a *app) resolve(ctx context.Context, t target, args []string) (def definit
 	ids, err = parseIDs(def, texts)
 	slices.Sort(ids)
 	return def, slices.Compact(ids), err
+}
+
+// findWhere returns the cached ids that meet every condition; see change.Changer.Where.
+func (a *app) findWhere(ctx context.Context, def definition, conditions []string) ([]string, error) {
+	values := map[string]string{}
+	for _, condition := range conditions {
+		name, value, ok := strings.Cut(condition, "=")
+		if _, repeated := values[name]; !ok || repeated {
+			return nil, misuse(fmt.Errorf("--where %.60q is not PART=VALUE, with each part once", condition), fmt.Sprintf("the key of %s is (%s)", def.Name, def.Key))
+		}
+		values[name] = value
+	}
+	pattern, err := def.Key.Where(values)
+	if err != nil {
+		return nil, misuse(fmt.Errorf("--where: %w", err), "")
+	}
+	data, err := a.attachForIDs(ctx, def)
+	if err != nil {
+		return nil, err
+	}
+	return data.Changer.Where(ctx, def.Key, pattern)
 }
 
 // parseIDs returns the ids that a person wrote. A dataset of one value takes none.

@@ -42,6 +42,9 @@ type Dataset struct {
 	// Query and KeysQuery are the SQL behind Load and Keys, if any. The filter
 	// is rebuilt when KeysQuery changes.
 	Query, KeysQuery string
+	Version          string
+	// Origin, if set, names the database that Load reads. Refreshers must agree in it.
+	Origin func(ctx context.Context) (string, error)
 
 	TTL, MaxStale, Retain, NullTTL, Timeout, MinInterval time.Duration
 
@@ -138,7 +141,7 @@ func (d *Dataset) checkEffect() error {
 		{"MinInterval", d.MinInterval != 0}, {"Batch", d.Batch != 0}, {"MaxConcurrent", d.MaxConcurrent != 0},
 		{"Rows", d.Rows != One}, {"Keys", d.Keys != nil}, {"Schedule", d.Schedule != ""}, {"Watch", len(d.Watch) > 0},
 		{"WatchAll", d.WatchAll}, {"Query", d.Query != ""}, {"KeysQuery", d.KeysQuery != ""},
-		{"Bloom", d.Bloom != nil}, {"Hot", len(d.Hot.IDs) > 0 || d.Hot.Copies != 0},
+		{"Version", d.Version != ""}, {"Bloom", d.Bloom != nil}, {"Hot", len(d.Hot.IDs) > 0 || d.Hot.Copies != 0},
 	} {
 		if s.set {
 			return setting.Refuse(s.name, "has no effect without Load; set it where the dataset is loaded")

@@ -26,6 +26,10 @@ type Def[K comparable, V any] struct {
 	// Callers share loads, so ctx has none of their values: make a tenant part
 	// of the key. Load may read other keys from the cache, if it passes ctx on.
 	Load func(ctx context.Context, keys []K) (map[K]V, error)
+	// Version names what Load does. Change it whenever Load would give another
+	// value for the same rows. The fleet then moves to the new Load in one step,
+	// and older values turn stale. A change of Query does the same.
+	Version string
 	// Keys yields every key that Load answers, for Schedule, Bloom and --all.
 	Keys func(ctx context.Context) iter.Seq2[K, error]
 	// Fallback answers a read that would fail with ErrUnavailable. Its result is never cached.
@@ -99,7 +103,7 @@ func (d Def[K, V]) untyped() (*Dataset, error) {
 		return nil, setting.Refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
 	}
 	u := &Dataset{
-		Name: d.Name, Key: keys.Shape, Rows: d.Rows,
+		Name: d.Name, Key: keys.Shape, Rows: d.Rows, Version: d.Version,
 		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
 		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
 		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched,

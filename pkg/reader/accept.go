@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -30,6 +31,10 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	h, payload, err := envelope.Open(raw)
 	if err != nil {
 		r.discard(ctx, rd, raw, err)
+		return
+	}
+	if rd.private {
+		r.acceptPrivate(rd, h, payload, now)
 		return
 	}
 	state, until := h.State(r.data.State.Generation(), now)
@@ -61,6 +66,18 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	}
 }
 
+// acceptPrivate answers a read from an outdated reader's own load. Redis cannot
+// confirm it later, so it is kept only for a moment, and any announcement ends it.
+func (r *Reader[K, V]) acceptPrivate(rd *read[K, V], h envelope.Header, payload string, now envelope.Time) {
+	r.data.Reporter.Log.Warn("the fleet has another definition of the dataset, so this reader stores none of its loads")
+	h.Version = 0
+	e, _ := r.decode(h, payload)
+	e.transient, rd.answer = true, answer[V]{entry: e, source: FromLoad}
+	if r.local != nil {
+		r.keep(rd, now.Add(min(transientLife, h.TTL)), len(payload))
+	}
+}
+
 // decode always returns an entry, which holds the error too.
 func (r *Reader[K, V]) decode(h envelope.Header, payload string) (*entry[V], error) {
 	e, ok := r.spare.Get().(*entry[V])
@@ -88,9 +105,14 @@ func (r *Reader[K, V]) discard(ctx context.Context, rd *read[K, V], raw string, 
 }
 
 // reloadMisfit handles a value that does not fit the type. A newer loader may
-// mend that, so the fleet reloads the key once per TTL; after that the error stands.
+// mend that, so the fleet reloads the key once per TTL, and again when another
+// definition has taken over; after that the error stands.
 func (r *Reader[K, V]) reloadMisfit(ctx context.Context, rd *read[K, V], e *entry[V], now envelope.Time) {
-	at, first, err := r.data.Entries.ClaimReload(ctx, rd.request.ID, e.header.TTL)
+	if r.data.Loader.Outdated() {
+		rd.err = load.ErrOutdated
+		return
+	}
+	at, first, err := r.data.Entries.ClaimReload(ctx, rd.request.ID, r.data.State.Generation().Current, e.header.TTL)
 	if err != nil || rd.request.After != 0 || e.header.Begun > at {
 		r.serveTransient(rd, e, fromNowhere, now)
 		return

@@ -84,6 +84,9 @@ func newReader[K comparable, V any](
 	}
 	if data.Loader.CanLoad() {
 		data.State.FollowAsLoader(ds)
+		if fleet.DefinitionOf(ds) != fleet.Undeclared {
+			data.Loader.ServeReaders(client.process.Bus)
+		}
 		// Where there have been refreshers, only they know which keys are scheduled or pinned.
 		client.sweeper().Add(data, func() bool { return !data.State.State().Announced && data.State.Deserted() })
 	}

@@ -23,7 +23,7 @@ type feedService struct {
 	process  *engine.Process
 	consumer *feed.Consumer
 	datasets []*engine.Dataset
-	// lock is shared by the refreshers that watch the same datasets. Those of
+	// lock is shared by the refreshers that watch the same datasets by the same definitions. Those of
 	// another program have their own, and drain their own share of the outbox.
 	lock fleet.Task
 }
@@ -43,7 +43,7 @@ func newFeedService(ctx context.Context, process *engine.Process, f *feed.Feed, 
 			return nil, err
 		}
 		s.consumer.Add(d.Def, feedCache{process, d, reporter})
-		s.datasets, names = append(s.datasets, d), append(names, d.Def.Name)
+		s.datasets, names = append(s.datasets, d), append(names, d.Def.Name+" "+string(fleet.DefinitionOf(d.Def)))
 	}
 	if names == nil {
 		return nil, nil

@@ -20,7 +20,9 @@ type feedCache struct {
 	reporter fleet.FeedReporter
 }
 
-func (c feedCache) Serving() bool { return c.dataset.State.PollErr() == nil }
+func (c feedCache) Serving() bool {
+	return c.dataset.State.PollErr() == nil && !c.dataset.State.Outdated()
+}
 
 func (c feedCache) Matching(ctx context.Context, patterns []cachekey.Pattern, limit int) ([]string, bool, error) {
 	return c.dataset.Refresher.Matching(ctx, patterns, limit)

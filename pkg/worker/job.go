@@ -64,11 +64,17 @@ func (h jobHandler) refresh(ctx context.Context, job queue.Job, ids []string) er
 	for i, id := range ids {
 		requests[i] = load.Request{ID: id, Seen: store.AnyStamp, Force: !job.IfStale}
 	}
-	var failed []string
+	var failed, unstored []string
 	for i, result := range d.Loader.Await(ctx, job.Priority, requests) {
-		if result.Err != nil {
+		if errors.Is(result.Err, load.ErrOutdated) {
+			unstored = append(unstored, ids[i])
+		} else if result.Err != nil {
 			failed, err = append(failed, ids[i]), result.Err
 		}
+	}
+	// Another definition has taken over since the job was taken, and its refreshers get it whole.
+	if err := d.Loader.Enqueue(ctx, unstored, job.IfStale, queue.Options{Priority: job.Priority, Retries: job.RetriesLeft}); err != nil {
+		return err
 	}
 	if err == nil || job.IfStale {
 		return err

@@ -23,6 +23,8 @@ type monitor struct {
 	queues   *queue.Server
 	datasets []*engine.Dataset
 	started  time.Time
+	stop     context.CancelCauseFunc  // ends the worker
+	outdated map[*engine.Dataset]bool // as of the last beat
 }
 
 // run returns when ctx ends.
@@ -35,12 +37,26 @@ func (m monitor) run(ctx context.Context) {
 }
 
 func (m monitor) beat(ctx context.Context) {
+	if err := refusal(m.datasets); err != nil {
+		m.stop(err)
+		return
+	}
 	for _, d := range m.datasets {
+		m.logTakeover(d)
 		err := d.State.PollErr()
 		if d.ReportHealth(err == nil); err == nil {
 			err = errors.Join(m.checkFilterStamp(ctx, d), m.requeueAfterDeath(ctx, d))
 		}
 		d.Reporter.Warn(ctx, "the heartbeat failed", err)
+	}
+}
+
+func (m monitor) logTakeover(d *engine.Dataset) {
+	was, is := m.outdated[d], d.State.Outdated()
+	if m.outdated[d] = is; is && !was {
+		d.Reporter.Log.Warn("other refreshers have another definition of the dataset, so this one stands by until they have gone")
+	} else if was && !is {
+		d.Reporter.Log.Info("this refresher's definition of the dataset has taken over")
 	}
 }
 
@@ -51,7 +67,7 @@ func (m monitor) checkFilterStamp(ctx context.Context, d *engine.Dataset) error 
 		return nil
 	}
 	stamp, state := maintenance.FilterStamp(d.Def, ""), d.State.State()
-	if stamp == state.FilterStamp && state.CaughtUp == 0 {
+	if (stamp == state.FilterStamp && state.CaughtUp == 0) || d.State.Outdated() {
 		return nil
 	}
 	return maintenance.TrustFilter(ctx, d, stamp, 0)

@@ -60,6 +60,7 @@ type running struct {
 	datasets []*engine.Dataset
 	feed     *feedService // nil if no dataset is watched
 	started  time.Time
+	stop     context.CancelCauseFunc
 }
 
 // New returns a worker on rdb, which stays the caller's to close, after Run has returned.
@@ -95,7 +96,8 @@ func (w *Worker) Add(source dataset.Source) error {
 
 // Run serves until ctx ends, finishes the jobs that it has taken, and returns
 // nil. It outlasts outages of Redis and Postgres, at its start too. It fails
-// if a watched table has no triggers.
+// if a watched table has no triggers, or if live refreshers load one of its
+// datasets from another database.
 func (w *Worker) Run(ctx context.Context) error {
 	if len(w.datasets) == 0 {
 		return errors.New("the worker has no dataset")
@@ -118,11 +120,18 @@ func (w *Worker) Run(ctx context.Context) error {
 	if r.feed, err = newFeedService(ctx, process, w.cfg.Feed, r.datasets); err != nil {
 		return err
 	}
+	states := r.register(ctx, w.origins(ctx, r.datasets))
+	if err := refusal(r.datasets); err != nil {
+		process.Member.Leave(context.WithoutCancel(ctx), states)
+		return err
+	}
 	queues, err := queue.Serve(w.cfg.Queue, w.cfg.Prefix, handlers, process.Log)
 	if err != nil {
 		return err
 	}
-	states := r.register(ctx)
+	queues.PauseWhile(func(name string) bool { return process.Named(name).State.Outdated() })
+	ctx, r.stop = context.WithCancelCause(ctx)
+	defer r.stop(nil)
 	var services sync.WaitGroup
 	for _, service := range w.services(r, queues) {
 		services.Go(func() { service(ctx) })
@@ -136,11 +145,14 @@ func (w *Worker) Run(ctx context.Context) error {
 	services.Go(queues.Drain)
 	process.Member.Leave(context.WithoutCancel(ctx), states)
 	services.Wait()
+	if err := context.Cause(ctx); errors.Is(err, fleet.ErrOtherDatabase) {
+		return err
+	}
 	return nil
 }
 
 // register listens for readers' requests, and then tells the fleet that it serves the datasets.
-func (r *running) register(ctx context.Context) []*fleet.Dataset {
+func (r *running) register(ctx context.Context, origins []string) []*fleet.Dataset {
 	var last *notify.Subscription
 	for _, d := range r.datasets {
 		last = d.Loader.ServeRequests(r.process.Bus, r.process.Member.Name)
@@ -148,12 +160,12 @@ func (r *running) register(ctx context.Context) []*fleet.Dataset {
 	last.Await(ctx)
 	states := make([]*fleet.Dataset, len(r.datasets))
 	for i, d := range r.datasets {
-		d.State.Register(d.Def)
+		d.State.Register(d.Def, origins[i])
 		states[i] = d.State
 	}
 	r.process.PollAll(ctx, r.datasets)
 	for _, d := range r.datasets {
-		if maintenance.NeedsIndex(d.Def) && d.State.PollErr() == nil {
+		if maintenance.NeedsIndex(d.Def) && d.State.PollErr() == nil && !d.State.Outdated() {
 			_ = d.State.StartIndex(ctx) // before the first loads, which it would make stale; the Indexer tries again
 		}
 	}
@@ -166,7 +178,7 @@ func (w *Worker) services(r *running, queues *queue.Server) []func(context.Conte
 	services := []func(context.Context){
 		sweeper.Run,
 		(&maintenance.Evictor{Process: r.process, Datasets: r.datasets}).Run,
-		monitor{r.process, queues, r.datasets, r.started}.run,
+		monitor{r.process, queues, r.datasets, r.started, r.stop, map[*engine.Dataset]bool{}}.run,
 	}
 	for _, d := range r.datasets {
 		sweeper.Add(d, func() bool { return true })
@@ -209,7 +221,8 @@ func (w *Worker) filterBuilder(process *engine.Process, d *engine.Dataset) maint
 }
 
 // Ready returns nil while the worker is running and the fleet can see it, unless
-// another deployment holds its change feed.
+// another deployment holds its change feed. A worker whose definition is outdated
+// is ready too, or a rollback would wait for ever for the workers that it replaces.
 func (w *Worker) Ready() error {
 	r := w.running.Load()
 	if r == nil {

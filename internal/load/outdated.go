@@ -1,0 +1,84 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/internal/store"
+)
+
+// ErrOutdated means that the fleet has another definition of the dataset, so this process's loads are not stored.
+var ErrOutdated = errors.New("the fleet has another definition of the dataset")
+
+// Outdated reports whether this process has a loader whose loads are not stored.
+func (l *Loader) Outdated() bool { return l.CanLoad() && !l.isOffline() && l.state.Outdated() }
+
+// giveUp is for a batch that finds itself outdated once it has taken its leases.
+// It leaves no failure behind, since those who wait elsewhere will get their load from another.
+func (l *Loader) giveUp(b *batch, flights []*flight) {
+	l.release(b, flights, nil)
+	l.finish(flights, func(int) Result { return Result{Err: ErrOutdated} })
+}
+
+// AwaitPrivately is for an outdated reader. It loads within the guard, for the
+// caller alone: it takes no lease, and stores nothing. Live refreshers are asked
+// for the same ids, so that later reads find them.
+func (l *Loader) AwaitPrivately(ctx context.Context, deadline time.Time, requests []Request) []Result {
+	return l.private.AwaitUntil(ctx, deadline, requests)
+}
+
+func (l *Loader) loadPrivately(ctx context.Context, b *batch) {
+	b.place = l.guard.Place(l.dataset, b.queue.class)
+	defer b.place.Vacate()
+	err := b.place.Await(ctx, pollPeriod)
+	flights := l.take(b)
+	if errors.Is(err, guard.ErrBusy) {
+		l.retry(flights)
+		return
+	} else if err != nil {
+		l.fail(ctx, b, flights, err)
+		return
+	}
+	if wanted := ids(flights); len(l.state.State().Refreshers) > 0 {
+		l.conn.Tasks.Go(func() {
+			l.reporter.Warn(ctx, "could not queue a job", l.Enqueue(ctx, wanted, true, queue.Options{Priority: queue.Background}))
+		})
+	}
+	b.renewedAt = time.Now()
+	l.loadUnleased(ctx, b, flights)
+}
+
+// Where there is no refresher, an outdated reader leaves stale keys to the
+// readers that have the current definition. Its message is the ids, with NUL between them.
+func (l *Loader) rebuildChannel() string { return l.conn.DatasetKey(l.dataset.Name, "rebuilds") }
+
+// AskReaders has ids made fresh by the readers that have the current definition.
+func (l *Loader) AskReaders(ctx context.Context, ids []string) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	return l.conn.Run(ctx, l.conn.Publish(l.rebuildChannel(), l.rebuildChannel(), strings.Join(ids, "\x00")))
+}
+
+// ServeReaders makes this process answer AskReaders.
+func (l *Loader) ServeReaders(bus *notify.Bus) {
+	bus.Subscribe(l.rebuildChannel(), func(message string) { l.submitIDs(&call{class: guard.Background}, strings.Split(message, "\x00")) }, nil)
+}
+
+// submitIDs has those of another process's ids that are valid made fresh.
+func (l *Loader) submitIDs(c *call, ids []string) {
+	requests := make([]Request, 0, len(ids))
+	for _, id := range ids {
+		if l.dataset.Key.IsID(id) {
+			requests = append(requests, Request{ID: id, Seen: store.AnyStamp})
+		}
+	}
+	if len(requests) > 0 {
+		l.submit(c, requests)
+	}
+}

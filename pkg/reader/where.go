@@ -1,0 +1,46 @@
+package reader
+
+import (
+	"context"
+	"errors"
+
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/refresh"
+)
+
+// RefreshWhere is Refresh for every cached key that equals like in the named
+// parts, as in RefreshWhere(ctx, Page{Game: 2}, "game").
+//
+// It scans all of Redis, and a Bloom filter is then rebuilt. For changes that
+// come all the time, watch the table instead.
+func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string) error {
+	return r.change("refresh", nil, func([]string, func(int, error)) error {
+		ids, err := r.where(ctx, like, parts)
+		if err == nil {
+			_, err = r.data.Refresher.Refresh(ctx, refresh.PriorityOf(len(ids)), ids)
+		}
+		return err
+	})
+}
+
+// InvalidateWhere is Invalidate for the keys that RefreshWhere would refresh.
+// If Redis fails before they are found, it falls back on InvalidateAll.
+func (r *Reader[K, V]) InvalidateWhere(ctx context.Context, like K, parts ...string) error {
+	return r.change("invalidate", nil, func([]string, func(int, error)) error {
+		ids, err := r.where(ctx, like, parts)
+		if err == nil {
+			_, err = r.data.Changer.Invalidate(ctx, ids)
+		} else if errors.Is(err, redisconn.ErrRedis) {
+			_ = r.data.State.InvalidateAll(ctx) // if it fails too, it is repeated when Redis is back
+		}
+		return err
+	})
+}
+
+func (r *Reader[K, V]) where(ctx context.Context, like K, parts []string) ([]string, error) {
+	pattern, err := r.keys.Where(like, parts)
+	if err != nil {
+		return nil, err
+	}
+	return r.data.Changer.Where(ctx, r.keys.Shape, pattern)
+}

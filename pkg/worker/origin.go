@@ -1,0 +1,42 @@
+package worker
+
+import (
+	"context"
+	"errors"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/fleet"
+)
+
+// origins returns which database each dataset is loaded from, or "" where that
+// is not known. It waits for the Postgres of a dataset that says how to ask.
+func (w *Worker) origins(ctx context.Context, datasets []*engine.Dataset) []string {
+	ask := func(origin func(context.Context) (string, error)) (string, error) {
+		limited, cancel := context.WithTimeout(ctx, feedTimeout)
+		defer cancel()
+		return origin(limited)
+	}
+	origins := make([]string, len(datasets))
+	var err error
+	for i, d := range datasets {
+		switch {
+		case d.Def.Origin != nil:
+			for origins[i], err = ask(d.Def.Origin); err != nil && background.Sleep(ctx, fleet.Heartbeat); origins[i], err = ask(d.Def.Origin) {
+				d.Reporter.Warn(ctx, "waiting for Postgres", err)
+			}
+		case d.Def.Watched() && err == nil:
+			origins[i], err = ask(func(ctx context.Context) (string, error) { return feed.Origin(ctx, w.cfg.Feed) })
+		}
+	}
+	return origins
+}
+
+// refusal returns fleet.ErrOtherDatabase if the fleet has refused one of the datasets.
+func refusal(datasets []*engine.Dataset) (err error) {
+	for _, d := range datasets {
+		err = errors.Join(err, d.State.Refused())
+	}
+	return err
+}
