@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -111,18 +113,21 @@ func (d *Dataset) Outdated() bool {
 }
 
 // Refused returns ErrOtherDatabase if the last poll refused this refresher.
-func (d *Dataset) Refused() error { return d.refuses(d.role.Load().origin) }
+func (d *Dataset) Refused() error { return d.compareOrigins(d.role.Load().origin, d.State().origin) }
 
-// CheckOrigin returns the error with which a refresher that loads from origin would be refused.
-func (d *Dataset) CheckOrigin(origin string) error {
-	if state := d.State(); len(state.Refreshers)+len(state.Outdated) == 0 {
-		return nil
+// CheckOrigin returns the error with which a refresher that loads from origin
+// would be refused. Unlike Poll, it writes nothing to Redis.
+func (d *Dataset) CheckOrigin(ctx context.Context, origin string) error {
+	conn := d.member.conn
+	theirs := &redisconn.Step{Command: []any{"hmget", d.stateKey, "origin"}}
+	live := &redisconn.Step{Command: []any{"zrangebyscore", d.refreshersKey, int64(conn.Clock.Now()), "+inf"}}
+	if err := conn.Run(ctx, theirs, live); err != nil || len(live.Replies) == 0 {
+		return err
 	}
-	return d.refuses(quoteOrigin(origin))
+	return d.compareOrigins(quoteOrigin(origin), theirs.Replies[0])
 }
 
-func (d *Dataset) refuses(mine string) error {
-	theirs := d.State().origin
+func (d *Dataset) compareOrigins(mine, theirs string) error {
 	if mine == "" || theirs == "" || mine == theirs {
 		return nil
 	}

@@ -89,6 +89,7 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 		if def.sql != nil {
 			_, err := a.bindChecked(ctx, def)
 			findings = append(findings, verdict(def.Name+" SQL", err, "prepares"))
+			findings = append(findings, a.checkOrigin(ctx, def)...)
 		}
 		if def.watches() {
 			findings = append(findings, a.checkWatch(ctx, def)...)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -45,4 +46,19 @@ func (a *app) checkPostgresServer(ctx context.Context) (string, error) {
 		return "", misuse(err, "check the user, password, database and parameters in the postgres URL")
 	}
 	return "", misuse(err, "")
+}
+
+// checkOrigin has a finding only if live refreshers load a dataset from another database.
+func (a *app) checkOrigin(ctx context.Context, def definition) []finding {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	// Other findings report a server that fails.
+	if a.openProcess() != nil {
+		return nil
+	}
+	origin, _ := pgsql.Origin(ctx, a.pool)
+	if err := a.process.Named(def.Name).State.CheckOrigin(ctx, origin); errors.Is(err, fleet.ErrOtherDatabase) {
+		return []finding{verdict(def.Name+" database", err, "")}
+	}
+	return nil
 }

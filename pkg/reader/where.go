@@ -14,7 +14,7 @@ import (
 // It scans all of Redis, and a Bloom filter is then rebuilt. For changes that
 // come all the time, watch the table instead.
 func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string) error {
-	return r.change("refresh", nil, func([]string, func(int, error)) error {
+	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)
 		if err == nil {
 			_, err = r.data.Refresher.Refresh(ctx, refresh.PriorityOf(len(ids)), ids)
@@ -26,7 +26,7 @@ func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string
 // InvalidateWhere is Invalidate for the keys that RefreshWhere would refresh.
 // If Redis fails before they are found, it falls back on InvalidateAll.
 func (r *Reader[K, V]) InvalidateWhere(ctx context.Context, like K, parts ...string) error {
-	return r.change("invalidate", nil, func([]string, func(int, error)) error {
+	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)
 		if err == nil {
 			_, err = r.data.Changer.Invalidate(ctx, ids)

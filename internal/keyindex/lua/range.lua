@@ -8,7 +8,7 @@ local result = { decimal(size - 1) }
 for i = 2, #ARGV, 2 do
   local room = ARGV[1] - #result + 1
   if room <= 0 then break end
-  for _, member in ipairs(call('ZRANGEBYLEX', KEYS[2], ARGV[i], ARGV[i + 1], 'LIMIT', '0', decimal(room))) do
+  for _, member in ipairs(call('ZRANGE', KEYS[2], ARGV[i], ARGV[i + 1], 'BYLEX', 'LIMIT', '0', decimal(room))) do
     result[#result + 1] = member
   end
 end
