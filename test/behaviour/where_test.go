@@ -2,6 +2,8 @@ package behaviour_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"testing"
 
@@ -114,4 +116,23 @@ func TestAnInvalidateWhereThatFailsIsMadeGood(t *testing.T) {
 	must(t, w.RDB.Do(t.Context(), "acl", "setuser", "default", "-scan").Err())
 	wantError(t, r.InvalidateWhere(t.Context(), key, "game"), reader.ErrUnavailable, "scan")
 	equal(t, "the value", get(t, r, key), 2)
+}
+
+func BenchmarkInvalidateWhere(b *testing.B) {
+	for _, others := range []int{1000, 1_000_000} {
+		fleet := testbed.New(b, sandboxtest.Redis(b, sandbox.RedisOptions{}))
+		for first := 0; first < others; first += 1000 {
+			must(b, fleet.RDB.Eval(b.Context(), "for i = ARGV[2], ARGV[2] + 999 do redis.call('SET', ARGV[1] .. 'rank:3/' .. i, '') end return 1", nil, fleet.Prefix, first).Err())
+		}
+		load := func(_ context.Context, keys []pageKey) (map[pageKey]int, error) {
+			return map[pageKey]int{keys[0]: 1}, nil
+		}
+		r := testbed.For(fleet.Client(reader.Config{}), dataset.Def[pageKey, int]{Name: "rank", Load: load})
+		b.Run(fmt.Sprint("1 of ", others), func(b *testing.B) {
+			for b.Loop() {
+				_, err := r.Get(b.Context(), pageKey{2, 1})
+				must(b, errors.Join(err, r.InvalidateWhere(b.Context(), pageKey{Game: 2}, "game")))
+			}
+		})
+	}
 }
