@@ -24,7 +24,7 @@ func TestARefresherAnnouncesItsDatasetUntilItLeaves(t *testing.T) {
 	f := servers.Fleet(t)
 	p, other := f.Process(), f.Process().Named("sku").State
 	d := p.Open(testbed.NewPrices(t, 1).Def())
-	d.State.Register(d.Def)
+	d.State.Register(d.Def, "")
 	poll(t, d.State)
 	if s := poll(t, other); s.PickRefresher() != p.Member.Name || !s.Key.Matches(d.Def.Key) || s.Timeout != d.Def.Timeout {
 		t.Errorf("the state is %+v", s)

@@ -81,7 +81,7 @@ func TestARequestLapsesWhenItsReaderHasGone(t *testing.T) {
 	server, tap := f.Process(), f.Tap()
 	served := server.Open(def)
 	served.Loader.ServeRequests(server.Bus, server.Member.Name).Await(t.Context())
-	served.State.Register(served.Def)
+	served.State.Register(served.Def, "")
 	_, err := served.State.Poll(t.Context())
 	must(t, err)
 	remote := f.ProcessOn(tap.UniversalClient, engine.Config{}).Open(testbed.Remote(def))

@@ -26,7 +26,7 @@ func TestRebuildsAreLeftToARefresherIfThereIsOne(t *testing.T) {
 	sandboxtest.Eventually(t, "this process to load it", func() bool { return f.Raw("sku:1") != "" })
 	testbed.Equal(t, "jobs with no refresher", waitingJobs(t, p, queue.Urgent), 0)
 
-	d.State.Register(d.Def) // it stands for one that is too busy to take jobs
+	d.State.Register(d.Def, "") // it stands for one that is too busy to take jobs
 	_, err = d.State.Poll(t.Context())
 	must(t, err)
 	_, err = d.Refresher.Refresh(t.Context(), queue.Urgent, []string{"1"})
