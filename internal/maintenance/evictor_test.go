@@ -129,3 +129,13 @@ func TestNothingIsEvictedToMakeRoomForOtherData(t *testing.T) {
 	testbed.Equal(t, "the entries", len(c.Keys("sku:*")), 100)
 	sandboxtest.Eventually(t, "the metric", func() bool { return c.process.Counts.Level(dataset.RedisMemory) > maintenance.EvictFrom })
 }
+
+func TestEvictedKeysLeaveTheIndex(t *testing.T) {
+	c := newCrowded(t)
+	must(t, c.process.Named("sku").State.StartIndex(t.Context()))
+	d := c.fill("sku", 599)
+	c.evictUntil("keys were removed")
+	size, err := d.Index.Size(t.Context())
+	must(t, err)
+	testbed.Equal(t, "the ids in the index", int(size), len(c.Keys("sku:*")))
+}

@@ -46,10 +46,12 @@ func TestADatasetIsRetiredOnceNothingServesOrReadsIt(t *testing.T) {
 	_, err := testbed.For(client, testbed.Remote(old)).GetMany(t.Context(), testbed.Span(1, 3))
 	must(t, errors.Join(err, client.Close()))
 	w.Stop()
+	must(t, f.Process().Named("old").State.StartIndex(t.Context()))
 
 	// Neither another refresher's dataset nor that of a reader with a loader is abandoned.
 	for name, join := range map[string]func(*fleet.Dataset, *dataset.Dataset){
-		"served": (*fleet.Dataset).Register, "loaded": (*fleet.Dataset).FollowAsLoader,
+		"served": func(d *fleet.Dataset, def *dataset.Dataset) { d.Register(def, "") },
+		"loaded": (*fleet.Dataset).FollowAsLoader,
 	} {
 		d := f.Process().Open(shortLived(prices, name))
 		join(d.State, d.Def)
