@@ -174,11 +174,14 @@ func TestKeys(t *testing.T) {
 		t.Errorf("got %q", ids)
 	}
 	// Only a stream can yield the first of these.
+	var first int8
 	for n, err := range postgres.Keys[int8](db, "select generate_series(-200, 1e15::bigint)")(t.Context()) {
-		if n != -128 || err != nil {
-			t.Errorf("got %d, %v", n, err)
-		}
+		ok(t, err)
+		first = n
 		break
+	}
+	if first != -128 {
+		t.Errorf("the first key that fits is %d", first)
 	}
 	if n, err := bind(db, pgsql.SQL{Key: intKey, Keys: "values (1), (null), (2)"}).Count(t.Context()); n != 2 || err != nil {
 		t.Errorf("counted %d, %v", n, err)

@@ -1,13 +1,16 @@
 package hotkey_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -65,25 +68,31 @@ func TestDetectorFindsHotKeysInALongTailAndNeverOvercounts(t *testing.T) {
 }
 
 func TestDetectorCanBeDrainedWhileItCounts(t *testing.T) {
-	detector, total := new(hotkey.Detector[string]), 0
+	detector, total := new(hotkey.Detector[string]), int64(0)
 	var adding sync.WaitGroup
+	var added atomic.Int64
+	ctx, stop := context.WithTimeout(t.Context(), 30*time.Second)
 	for range 4 {
 		adding.Go(func() {
-			for range 5000 {
+			for ctx.Err() == nil {
+				added.Add(1)
 				detector.Add("hot")
 			}
 		})
 	}
-	for i := range 10 {
-		if i == 9 {
-			adding.Wait()
-		}
-		for _, n := range detector.Drain(1) {
-			total += n
+	// A drain counts only if it found something, and keys were added while it ran.
+	overlaps := 0
+	for overlaps < 10 && ctx.Err() == nil {
+		before := added.Load()
+		n := detector.Drain(1)["hot"]
+		if total += int64(n); n > 0 && added.Load() > before {
+			overlaps++
 		}
 	}
-	if total == 0 || total > 20_000 {
-		t.Errorf("counted %d of 20,000", total)
+	stop()
+	adding.Wait()
+	if total += int64(detector.Drain(1)["hot"]); overlaps < 10 || total > added.Load() {
+		t.Errorf("counted %d of %d, with %d drains beside adds", total, added.Load(), overlaps)
 	}
 }
 

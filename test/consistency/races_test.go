@@ -111,10 +111,13 @@ func TestSlowLoadDoesNotBringBackARowThatTheFilterDenied(t *testing.T) {
 	rdb, source := sandboxtest.Client(t, sandboxtest.Redis(t, sandbox.RedisOptions{})), newSlowRow()
 	def := source.def()
 	def.Bloom = &dataset.Bloom{WritesAnnounced: true}
+	var scans atomic.Int32 // of the table without the row
 	def.Keys = func(context.Context) iter.Seq2[int, error] {
 		return func(yield func(int, error) bool) {
 			if source.version.Load() != 0 {
 				yield(1, nil)
+			} else {
+				scans.Add(1)
 			}
 		}
 	}
@@ -130,18 +133,19 @@ func TestSlowLoadDoesNotBringBackARowThatTheFilterDenied(t *testing.T) {
 
 	source.version.Store(0)
 	must(r.Refresh(t.Context(), 1))
-	// The build and the read may each wait for the held load, so they get a limit.
-	limited := func() context.Context {
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		t.Cleanup(cancel)
-		return ctx
+	built := make(chan error, 1)
+	go func() { built <- w.RebuildFilter(t.Context(), def.Name) }()
+	sandboxtest.Eventually(t, "the build to count and scan", func() bool { return scans.Load() >= 2 })
+	// The held load will store the row, so until then the filter must not deny it.
+	for range 3 {
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		got, err := r.Get(ctx, 1)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) || len(built) > 0 {
+			t.Fatalf("while the load is held, got version %d, %v, and %d builds", got, err, len(built))
+		}
 	}
-	_ = w.RebuildFilter(limited(), def.Name)
-	_, first := r.Get(limited(), 1)
 	finish()
-	if got, err := r.Get(t.Context(), 1); errors.Is(first, reader.ErrNotFound) && !errors.Is(err, reader.ErrNotFound) {
-		t.Errorf("after ErrNotFound, got version %d, %v", got, err)
-	}
+	must(<-built)
 	sandboxtest.Eventually(t, "the row to be gone", func() bool {
 		_, err := r.Get(t.Context(), 1)
 		return errors.Is(err, reader.ErrNotFound)
