@@ -55,6 +55,7 @@ linters:
             - "${config-path}/internal/report/*.go"
             - "${config-path}/internal/setting/*.go"
             - "${config-path}/internal/store/*.go"
+            - "${config-path}/internal/traffic/*.go"
             - "${config-path}/jobs/*.go"
             - "${config-path}/pkg/dataset/*.go"
             - "${config-path}/pkg/envelope/*.go"

@@ -24,6 +24,7 @@ import (
 	"github.com/everwarm/everwarm/internal/refresh"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/traffic"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -47,6 +48,7 @@ type Process struct {
 	HotSets *hotset.Sets
 	Guard   *guard.Guard
 	Jobs    *queue.Client
+	Traffic *traffic.Meters
 	Log     *slog.Logger
 
 	observer dataset.Observer
@@ -82,11 +84,13 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Process{
+	p := &Process{
 		Conn: conn, Bus: notify.NewBus(conn), Member: fleet.NewMember(conn), Store: store.New(conn), Filters: bloom.NewFilters(conn),
 		HotSets: hotset.NewSets(conn), Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
-		Indexes: keyindex.NewIndexes(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
-	}, nil
+		Indexes: keyindex.NewIndexes(conn), Traffic: traffic.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
+	}
+	p.Member.OnHeartbeat = p.Traffic.Send
+	return p, nil
 }
 
 // Close ends the process's background work, and fails the calls that wait. It leaves the Redis clients open.
@@ -102,6 +106,7 @@ func (p *Process) Named(name string) *Dataset {
 		d.State, d.Entries = p.Member.Dataset(name, d.Topic), p.Store.Dataset(name, d.Topic)
 		d.HotSet, d.Changer = p.HotSets.Dataset(name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Topic)
 		d.Index = p.Indexes.Dataset(d.State, d.Entries)
+		p.Traffic.Add(name, &d.Reporter.Traffic)
 		p.datasets[name] = d
 	}
 	return &d

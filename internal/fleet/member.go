@@ -51,6 +51,8 @@ var (
 type Member struct {
 	// Name is the host, the process id and a random token.
 	Name string
+	// OnHeartbeat, if it is set before any dataset is followed, runs in the background with each heartbeat.
+	OnHeartbeat func(context.Context)
 
 	conn                                      *redisconn.Conn
 	poll, markAll, setState, startIndex, lock *redisconn.Script
@@ -83,7 +85,13 @@ func (m *Member) follow(d *Dataset) {
 		return
 	}
 	tasks := m.conn.Tasks
-	tasks.Go(func() { background.Repeat(tasks.Context(), Heartbeat, m.beat) })
+	tasks.Go(func() {
+		background.Repeat(tasks.Context(), Heartbeat, func() {
+			if m.beat(); m.OnHeartbeat != nil {
+				tasks.Go(func() { m.OnHeartbeat(tasks.Context()) })
+			}
+		})
+	})
 	period := Heartbeat
 	if m.conn.IsCluster() {
 		period *= 3

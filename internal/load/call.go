@@ -87,7 +87,13 @@ func (l *Loader) Await(ctx context.Context, priority queue.Priority, requests []
 func (l *Loader) AwaitUntil(ctx context.Context, deadline time.Time, requests []Request) []Result {
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
-	return l.await(ctx, timer.C, queue.Urgent, requests)
+	if l.reporter.Tracer == nil {
+		return l.await(ctx, timer.C, queue.Urgent, requests)
+	}
+	span := l.reporter.Tracer.StartWait(ctx, l.dataset.Name, len(requests))
+	results := l.await(ctx, timer.C, queue.Urgent, requests)
+	l.endWait(span, results)
+	return results
 }
 
 func (l *Loader) await(ctx context.Context, timeout <-chan time.Time, priority queue.Priority, requests []Request) []Result {

@@ -34,7 +34,7 @@ func (l *Loader) load(ctx context.Context, b *batch) {
 	defer b.place.Vacate()
 	won := l.claim(ctx, b)
 	l.stopGathering(b)
-	l.queryAndPublish(ctx, b, won)
+	l.traceLoad(ctx, b, won)
 }
 
 // claim returns the flights whose leases it has won, with a place in the guard.
@@ -330,6 +330,7 @@ func (l *Loader) failEach(ctx context.Context, b *batch, flights []*flight, errs
 		return
 	}
 	if ctx.Err() == nil {
+		failSpan(ctx, errs[0])
 		l.reporter.Count(dataset.KeyFailed, len(flights))
 		l.reporter.Log.Warn("could not load", "ids", len(flights), "first_id", flights[0].id, "error", errs[0])
 	}

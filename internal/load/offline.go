@@ -29,5 +29,5 @@ func (l *Loader) loadUnleased(ctx context.Context, b *batch, flights []*flight) 
 	for _, f := range flights {
 		f.look.at = now
 	}
-	l.queryAndPublish(ctx, b, flights)
+	l.traceLoad(ctx, b, flights)
 }

@@ -5,12 +5,15 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/everwarm/everwarm/internal/traffic"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 // Reporter is safe for concurrent use.
 type Reporter struct {
-	Log *slog.Logger // names the dataset in each line
+	Log     *slog.Logger // names the dataset in each line
+	Tracer  Tracer       // nil unless the observer is one
+	Traffic traffic.Meter
 
 	dataset  string
 	observer dataset.Observer
@@ -18,11 +21,13 @@ type Reporter struct {
 
 // New returns the reporter of a dataset. The observer may be nil.
 func New(name string, observer dataset.Observer, log *slog.Logger) *Reporter {
-	return &Reporter{Log: log.With("dataset", name), dataset: name, observer: observer}
+	tracer, _ := observer.(Tracer)
+	return &Reporter{Log: log.With("dataset", name), Tracer: tracer, dataset: name, observer: observer}
 }
 
 // Count adds n occurrences of an event.
 func (r *Reporter) Count(event dataset.Event, n int) {
+	r.Traffic.Count(event, n)
 	if r.observer != nil {
 		r.observer.Count(r.dataset, event, n)
 	}
@@ -30,6 +35,7 @@ func (r *Reporter) Count(event dataset.Event, n int) {
 
 // Observe records one value of a measure.
 func (r *Reporter) Observe(measure dataset.Measure, value float64) {
+	r.Traffic.Observe(measure, value)
 	if r.observer != nil {
 		r.observer.Observe(r.dataset, measure, value)
 	}

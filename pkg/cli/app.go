@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/everwarm/everwarm/internal/config"
@@ -29,9 +30,10 @@ type invocation struct {
 	shareLog       func(*slog.Logger)      // hands the log of `run` or `gateway` to the rest of the process
 	hangups        func() <-chan os.Signal // starts to catch SIGHUP
 
-	path string
-	json bool
-	log  *slog.Logger
+	path   string
+	json   bool
+	log    *slog.Logger
+	tracer trace.TracerProvider // nil unless traces are sent
 }
 
 // app is one run of one command. It opens each server when the command first needs it.

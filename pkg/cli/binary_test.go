@@ -50,6 +50,10 @@ func TestBinary(t *testing.T) {
 	log.awaitReady(t)
 	run("get sku 9999").exits(3)
 
+	s.must(refresher.Process.Signal(syscall.SIGHUP))
+	log.await(t, "reloaded the file")
+	drained := len(log.String())
+
 	// Ctrl-C ends a command that is waiting for its input.
 	piped, pipedLog := prepare("refresh sku --file -")
 	stdin, err := piped.StdinPipe()
@@ -72,7 +76,7 @@ func TestBinary(t *testing.T) {
 		return waiting
 	})
 	s.must(refresher.Process.Signal(syscall.SIGTERM))
-	log.await(t, "draining")
+	sandboxtest.Eventually(t, "it drains", func() bool { return strings.Contains(log.String()[drained:], "draining") })
 	if status, _ := log.fetch(t, "/readyz"); status != 503 {
 		t.Errorf("/readyz is %d while draining", status)
 	}

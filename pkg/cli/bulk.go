@@ -9,27 +9,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/result"
 	"github.com/everwarm/everwarm/internal/store"
 )
 
-const (
-	// batchesAtOnce keeps the fleet busy, and this process's memory small.
-	batchesAtOnce = 12
-	// maxListed bounds each list of ids in a result.
-	maxListed = 1000
-)
-
-// failure is an id that a command could not deal with.
-type failure struct {
-	ID    string `json:"id"`
-	Error string `json:"error"`
-}
-
-// failures is the part of a result that counts them, and names the first maxListed.
-type failures struct {
-	Failed   int       `json:"failed"`
-	Failures []failure `json:"failures"`
-}
+// batchesAtOnce keeps the fleet busy, and this process's memory small.
+const batchesAtOnce = 12
 
 // bulk is a command's work on many ids.
 type bulk struct {
@@ -37,12 +22,12 @@ type bulk struct {
 	key cachekey.Shape
 
 	mu sync.Mutex // also guards the command's own counts
-	failures
+	result.Failures
 	bar *progress
 }
 
 func (a *app) newBulk(key cachekey.Shape) *bulk {
-	return &bulk{app: a, key: key, failures: failures{Failures: []failure{}}}
+	return &bulk{app: a, key: key, Failures: result.NoFailures()}
 }
 
 // each runs work on a few batches at once, until one fails, and returns how
@@ -73,10 +58,8 @@ func (b *bulk) each(ctx context.Context, ids batches, total int, work func(conte
 func (b *bulk) fail(id string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	f := failure{b.key.Format(id), err.Error()}
-	if b.Failed++; len(b.Failures) < maxListed {
-		b.Failures = append(b.Failures, f)
-	}
+	f := result.Failure{ID: b.key.Format(id), Error: err.Error()}
+	b.Add(f)
 	b.bar.interrupt(func() {
 		if b.app.json {
 			_ = writeJSON(b.app.stderr, f)
@@ -96,8 +79,8 @@ func (b *bulk) record(marked []store.Marked, err error) error {
 	return err
 }
 
-// err returns the command's error if any id failed.
-func (f failures) err() error {
+// failedError returns the command's error if any id failed.
+func failedError(f result.Failures) error {
 	if f.Failed == 0 {
 		return nil
 	}

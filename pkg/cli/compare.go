@@ -19,6 +19,7 @@ import (
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/result"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -70,7 +71,7 @@ func (c *comparison) run(ctx context.Context, ids batches, total int) (*verifica
 		}
 	}
 	listed := append(append([]difference{}, c.listed[false]...), c.listed[true]...)
-	c.result.Dataset, c.result.Differences, c.result.failures = c.data.Def.Name, listed[:min(len(listed), maxListed)], c.failures
+	c.result.Dataset, c.result.Differences, c.result.Failures = c.data.Def.Name, listed[:min(len(listed), result.MaxListed)], c.Failures
 	return &c.result, nil
 }
 
@@ -95,7 +96,7 @@ func (c *comparison) confirm(id string, seen sighting, key cached, row string) {
 	} else {
 		c.result.FreshDifferent++
 	}
-	if len(c.listed[d.Stale]) < maxListed {
+	if len(c.listed[d.Stale]) < result.MaxListed {
 		c.listed[d.Stale] = append(c.listed[d.Stale], d)
 	}
 }

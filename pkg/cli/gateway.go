@@ -20,7 +20,7 @@ import (
 const gatewayDrain = 20 * time.Second
 
 func (a *app) gatewayCommand() *cobra.Command {
-	return a.serving(&cobra.Command{
+	return a.serving("everwarm-gateway", &cobra.Command{
 		Use:   "gateway",
 		Short: "Serve the datasets over HTTP, to programs in any language",
 		Long: `Serve the datasets over HTTP, to programs in any language. It reads from Redis
@@ -91,11 +91,14 @@ func (g *gatewayServer) apply(ctx context.Context, next *app) error {
 		return misuse(err, "")
 	}
 	h := &gatewayHandler{app: next}
-	cfg := gateway.Config{Token: settings.Token, Metrics: g.metrics, Version: g.version, Logger: g.log}
+	cfg := gateway.Config{Token: settings.Token, Metrics: g.metrics, Version: g.version, Trace: g.callerSpan(), Logger: g.log}
 	if old != nil && readsAlike(old.app, next) {
 		h.readers = old.readers
 	} else {
-		h.readers, err = g.openReaders(ctx, next)
+		if h.readers, err = g.openReaders(ctx, next); err == nil && old != nil {
+			// A gateway that starts waits for Redis, but one that serves does not trade its readers for some that cannot read.
+			_, err = h.readers.byName[next.datasets[0].Name].Engine().State.Poll(ctx)
+		}
 	}
 	if err == nil {
 		cfg.Datasets, err = h.datasets()
@@ -139,7 +142,7 @@ func (g *gatewayServer) openReaders(ctx context.Context, a *app) (*readers, erro
 	if err := a.checkRedisAccess(ctx); err != nil {
 		return nil, err
 	}
-	client, err := reader.New(a.cache, reader.Config{Prefix: a.file.Prefix, Queue: a.queue, Logger: a.log, Observer: g.observer})
+	client, err := reader.New(a.cache, reader.Config{Prefix: a.file.Prefix, Queue: a.queue, Logger: a.log, Observer: g.traced(g.observer)})
 	if err != nil {
 		return nil, err
 	}

@@ -256,6 +256,8 @@ func TestGatewayServesThroughOutagesAndTellsStrangersNoCause(t *testing.T) {
 	if r := g.call("GET /v1/sku/3", "").has(503); r.body != unavailable || failed.body != unavailable {
 		t.Errorf("a stranger sees %s and %s", r.body, failed.body)
 	}
+	g.reloads("public: true", "public: true\n    timeout: 3s", "the old one stays")
+	g.call("GET /v1/sku/1", "").is(value)
 	g.call("GET /readyz", "").has(200)
 	g.call("POST /v1/sku/invalidate", `{"ids":["1"]}`, bearer).has(503)
 	g.call("GET /v1/sku/1", "").has(503)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/result"
 )
 
 func (a *app) invalidateCommand() *cobra.Command {
@@ -53,17 +54,12 @@ func (a *app) invalidate(ctx context.Context, t target, args []string) error {
 	if err != nil {
 		return exitError{stoppedAfter(done, err), exitFailed, "old values may still be served; run the command again"}
 	}
-	result := struct {
-		Dataset     string `json:"dataset"`
-		All         bool   `json:"all"`
-		Invalidated int    `json:"invalidated"`
-		failures
-	}{def.Name, t.all, done - b.Failed, b.failures}
-	return errors.Join(a.print(result, func(w io.Writer) {
-		what := counted(result.Invalidated, "id")
+	r := result.Invalidated{Dataset: def.Name, All: t.all, Invalidated: done - b.Failed, Failures: b.Failures}
+	return errors.Join(a.print(r, func(w io.Writer) {
+		what := counted(r.Invalidated, "id")
 		if t.all {
 			what = "all"
 		}
 		fmt.Fprintf(w, "Invalidated %s of %s.\n", what, def.Name)
-	}), b.err())
+	}), failedError(r.Failures))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/refresh"
+	"github.com/everwarm/everwarm/internal/result"
 )
 
 func (a *app) refreshCommand() *cobra.Command {
@@ -120,62 +121,46 @@ func (r *manualRefresh) enqueue(ctx context.Context) error {
 	if err != nil {
 		return stoppedAfter(done, err)
 	}
-	result := struct {
-		Dataset    string `json:"dataset"`
-		Queued     int    `json:"queued"`
-		Refreshers int    `json:"refreshers"`
-		failures
-	}{r.data.Def.Name, done - r.Failed, len(r.data.State.State().Refreshers), r.failures}
-	if result.Refreshers == 0 {
+	queued := result.Queued{Dataset: r.data.Def.Name, Queued: done - r.Failed, Refreshers: len(r.data.State.State().Refreshers), Failures: r.Failures}
+	if queued.Refreshers == 0 {
 		r.app.warn("%v; the refresh runs when one starts", load.ErrNoRefresher)
 	}
-	return errors.Join(r.app.print(result, func(w io.Writer) {
+	return errors.Join(r.app.print(queued, func(w io.Writer) {
 		if r.all {
-			fmt.Fprintf(w, "Marked all of %s as stale.\n", result.Dataset)
+			fmt.Fprintf(w, "Marked all of %s as stale.\n", queued.Dataset)
 		}
-		if !r.all || result.Queued > 0 {
-			fmt.Fprintf(w, "Queued a refresh of %s of %s.\n", counted(result.Queued, "id"), result.Dataset)
+		if !r.all || queued.Queued > 0 {
+			fmt.Fprintf(w, "Queued a refresh of %s of %s.\n", counted(queued.Queued, "id"), queued.Dataset)
 		}
-	}), r.err())
+	}), failedError(r.Failures))
 }
 
 func (r *manualRefresh) await(ctx context.Context) error {
-	result := struct {
-		Dataset   string `json:"dataset"`
-		Changed   int    `json:"changed"`
-		Unchanged int    `json:"unchanged"`
-		Absent    int    `json:"absent"`
-		failures
-	}{Dataset: r.data.Def.Name}
+	reloaded := result.Reloaded{Dataset: r.data.Def.Name}
 	done, err := r.each(ctx, r.ids, r.total, func(ctx context.Context, ids []string) error {
 		outcomes, err := r.data.Refresher.Reload(ctx, r.priority, ids)
 		if err != nil {
 			return err
 		}
 		for i, outcome := range outcomes {
-			count := &result.Unchanged
 			switch {
 			case errors.Is(outcome.Err, load.ErrNoRefresher), outcome.Err != nil && ctx.Err() != nil:
 				return outcome.Err
 			case outcome.Err != nil:
 				r.fail(ids[i], outcome.Err)
-				continue
-			case outcome.Absent:
-				count = &result.Absent
-			case outcome.Changed:
-				count = &result.Changed
+			default:
+				r.mu.Lock()
+				reloaded.Count(outcome)
+				r.mu.Unlock()
 			}
-			r.mu.Lock()
-			*count++
-			r.mu.Unlock()
 		}
 		return nil
 	})
 	if err != nil {
 		return stoppedAfter(done, err)
 	}
-	result.failures = r.failures
-	return errors.Join(r.app.print(result, func(w io.Writer) {
-		fmt.Fprintf(w, "%s: %d changed, %d unchanged, %d absent, %d failed\n", result.Dataset, result.Changed, result.Unchanged, result.Absent, result.Failed)
-	}), r.err())
+	reloaded.Failures = r.Failures
+	return errors.Join(r.app.print(reloaded, func(w io.Writer) {
+		fmt.Fprintf(w, "%s: %d changed, %d unchanged, %d absent, %d failed\n", reloaded.Dataset, reloaded.Changed, reloaded.Unchanged, reloaded.Absent, reloaded.Failed)
+	}), failedError(r.Failures))
 }

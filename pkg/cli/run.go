@@ -1,82 +1,184 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
+	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
 	"github.com/everwarm/everwarm/internal/access"
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/config"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/quiet"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/metrics"
 	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/pkg/worker"
 )
 
+// reloadTimeout bounds the checks of a reloaded file, and then the start of its worker.
+const reloadTimeout = 15 * time.Second
+
 func (a *app) runCommand() *cobra.Command {
-	var format string
-	var level slog.Level
-	cmd := &cobra.Command{
+	return a.serving("everwarm-refresher", &cobra.Command{
 		Use:   "run",
 		Short: "Be one member of the refresher fleet",
 		Long: `Be one member of the refresher fleet, and serve /healthz, /readyz and /metrics.
 
 A wrong query or password, a missing right or trigger, or a replica in place of
-the primary ends it. A server that is down does not: it waits. On SIGTERM it
-finishes the jobs that it has taken, and exits 0.`,
+the primary ends it. A server that is down does not: it waits. SIGHUP reloads
+the file. On SIGTERM it finishes the jobs that it has taken, and exits 0.`,
 		Example: "  refresher run -c /etc/everwarm.yaml --log-format json",
 		Args:    cobra.NoArgs,
-		PreRunE: func(*cobra.Command, []string) error {
-			if a.json = format == "json"; !a.json && format != "text" {
-				return fmt.Errorf("--log-format is text or json, not %.60q", format)
-			}
-			return nil
-		},
-	}
-	cmd.Flags().StringVar(&format, "log-format", "text", "the `format` of the log on stderr: text or json")
-	cmd.Flags().TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
-	return a.action(cmd, func(ctx context.Context, _ []string) error {
-		options := &slog.HandlerOptions{Level: level}
-		if a.log = slog.New(slog.NewTextHandler(a.stderr, options)); a.json {
-			a.log = slog.New(slog.NewJSONHandler(a.stderr, options))
-		}
-		a.shareLog(a.log)
-		return a.run(ctx)
-	})
+	}, a.run)
 }
 
-func (a *app) run(ctx context.Context) error {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	observer, err := metrics.New(registry)
+func (a *app) run(ctx context.Context, s *service) error {
+	first, err := newRefresher(ctx, s, a.fork(), nil)
 	if err != nil {
 		return err
 	}
-	w, err := a.newWorker(ctx, observer, a.datasets...)
-	if err != nil {
+	var current atomic.Pointer[refresher]
+	current.Store(first)
+	defer func() { current.Load().close(nil) }()
+	probes := &port{
+		server: newProbeServer(func() error { return current.Load().worker.Ready() }, s.metrics), log: a.log.With("version", a.version),
+		hint: "give each refresher on a host its own listen address in " + a.path + ", or listen: off",
+	}
+	defer probes.server.Close() // so they are also served while it drains
+	if err := probes.moveTo(a.file.Listen); err != nil {
 		return err
 	}
-	if err := a.listen(w.Ready, registry); err != nil {
-		return err
-	}
-	if err := errors.Join(a.checkRedisAccess(ctx), a.awaitChecked(ctx)); ctx.Err() != nil {
+	if err := first.check(ctx); ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if err = w.Run(ctx); errors.Is(err, postgres.ErrNotInstalled) || errors.Is(err, fleet.ErrOtherDatabase) {
-		return misuse(err, "")
+	first.start(ctx)
+	for {
+		r := current.Load()
+		select {
+		case <-r.ended:
+			return r.err
+		case <-s.hangup:
+			s.reload(ctx, r.app, func(file *app) error {
+				next, err := r.startSuccessor(ctx, s, file, probes)
+				if err == nil {
+					current.Store(next)
+					r.close(next)
+				}
+				return err
+			})
+		}
 	}
-	return err
+}
+
+// refresher is the worker of one reading of the file.
+type refresher struct {
+	app *app
+	// database owns the pool. A reload keeps it if it can, so that Postgres sees no more connections.
+	database *app
+	worker   *worker.Worker
+
+	stop  context.CancelFunc // nil until it has started
+	ended chan struct{}
+	err   error
+}
+
+// newRefresher connects to nothing. previous may be nil.
+func newRefresher(ctx context.Context, s *service, a *app, previous *refresher) (_ *refresher, err error) {
+	r := &refresher{app: a, database: a.fork(), ended: make(chan struct{})}
+	if previous != nil && sharesPool(previous.app.file, a.file) {
+		r.database = previous.database
+	}
+	if a.usesPostgres() {
+		err = r.database.openPostgres(ctx)
+		a.pool, a.scans = r.database.pool, r.database.scans
+	}
+	if err == nil {
+		r.worker, err = a.newWorker(ctx, s.traced(s.observer), a.datasets...)
+	}
+	if err != nil {
+		r.close(previous)
+		return nil, err
+	}
+	return r, nil
+}
+
+func sharesPool(a, b *config.File) bool {
+	first, _ := a.PostgresURL()
+	second, _ := b.PostgresURL()
+	return first == second && a.Guard.MaxConcurrent == b.Guard.MaxConcurrent
+}
+
+func (r *refresher) check(ctx context.Context) error {
+	return errors.Join(r.app.checkRedisAccess(ctx), r.app.awaitChecked(ctx))
+}
+
+func (r *refresher) start(ctx context.Context) {
+	ctx, r.stop = context.WithCancel(ctx)
+	go func() {
+		defer close(r.ended)
+		if r.err = r.worker.Run(ctx); errors.Is(r.err, postgres.ErrNotInstalled) || errors.Is(r.err, fleet.ErrOtherDatabase) {
+			r.err = misuse(r.err, "")
+		}
+	}()
+}
+
+// startSuccessor returns when the worker of another file serves beside this
+// one. The fleet sees a rolling deployment, so no job or request goes unserved.
+func (r *refresher) startSuccessor(ctx context.Context, s *service, file *app, probes *port) (*refresher, error) {
+	next, err := newRefresher(ctx, s, file, r)
+	if err != nil {
+		return nil, err
+	}
+	limited, cancel := context.WithTimeout(ctx, reloadTimeout)
+	defer cancel()
+	if err = next.check(limited); err == nil {
+		err = probes.moveTo(file.file.Listen)
+	}
+	if err == nil {
+		next.start(ctx)
+		err = next.awaitReady(ctx)
+	}
+	if err != nil {
+		next.close(r)
+		return nil, errors.Join(err, probes.moveTo(r.app.file.Listen))
+	}
+	return next, nil
+}
+
+func (r *refresher) awaitReady(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
+	defer cancel()
+	for {
+		err := r.worker.Ready()
+		if err == nil || !background.Sleep(ctx, 10*time.Millisecond) {
+			return err
+		}
+		select {
+		case <-r.ended:
+			return cmp.Or(r.err, err)
+		default:
+		}
+	}
+}
+
+// close drains the worker, and closes the connections that other does not use. other may be nil.
+func (r *refresher) close(other *refresher) {
+	if r.stop != nil {
+		r.stop()
+		<-r.ended
+	}
+	r.app.close()
+	if other == nil || other.database != r.database {
+		r.database.close()
+	}
 }
 
 // checkRedisAccess fails only if Redis answers and refuses: the worker outlasts one that is down.

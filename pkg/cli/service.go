@@ -24,8 +24,8 @@ type service struct {
 	metrics  http.Handler
 }
 
-// serving is action for such a command. It adds the flags for the log.
-func (a *app) serving(cmd *cobra.Command, serve func(context.Context, *service) error) *cobra.Command {
+// serving is action for such a command. It adds the flags for the log. name is the service's in traces.
+func (a *app) serving(name string, cmd *cobra.Command, serve func(context.Context, *service) error) *cobra.Command {
 	var format string
 	var level slog.Level
 	s := new(service)
@@ -47,6 +47,9 @@ func (a *app) serving(cmd *cobra.Command, serve func(context.Context, *service) 
 		registry := prometheus.NewRegistry()
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 		if s.observer, err = metrics.New(registry); err != nil {
+			return err
+		}
+		if err := a.startTracing(ctx, name); err != nil {
 			return err
 		}
 		s.invocation, s.metrics = a.invocation, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})

@@ -18,7 +18,7 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	return a.printing(&cobra.Command{
 		Use:   "status [DATASET]",
-		Short: "Show the live refreshers, backlog, feed lag, filters, hot keys and memory",
+		Short: "Show the live refreshers, traffic, backlog, feed lag, filters, hot keys and memory",
 		Example: `  refresher status
   refresher status sku --json`,
 		Args:              cobra.MaximumNArgs(1),
@@ -35,6 +35,7 @@ type datasetStatus struct {
 	Filter     *filterStatus              `json:"filter"` // nil without a filter
 	Hot        []hotKey                   `json:"hot"`
 	Evicted    *seconds                   `json:"evicted_seconds_ago"` // nil if its keys have never been evicted
+	trafficStatus
 }
 
 type memoryStatus struct {
@@ -101,12 +102,12 @@ func (a *app) status(ctx context.Context, args []string) error {
 		Datasets []datasetStatus `json:"datasets"`
 		Memory   []memoryStatus  `json:"memory"`
 	}{statuses, memory}, func(w io.Writer) {
-		fmt.Fprintln(w, "DATASET\tREFRESHERS\tURGENT\tBACKGROUND\tFEED LAG\tHOT KEYS\tFILTER")
+		fmt.Fprintln(w, "DATASET\tREFRESHERS\tURGENT\tBACKGROUND\tFEED LAG\tHOT KEYS\tFILTER\tREADS/S\tHITS\tLOAD TIME")
 		for _, s := range statuses {
-			fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%s\t%d\t%s\n", s.Dataset, len(s.Refreshers),
-				s.Backlog[queue.Urgent], s.Backlog[queue.Background], orDash(s.Feed), len(s.Hot), orDash(s.Filter))
+			fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%s\t%d\t%s\t%s\n", s.Dataset, len(s.Refreshers),
+				s.Backlog[queue.Urgent], s.Backlog[queue.Background], orDash(s.Feed), len(s.Hot), orDash(s.Filter), s.cells())
 		}
-		fmt.Fprintln(w, "\nJobs are waiting/running/retrying.")
+		fmt.Fprintln(w, "\nJobs are waiting/running/retrying. Reads, hits and load time are the whole fleet's, over 10 s.")
 		if len(names) == 0 {
 			fmt.Fprintln(w, "No refresher is alive.")
 		} else {
@@ -187,6 +188,9 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 			return s, err
 		}
 		s.Filter = &filter
+	}
+	if s.trafficStatus, err = a.lookAtTraffic(ctx, def.Name); err != nil {
+		return s, err
 	}
 	s.Hot, err = a.lookAtHotKeys(ctx, def, data)
 	return s, err

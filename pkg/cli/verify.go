@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/everwarm/everwarm/internal/result"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -76,7 +77,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(a.print(result, result.write), result.err()); err != nil || result.FreshDifferent == 0 {
+	if err := errors.Join(a.print(result, result.write), failedError(result.Failures)); err != nil || result.FreshDifferent == 0 {
 		return err
 	}
 	return exitError{
@@ -131,8 +132,8 @@ type verification struct {
 	StaleDifferent int          `json:"stale_different"`
 	Changing       int          `json:"changing"`
 	NotCached      int          `json:"not_cached"`
-	Differences    []difference `json:"differences"` // the first maxListed, fresh ones first
-	failures
+	Differences    []difference `json:"differences"` // the first result.MaxListed, fresh ones first
+	result.Failures
 }
 
 type difference struct {

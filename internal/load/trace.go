@@ -1,0 +1,97 @@
+package load
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// A read's span is linked to the span of the load that answered it, in whichever process that ran:
+//
+//  1. A sampled load notes its span in Redis, under the time at which it took its leases.
+//  2. The envelope that it stores has that time, as Begun.
+//  3. A sampled read that is given the envelope looks the note up, after it has returned.
+//
+// So neither a read nor a load waits for tracing, and no stored format holds any of it.
+const (
+	// noteDelay lets the note of a quick load arrive, which is sent beside its query.
+	noteDelay = 200 * time.Millisecond
+	// maxLinks is as many as OpenTelemetry keeps by default.
+	maxLinks = 128
+)
+
+func (l *Loader) noteKey(begun envelope.Time) string {
+	return l.conn.DatasetKey(l.dataset.Name, "span:"+strconv.FormatInt(int64(begun), 10))
+}
+
+// traceLoad is queryAndPublish under a span.
+func (l *Loader) traceLoad(ctx context.Context, b *batch, won []*flight) {
+	if l.reporter.Tracer == nil || len(won) == 0 {
+		l.queryAndPublish(ctx, b, won)
+		return
+	}
+	ctx, span := l.reporter.Tracer.StartLoad(ctx, l.dataset.Name, len(won))
+	if reference := span.Reference(); reference != "" && !l.isOffline() {
+		// On a Cluster each slot's leases have their own time.
+		var notes []*redisconn.Step
+		noted, life := map[envelope.Time]bool{}, l.dataset.Timeout+5*time.Second
+		for _, f := range won {
+			if at := f.look.at; !noted[at] {
+				notes, noted[at] = append(notes, &redisconn.Step{Command: []any{"set", l.noteKey(at), reference, "px", life.Milliseconds()}}), true
+			}
+		}
+		l.conn.Tasks.Go(func() { _ = l.conn.Run(l.conn.Tasks.CleanupContext(), notes...) }) // without them, only links are lost
+	}
+	l.queryAndPublish(context.WithValue(ctx, spanKey{}, span), b, won)
+	span.End(time.Now())
+}
+
+type spanKey struct{}
+
+// failSpan records an error on the span of the load that ctx belongs to, if it has one.
+func failSpan(ctx context.Context, err error) {
+	if span, ok := ctx.Value(spanKey{}).(report.Span); ok {
+		span.Fail(err)
+	}
+}
+
+// endWait ends the span of a read that has got these results, as of now.
+func (l *Loader) endWait(span report.Span, results []Result) {
+	ended := time.Now()
+	if i := slices.IndexFunc(results, func(r Result) bool { return r.Err != nil }); i >= 0 {
+		span.Fail(results[i].Err)
+	}
+	var notes []any
+	if span.Reference() != "" && !l.isOffline() {
+		notes = l.notesOf(results)
+	}
+	link := func() {
+		defer span.End(ended)
+		background.Sleep(l.conn.Tasks.Context(), noteDelay)
+		references, _ := l.conn.Eval(l.conn.Tasks.CleanupContext(), &redisconn.Step{Command: append([]any{"mget"}, notes...)})
+		slices.Sort(references)
+		for _, reference := range slices.Compact(references) {
+			span.Link(reference)
+		}
+	}
+	if len(notes) == 0 || !l.conn.Tasks.Go(link) {
+		span.End(ended)
+	}
+}
+
+// notesOf returns the keys of the notes of the loads that gave these results.
+func (l *Loader) notesOf(results []Result) (keys []any) {
+	seen := map[envelope.Time]bool{}
+	for _, r := range results {
+		if h, err := envelope.ParseHeader(r.Raw); err == nil && !seen[h.Begun] && len(keys) < maxLinks {
+			keys, seen[h.Begun] = append(keys, l.noteKey(h.Begun)), true
+		}
+	}
+	return keys
+}
