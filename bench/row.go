@@ -74,7 +74,7 @@ func allRows() []row {
 	return slices.Concat(
 		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(), replayRows(),
 		hotRows(), filterRows(), feedRows(), triggerRows(), shapeRows(), mixRows(), bulkRows(), demoRows(), memoryRows(), fleetRows(),
-		roundTripRows(), idleDatasetRows(),
+		roundTripRows(), idleDatasetRows(), gatewayRows(),
 	)
 }
 
