@@ -1,5 +1,5 @@
-# Redis, Postgres and two refreshers on one machine:
-#   POSTGRES_PASSWORD=... docker compose -f deploy/compose.yaml up --build
+# Redis, Postgres, two refreshers and a gateway on one machine:
+#   POSTGRES_PASSWORD=... GATEWAY_TOKEN=$(openssl rand -hex 32) docker compose -f deploy/compose.yaml up --build
 name: everwarm
 
 x-refresher: &refresher
@@ -41,3 +41,15 @@ services:
     depends_on:
       redis: {condition: service_healthy}
       feed-install: {condition: service_completed_successfully}
+
+  gateway:
+    <<: *refresher
+    command: [gateway]
+    environment:
+      REDIS_URL: redis://redis:6379
+      GATEWAY_TOKEN: ${GATEWAY_TOKEN:?choose a token of at least 32 characters}
+    ports: ["127.0.0.1:8480:8480"]
+    restart: unless-stopped
+    stop_grace_period: 30s
+    depends_on:
+      redis: {condition: service_healthy}

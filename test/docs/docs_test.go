@@ -2,6 +2,9 @@
 package docs
 
 import (
+	"io"
+	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"os/exec"
@@ -70,17 +73,22 @@ func (u *user) run(name string, args ...string) string {
 
 // serve runs a refresher until the test ends, and returns once it answers for an id.
 func (u *user) serve(dataset, id string) {
-	cmd := u.command("./refresher", "run")
+	u.start("run")
+	sandboxtest.Eventually(u.t, "the refresher answers", func() bool { return u.command("./refresher", "get", dataset, id).Run() == nil })
+}
+
+// start runs a command until the test ends.
+func (u *user) start(command string) {
+	cmd := u.command("./refresher", command)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	if err := cmd.Start(); err != nil {
 		u.t.Fatal(err)
 	}
 	u.t.Cleanup(func() {
 		if _ = cmd.Wait(); !cmd.ProcessState.Success() {
-			u.t.Errorf("after SIGTERM the refresher ended with %v", cmd.ProcessState)
+			u.t.Errorf("after SIGTERM, %s ended with %v", command, cmd.ProcessState)
 		}
 	})
-	sandboxtest.Eventually(u.t, "the refresher answers", func() bool { return u.command("./refresher", "get", dataset, id).Run() == nil })
 }
 
 func (u *user) expect(got, want string) {
@@ -98,21 +106,43 @@ func TestREADME(t *testing.T) {
 		return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(readme)[1]
 	}
 	// The test's servers are not on the usual ports.
-	u.write("everwarm.yaml", block("yaml")+"listen: off\n")
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	gateway, token := listener.Addr().String(), strings.Repeat("t", 32)
+	u.env = append(u.env, "GATEWAY_TOKEN="+token)
 	program := strings.Replace(block("go"), "localhost:6379", must(url.Parse(u.redisURL))(t).Host, 1)
 
 	commands := regexp.MustCompile(`(?m)^refresher ([^#&\n]+)`).FindAllStringSubmatch(readme, -1)
-	if len(commands) != 4 {
-		t.Fatalf("found the commands %q, want 4", commands)
+	if len(commands) != 5 {
+		t.Fatalf("found the commands %q, want 5", commands)
 	}
 	for _, command := range commands {
-		if args := strings.Fields(command[1]); args[0] == "run" {
-			u.serve("sku", "1")
-		} else {
+		switch args := strings.Fields(command[1]); args[0] {
+		case "init":
+			u.run("./refresher", args...)
+			written := string(must(os.ReadFile(filepath.Join(u.dir, "everwarm.yaml")))(t))
+			u.write("everwarm.yaml", strings.Replace(written, "127.0.0.1:8480", gateway, 1)+"listen: off\n")
+		case "run":
+			u.serve("skus", "1")
+		case "gateway":
+			listener.Close()
+			u.start("gateway")
+		default:
 			u.run("./refresher", args...)
 		}
 	}
-	u.run("./refresher", "check", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
+	path := regexp.MustCompile(`localhost:8480(\S+)`).FindStringSubmatch(readme)[1]
+	request := must(http.NewRequest(http.MethodGet, "http://"+gateway+path, nil))(t)
+	request.Header.Set("Authorization", "Bearer "+token)
+	sandboxtest.Eventually(t, "the gateway answers", func() bool {
+		response, err := http.DefaultClient.Do(request)
+		if err == nil {
+			defer response.Body.Close()
+			u.expect(string(must(io.ReadAll(response.Body))(t)), u.run("./refresher", "get", "skus", "42"))
+		}
+		return err == nil
+	})
+	u.write("edited.yaml", "redis: ${REDIS_URL}\npostgres: ${DATABASE_URL}\n"+block("yaml"))
+	u.run("./refresher", "feed", "sql", "-c", "edited.yaml")
 
 	u.write("main.go", program)
 	u.write("go.sum", u.read("go.sum"))
@@ -120,6 +150,9 @@ func TestREADME(t *testing.T) {
 	_, promised, _ := strings.Cut(program, "42)) // ")
 	promised, _, _ = strings.Cut(promised, "\n")
 	u.expect(u.run("go", "run", "."), promised+"\n")
+
+	u.run("./refresher", "feed", "install", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
+	u.run("./refresher", "check", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
 }
 
 func TestExamples(t *testing.T) {
