@@ -1,6 +1,7 @@
 // Package access finds out whether a Redis lets the cache work: whether it is a
 // master of the kind that the client expects, has the commands that the cache
-// uses, and has an ACL that allows them. It changes nothing in Redis.
+// uses, has an ACL that allows them, and has no other deployment under the same
+// names. It changes nothing in Redis.
 package access
 
 import (
@@ -34,7 +35,7 @@ func Check(ctx context.Context, conn *redisconn.Conn, names Names) error {
 			return err
 		}
 	}
-	return nil
+	return checkOverlap(ctx, conn, names.Datasets)
 }
 
 func checkMaster(ctx context.Context, conn *redisconn.Conn, rdb redis.UniversalClient, names Names) error {

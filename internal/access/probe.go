@@ -25,12 +25,16 @@ const commands = `ping, time, dbsize, info, scan 0, eval 0 0, evalsha 0 0, publi
 
 // Names holds the starts of the keys and channels that the cache needs on one Redis.
 // Whole families are asked for, so that an ACL that passes allows their every member.
-type Names struct{ Keys, Channels []string }
+type Names struct {
+	Keys, Channels []string
+	Datasets       []string // whose values it holds
+}
 
 // AddCache adds the names for the values of some datasets.
 func (n *Names) AddCache(prefix string, datasets []string) {
 	n.Keys = append(n.Keys, prefix+"everwarm:", prefix+"rebuild:")
 	n.Channels = append(n.Channels, prefix+"everwarm:")
+	n.Datasets = datasets
 	for _, name := range datasets {
 		n.Keys = append(n.Keys, prefix+name+":")
 	}

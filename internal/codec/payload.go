@@ -3,6 +3,7 @@
 package codec
 
 import (
+	"context"
 	"errors"
 	"unsafe"
 )
@@ -31,6 +32,16 @@ var (
 	// ErrSchema means that a payload does not fit the Go type that reads it.
 	ErrSchema = errors.New("value does not fit its Go type")
 )
+
+type mayStopKey struct{}
+
+// AllowBatchFull tells a loader that its caller will ask again for the ids that fail with ErrBatchFull.
+func AllowBatchFull(ctx context.Context) context.Context {
+	return context.WithValue(ctx, mayStopKey{}, true)
+}
+
+// AllowsBatchFull reports whether ctx comes from AllowBatchFull.
+func AllowsBatchFull(ctx context.Context) bool { return ctx.Value(mayStopKey{}) != nil }
 
 // View returns the bytes of s without a copy. They must not be written to.
 func View(s string) []byte {

@@ -15,6 +15,9 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
+// maxBatchBytes is the size of finished values past which a batch stops, if its caller allows that.
+const maxBatchBytes = 16 << 20
+
 var (
 	errSecondRow      = errors.New("the query returned more than one row; narrow it, or use rows: many")
 	errColumnsChanged = errors.New("the query's columns changed while it ran")
@@ -23,9 +26,8 @@ var (
 // loader runs one query for batches of ids, and builds a T from the rows of each.
 // It is safe for concurrent use.
 type loader[T any] struct {
-	sql      SQL
-	db       *pgxpool.Pool
-	maxBytes int // the size of finished values past which a batch stops
+	sql SQL
+	db  *pgxpool.Pool
 
 	adapt  func(*batchQuery, *pgtype.Map) // if set, changes each new plan
 	addRow func(value *T, r row) (size int, err error)
@@ -92,7 +94,7 @@ func (l *loader[T]) run(ctx context.Context, arrays [][]string, values []keyResu
 		if err != nil {
 			return err
 		}
-		err = stream(ctx, l.db, request{statement: p.statement, arrays: arrays, formats: p.formats}, func(rows result) error { return l.collect(p, rows, values) })
+		err = stream(ctx, l.db, request{statement: p.statement, arrays: arrays, formats: p.formats}, func(rows result) error { return l.collect(ctx, p, rows, values) })
 		if errors.Is(err, codec.ErrBatchFull) {
 			return nil
 		}
@@ -130,7 +132,7 @@ func (l *loader[T]) currentPlan(ctx context.Context) (*batchQuery, error) {
 
 // collect adds each row to its id. Once the batch is full it marks the ids that
 // are left, and returns codec.ErrBatchFull so that their rows are not fetched.
-func (l *loader[T]) collect(p *batchQuery, rows result, values []keyResult[T]) error {
+func (l *loader[T]) collect(ctx context.Context, p *batchQuery, rows result, values []keyResult[T]) error {
 	e := newRowEncoder(rows.moneyScale)
 	depth := 0
 	if l.sql.Rows == dataset.Many {
@@ -150,7 +152,7 @@ func (l *loader[T]) collect(p *batchQuery, rows result, values []keyResult[T]) e
 		for ; current < position-1; current++ {
 			finishedBytes += values[current].size
 		}
-		if finishedBytes > l.maxBytes {
+		if finishedBytes > maxBatchBytes && codec.AllowsBatchFull(ctx) {
 			for i := current; i < len(values); i++ {
 				values[i].err = codec.ErrBatchFull
 			}

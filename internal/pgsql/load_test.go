@@ -224,7 +224,15 @@ func TestABatchStopsWhenItIsFull(t *testing.T) {
 			t.Errorf("id %s has only %d bytes", id, len(payload))
 		}
 	}
-	got, err := postgres.LoadMany[int, struct{ V string }](db, query)(t.Context(), []int{1, 2, 3, 4, 5})
+
+	// A typed loader stops too when the cache calls it, and reads to the end for any other caller.
+	def := dataset.Def[int, []struct{ V string }]{Name: "d", Load: postgres.LoadMany[int, struct{ V string }](db, query)}
+	typed, err := def.Dataset()
+	ok(t, err)
+	if _, failed, err = typed.LoadBatch(t.Context(), ids); err != nil || len(failed) != 2 || !errors.Is(failed["5"], codec.ErrBatchFull) {
+		t.Errorf("the typed loader gave %v, %v", failed, err)
+	}
+	got, err := def.Load(t.Context(), []int{1, 2, 3, 4, 5})
 	if err != nil || len(got) != 5 || len(got[5]) != 3 {
 		t.Errorf("LoadMany gave %d values and %v", len(got), err)
 	}

@@ -6,13 +6,10 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// maxBatchBytes is the size of finished payloads past which a batch stops.
-const maxBatchBytes = 16 << 20
-
 // payloadLoader returns a loader of msgpack payloads, for a dataset that has no Go type.
 func (s SQL) payloadLoader(db *pgxpool.Pool) *loader[[]byte] {
 	return &loader[[]byte]{
-		sql: s, db: db, maxBytes: maxBatchBytes,
+		sql: s, db: db,
 		addRow: func(payload *[]byte, r row) (int, error) {
 			*payload = append(*payload, r.encoded...)
 			return len(r.encoded), nil

@@ -41,8 +41,8 @@ func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
 	}
 }
 
-// Loader returns the function that Bind makes d.Load. Once its payloads pass 16 MB,
-// it fails the remaining ids with codec.ErrBatchFull. It always finishes one id.
+// Loader returns the function that Bind makes d.Load. Under LoadBatch, once its payloads
+// pass 16 MB, it fails the remaining ids with codec.ErrBatchFull. It always finishes one id.
 func (s SQL) Loader(db *pgxpool.Pool) func(context.Context, []string) (map[string][]byte, error) {
 	return s.payloadLoader(db).load
 }

@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"encoding"
 	"encoding/json"
-	"math"
 	"net/netip"
 	"reflect"
 	"time"
@@ -18,14 +17,13 @@ import (
 )
 
 // RowLoader returns a function that loads the rows of each id as Go values. It leaves
-// out the ids that have no rows, and its errors are those of Bind's loader, except
-// that it reads a batch to its end whatever the size.
+// out the ids that have no rows, and its errors are those of Bind's loader.
 //
 // A column follows the documented table of column types if that lists its Go type.
 // Otherwise pgx scans it.
 func RowLoader[Row any](s SQL, db *pgxpool.Pool, rows *codec.Codec[Row]) func(context.Context, []string) (map[string][]Row, error) {
 	l := &loader[[]Row]{
-		sql: s, db: db, maxBytes: math.MaxInt,
+		sql: s, db: db,
 		adapt: func(q *batchQuery, types *pgtype.Map) {
 			names := make([]string, len(q.columns))
 			for i, c := range q.columns {

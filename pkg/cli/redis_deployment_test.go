@@ -108,8 +108,8 @@ func TestTheDocumentedACLWorksWhole(t *testing.T) {
 			s.run("feed install").exits(0)
 			s.worksFor(s)
 			for _, denials := range s.onEachNode(server, "ACL LOG") {
-				// Under Redis 6.2, go-redis is denied the CLIENT calls with which it names itself.
-				if regexp.MustCompile(`object[: ]\S+`).MatchString(regexp.MustCompile(`object[: ]client\S*`).ReplaceAllString(denials, "")) {
+				// It needs neither the CLIENT calls with which go-redis names itself, nor its look for other deployments.
+				if regexp.MustCompile(`object[: ]\S+`).MatchString(regexp.MustCompile(`object[: ](client|everwarm:datasets)`).ReplaceAllString(denials, "")) {
 					t.Errorf("Redis denied %s", denials)
 				}
 			}
@@ -140,9 +140,9 @@ func (s site) commandsUsed(server *sandbox.Redis) (commands []string) {
 		return err
 	}))
 	slices.Sort(commands)
-	// These are the test's own, and the optional ones of go-redis.
+	// These are the test's own, the optional ones of go-redis, and one that Valkey runs as it starts.
 	return slices.DeleteFunc(slices.Compact(commands), func(command string) bool {
-		return slices.Contains([]string{"ACL", "AUTH", "CLIENT", "COMMAND", "HELLO"}, command)
+		return slices.Contains([]string{"ACL", "AUTH", "CLIENT", "COMMAND", "HELLO", "CONFIG"}, command)
 	})
 }
 
@@ -209,4 +209,23 @@ func TestTheWrongKindOfRedisIsRefused(t *testing.T) {
 		s.redis, s.datasets = single, sku+"queue: "+address
 		s.refuses(cause)
 	}
+}
+
+func TestAPrefixUnderAnotherDeploymentsDatasetIsRefused(t *testing.T) {
+	s := newSite(t, sku)
+	listed := func(deployment site) {
+		deployment.serve()
+		rdb := s.client()
+		sandboxtest.Eventually(t, "the dataset is listed", func() bool { return rdb.Exists(t.Context(), deployment.prefix+"everwarm:datasets").Val() == 1 })
+	}
+	under := func(outer site, name string) site {
+		outer.prefix += name + ":"
+		return outer
+	}
+	listed(s)
+	under(s, "sku").refuses("change the prefix", s.prefix+"everwarm:datasets")
+
+	later := under(s, "later")
+	listed(under(later, "sku"))
+	later.refuses("change the prefix", later.prefix+"sku:everwarm:datasets")
 }

@@ -5,6 +5,7 @@ import (
 	"iter"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 )
 
 // KeyBatches yields what Keys does, in batches of up to 500 that are the
@@ -37,9 +38,9 @@ func (d *Dataset) KeyBatches(ctx context.Context) iter.Seq2[[]string, error] {
 }
 
 // LoadBatch calls Load, and separates the ids that failed by themselves from a
-// failure of the whole batch.
+// failure of the whole batch. A loader may leave some ids of a large batch for later.
 func (d *Dataset) LoadBatch(ctx context.Context, ids []string) (payloads map[string][]byte, failed KeyErrors[string], err error) {
-	payloads, err = d.Load(ctx, ids)
+	payloads, err = d.Load(codec.AllowBatchFull(ctx), ids)
 	if failed, ok := partial(payloads, err); ok {
 		return payloads, failed, nil
 	}

@@ -56,6 +56,16 @@ func TestAWrappedClientOfOneServerWorks(t *testing.T) {
 	}
 }
 
+func TestAClusterClientsOwnCacheIsPassedOver(t *testing.T) {
+	t.Parallel()
+	server := servers.Redis(t, sandbox.Cluster)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{
+		Addrs: []string{server.Nodes()[0].Addr}, ClientSideCacheConfig: &redis.ClientSideCacheConfig{MaxEntries: 100},
+	})
+	t.Cleanup(func() { rdb.Close() })
+	readsItsWrites(t, testbed.New(t, server), rdb)
+}
+
 func TestAWrappedClientOfSeveralServersIsRefused(t *testing.T) {
 	t.Parallel()
 	single := sandboxtest.Client(t, servers.Redis(t, sandbox.Single))
