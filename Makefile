@@ -6,11 +6,12 @@ DURATION ?= 10m
 SEED ?= 1
 FAULT_RUN = go test ./test/consistency -v -run '^$$' -benchtime 1x -timeout 0 -seed $(SEED)
 
-.PHONY: help demo test bench soak drills lint servers
+.PHONY: help demo test versions bench soak drills lint servers
 
 help:
 	@echo 'make demo     Run the demo on private servers (flags go in ARGS="...")'
 	@echo 'make test     Run every test'
+	@echo 'make versions Test on other versions of the servers, which micromamba installs (ARGS=oldest runs one set)'
 	@echo 'make bench    Measure against the peers (ROW=name runs one row; ARGS=-list names them)'
 	@echo 'make soak     Check the promises under random faults (DURATION=10m SEED=1)'
 	@echo 'make drills   Measure three outages'
@@ -23,6 +24,9 @@ demo: servers
 test:
 	@scripts/install-missing redis postgres chromium
 	go test -race -vet=off ./...
+
+versions:
+	@scripts/versions $(ARGS)
 
 bench: servers
 	@go build -C bench -o ../bin/bench .
