@@ -82,7 +82,8 @@ func Refuses(db *pgxpool.Pool, err error) bool {
 	case strings.HasPrefix(state, "28"), state == noSuchDatabase, state == notAllowed:
 		return true
 	case state == poolerError: // PgBouncer has this one code for outages too.
-		return regexp.MustCompile(`authentication failed|no such (database|user)|unsupported startup parameter`).MatchString(err.Error())
+		return regexp.MustCompile(`authentication failed|permission denied|not permitted|does not exist|no such (database|user)|unsupported startup`).
+			MatchString(err.Error())
 	}
 	// Of several hosts, another may be about to become the primary.
 	return !listsSeveralHosts(&db.Config().ConnConfig.Config) &&

@@ -1,7 +1,9 @@
 package cli_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/url"
 	"os"
@@ -9,11 +11,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/pkg/cli"
 )
 
 // busySKU uses every part of the cache.
@@ -44,7 +48,11 @@ func (s site) worksFor(app site) {
 func (s site) refuses(texts ...string) {
 	s.Helper()
 	s.run("check").exits(4, texts...)
-	s.run("run").exits(2, texts...)
+	ctx, cancel := context.WithTimeout(s.Context(), 30*time.Second) // A run that is not refused goes on for ever.
+	defer cancel()
+	var log transcript
+	code := cli.Run(ctx, []string{"run", "-c", s.config()}, nil, io.Discard, &log)
+	outcome{s.T, "run", code, "", log.String()}.exits(2, texts...)
 }
 
 // documented returns the lines of a page of the manual that start with a word.
