@@ -15,8 +15,8 @@ import (
 const gap = "DISTRUST STALE"
 
 func TestWhatTriggersCannotSeeMarksTheDatasetStale(t *testing.T) {
-	db := database(t, `create type size as enum ('s');
-		create table t (id int, price int, size size, note text) partition by list (id);
+	db := database(t, `create type size as enum ('s'); create type parcel as (width int);
+		create table t (id int, price int, size size, note text, parcels parcel[]) partition by list (id);
 		create table rest partition of t default; create table p1 partition of t for values in (1);
 		create function double(int) returns int immutable language sql as 'select $1 * 2'; create view v as select id, price, size from t;
 		create table other (id int); insert into t values (1, 1), (2, 2)`)
@@ -32,6 +32,7 @@ func TestWhatTriggersCannotSeeMarksTheDatasetStale(t *testing.T) {
 		{"create or replace view v as select id, price + 1 as price, size from t", gap},
 		{"drop view v; alter table t alter price type int using price * 2; create view v as select id, price, size from t", gap},
 		{"alter type size rename value 's' to 'small'", gap},
+		{"alter type parcel add attribute height int", gap},
 		{"create or replace function double(int) returns int immutable language sql as 'select $1 * 3'", gap},
 		{"alter table t drop note", gap},
 		{"alter table rest disable trigger all; update t set price = 5; alter table rest enable trigger all", gap},
@@ -104,8 +105,8 @@ func TestRowsRestoredFromAServerWithLaterTransactionsAreApplied(t *testing.T) {
 	exec(t, source, "insert into t select generate_series(1, 5); update everwarm_feed_default.outbox set xid = xid + 1e9")
 	programs, dump := scalar[string](t, source, "select setting from pg_config where name = 'BINDIR'"), filepath.Join(t.TempDir(), "dump")
 	for _, command := range [][]string{
-		{"pg_dump", "--format=custom", "--file", dump, source.Config().ConnString()},
-		{"pg_restore", "--exit-on-error", "--dbname", target.Config().ConnString(), dump},
+		{"pg_dump", "--format=custom", "--file", dump, directURL(t, source)},
+		{"pg_restore", "--exit-on-error", "--dbname", directURL(t, target), dump},
 	} {
 		if output, err := osexec.CommandContext(t.Context(), filepath.Join(programs, command[0]), command[1:]...).CombinedOutput(); err != nil {
 			t.Fatalf("%s: %v: %s", command[0], err, output)

@@ -27,6 +27,15 @@ func newRole(t *testing.T, db *pgxpool.Pool, grants string) *pgxpool.Pool {
 	return open(t, address.String(), 2)
 }
 
+// directURL returns a database's URL past any pooler.
+func directURL(t *testing.T, db *pgxpool.Pool) string {
+	t.Helper()
+	address, err := url.Parse(db.Config().ConnString())
+	ok(t, err)
+	address.Host = address.Hostname() + ":" + scalar[string](t, db, "show port")
+	return address.String()
+}
+
 func TestLogicalReplicationGoesOnAndIsSeen(t *testing.T) {
 	server := sandboxtest.Postgres(t)
 	exec(t, open(t, server.URL(), 1), "alter system set wal_level = logical")
@@ -39,7 +48,7 @@ func TestLogicalReplicationGoesOnAndIsSeen(t *testing.T) {
 	exec(t, subscriber, table)
 	exec(t, publisher, table+"; create publication everything for all tables")
 	exec(t, publisher, "select pg_create_logical_replication_slot('copy', 'pgoutput')")
-	exec(t, subscriber, fmt.Sprintf("create subscription copy connection '%s' publication everything with (create_slot = false, copy_data = false)", server.URL()))
+	exec(t, subscriber, fmt.Sprintf("create subscription copy connection '%s' publication everything with (create_slot = false, copy_data = false)", directURL(t, publisher)))
 
 	d := querying("d", intKey, "select v from t where id = key.id")
 	here := follow(t, publisher, d)
@@ -55,8 +64,10 @@ func TestLogicalReplicationGoesOnAndIsSeen(t *testing.T) {
 }
 
 func TestPollsAbortNoSerializableTransaction(t *testing.T) {
-	url := servers.Database(t) + "&default_transaction_isolation=serializable"
+	url := servers.Database(t)
+	admin := open(t, servers.Postgres(t).URL(), 1)
 	db := open(t, url, 4)
+	exec(t, admin, "alter database "+db.Config().ConnConfig.Database+" set default_transaction_isolation = serializable")
 	exec(t, db, "create table t (id int); create table u (id int, v int); insert into u values (1, 0)")
 	r := follow(t, db, querying("d", intKey, "select u.v from u join t on t.id = u.v where u.id = key.id"))
 	for range 8 {

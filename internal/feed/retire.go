@@ -1,45 +1,13 @@
 package feed
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/internal/setting"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
-
-// Installed returns the sorted names of the datasets that have triggers.
-func (f *Feed) Installed(ctx context.Context) ([]string, error) {
-	names := []string{}
-	held, err := f.heldFormat(ctx)
-	query := map[string]string{
-		format:  "select array(select jsonb_object_keys(" + f.schema + ".plans()) order by 1)",
-		format1: "select array(select name from " + f.schema + ".datasets order by 1)",
-	}[held]
-	if query == "" {
-		return names, err
-	}
-	err = f.queryRow(ctx, []any{&names}, query)
-	return names, pgsql.Classify(ctx, err)
-}
-
-// UninstallDataset removes one dataset's triggers and outbox rows.
-func (f *Feed) UninstallDataset(ctx context.Context, name string) error {
-	installed, err := f.Installed(ctx)
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(installed, name) {
-		return setting.Refuse("Dataset", "%.80q has no triggers; the change feed is installed for %s", name, cmp.Or(strings.Join(installed, ", "), "no dataset"))
-	}
-	return f.Install(ctx, []*dataset.Dataset{{Name: name}})
-}
 
 // retiredStamp is the stamp of a retired dataset. Its triggers go on logging, and any consumer throws that away.
 const retiredStamp = "retired"

@@ -12,8 +12,11 @@ from unnest($1::text[], $2::text[]) as wanted(name, trigger), lateral (
 		select to_regclass(wanted.name)::oid, ''
 		union select inhrelid, i.xmin::text from pg_inherits i join tree on inhparent = tree.oid)
 	select string_agg(concat_ws(' ', c.oid, c.xmin, c.relfilenode, attached, pg_table_is_visible(c.oid), triggers.stamp,
-			array(select concat(a.xmin, array(select e.xmin::text from pg_type t join pg_enum e on enumtypid in (t.oid, typelem, typbasetype)
-					where t.oid = atttypid and atttypid >= 16384 order by e.oid))
+			-- A column's stamp covers the labels or fields of a type that a user defined.
+			array(select concat(a.xmin, case when atttypid >= 16384 then array(
+					select member.xmin::text from pg_type declared join pg_type t on t.oid in (declared.oid, declared.typelem, declared.typbasetype),
+						lateral (select xmin from pg_enum where enumtypid = t.oid union all select xmin from pg_attribute where attrelid = t.typrelid) as member
+					where declared.oid = a.atttypid order by 1) end)
 				from pg_attribute a where attrelid = c.oid and attnum > 0 order by attnum),
 			array(select xmin::text from pg_rewrite where ev_class = c.oid order by oid),
 			array(select xmin::text from pg_policy where polrelid = c.oid order by oid),
