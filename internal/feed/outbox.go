@@ -69,8 +69,11 @@ func (p position) after(read page) position {
 	return next
 }
 
-// byIndex makes a query use the outbox's index even when statistics say that it is empty, as they usually do.
-const byIndex = `select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true)`
+// byIndex makes a query use the outbox's index even when statistics say that it is empty, as they
+// usually do. One plan then fits all arguments, and planning would take longer than running it.
+const byIndex = `select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), ` + planOnce
+
+const planOnce = `set_config('plan_cache_mode', 'force_generic_plan', true)`
 
 // readOutbox returns the snapshot, as the rows with the ids -1 and 0, and then the changes.
 // A read of the whole outbox also looks past the horizon, where a restore can leave rows.

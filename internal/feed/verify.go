@@ -138,6 +138,7 @@ func (f *Feed) readCatalog(ctx context.Context, plans ...*plan) (catalog, error)
 	}
 	found := catalog{}
 	err := f.transact(ctx, func(b *pgx.Batch) {
+		b.Queue("select " + planOnce)
 		b.Queue(sqlFile("stamps"), relations, triggers, functions, f.schema+".outbox").Query(func(rows pgx.Rows) error {
 			var name, stamp string
 			var whole bool
