@@ -18,7 +18,9 @@ const (
 	// rescanPeriod is how often the whole outbox is read, for rows that two consumers acknowledged at once.
 	rescanPeriod = 5 * time.Minute
 	pollTimeout  = time.Minute
-	warnPeriod   = 10 * time.Second
+	// maxMarking keeps a gap in many datasets from opening a Redis connection for each.
+	maxMarking = 4
+	warnPeriod = 10 * time.Second
 )
 
 // Consumer applies the outbox to the caches of some datasets, with one poll for
@@ -30,6 +32,7 @@ type Consumer struct {
 	followers []*follower
 	retired   []string // the datasets whose changes are thrown away
 	pageSize  int
+	marking   chan struct{}
 
 	at                             position
 	catalogRead, claimed, reported time.Time     // when each of these was last begun
@@ -39,12 +42,12 @@ type Consumer struct {
 
 // NewConsumer returns a consumer of no datasets.
 func NewConsumer(f *Feed, log *slog.Logger) *Consumer {
-	return &Consumer{feed: f, log: log, pageSize: defaultPageSize}
+	return &Consumer{feed: f, log: log, pageSize: defaultPageSize, marking: make(chan struct{}, maxMarking)}
 }
 
 // Add makes the consumer follow a dataset. It must be called before Run.
 func (c *Consumer) Add(d *dataset.Dataset, cache Cache) {
-	c.followers = append(c.followers, &follower{dataset: d, cache: cache})
+	c.followers = append(c.followers, &follower{dataset: d, cache: cache, marking: c.marking})
 }
 
 // Ousted reports whether another deployment held a dataset at the last claim. It may be called during Run.

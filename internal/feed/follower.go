@@ -17,7 +17,8 @@ import (
 type follower struct {
 	dataset *dataset.Dataset
 	cache   Cache
-	ousted  atomic.Bool // another deployment holds the dataset
+	ousted  atomic.Bool   // another deployment holds the dataset
+	marking chan struct{} // holds a token for each of the consumer's datasets that is being marked as a whole
 
 	plan         *plan  // nil while the triggers cannot be relied on
 	catalogStamp string // the stamp under which plan was verified
@@ -63,7 +64,7 @@ func (f *follower) markUnwatched(ctx context.Context) error {
 	f.progress.Filter = ""
 	err := f.cache.Report(ctx, f.progress) // An earlier consumer may have named a filter.
 	f.mu.Unlock()
-	if err = errors.Join(err, f.cache.MarkStale(ctx)); err == nil {
+	if err = errors.Join(err, f.applyToAll(ctx, effect{stale: true})); err == nil {
 		f.markedStale = time.Now()
 	}
 	return err
@@ -108,11 +109,13 @@ func (f *follower) applyToAll(ctx context.Context, e effect) error {
 			return err
 		}
 	}
-	switch {
-	case e.invalidate:
-		return f.cache.InvalidateAll(ctx)
-	case e.stale:
-		return f.cache.MarkStale(ctx)
+	if !e.invalidate && !e.stale {
+		return nil
 	}
-	return nil
+	f.marking <- struct{}{}
+	defer func() { <-f.marking }()
+	if e.invalidate {
+		return f.cache.InvalidateAll(ctx)
+	}
+	return f.cache.MarkStale(ctx)
 }
