@@ -14,7 +14,7 @@ import (
 const (
 	defaultPageSize = 2000
 	// The pause between two polls is short for a second after a change.
-	busyPause, idlePause = 3 * time.Millisecond, 20 * time.Millisecond
+	busyPause, idlePause = 4 * time.Millisecond, 20 * time.Millisecond
 	// rescanPeriod is how often the whole outbox is read, for rows that two consumers acknowledged at once.
 	rescanPeriod = 5 * time.Minute
 	pollTimeout  = time.Minute

@@ -18,6 +18,8 @@ const (
 	// backgroundLinger is how long background ids gather after the start of the
 	// last batch. Every reader hears each batch's announcement, so fewer are cheaper.
 	backgroundLinger = 20 * time.Millisecond
+	// watchedLinger replaces it for a watched dataset, where it delays each commit's new value.
+	watchedLinger = 4 * time.Millisecond
 )
 
 // pace is what a queue remembers of its last batch.
@@ -45,6 +47,8 @@ func (l *Loader) dueAt(q *batchQueue) time.Time {
 		return last.started.Add(maxLinger) // the first answer will say how large a batch may be
 	case listed >= l.batchSize(q):
 		return time.Time{}
+	case q.class == guard.Background && l.dataset.Watched():
+		return last.started.Add(watchedLinger)
 	case q.class == guard.Background:
 		return last.started.Add(backgroundLinger)
 	case q.running == 0 && q.class == guard.Urgent && l.queries(q) && listed < last.demand*7/8:
