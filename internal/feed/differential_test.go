@@ -22,6 +22,7 @@ var (
 )
 
 // No key may keep a value that differs from the database's, whatever the query and the order of the commits.
+// After a change to package lineage, run it with -seeds 20 -rounds 60. It uses the postgres that is first on PATH.
 func TestNoChangedKeyIsMissed(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {

@@ -155,3 +155,24 @@ func TestAHundredWatchedDatasetsShareOneConnection(t *testing.T) {
 		t.Errorf("the feed has %d connections", connections)
 	}
 }
+
+func TestTheFeedFollowsANewQueryBesideAnOldRefresherAndARollback(t *testing.T) {
+	s := onSingle(t, 1)
+	old := watchingAll[int64](s, "select price as n from TABLE where id = key.id")
+	current := watchingAll[int64](s, "select price + length(name) as n from TABLE where id = key.id")
+	s.install(old)
+	s.serve(old)
+	r := testbed.For(s.Client(reader.Config{}), testbed.Remote(old))
+	awaitNumber(s, r, 1, 100)
+
+	s.install(current)
+	w := s.serve(current)
+	awaitNumber(s, r, 1, 105)
+	s.table.Exec("update TABLE set name = 'x'") // Only the new query reads this column.
+	awaitNumber(s, r, 1, 101)
+
+	w.Stop()
+	awaitNumber(s, r, 1, 100)
+	s.table.Exec("update TABLE set price = 7")
+	awaitNumber(s, r, 1, 7)
+}
