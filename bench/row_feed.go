@@ -35,8 +35,10 @@ const (
 
 func feedLatency(settings, write string) func(*trial) {
 	return func(t *trial) {
-		const writes = 3000
-		db := t.createSKUs(writes)
+		// The first writes are not counted, since they also pay for new connections and the queue's worker.
+		const first, writes = 500, 4000
+		db := t.createSKUs(first + writes)
+		connectAll(t.ctx, db)
 		must(db.Exec(t.ctx, `
 			create table models as select id, id as brand_id from skus; create index on models (id); create index on models (brand_id);
 			create table brands as select id, active from skus; create index on brands (id); analyze models, brands`))
@@ -44,15 +46,18 @@ func feedLatency(settings, write string) func(*trial) {
 		t.refresher(settings).start()
 		t.awaitFeed()
 		get := getterOf(newReader(t, reader.Config{}, dataset.Def[int64, sku]{}))
-		readAll(t, small(), writes, get)
-		t.latency(writes, time.Millisecond, func(id int64) time.Duration {
+		readAll(t, small(), first+writes, get)
+		commit := func(id int64) time.Duration {
 			must(db.Exec(t.ctx, write, id))
 			var v sku
 			return await("the new value", time.Minute, func() bool {
 				check(get(t.ctx, id, &v))
 				return isUpdated(id, &v)
 			})
-		})
+		}
+		t.latency(first, time.Millisecond, commit)
+		t.figures = nil
+		t.latency(writes, time.Millisecond, func(id int64) time.Duration { return commit(first + id) })
 	}
 }
 
