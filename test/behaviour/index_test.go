@@ -196,8 +196,23 @@ func TestASweepPrunesAndAuditsTheIndex(t *testing.T) {
 		sweeper := &maintenance.Sweeper{Process: x.process}
 		sweeper.Add(x.Dataset, func() bool { return true })
 		go sweeper.Run(t.Context())
+		eventually(t, "the sweep to end", func() bool { return x.State.State().Done[fleet.Sweep] != 0 })
 		eventually(t, "the key that the index lacked to be stale", func() bool { return !w.fresh("rank:2/2") })
 		x.want(1, "[]")
 		x.want(2, "[2/1 2/2]")
+	})
+}
+
+func TestTheIndexTakesNoRoundTripOnOneRedis(t *testing.T) {
+	inModes(t, once, func(t *testing.T, w *world) {
+		b, tap := newBoard(t), w.Tap()
+		x := w.indexed(b.def)
+		x.wantIncomplete()
+		get(t, testbed.For(w.ClientOn(tap.UniversalClient, reader.Config{}), b.def), pageKey{7, 1})
+		x.want(7, "[7/1]")
+		trips := tap.Trips("0/7/1/")
+		if len(trips) == 0 || !trips[0].Has("rebuild:") {
+			t.Fatalf("the key was not indexed in the round trip that took its lease: %v", trips)
+		}
 	})
 }

@@ -118,6 +118,26 @@ func TestAnInvalidateWhereThatFailsIsMadeGood(t *testing.T) {
 	equal(t, "the value", get(t, r, key), 2)
 }
 
+func TestWhereRefusesToScanAClusterWhoseSlotsAreMoving(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, sandboxtest.Redis(t, sandbox.RedisOptions{Topology: sandbox.Cluster}), mode{sandbox.Cluster, true, false})
+	ctx, r := t.Context(), testbed.For(w.client(), newBoard(t).def)
+	masters, err := w.Redis.Masters(ctx)
+	must(t, err)
+	from, to := masters[0].Client(), masters[1].Client()
+	defer from.Close()
+	defer to.Close()
+	moved := 0
+	for _, slot := range []int{1, 8000, 16000} { // one of them is this master's
+		if from.Do(ctx, "cluster", "setslot", slot, "migrating", to.ClusterMyID(ctx).Val()).Err() == nil {
+			moved = slot
+		}
+	}
+	wantError(t, r.RefreshWhere(ctx, pageKey{}, "game"), reader.ErrUnavailable, "slots are moving")
+	must(t, from.Do(ctx, "cluster", "setslot", moved, "stable").Err())
+	must(t, r.RefreshWhere(ctx, pageKey{}, "game"))
+}
+
 func BenchmarkInvalidateWhere(b *testing.B) {
 	for _, others := range []int{1000, 1_000_000} {
 		fleet := testbed.New(b, sandboxtest.Redis(b, sandbox.RedisOptions{}))
