@@ -157,6 +157,8 @@ func (c *checker) checkReads(p int, key uint32, reads []event) {
 			worst = neverWritten
 		case best == 0:
 			worst = hiddenRow // every key starts with a row
+		case worst < firstViolation && c.passesForCurrent(p, read):
+			worst = oldQuery
 		}
 		c.note(worst, p, read, &cause)
 
@@ -177,7 +179,10 @@ func (c *checker) judgeOld(p int, read event, f floor, overdue map[uint32]instan
 	name, late := c.processes[p].Name, read.start-f.end
 	soft := f.kind == refreshed || f.kind == fed
 	// The local cache and a hot key's copies are as current as the announcements that the process has heard.
-	hearsay := read.source == reader.FromLocal || (read.source == reader.FromRedis && c.table.busy(read.key))
+	// So is the generation.
+	mayBeLocal := read.source == reader.FromLocal || (read.source == inBatch && c.processes[p].Local)
+	mayBeRedis := read.source == reader.FromRedis || read.source == inBatch
+	hearsay := mayBeLocal || (mayBeRedis && (c.table.busy(read.key) || f.kind == invalidatedAll))
 	switch {
 	case f.answered():
 		return wentBack
@@ -210,12 +215,23 @@ func (c *checker) judgeOld(p int, read event, f floor, overdue map[uint32]instan
 	return lostChange
 }
 
+// passesForCurrent reports whether a value of a query that had been replaced was
+// served as fresh. An outdated reader may still load for its own callers.
+func (c *checker) passesForCurrent(p int, read event) bool {
+	process := c.processes[p]
+	if read.kind != found || read.stale || (process.Loader && process.shape == read.shape && read.source == reader.FromLoad) {
+		return false
+	}
+	return slices.ContainsFunc(c.faults, func(f fault) bool { return f.shape > read.shape && read.start > f.tookOver+recheckAfter })
+}
+
 // undone reports whether a failover can have undone a floor. The old value is
 // then served until its TTL and jitter end, and as stale until it is rebuilt.
 func (c *checker) undone(read event, f floor) bool {
 	return slices.ContainsFunc(c.faults, func(failover fault) bool {
 		expiry := failover.killed + c.ttl + c.ttl/10
-		return failover.keys[read.key] && f.overlaps(span{failover.start, failover.killed}) && read.end >= failover.killed &&
+		held := failover.keys[read.key] || (failover.keys != nil && f.kind == invalidatedAll)
+		return held && f.overlaps(span{failover.start, failover.killed}) && read.end >= failover.killed &&
 			(read.start < expiry || read.stale)
 	})
 }

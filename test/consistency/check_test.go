@@ -31,9 +31,10 @@ func get(at int, version uint32) event {
 	return e
 }
 
-func local(e event) event { e.source = reader.FromLocal; return e }
-func stale(e event) event { e.stale = true; return e }
-func slow(e event) event  { e.end += time.Second; return e }
+func local(e event) event   { e.source = reader.FromLocal; return e }
+func stale(e event) event   { e.stale = true; return e }
+func batched(e event) event { e.source, e.stale = inBatch, true; return e }
+func slow(e event) event    { e.end += time.Second; return e }
 
 func did(k kind, at int, version uint32) event {
 	return event{span: ms(at, at+1), kind: k, key: someKey, version: version}
@@ -53,7 +54,7 @@ func handMade(a, b []event, faults []fault) history {
 	}
 	for name, events := range map[string][]event{"a": a, "b": b, "sql": writes} {
 		reads := slices.DeleteFunc(slices.Clone(events), func(e event) bool { return e.kind >= written })
-		h.processes = append(h.processes, process{member{Name: name, Loader: name == "b"}, events, func() []event { return reads }})
+		h.processes = append(h.processes, process{member{Name: name, Loader: name == "b"}, 0, events, func() []event { return reads }})
 	}
 	return h
 }
@@ -64,6 +65,7 @@ func TestChecker(t *testing.T) {
 	elsewhere := []fault{{span: ms(90, 4000), effects: noRedis, killed: 150 * time.Millisecond}}
 	cut := []fault{{span: ms(50, 9000), victim: "a", effects: noRedis | silenced}}
 	dropped := []fault{{span: ms(99, 100), effects: noRedis}}
+	rollout := []fault{{span: ms(50, 9000), shape: 1, tookOver: 100 * time.Millisecond}}
 	flushAt := func(at int) []fault { return []fault{{span: ms(at, at), effects: wiped}} }
 	invalidate, lone := events{did(invalidated, 100, 3)}, event{span: ms(100, 200), kind: loaded, key: someKey}
 
@@ -106,6 +108,13 @@ func TestChecker(t *testing.T) {
 		"a change before a failover": {a: events{get(5000, 2)}, b: events{did(invalidated, 80, 3)}, faults: failover, want: lostChange},
 		"a change on the new master": {a: events{get(5000, 2)}, b: events{did(invalidated, 3500, 3)}, faults: failover, want: lostChange},
 		"a key on another master":    {a: events{get(5000, 2)}, b: invalidate, faults: elsewhere, want: lostChange},
+
+		"in a batch, and old":           {a: events{batched(get(150, 2))}, b: invalidate, want: lostChange},
+		"following InvalidateAll":       {a: events{get(150, 2)}, b: events{did(invalidatedAll, 100, 3)}, want: following},
+		"own InvalidateAll":             {a: events{did(invalidatedAll, 100, 3), get(102, 2)}, want: missedOwnWrite},
+		"the old query, stale":          {a: events{stale(get(5000, 2))}, faults: rollout},
+		"the old query, fresh":          {a: events{get(5000, 2)}, faults: rollout, want: oldQuery},
+		"an outdated reader's own load": {b: events{lone}, faults: rollout, want: outdatedLoad},
 
 		"a failure in an outage":        {a: events{did(unavailable, 100, 0)}, faults: cut, want: failedInOutage},
 		"a failure in another's outage": {b: events{did(unavailable, 100, 0)}, faults: cut, want: unansweredRead},
@@ -160,7 +169,7 @@ func TestJournalSurvivesAKillInMidEvent(t *testing.T) {
 		start := random.IntN(1 << 40)
 		want[i] = event{
 			ms(start, start+random.IntN(1e6)), random.Uint32(), random.Uint32(),
-			kind(random.IntN(int(sampled) + 1)), reader.Source(random.IntN(6)), random.IntN(2) == 0,
+			kind(random.IntN(int(sampled) + 1)), reader.Source(random.IntN(6)), random.IntN(2) == 0, uint8(random.IntN(256)),
 		}
 		j.recordRead(want[i])
 	}

@@ -6,11 +6,13 @@ import (
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
 
 var seedFlag = flag.Uint64("seed", 1, "the seed of the faults and the traffic")
@@ -32,7 +34,7 @@ func mixedFleet() []member {
 }
 
 func churning(ttl time.Duration, rate int) workload {
-	return workload{Table: table{128, 128}, TTL: ttl, Seed: *seedFlag, Rate: rate, SlowLoads: 0.02, Rebuilds: "@every 3s"}
+	return workload{Table: table{96, 96, 96}, TTL: ttl, Seed: *seedFlag, Rate: rate, SlowLoads: 0.02, Rebuilds: "@every 3s"}
 }
 
 // underLoad runs a scenario while the fleet reads and writes.
@@ -99,7 +101,7 @@ func TestCheckerCatchesPublishWithoutLease(t *testing.T) {
 		t.Fatalf("publish.lua has no line that matches %s (%v)", leaseCheck, err)
 	}
 	w := churning(time.Minute, 1000)
-	w.Table, w.SlowLoads, w.NoLeaseCheck = table{busyKeys, busyKeys}, 0.3, true
+	w.Table, w.SlowLoads, w.NoLeaseCheck = table{Announced: busyKeys, Watched: busyKeys}, 0.3, true
 	members := []member{{Name: "refresher", Refresher: true}, {Name: "a", Loader: true}, {Name: "b", Loader: true}, {Name: "c", Loader: true}}
 	for flushes := 20; flushes <= 160; flushes *= 2 {
 		f := startFleet(t, sandbox.Single, w, members)
@@ -115,4 +117,36 @@ func TestCheckerCatchesPublishWithoutLease(t *testing.T) {
 		}
 	}
 	t.Error("the checker saw no read go back")
+}
+
+// Only its old values link a deleted detail to its key.
+func TestCheckerCatchesAReverseQueryWithoutOldValues(t *testing.T) {
+	w := churning(time.Minute, 1000)
+	const key = busyKeys // the first that has no copies
+	w.Table = table{Joined: key + 1}
+	f := startFleet(t, sandbox.Single, w, []member{{Name: "refresher", Refresher: true}, {Name: "reader"}})
+	_, err := f.db.Exec(t.Context(), `
+		create function forget() returns trigger language plpgsql as $$ begin new.old_values := new.new_values; return new; end $$;
+		create trigger forget before insert on everwarm_feed_default.outbox for each row execute function forget()`)
+	must(err)
+	f.settle(f.Table.size())
+	var e event
+	for e.version = 1; !absent(e.version); {
+		var xid int64
+		e, xid, err = f.Table.write(t.Context(), f.db, f.journal, key)
+		must(err)
+		sandboxtest.Eventually(t, "the feed to take the change", func() bool {
+			waiting, err := f.undrained(t.Context())
+			return err == nil && !slices.Contains(waiting, xid)
+		})
+		e.kind, e.end = fed, now()
+		f.journal.record(e)
+		if !absent(e.version) {
+			f.settle(f.Table.size())
+		}
+	}
+	f.tellAll(order{Verb: survey, First: key, Keys: 1})
+	if r := check(f.stop(), false); r.verdicts[lostChange] == 0 {
+		t.Errorf("want a lost change, but the checker %v", r)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"sort"
 	"strconv"
 	"syscall"
 	"time"
@@ -15,7 +16,7 @@ import (
 	"github.com/everwarm/everwarm/internal/sandbox"
 )
 
-// nemesis injects faults, one at a time. Its seed decides their order, victims and lengths.
+// nemesis injects faults. Its seed decides their order, victims and lengths.
 type nemesis struct {
 	*fleet
 	random  *rand.Rand
@@ -39,7 +40,9 @@ func (f *fleet) inject(do func() fault) fault {
 	start := now()
 	done := do()
 	done.span = span{start, now()}
-	f.faults = append(f.faults, done)
+	f.faultsMu.Lock()
+	defer f.faultsMu.Unlock()
+	f.faults = slices.Insert(f.faults, sort.Search(len(f.faults), func(i int) bool { return f.faults[i].start > start }), done)
 	return done
 }
 
@@ -48,8 +51,7 @@ func (n nemesis) pause(most time.Duration) {
 }
 
 func (n nemesis) victim(fits func(*child) bool) *child {
-	fitting := slices.DeleteFunc(slices.Clone(n.children), func(c *child) bool { return !fits(c) })
-	return fitting[n.random.IntN(len(fitting))]
+	return pickOne(n.random, slices.DeleteFunc(slices.Clone(n.children), func(c *child) bool { return !fits(c) }))
 }
 
 func (n nemesis) killReader() fault    { return n.replace(false) }
@@ -57,10 +59,14 @@ func (n nemesis) killRefresher() fault { return n.replace(true) }
 
 func (n nemesis) replace(refresher bool) fault {
 	c := n.victim(func(c *child) bool { return c.Mortal && c.Refresher == refresher })
-	n.kill(c)
-	n.spawn(c)
-	n.ask(c, order{Verb: churn})
+	n.restart(c)
 	return fault{name: "kill -9", victim: c.Name}
+}
+
+func (f *fleet) restart(c *child) {
+	f.kill(c)
+	f.spawn(c)
+	f.ask(c, order{Verb: churn})
 }
 
 func (n nemesis) freezeMember() fault {
@@ -117,9 +123,7 @@ func (n nemesis) freezeRedis() fault {
 	if n.topology != sandbox.Single {
 		most = sandbox.NodeTimeout / 4 // or it would be a failover that the history does not know of
 	}
-	masters, err := n.redis.Masters(n.t.Context())
-	must(err)
-	node := masters[n.random.IntN(len(masters))]
+	node := pickOne(n.random, n.masters())
 	must(node.Freeze())
 	n.pause(most)
 	must(node.Thaw())
@@ -150,9 +154,7 @@ func (f *fleet) withoutPostgres(meanwhile func()) fault {
 // failover notes which keys the old master held and when it died, since only
 // what it did last can be undone.
 func (n nemesis) failover() fault {
-	masters, err := n.redis.Masters(n.t.Context())
-	must(err)
-	old := masters[0].Addr
+	old := n.masters()[0].Addr
 	keys := n.keysOn(old)
 	conn, err := net.Dial("tcp", old)
 	must(err)
@@ -164,6 +166,12 @@ func (n nemesis) failover() fault {
 	}()
 	must(n.redis.Failover(n.t.Context()))
 	return fault{name: "failover", effects: noRedis, killed: <-killed, keys: keys}
+}
+
+func (f *fleet) masters() []*sandbox.Node {
+	masters, err := f.redis.Masters(f.t.Context())
+	must(err)
+	return masters
 }
 
 func (n nemesis) keysOn(master string) map[uint32]bool {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -35,7 +36,9 @@ type fleet struct {
 
 	children []*child // the live ones
 	lives    []setup  // every process ever started
-	faults   []fault
+
+	faultsMu sync.Mutex
+	faults   []fault // in the order of their starts
 }
 
 type child struct {
@@ -66,9 +69,13 @@ func startFleet(t testing.TB, topology sandbox.Topology, w workload, members []m
 	w.Table.create(t.Context(), f.db)
 	feed, err := postgres.NewFeed(f.db, "")
 	must(err)
-	ds, err := w.define(f.db, watched).Dataset()
-	must(err)
-	must(feed.Install(t.Context(), []*dataset.Dataset{ds}))
+	var followed []*dataset.Dataset
+	for _, name := range w.Table.followed() {
+		ds, err := w.define(f.db, name).Dataset()
+		must(err)
+		followed = append(followed, ds)
+	}
+	must(feed.Install(t.Context(), followed))
 
 	for _, m := range members {
 		c := &child{setup: setup{member: m, workload: w, Postgres: f.postgres.URL(), Redis: f.redisAddress()}}
@@ -173,7 +180,7 @@ func (f *fleet) stop() history {
 	h := history{table: f.Table, ttl: f.TTL, faults: f.faults}
 	for _, life := range append([]setup{{member: member{Name: "sql"}, Journal: filepath.Join(f.dir, "sql")}}, f.lives...) {
 		reads := func() []event { return readEvents(life.Journal + ".reads") }
-		h.processes = append(h.processes, process{life.member, readEvents(life.Journal + ".events"), reads})
+		h.processes = append(h.processes, process{life.member, life.Shape, readEvents(life.Journal + ".events"), reads})
 	}
 	return h
 }

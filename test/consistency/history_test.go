@@ -43,6 +43,7 @@ const (
 	invalidated
 	awaited
 	refreshed
+	invalidatedAll
 	fed // from the commit until the outbox no longer held it
 
 	loaded  // version holds the microseconds since the lease was asked for, or 0 without one
@@ -52,7 +53,7 @@ const (
 func (k kind) String() string {
 	return [...]string{
 		"value", "not found", "unavailable", "deadline", "wrong error or row", "write",
-		"Invalidate", "RefreshAndWait", "Refresh", "watched commit", "load", "sample",
+		"Invalidate", "RefreshAndWait", "Refresh", "InvalidateAll", "watched commit", "load", "sample",
 	}[k]
 }
 
@@ -62,11 +63,16 @@ type event struct {
 	kind         kind
 	source       reader.Source
 	stale        bool
+	shape        uint8
 }
+
+// inBatch is the source of what GetMany returns, which tells neither its source
+// nor its age. Such a read counts as stale.
+const inBatch = reader.FromFallback
 
 func (e event) answered() bool { return e.kind <= notFound }
 
-const eventSize = 21
+const eventSize = 22
 
 func (e event) appendTo(b []byte) []byte {
 	b = binary.LittleEndian.AppendUint64(b, uint64(e.start))
@@ -77,7 +83,7 @@ func (e event) appendTo(b []byte) []byte {
 	if e.stale {
 		flags |= 0x80
 	}
-	return append(b, flags)
+	return append(b, flags, e.shape)
 }
 
 // readEvents ignores a last event that a kill cut short.
@@ -90,7 +96,7 @@ func readEvents(path string) []event {
 		start := instant(binary.LittleEndian.Uint64(b))
 		events = append(events, event{
 			span: span{start, start + instant(word(8))*time.Microsecond}, key: word(12), version: word(16),
-			kind: kind(b[20] & 15), source: reader.Source(b[20] >> 4 & 7), stale: b[20]&0x80 != 0,
+			kind: kind(b[20] & 15), source: reader.Source(b[20] >> 4 & 7), stale: b[20]&0x80 != 0, shape: b[21],
 		})
 	}
 	return events
@@ -151,6 +157,7 @@ type history struct {
 // process is one life of a member.
 type process struct {
 	member
+	shape  uint8
 	events []event
 	reads  func() []event // loaded on demand, so that only one process's are in memory
 }
@@ -165,6 +172,10 @@ type fault struct {
 	// For a failover: the old master died at killed, and held these keys.
 	killed instant
 	keys   map[uint32]bool
+
+	// For a rollout: the first refresher with this shape was ready at tookOver.
+	shape    uint8
+	tookOver instant
 }
 
 type effect uint8

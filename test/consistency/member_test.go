@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -55,6 +56,7 @@ type workload struct {
 	SlowLoads    float64 // the share of loads that sit on their rows for a while
 	Rebuilds     string  // the Bloom filter's schedule
 	NoLeaseCheck bool
+	Shape        uint8 // which query is run
 }
 
 type setup struct {
@@ -156,23 +158,16 @@ func runMember() {
 // define returns a dataset as the processes that can load it know it.
 func (w workload) define(db *pgxpool.Pool, name string) dataset.Def[uint32, row] {
 	first, _ := w.Table.keys(name)
+	query := fmt.Sprintf("select %d as shape, id, version from %s where id = key.id", w.Shape, name)
 	def := dataset.Def[uint32, row]{
 		Name: name, TTL: w.TTL, NullTTL: w.TTL, Hot: dataset.Hot[uint32]{IDs: []uint32{first}, Copies: 4},
-		Load: postgres.Load[uint32, row](db, "select id, version from "+name+" where id = key.id"),
+		Query: query, Load: postgres.Load[uint32, row](db, query),
 	}
-	if name == watched {
-		def.Keys = postgres.Keys[uint32](db, "select id from watched")
-		def.Watch = []dataset.Watch{{Table: watched, Key: []string{"id"}}}
-		def.Bloom = &dataset.Bloom{Schedule: w.Rebuilds}
+	if name != announced {
+		def.KeysQuery = "select id from " + name
+		def.Keys, def.WatchAll, def.Bloom = postgres.Keys[uint32](db, def.KeysQuery), true, &dataset.Bloom{Schedule: w.Rebuilds}
 	}
 	return def
-}
-
-func (w workload) datasets() []string {
-	if w.Table.Announced == 0 {
-		return []string{watched}
-	}
-	return []string{announced, watched}
 }
 
 // recorded is define with a loader that is in the history, and that is sometimes slow.
@@ -203,7 +198,7 @@ func (a *actor) startWorker(ctx context.Context, rdb redis.UniversalClient) {
 	must(err)
 	w, err := worker.New(rdb, worker.Config{Feed: feed})
 	must(err)
-	for _, name := range a.datasets() {
+	for _, name := range a.Table.datasets() {
 		must(w.Add(a.recorded(name)))
 	}
 	go func() { must(w.Run(ctx)) }()
@@ -216,7 +211,7 @@ func (a *actor) startReaders(rdb redis.UniversalClient) {
 	client, err := reader.New(rdb, reader.Config{DisableLocal: !a.Local})
 	must(err)
 	a.readers = map[string]*reader.Reader[uint32, row]{}
-	for _, name := range a.datasets() {
+	for _, name := range a.Table.datasets() {
 		def := dataset.Def[uint32, row]{Name: name}
 		if a.Loader {
 			def = a.recorded(name)

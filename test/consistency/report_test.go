@@ -25,6 +25,7 @@ const (
 	failedInOutage
 
 	// Exemptions of loads.
+	outdatedLoad
 	loneLoad
 	leaseLost
 	leaseExpired
@@ -35,6 +36,7 @@ const (
 	unmarkedCutOff
 	neverFollowed
 	stuck
+	oldQuery
 	lostChange
 	missedOwnWrite
 	hiddenRow
@@ -56,6 +58,8 @@ func (v verdict) String() string {
 		undoneByFailover: "old reads after a failover undid a change",
 		callerLeft:       "reads that ended at the caller's deadline",
 		failedInOutage:   "reads that failed in an outage",
+		outdatedLoad:     "loads by, or beside, a reader whose query was outdated",
+		oldQuery:         "a value of a query that had been replaced was served as fresh",
 		loneLoad:         "loads by, or beside, a reader that had lost Redis",
 		leaseLost:        "second loads after a flush, restart or failover",
 		leaseExpired:     "second loads after a holder stalled past its lease",
@@ -77,8 +81,8 @@ func (v verdict) String() string {
 type report struct {
 	reads, changes, loads  int
 	verdicts               [verdicts]int
-	sources                [reader.FromFallback]int // of the answered reads
-	examples               []string                 // the first violations of each kind
+	sources                [inBatch + 1]int // of the answered reads
+	examples               []string         // the first violations of each kind
 	followLags, newRowLags []time.Duration
 }
 
@@ -93,7 +97,11 @@ func (r report) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "checked %d reads, %d changes and %d loads: %d violations\n", r.reads, r.changes, r.loads, r.violations())
 	for source, n := range r.sources {
-		fmt.Fprintf(&b, "%10d  answers from %v\n", n, reader.Source(source))
+		name := reader.Source(source).String()
+		if reader.Source(source) == inBatch {
+			name = "GetMany"
+		}
+		fmt.Fprintf(&b, "%10d  answers from %s\n", n, name)
 	}
 	for v, n := range r.verdicts {
 		if n > 0 {

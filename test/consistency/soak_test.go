@@ -33,8 +33,8 @@ func BenchmarkSoak(b *testing.B) {
 	}
 	share := float64(*soakFlag) / float64(fullSoak)
 	fmt.Printf("\nsoak of %v\n", *soakFlag)
-	atLeast(b, "reads", float64(reads), 10e6*share)
-	atLeast(b, "faults", float64(faults), 100*share)
+	atLeast(b, "reads", float64(reads), 20e6*share)
+	atLeast(b, "faults", float64(faults), 150*share)
 	atMost(b, "violations", float64(violations), 0)
 }
 
@@ -44,12 +44,16 @@ func soak(b *testing.B, topology sandbox.Topology, length time.Duration) history
 	f.underLoad(pastLease, func(n nemesis) {
 		end := now() + length
 		time.Sleep(max(length/10, 5*time.Second))
-		for deck := n.deck(); now() < end; deck = deck[1:] {
+		for deck := n.hardDeck(); now() < end; deck = deck[1:] {
 			if len(deck) == 0 {
-				deck = n.deck()
+				deck = n.hardDeck()
+			}
+			if f.Shape == 0 && now() > end-length/2 {
+				time.Sleep(recovery)
+				n.inject(n.rollOut)
 			}
 			n.inject(deck[0])
-			n.pause(4 * time.Second)
+			n.pause(3 * time.Second)
 		}
 	})
 	f.settle(f.Table.size())

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -28,10 +29,31 @@ const (
 func (a *actor) read(ctx context.Context, key uint32) event {
 	start := now()
 	entry, err := a.readers[a.Table.dataset(key)].Lookup(ctx, key)
-	e := event{span: span{start, now()}, key: key, version: entry.Value.Version, source: entry.Source, stale: entry.Stale}
+	return a.recordRead(ctx, event{span: span{start, now()}, key: key, source: entry.Source, stale: entry.Stale}, entry.Value, err)
+}
+
+// readMany reads keys of one dataset in one call.
+func (a *actor) readMany(ctx context.Context, keys []uint32) {
+	start := now()
+	rows, err := a.readers[a.Table.dataset(keys[0])].GetMany(ctx, keys)
+	during := span{start, now()}
+	failed, _ := errors.AsType[dataset.KeyErrors[uint32]](err)
+	for _, key := range keys {
+		value, ok := rows[key]
+		keyErr := failed[key]
+		if !ok && keyErr == nil {
+			keyErr = reader.ErrNotFound
+		}
+		a.recordRead(ctx, event{span: during, key: key, source: inBatch, stale: true}, value, keyErr)
+	}
+}
+
+// recordRead completes a read's event with its outcome.
+func (a *actor) recordRead(ctx context.Context, e event, value row, err error) event {
+	e.version, e.shape = value.Version, value.Shape
 	deadline, limited := ctx.Deadline()
 	switch {
-	case err == nil && entry.Value.ID == key:
+	case err == nil && value.ID == e.key:
 		e.kind = found
 	case errors.Is(err, reader.ErrNotFound):
 		e.kind = notFound
@@ -63,6 +85,7 @@ func (a *actor) startCallers(ctx context.Context, run func(caller int, random *r
 }
 
 func (a *actor) startChurn(ctx context.Context) {
+	names := a.Table.datasets()
 	a.startCallers(ctx, func(caller int, random *rand.Rand) {
 		patience := impatience
 		if caller%8 == 0 {
@@ -70,8 +93,16 @@ func (a *actor) startChurn(ctx context.Context) {
 		}
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
+		if random.IntN(4) == 0 {
+			name, keys := pickOne(random, names), make([]uint32, burst)
+			for i := range keys {
+				keys[i] = a.Table.pick(random, name)
+			}
+			a.readMany(ctx, keys)
+			return
+		}
 		for i := 0; i < burst && ctx.Err() == nil; i++ {
-			a.read(ctx, a.Table.pick(random, a.datasets()[i%2]))
+			a.read(ctx, a.Table.pick(random, names[i%len(names)]))
 		}
 	})
 }
@@ -112,7 +143,7 @@ func (a *actor) keepWriting(writing context.Context) {
 	for background.Sleep(writing, time.Duration(random.Int64N(int64(50*time.Millisecond)))) {
 		name := announced
 		if random.IntN(4) == 0 {
-			name = watched
+			name = pickOne(random, a.Table.followed())
 		}
 		e, _, err := a.Table.write(ctx, a.db, a.journal, a.Table.pick(random, name))
 		if err != nil {
@@ -120,7 +151,13 @@ func (a *actor) keepWriting(writing context.Context) {
 		}
 		r := a.readers[name]
 		e.kind, e.start = invalidated+kind(random.IntN(3)), now()
-		announce := map[kind]func(context.Context, ...uint32) error{invalidated: r.Invalidate, awaited: r.RefreshAndWait, refreshed: r.Refresh}
+		if random.IntN(500) == 0 {
+			e.kind = invalidatedAll
+		}
+		announce := map[kind]func(context.Context, ...uint32) error{
+			invalidated: r.Invalidate, awaited: r.RefreshAndWait, refreshed: r.Refresh,
+			invalidatedAll: func(ctx context.Context, _ ...uint32) error { return r.InvalidateAll(ctx) },
+		}
 		if announce[e.kind](ctx, e.key) == nil {
 			e.end = now()
 			a.journal.record(e)
@@ -134,11 +171,11 @@ func (f *fleet) writeWatched(writing context.Context) {
 	ctx, random := context.WithoutCancel(writing), rand.New(rand.NewPCG(f.Seed, 1))
 	pending := map[int64]event{} // by transaction
 	for background.Sleep(writing, 15*time.Millisecond) {
-		if e, id, err := f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, watched)); err == nil {
+		if e, id, err := f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, pickOne(random, f.Table.followed()))); err == nil {
 			pending[id] = e
 		}
-		var waiting []int64
-		if f.db.QueryRow(ctx, "select array_agg(xid) from everwarm_feed_default.outbox").Scan(&waiting) != nil {
+		waiting, err := f.undrained(ctx)
+		if err != nil {
 			continue
 		}
 		for id, e := range pending {
@@ -149,4 +186,10 @@ func (f *fleet) writeWatched(writing context.Context) {
 			}
 		}
 	}
+}
+
+// undrained returns the transactions whose changes are still in the outbox.
+func (f *fleet) undrained(ctx context.Context) (xids []int64, err error) {
+	err = f.db.QueryRow(ctx, "select array_agg(xid) from everwarm_feed_default.outbox").Scan(&xids)
+	return xids, err
 }
