@@ -1,43 +1,26 @@
-// Feed reads a homepage feed twice. It has the dataset's loader, so it needs no refresher.
+// Feed reads a homepage feed twice. It has the dataset's loader, so it loads a missing key itself.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log"
 	"os"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/everwarm/everwarm/examples/feed/homepage"
+	"github.com/everwarm/everwarm/examples/internal/connect"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
-func main() {
-	if err := run(context.Background()); err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { connect.Run(show) }
 
-func run(ctx context.Context) error {
+func show(client *reader.Client) error {
+	ctx := context.Background()
 	db, err := postgres.Open(ctx, os.Getenv("DATABASE_URL"), 4)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	options, err := redis.ParseURL(os.Getenv("REDIS_URL"))
-	if err != nil {
-		return errors.New("set REDIS_URL to a redis:// URL")
-	}
-	rdb := redis.NewClient(options)
-	defer rdb.Close()
-	client, err := reader.New(rdb, reader.Config{})
-	if err != nil {
-		return err
-	}
-	defer client.Close()
 
 	feeds, err := reader.For(client, homepage.Def(db))
 	if err != nil {

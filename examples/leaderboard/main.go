@@ -1,54 +1,59 @@
-// Leaderboard prints the best players of a game. It has no database
-// credentials: a refresher loads for it, as everwarm.yaml says.
+// Leaderboard prints two pages of a game's best players of one day, and one
+// player's rank. A refresher loads for it, as ../everwarm.yaml says.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log"
-	"os"
+	"time"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/everwarm/everwarm/examples/internal/connect"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
-type rank struct {
+type pageKey struct {
+	Game int
+	Day  dataset.Date
+	Page int
+}
+
+type line struct {
 	Player string
 	Score  int64
 }
 
-func main() {
-	if err := run(context.Background()); err != nil {
-		log.Fatal(err)
-	}
+type playerKey struct {
+	Game   int
+	Day    dataset.Date
+	Player string
 }
 
-func run(ctx context.Context) error {
-	options, err := redis.ParseURL(os.Getenv("REDIS_URL"))
-	if err != nil {
-		return errors.New("set REDIS_URL to a redis:// URL")
-	}
-	rdb := redis.NewClient(options)
-	defer rdb.Close()
-	client, err := reader.New(rdb, reader.Config{})
-	if err != nil {
-		return err
-	}
-	defer client.Close()
+type standing struct{ Rank, Score int64 }
 
-	boards, err := reader.For(client, dataset.Def[int, []rank]{Name: "leaderboard"})
+func main() { connect.Run(show) }
+
+func show(client *reader.Client) error {
+	pages, err := reader.For(client, dataset.Def[pageKey, []line]{Name: "leaderboard"})
 	if err != nil {
 		return err
 	}
-	board, err := boards.Get(ctx, 1)
+	ranks, err := reader.For(client, dataset.Def[playerKey, standing]{Name: "rank"})
 	if err != nil {
 		return err
 	}
-	for i, r := range board {
-		fmt.Printf("%d. %s %d\n", i+1, r.Player, r.Score)
+	ctx, day := context.Background(), dataset.Date{Year: 2027, Month: time.January, Day: 31}
+	for page := 1; page <= 2; page++ {
+		lines, err := pages.Get(ctx, pageKey{Game: 1, Day: day, Page: page})
+		if err != nil {
+			return err
+		}
+		fmt.Println("Page", page, lines)
 	}
+	mine, err := ranks.Get(ctx, playerKey{Game: 1, Day: day, Player: "player-5"})
+	if err != nil {
+		return err
+	}
+	fmt.Printf("player-5 has rank %d with %d points\n", mine.Rank, mine.Score)
 	return nil
 }

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -36,15 +38,16 @@ type user struct {
 	t         *testing.T
 	root, dir string
 	redisURL  string
+	db        *pgxpool.Pool
 	env       []string
 }
 
 func newUser(t *testing.T, schema string, programs ...string) *user {
 	u := &user{t: t, root: must(filepath.Abs("../.."))(t), dir: t.TempDir(), redisURL: sandboxtest.Redis(t, sandbox.RedisOptions{}).URL()}
 	database := sandboxtest.Postgres(t).URL()
-	db := must(postgres.Open(t.Context(), database, 1))(t)
-	defer db.Close()
-	must(db.Exec(t.Context(), u.read(schema)))(t)
+	u.db = must(postgres.Open(t.Context(), database, 1))(t)
+	t.Cleanup(u.db.Close)
+	must(u.db.Exec(t.Context(), u.read(schema)))(t)
 	u.env = append(os.Environ(), "REDIS_URL="+u.redisURL, "DATABASE_URL="+database, "LISTEN=off")
 	u.run("go", append([]string{"build", "-C", u.root, "-o", u.dir}, programs...)...)
 	return u
@@ -153,20 +156,6 @@ func TestREADME(t *testing.T) {
 
 	u.run("./refresher", "feed", "install", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
 	u.run("./refresher", "check", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
-}
-
-func TestExamples(t *testing.T) {
-	t.Parallel()
-	u := newUser(t, "examples/schema.sql", "./examples/feed", "./examples/leaderboard", "./examples/refresher")
-	u.expect(u.run("./feed"), "Post 50 and 4 more, from load\nPost 50 and 4 more, from local\n")
-
-	u.write("everwarm.yaml", u.read("examples/leaderboard/everwarm.yaml"))
-	u.run("./refresher", "feed", "install")
-	u.serve("leaderboard", "2")
-	u.expect(u.run("./leaderboard"), "1. player-0 900\n2. player-17 885\n3. player-14 870\n")
-	if got := u.run("./refresher", "get", "feed", "eu/en"); !strings.Contains(got, `"Lead":{"ID":49,"Title":"Post 49"}`) {
-		t.Errorf("the custom refresher's feed is %s", got)
-	}
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {

@@ -31,11 +31,13 @@ type Feed struct {
 
 // Def returns the dataset.
 func Def(db *pgxpool.Pool) dataset.Def[Audience, Feed] {
-	newest := postgres.LoadMany[Audience, Post](db,
-		"select id, title from posts where region = key.region and lang = key.lang order by id desc limit 5")
+	const query = "select id, title from posts where region = key.region and lang = key.lang order by id desc limit 5"
+	newest := postgres.LoadMany[Audience, Post](db, query)
 	return dataset.Def[Audience, Feed]{
 		Name: "feed",
-		TTL:  30 * time.Second,
+		TTL:  time.Hour,
+		// Query tells a refresher what Load reads. Change Version when you change the rest of Load.
+		Query: query, WatchAll: true, Version: "1",
 		Load: func(ctx context.Context, audiences []Audience) (map[Audience]Feed, error) {
 			posts, err := newest(ctx, audiences)
 			if err != nil {

@@ -1,0 +1,55 @@
+package docs
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+)
+
+// blocks returns the code blocks of a page that are in a language.
+func blocks(page, language string) (found []string) {
+	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(page, -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+// TestGuide types each command of the guide, until it prints what the guide shows.
+func TestGuide(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "examples/schema.sql", "./examples/...")
+	guide, config := u.read("docs/guide.md"), u.read("examples/everwarm.yaml")
+	sources := config + u.read("examples/product/main.go") + u.read("examples/leaderboard/main.go") + u.read("examples/feed/homepage/homepage.go")
+	for _, quoted := range append(blocks(guide, "yaml"), blocks(guide, "go")...) {
+		for line := range strings.Lines(quoted) {
+			if line = strings.TrimSpace(line); line != "// ..." && !strings.Contains(sources, line) {
+				t.Errorf("the guide has a line that the examples lack: %s", line)
+			}
+		}
+	}
+
+	u.write("everwarm.yaml", config)
+	u.run("./refresher", "feed", "install")
+	u.serve("product", "1")
+	steps := strings.Split(strings.Join(blocks(guide, "console"), ""), "$ ")[1:]
+	if len(steps) < 10 {
+		t.Fatalf("found only %d commands", len(steps))
+	}
+	for _, step := range steps {
+		command, want, _ := strings.Cut(step, "\n")
+		if sql, ok := strings.CutPrefix(command, `psql -q "$DATABASE_URL" -c `); ok {
+			must(u.db.Exec(t.Context(), strings.Trim(sql, `"`)))(t)
+			continue
+		}
+		args, got := strings.Fields(command), ""
+		sandboxtest.Eventually(t, command+" to print "+want, func() bool {
+			if next := u.run(args[0], args[1:]...); next != got {
+				got = next
+				t.Logf("%s printed %q", command, got)
+			}
+			return got == want
+		})
+	}
+}
