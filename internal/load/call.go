@@ -72,6 +72,9 @@ func (w *waiter) satisfiedBy(h *envelope.Header, g envelope.Generation, now enve
 		return h.Begun > w.After && h.Begun <= now
 	case w.Value:
 		return state.Servable()
+	case !w.call.expires.IsZero():
+		// Another process's reader takes a stale value too. It marks one that does not fit its type.
+		return state.Servable() && !h.Marked
 	}
 	return !state.NeedsLoad()
 }

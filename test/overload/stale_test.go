@@ -56,25 +56,26 @@ func TestRefreshAllBringsBackNothingThatWasInvalidated(t *testing.T) {
 }
 
 func TestALoadThatOverlapsRefreshAllIsStaleAndRunsAgainOnlyWhenRead(t *testing.T) {
-	s := newShop(t, false)
-	r, hold := s.serve(), s.Hold()
-	first := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
-	hold.Wait()
-	s.Set(1, 50)
-	must(t, r.RefreshAll(t.Context()))
-	hold.Release()
-	if price, err := first(); price != 100 {
-		t.Fatalf("the read that waited got %d, %v", price, err)
-	}
-	// A rebuild that had been queued would be ahead of this one.
-	wantPrice(t, r, 2, 100)
-	s.Set(2, 50)
-	must(t, r.RefreshAll(t.Context()))
-	awaitPrice(t, r, 2, 50)
-	testbed.Equal(t, "loads before a read", s.Loads(1), 1)
+	bothWays(t, func(t *testing.T, s *shop) {
+		r, hold := s.serve(), s.Hold()
+		first := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
+		hold.Wait()
+		s.Set(1, 50)
+		must(t, r.RefreshAll(t.Context()))
+		hold.Release()
+		if price, err := first(); price != 100 {
+			t.Fatalf("the read that waited got %d, %v", price, err)
+		}
+		// A rebuild that had been queued would be ahead of this one.
+		wantPrice(t, r, 2, 100)
+		s.Set(2, 50)
+		must(t, r.RefreshAll(t.Context()))
+		awaitPrice(t, r, 2, 50)
+		testbed.Equal(t, "loads before a read", s.Loads(1), 1)
 
-	testbed.Equal(t, "it is stale", wantPrice(t, r, 1, 100).Stale, true)
-	awaitPrice(t, r, 1, 50)
+		testbed.Equal(t, "it is stale", wantPrice(t, r, 1, 100).Stale, true)
+		awaitPrice(t, r, 1, 50)
+	})
 }
 
 func TestAnAbsenceThatOverlapsRefreshAllHidesNoRow(t *testing.T) {
