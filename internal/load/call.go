@@ -31,6 +31,8 @@ type Request struct {
 type Result struct {
 	Raw string // the envelope, or only its header if no value was asked for
 	Err error
+	// Unstored says that an outdated process has loaded the value for itself.
+	Unstored bool
 }
 
 // call is one caller's requests. Once it is submitted, its fields belong to Loader.mu.
@@ -168,7 +170,7 @@ func (l *Loader) submit(c *call, requests []Request) {
 		*w = waiter{Request: request, call: c, index: i}
 		if l.waiters++; l.waiters > limit {
 			l.answer(w, Result{Err: errOverloaded})
-		} else if outdated {
+		} else if outdated && !request.Value {
 			l.answer(w, Result{Err: ErrOutdated})
 		} else {
 			l.join(w)

@@ -63,10 +63,7 @@ func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
 			}
 			leases, err = l.acquire(b, token, flights, admit, nil)
 		}
-		if errors.Is(err, ErrOutdated) {
-			l.giveUp(b, flights)
-			break
-		} else if err != nil {
+		if err != nil {
 			l.fail(ctx, b, flights, err)
 			break
 		}
@@ -108,11 +105,8 @@ func (l *Loader) acquire(b *batch, token string, flights []*flight, before, afte
 	if err != nil {
 		return nil, err
 	}
-	if terms.Outdated && token != "" {
-		return nil, ErrOutdated
-	}
 	generation, leases := terms.Generation, store.Leases(step)
-	b.generation = generation.Current
+	b.generation, b.outdated = generation.Current, terms.Outdated
 	for i, f := range flights {
 		f.look = look{generation, leases[i].Now, sent}
 		if leases[i].Status == store.Refused && believed != generation.Current {
@@ -129,7 +123,7 @@ func (l *Loader) settle(b *batch, flights []*flight, leases []store.Lease) (need
 	readable := make([]bool, len(flights)) // all that its waiters still need is to read the envelope
 	l.mu.Lock()
 	for i, f := range flights {
-		readable[i] = l.answerFromLease(f, &leases[i])
+		readable[i] = l.answerFromLease(b, f, &leases[i])
 		if leases[i].Status == store.Won && (readable[i] || len(f.waiters) == 0) {
 			needless = append(needless, f)
 		}
@@ -162,11 +156,14 @@ func (l *Loader) settle(b *batch, flights []*flight, leases []store.Lease) (need
 // answerFromLease answers the waiters who need no more than a header, or who
 // must be told of a failure. It reports whether the envelope will do for some
 // of the others, with no load to wait for here. It needs l.mu.
-func (l *Loader) answerFromLease(f *flight, lease *store.Lease) (readable bool) {
+func (l *Loader) answerFromLease(b *batch, f *flight, lease *store.Lease) (readable bool) {
 	h, missing := envelope.ParseHeader(lease.Header)
 	f.seen = store.StampOf(lease.Header)
 	unsatisfied := false
 	l.answerAll(f, func(w *waiter) Result {
+		if b.outdated && !w.Value {
+			return Result{Err: ErrOutdated}
+		}
 		if lease.Status == store.Refused || (lease.Status == store.Failed && w.since != 0) {
 			return Result{Err: lease.Err}
 		}
@@ -252,7 +249,9 @@ func (l *Loader) publish(ctx context.Context, b *batch, flights []*flight, paylo
 
 	var err error
 	switch {
-	case l.isPrivate():
+	case b.outdated:
+		l.deliverUnstored(ctx, b, loaded, sealed)
+		return
 	case l.isOffline():
 		err = l.changer.InvalidateLater(ids(loaded), loaded[0].look.at)
 	default:
@@ -335,7 +334,7 @@ func (l *Loader) failEach(ctx context.Context, b *batch, flights []*flight, errs
 		l.reporter.Log.Warn("could not load", "ids", len(flights), "first_id", flights[0].id, "error", errs[0])
 	}
 	finish := func() { l.finish(flights, func(i int) Result { return Result{Err: errs[i]} }) }
-	if ctx.Err() == nil && !errors.Is(errs[0], redisconn.ErrRedis) {
+	if ctx.Err() == nil && !errors.Is(errs[0], redisconn.ErrRedis) && !b.outdated {
 		l.release(b, flights, errs)
 		finish()
 		return

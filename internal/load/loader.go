@@ -63,8 +63,6 @@ type Loader struct {
 	history *history
 	// offline is this loader's twin for when Redis has failed. It is nil in that twin.
 	offline *Loader
-	// private is its twin for when it is outdated, which takes no leases either. That twin points to itself.
-	private *Loader
 	// serving says that readers in other processes ask this one for loads.
 	serving atomic.Bool
 
@@ -92,8 +90,7 @@ func New(cfg Config) *Loader {
 		}
 	}
 	l := create()
-	l.offline, l.private = create(), create()
-	l.private.private = l.private
+	l.offline = create()
 	cfg.Topic.Listen(notify.Listener{Changed: l.wake, Reset: l.wakeAll})
 	return l
 }
@@ -110,5 +107,3 @@ func (l *Loader) Timeout() time.Duration {
 func (l *Loader) BreakerOpen() bool { return l.breaker.Open() }
 
 func (l *Loader) isOffline() bool { return l.offline == nil }
-
-func (l *Loader) isPrivate() bool { return l.private == l }

@@ -20,11 +20,7 @@ func (l *Loader) loadOffline(ctx context.Context, b *batch) {
 	if l.guard.AwaitOfflineRate(ctx) != nil {
 		return
 	}
-	l.loadUnleased(ctx, b, l.take(b))
-}
-
-func (l *Loader) loadUnleased(ctx context.Context, b *batch, flights []*flight) {
-	now := l.conn.Clock.Now()
+	flights, now := l.take(b), l.conn.Clock.Now()
 	b.generation, b.leasedAt = l.state.Generation().Current, time.Now()
 	for _, f := range flights {
 		f.look.at = now

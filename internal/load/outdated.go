@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"time"
 
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/notify"
@@ -16,41 +15,22 @@ import (
 var ErrOutdated = errors.New("the fleet has another definition of the dataset")
 
 // Outdated reports whether this process has a loader whose loads are not stored.
+//
+// Such a process loads only for its own reads, and still under a lease.
+// Otherwise a load that began before its own could be stored afterwards, and
+// its next read would go back to an older row.
 func (l *Loader) Outdated() bool { return l.CanLoad() && !l.isOffline() && l.state.Outdated() }
 
-// giveUp is for a batch that finds itself outdated once it has taken its leases.
-// It leaves no failure behind, since those who wait elsewhere will get their load from another.
-func (l *Loader) giveUp(b *batch, flights []*flight) {
+// deliverUnstored ends an outdated batch's leases, and answers its flights. Live
+// refreshers are asked for the same ids, so that later reads find them.
+func (l *Loader) deliverUnstored(ctx context.Context, b *batch, flights []*flight, sealed []string) {
 	l.release(b, flights, nil)
-	l.finish(flights, func(int) Result { return Result{Err: ErrOutdated} })
-}
-
-// AwaitPrivately is for an outdated reader. It loads within the guard, for the
-// caller alone: it takes no lease, and stores nothing. Live refreshers are asked
-// for the same ids, so that later reads find them.
-func (l *Loader) AwaitPrivately(ctx context.Context, deadline time.Time, requests []Request) []Result {
-	return l.private.AwaitUntil(ctx, deadline, requests)
-}
-
-func (l *Loader) loadPrivately(ctx context.Context, b *batch) {
-	b.place = l.guard.Place(l.dataset, b.queue.class)
-	defer b.place.Vacate()
-	err := b.place.Await(ctx, pollPeriod)
-	flights := l.take(b)
-	if errors.Is(err, guard.ErrBusy) {
-		l.retry(flights)
-		return
-	} else if err != nil {
-		l.fail(ctx, b, flights, err)
-		return
-	}
 	if wanted := ids(flights); len(l.state.State().Refreshers) > 0 {
 		l.conn.Tasks.Go(func() {
 			l.reporter.Warn(ctx, "could not queue a job", l.Enqueue(ctx, wanted, true, queue.Options{Priority: queue.Background}))
 		})
 	}
-	b.renewedAt = time.Now()
-	l.loadUnleased(ctx, b, flights)
+	l.finish(flights, func(i int) Result { return Result{Raw: sealed[i], Unstored: true} })
 }
 
 // Where there is no refresher, an outdated reader leaves stale keys to the

@@ -40,6 +40,7 @@ type batch struct {
 	place      *guard.Place // nil if it is offline
 	token      string
 	generation uint32
+	outdated   bool      // the fleet has another definition, so its values are not stored
 	leased     []*flight // those whose leases it has won
 	leasedAt   time.Time
 	renewedAt  time.Time
@@ -152,8 +153,6 @@ func (l *Loader) runBatches(q *batchQueue) {
 		switch {
 		case q == l.rechecks:
 			l.recheck(b)
-		case l.isPrivate():
-			l.loadPrivately(ctx, b)
 		case l.isOffline():
 			l.loadOffline(ctx, b)
 		case l.CanLoad():

@@ -107,7 +107,7 @@ func (l *Loader) readWoken(flights []*flight) []*flight {
 		h, missing := envelope.ParseHeader(reads[i].Raw)
 		l.answerAll(f, func(w *waiter) Result {
 			if wantsValue(w) && (reads[i].Err != nil || (missing == nil && w.satisfiedBy(&h, f.look.generation, f.look.now()))) {
-				return Result{reads[i].Raw, reads[i].Err}
+				return Result{Raw: reads[i].Raw, Err: reads[i].Err}
 			}
 			return Result{}
 		})

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -31,10 +30,6 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	h, payload, err := envelope.Open(raw)
 	if err != nil {
 		r.discard(ctx, rd, raw, err)
-		return
-	}
-	if rd.private {
-		r.acceptPrivate(rd, h, payload, now)
 		return
 	}
 	state, until := h.State(r.data.State.Generation(), now)
@@ -66,15 +61,16 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	}
 }
 
-// acceptPrivate answers a read from an outdated reader's own load. Redis cannot
+// acceptUnstored answers a read from an outdated reader's own load. Redis cannot
 // confirm it later, so it is kept only for a moment, and any announcement ends it.
-func (r *Reader[K, V]) acceptPrivate(rd *read[K, V], h envelope.Header, payload string, now envelope.Time) {
+func (r *Reader[K, V]) acceptUnstored(rd *read[K, V], raw string) {
 	r.data.Reporter.Log.Warn("the fleet has another definition of the dataset, so this reader stores none of its loads")
-	h.Version = 0
+	h, payload, _ := envelope.Open(raw) // this process has just sealed it
+	h.Version = h.Begun                 // so that a change during the load overtakes it
 	e, _ := r.decode(h, payload)
 	e.transient, rd.answer = true, answer[V]{entry: e, source: FromLoad}
 	if r.local != nil {
-		r.keep(rd, now.Add(min(transientLife, h.TTL)), len(payload))
+		r.keep(rd, r.clock.Now().Add(min(transientLife, h.TTL)), len(payload))
 	}
 }
 
@@ -109,7 +105,7 @@ func (r *Reader[K, V]) discard(ctx context.Context, rd *read[K, V], raw string, 
 // definition has taken over; after that the error stands.
 func (r *Reader[K, V]) reloadMisfit(ctx context.Context, rd *read[K, V], e *entry[V], now envelope.Time) {
 	if r.data.Loader.Outdated() {
-		rd.err = load.ErrOutdated
+		rd.request.Force = true // its own loader gives what its type needs
 		return
 	}
 	at, first, err := r.data.Entries.ClaimReload(ctx, rd.request.ID, r.data.State.Generation().Current, e.header.TTL)

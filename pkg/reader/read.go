@@ -29,7 +29,6 @@ type read[K comparable, V any] struct {
 	request      load.Request
 	registration registration
 	offline      bool      // it is loaded without Redis
-	private      bool      // it is loaded for this process alone
 	lastResort   answer[V] // what to serve if nothing better can be had
 	err          error     // why the last step failed
 }
@@ -190,7 +189,9 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		}
 		for i, result := range wait(ctx, *deadline, requests) {
 			rd := waiting[i]
-			if rd.err = result.Err; rd.err == nil {
+			if rd.err = result.Err; result.Unstored {
+				r.acceptUnstored(rd, result.Raw)
+			} else if rd.err == nil {
 				r.accept(ctx, rd, result.Raw, FromLoad, r.clock.Now())
 			}
 			if rd.err != nil {
@@ -202,10 +203,6 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, loader.AwaitUntil); {
 		loads++
 	}
-	await(func(rd *read[K, V]) bool {
-		rd.private = errors.Is(rd.err, load.ErrOutdated)
-		return rd.private
-	}, loader.AwaitPrivately)
 	await(func(rd *read[K, V]) bool {
 		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoad() && !r.servesWithoutRedis(rd.lastResort.entry)
 		return rd.offline

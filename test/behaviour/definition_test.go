@@ -3,6 +3,7 @@ package behaviour_test
 import (
 	"context"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -161,5 +162,23 @@ func TestATakeoverWithAnotherKeyServesNoOldValue(t *testing.T) {
 			return map[swapped]int{keys[0]: keys[0].Game}, nil
 		}
 		equal(t, "the game", get(t, testbed.For(w.client(), dataset.Def[swapped, int]{Name: "rank", Load: load, Version: "2"}), swapped{1, 2}), 2)
+	})
+}
+
+// Beside the refresher's load, it would read a newer row than the one that is then stored.
+func TestAnOutdatedReaderWaitsForALoadThatIsRunning(t *testing.T) {
+	inModes(t, once, func(t *testing.T, w *world) {
+		v1, v2 := version(t, "1"), version(t, "2")
+		w.Worker(v2.def)
+		old, hold := testbed.For(w.client(), v1.def), v2.Hold()
+		must(t, old.Refresh(t.Context(), 1))
+		hold.Wait()
+		read := start(func() (string, error) { return old.Get(t.Context(), 1) })
+		eventually(t, "the reader to wait for the lease", func() bool { return strings.HasPrefix(w.Raw("rebuild:{"+w.Prefix+"word:1}"), "eww") })
+		hold.Release()
+		value, err := read()
+		must(t, err)
+		equal(t, "the value", value, "2")
+		equal(t, "the outdated loader's calls", v1.Calls(), 0)
 	})
 }

@@ -24,7 +24,10 @@ func (c *checker) checkLoads() {
 			running = slices.DeleteFunc(running, func(other floor) bool { return other.end <= load.start })
 			worst, cause := fine, floor{}
 			if load.version == 0 {
-				worst = c.judgeUnleased(load)
+				worst = loneLoad
+				if !c.alone(load) {
+					worst = noLease
+				}
 			}
 			for _, other := range running {
 				if v := c.judgeOverlap(other, load); v > worst {
@@ -52,23 +55,6 @@ func (c *checker) alone(load floor) bool {
 	return c.disturbed(process.Name, noRedis, span{asked(load), load.start}) || (load.version == 0 && !c.timed)
 }
 
-// outdated reports whether a load can be that of a reader whose query had been replaced.
-func (c *checker) outdated(load floor) bool {
-	process := c.processes[load.process]
-	return process.Loader && load.version == 0 &&
-		slices.ContainsFunc(c.faults, func(f fault) bool { return f.shape > process.shape && f.start <= load.start })
-}
-
-func (c *checker) judgeUnleased(load floor) verdict {
-	switch {
-	case c.outdated(load):
-		return outdatedLoad
-	case c.alone(load):
-		return loneLoad
-	}
-	return noLease
-}
-
 func (c *checker) judgeOverlap(a, b floor) verdict {
 	between := span{min(asked(a), asked(b)), b.start}
 	expired := func(holder floor) bool {
@@ -82,8 +68,6 @@ func (c *checker) judgeOverlap(a, b floor) verdict {
 		return leaseLost
 	case expired(a) || expired(b):
 		return leaseExpired
-	case c.outdated(a) || c.outdated(b):
-		return outdatedLoad
 	case c.alone(a) || c.alone(b):
 		return loneLoad
 	}

@@ -219,7 +219,7 @@ func (c *checker) judgeOld(p int, read event, f floor, overdue map[uint32]instan
 // served as fresh. An outdated reader may still load for its own callers.
 func (c *checker) passesForCurrent(p int, read event) bool {
 	process := c.processes[p]
-	if read.kind != found || read.stale || (process.Loader && process.shape == read.shape && read.source == reader.FromLoad) {
+	if read.kind != found || read.stale || (process.Loader && process.shape == read.shape && read.source != reader.FromRedis) {
 		return false
 	}
 	return slices.ContainsFunc(c.faults, func(f fault) bool { return f.shape > read.shape && read.start > f.tookOver+recheckAfter })

@@ -109,12 +109,11 @@ func TestChecker(t *testing.T) {
 		"a change on the new master": {a: events{get(5000, 2)}, b: events{did(invalidated, 3500, 3)}, faults: failover, want: lostChange},
 		"a key on another master":    {a: events{get(5000, 2)}, b: invalidate, faults: elsewhere, want: lostChange},
 
-		"in a batch, and old":           {a: events{batched(get(150, 2))}, b: invalidate, want: lostChange},
-		"following InvalidateAll":       {a: events{get(150, 2)}, b: events{did(invalidatedAll, 100, 3)}, want: following},
-		"own InvalidateAll":             {a: events{did(invalidatedAll, 100, 3), get(102, 2)}, want: missedOwnWrite},
-		"the old query, stale":          {a: events{stale(get(5000, 2))}, faults: rollout},
-		"the old query, fresh":          {a: events{get(5000, 2)}, faults: rollout, want: oldQuery},
-		"an outdated reader's own load": {b: events{lone}, faults: rollout, want: outdatedLoad},
+		"in a batch, and old":     {a: events{batched(get(150, 2))}, b: invalidate, want: lostChange},
+		"following InvalidateAll": {a: events{get(150, 2)}, b: events{did(invalidatedAll, 100, 3)}, want: following},
+		"own InvalidateAll":       {a: events{did(invalidatedAll, 100, 3), get(102, 2)}, want: missedOwnWrite},
+		"the old query, stale":    {a: events{stale(get(5000, 2))}, faults: rollout},
+		"the old query, fresh":    {a: events{get(5000, 2)}, faults: rollout, want: oldQuery},
 
 		"a failure in an outage":        {a: events{did(unavailable, 100, 0)}, faults: cut, want: failedInOutage},
 		"a failure in another's outage": {b: events{did(unavailable, 100, 0)}, faults: cut, want: unansweredRead},

@@ -25,7 +25,6 @@ const (
 	failedInOutage
 
 	// Exemptions of loads.
-	outdatedLoad
 	loneLoad
 	leaseLost
 	leaseExpired
@@ -58,7 +57,6 @@ func (v verdict) String() string {
 		undoneByFailover: "old reads after a failover undid a change",
 		callerLeft:       "reads that ended at the caller's deadline",
 		failedInOutage:   "reads that failed in an outage",
-		outdatedLoad:     "loads by, or beside, a reader whose query was outdated",
 		oldQuery:         "a value of a query that had been replaced was served as fresh",
 		loneLoad:         "loads by, or beside, a reader that had lost Redis",
 		leaseLost:        "second loads after a flush, restart or failover",
