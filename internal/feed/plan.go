@@ -167,6 +167,9 @@ func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) er
 	for _, part := range read.Ambiguous {
 		p.noteAmbiguous(part)
 	}
+	if from == fromKeys && len(read.OpaqueFunctions) > 0 {
+		p.NoFilter = "keys calls " + read.OpaqueFunctions[0] + ", which may read the clock, so a key can appear without a write"
+	}
 	if from == fromKeys && read.ReadsClock {
 		p.NoFilter = "keys reads the clock, so a key can appear without a write"
 	}

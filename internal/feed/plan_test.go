@@ -164,6 +164,8 @@ func TestExplain(t *testing.T) {
 		{withFilter(querying("d", intKey, byID), "select generate_series(1, 5)"), []string{"refreshes", "keys names no table"}},
 		{withFilter(querying("d", textKey, "select id from users where login = key.id"), "select login from users"), []string{"every key", "has several spellings"}},
 		{withFilter(listing("d", textKey, "users", "login"), ""), []string{"every key", "has several spellings"}},
+		{withFilter(&dataset.Dataset{Name: "d", Key: intKey, Watch: opaque.Watch}, "select id from users where price(id) > 0"),
+			[]string{"refreshes", "are not seen", "the filter is not used: keys calls public.price, which may read the clock"}},
 		{unwatched, []string{"refreshes", "keys reads public.posts, which is not watched"}},
 		{opaque, []string{"refreshes", "! public.price(): changes behind it are not seen"}},
 	} {
@@ -244,4 +246,30 @@ func TestOddNamesAndKeys(t *testing.T) {
 	}
 	_, err := feed.New(db, "a b")
 	says(t, err, "Deployment")
+}
+
+func TestATextPartHasOneSpellingOnlyInExactEqualities(t *testing.T) {
+	f, err := feed.New(database(t, shop+"; create collation ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"), "")
+	ok(t, err)
+	for want, sources := range map[string][]string{
+		"": {
+			"users where email = key.id", "users where lower(email) = key.id::varchar", "users where tier = key.id",
+			"users where key.id = any (array[email, 'x'])", "users where email is not distinct from key.id",
+			"users where key.id in (select code from products)", "users, (select key.id as n) k where email = k.n",
+			"users, lateral (select upper(key.id)) as shown where email = key.id",
+		},
+		"several spellings": {
+			"users where email = key.id collate ci", "users where key.id::citext = any (array[login, login])",
+			"users where login is not distinct from key.id::citext", "users where email ilike key.id",
+			"posts where at >= key.id::date and at < key.id::date + 1", "users where country = key.id::char(2)",
+			"users where email = key.id or email = lower(key.id)", "users, (select key.id as n union select 'x') k where email ilike k.n",
+			"users join lower(key.id) as n on email = n", "users where email in (select lower(key.id))",
+			"(select from users having bool_or(email ilike key.id)) as found",
+		},
+	} {
+		for _, source := range sources {
+			d := &dataset.Dataset{Name: "d", Key: textKey, Query: "select * from " + source, Bloom: &dataset.Bloom{WritesAnnounced: true}}
+			t.Run(source, func(t *testing.T) { says(t, feed.CheckUnwatchedFilter(t.Context(), f, d), want) })
+		}
+	}
 }

@@ -170,15 +170,7 @@ func (a *analysis) equalityLinks(at place, comparison *node, t *targets) (links 
 }
 
 // fixesPart reports whether a value that equals a term of the key also spells
-// that part of the key. It notes a text part for which that is not so.
+// that part of the key.
 func (a *analysis) fixesPart(comparison *node, key term) bool {
-	compared := a.catalog.baseType(a.catalog.operator(comparison.Int("opno")).Left)
-	exact := compared.exact() && !a.catalog.collation(comparison.Int("inputcollid")).Nondeterministic
-	if a.key[key.part].Type != cachekey.Text {
-		return !key.lossy && (exact || compared.is(pgtype.NumericOID))
-	}
-	if key.lossy || !exact {
-		add(&a.found.Ambiguous, key.part)
-	}
-	return !key.lossy && exact
+	return !key.lossy && (a.comparesExactly(comparison) || a.key[key.part].Type != cachekey.Text && a.comparedType(comparison).is(pgtype.NumericOID))
 }

@@ -49,6 +49,7 @@ func (a *analysis) visitQuery(s *scope) *scope {
 		}
 	}
 	a.linkJoin(s, s.query.Field("jointree"))
+	a.checkConditions(s)
 	return s
 }
 
@@ -142,8 +143,11 @@ func (a *analysis) entry(s *scope, position int) *entry {
 			}
 		}
 	case joinEntry: // Only the columns that the query uses count as read.
-	default:
+	case groupEntry:
 		a.visit(s, e.node)
+	default: // A function or VALUES, which may do anything with the key.
+		a.visit(s, e.node)
+		a.checkSpelling(s, e.node, false)
 	}
 	return e
 }
