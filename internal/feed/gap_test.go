@@ -35,10 +35,9 @@ func TestWhatTriggersCannotSeeMarksTheDatasetStale(t *testing.T) {
 		{"alter type parcel add attribute height int", gap},
 		{"create or replace function double(int) returns int immutable language sql as 'select $1 * 3'", gap},
 		{"alter table t drop note", gap},
-		{"alter table rest disable trigger all; update t set price = 5; alter table rest enable trigger all", gap},
 		{"update t set price = 6; truncate everwarm_feed_default.outbox", gap},
 	} {
-		r.after(step[0], step[1], map[bool]string{true: "STALE"}[strings.HasSuffix(step[0], "outbox")])
+		r.after(step[0], step[1], map[bool]string{true: "STALE"}[strings.HasSuffix(step[0], "outbox") || strings.Contains(step[0], "rename value")])
 		// None of these needs another installation.
 		r.after("update t set price = price + 1 where id = 2", "2", "")
 	}
@@ -141,4 +140,19 @@ func TestACrashOrARestartIsAGap(t *testing.T) {
 	ok(t, server.Start(t.Context()))
 	reconnect(0)
 	r.after("", gap)
+}
+
+func TestDDLOnWhatAQueryUsesIndirectlyIsAGap(t *testing.T) {
+	const inner, step = "function rate() returns int immutable language sql as ", "function step(int, int) returns int immutable language sql as "
+	db := database(t, `create type mood as enum ('ok'); create type size as enum ('s'); create domain sized as size; create type box as (size size);
+		create table t (id int, box box, sizes sized[]); create `+inner+`'select 1'; create `+step+`'select $2';
+		create function taxed(int) returns int immutable language sql as 'select $1 * rate()'; create aggregate total(int) (sfunc = step, stype = int)`)
+	r := follow(t, db, querying("calls", intKey, "select total(taxed(id)) from t where id = key.id"),
+		querying("plain", intKey, "select box, sizes, enum_range(null::mood) from t where id = key.id"))
+	r.after("create or replace "+inner+"'select 2'", "STALE", "")
+	r.after("create or replace "+step+"'select $1'", "STALE", "")
+	r.after("alter type mood add value 'sad'", "STALE", "STALE")
+	r.after("alter type size rename value 's' to 'small'", "STALE", "STALE")
+	install(t, db, "other", listing("d", intKey, "t", "id"))
+	r.after("create function pg_temp.scratch() returns int language sql as 'select 1'", "", "")
 }

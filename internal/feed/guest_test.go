@@ -61,6 +61,10 @@ func TestLogicalReplicationGoesOnAndIsSeen(t *testing.T) {
 	}
 	there.after("alter table t enable trigger all", "STALE")
 	says(t, errors.New(there.log.String()), "missing or disabled")
+
+	notOwner, err := feed.New(newRole(t, subscriber, "grant create on database "+subscriber.Config().ConnConfig.Database+" to ROLE; grant trigger on t to ROLE"), "guest")
+	ok(t, err)
+	says(t, notOwner.Install(t.Context(), []*dataset.Dataset{d}), "as the owner")
 }
 
 func TestPollsAbortNoSerializableTransaction(t *testing.T) {
@@ -154,4 +158,49 @@ func TestTheFeedYieldsToAMigration(t *testing.T) {
 	exec(t, migration, "delete from categories")
 	ok(t, migration.Commit(t.Context()))
 	ok(t, <-installed)
+}
+
+func TestAWriterKeepsItsLastval(t *testing.T) {
+	db := database(t, "create table t (id serial)")
+	d := listing("d", intKey, "t", "id")
+	install(t, db, "", d)
+	app := newRole(t, db, "grant insert on t to ROLE; grant usage on t_id_seq to ROLE; grant usage on schema everwarm_feed_default to ROLE")
+	r := newRig(t, db, "", d).start()
+	ok(t, pgx.BeginFunc(t.Context(), app, func(tx pgx.Tx) error {
+		exec(t, tx, `insert into t default values; savepoint s; insert into t default values; rollback to s;
+			reset all; insert into t default values; select everwarm_feed_default.announce('d', 1, 2, '{8,9}')`)
+		var last int
+		if ok(t, tx.QueryRow(t.Context(), "select lastval()").Scan(&last)); last != 3 {
+			t.Errorf("lastval() is %d", last)
+		}
+		return nil
+	}))
+	r.after("", "1 3 8 9")
+}
+
+// Each writer ends within the limit for one lock, and together they outlast deadlock_timeout.
+func TestWaitsForSeveralLocksAbortNoWriter(t *testing.T) {
+	db := database(t, `create table t (id int) partition by list (id);
+		do $$ begin for i in 0..4 loop execute format('create table t%s partition of t for values in (%1$s)', i); end loop; end $$`)
+	f, err := feed.New(db, "")
+	ok(t, err)
+	for _, alter := range []func() error{
+		func() error { return f.Install(t.Context(), []*dataset.Dataset{listing("d", intKey, "t", "id")}) },
+		func() error { return f.Uninstall(t.Context()) },
+	} {
+		done := make(chan error, 5)
+		for i, then := range []string{"select pg_sleep(0.3)", "select pg_sleep(0.6)", "select pg_sleep(0.9)", "select pg_sleep(0.05); insert into t values (4)"} {
+			tx, err := db.Begin(t.Context())
+			ok(t, err)
+			exec(t, tx, fmt.Sprintf("insert into t%d values (%[1]d)", i+1))
+			go func() {
+				_, err := tx.Exec(t.Context(), then)
+				done <- errors.Join(err, tx.Commit(t.Context()))
+			}()
+		}
+		done <- alter()
+		for range cap(done) {
+			says(t, <-done, "")
+		}
+	}
 }

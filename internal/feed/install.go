@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,11 +31,7 @@ func (f *Feed) SQL(ctx context.Context, datasets []*dataset.Dataset) (string, er
 	if err != nil {
 		return "", err
 	}
-	work := sqlFile("install")
-	for _, part := range []string{"create", "triggers", "migrate", "announce"} {
-		work = strings.Replace(work, "{"+part+"}\n", sqlFile(part), 1)
-	}
-	return f.statement(work, string(changes)), nil
+	return f.statement("install", string(changes)), nil
 }
 
 // Install makes the triggers serve these datasets as they are now defined, in
@@ -49,7 +46,7 @@ func (f *Feed) Install(ctx context.Context, datasets []*dataset.Dataset) error {
 
 // Uninstall removes this deployment's triggers and its outbox, if it has any.
 func (f *Feed) Uninstall(ctx context.Context) error {
-	return f.alter(ctx, "uninstall", f.statement("drop schema if exists {schema} cascade;", "{}"))
+	return f.alter(ctx, "uninstall", f.statement("uninstall", "{}"))
 }
 
 // Installed returns the sorted names of the datasets that have triggers.
@@ -79,15 +76,28 @@ func (f *Feed) UninstallDataset(ctx context.Context, name string) error {
 	return f.Install(ctx, []*dataset.Dataset{{Name: name}})
 }
 
-// statement wraps PL/pgSQL in the block that waits for other installs, refuses
+// nextID numbers a transaction's outbox rows. A sequence would change what the
+// writer's lastval() returns. The clock keeps the ids apart after RESET ALL has
+// cleared the counter, and from those of rows that a restore brought.
+const nextID = `set_config('everwarm.outbox_id', greatest(nullif(current_setting('everwarm.outbox_id', true), '')::bigint + 1,
+		(date_part('epoch', clock_timestamp()) * 1e6)::bigint * 1000)::text, true)::bigint`
+
+// withIncludes returns an SQL file, with each line that is a name in braces replaced by the file of that name.
+func withIncludes(name string) string {
+	return regexp.MustCompile(`(?m)^\{\w+\}\n`).ReplaceAllStringFunc(sqlFile(name), func(line string) string {
+		return withIncludes(strings.Trim(line, "{}\n"))
+	})
+}
+
+// statement wraps a file of PL/pgSQL in the block that waits for other installs, refuses
 // a schema that is not ours, and tries again when a table is locked.
 func (f *Feed) statement(work, changes string) string {
 	trigger := strings.NewReplacer("{schema}", f.schema, "{max_rows}", strconv.Itoa(maxKeys)).Replace(sqlFile("trigger"))
 	block := strings.NewReplacer(
 		"{schema}", f.schema, "{schema_text}", pgsql.Literal(f.schema),
 		"{format}", pgsql.Literal(format), "{format_1}", pgsql.Literal(format1), "{lock_timeout}", "'400ms'",
-		"{trigger}", pgsql.DollarQuoted(trigger), "{changes}", pgsql.Literal(changes),
-	).Replace(strings.Replace(sqlFile("alter"), "{work}", work, 1))
+		"{trigger}", pgsql.DollarQuoted(trigger), "{changes}", pgsql.Literal(changes), "{next_id}", nextID,
+	).Replace(strings.Replace(sqlFile("alter"), "{work}", withIncludes(work), 1))
 	return "do " + pgsql.DollarQuoted(block) + ";\n"
 }
 

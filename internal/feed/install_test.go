@@ -12,6 +12,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -126,12 +127,21 @@ func TestFormat1IsMigratedWithNoChangeLost(t *testing.T) {
 	ok(t, err)
 
 	// Another program's datasets keep their old triggers until it installs.
-	install(t, db, "")
-	exec(t, db, "insert into skus (id, name, price) values (2, 'b', 1)")
+	late, err := db.Begin(t.Context())
+	ok(t, err)
+	exec(t, late, "insert into skus (id, name, price) values (5, 'late', 1)")
+	installed := make(chan error, 1)
+	go func() { installed <- f.Install(t.Context(), nil) }()
+	sandboxtest.Eventually(t, "the migration has copied the outbox, and waits", func() bool {
+		return scalar[bool](t, db, "select exists (select from pg_locks where not granted and relation = 'everwarm_feed_default.outbox'::regclass)")
+	})
+	ok(t, late.Commit(t.Context()))
+	ok(t, <-installed)
+	exec(t, db, "insert into skus (id, name, price) values (2, 'b', 1); reset all; update skus set price = 2 where id = 2")
 	ok(t, postgres.Announce(t.Context(), db, "", "sku", 3))
 	install(t, db, "", sku)
 	r := newRig(t, refresher, "", sku)
-	r.after("", "1 2 3 STALE")
+	r.after("", "1 2 3 5 STALE")
 	exec(t, db, "insert into skus (id, name, price) values (4, 'c', 1)")
 	r.after("", "4")
 	after, err := f.Installed(t.Context())
@@ -179,5 +189,29 @@ func TestAnnounce(t *testing.T) {
 		if err := postgres.Announce(t.Context(), standard, target[0], target[1], 1); !errors.Is(err, postgres.ErrNotInstalled) {
 			t.Errorf("%q: got %v", target, err)
 		}
+	}
+}
+
+func TestUninstallingADatasetCleansTheOutboxBeforeItLocksATable(t *testing.T) {
+	db := database(t, "create table t (id int)")
+	f := install(t, db, "", listing("d", intKey, "t", "id"))
+	exec(t, db, `insert into t values (1);
+		create function unlocked() returns trigger language plpgsql as $$ begin
+			assert old.new_values ->> 'id' = '2' or not exists (select from pg_locks where relation = 't'::regclass and pid = pg_backend_pid());
+			return old;
+		end $$;
+		create trigger unlocked before delete on everwarm_feed_default.outbox for each row execute function unlocked()`)
+	late, err := db.Begin(t.Context())
+	ok(t, err)
+	exec(t, late, "insert into t values (2)")
+	done := make(chan error, 1)
+	go func() { done <- f.UninstallDataset(t.Context(), "d") }()
+	sandboxtest.Eventually(t, "the uninstallation waits", func() bool {
+		return len(done) > 0 || scalar[bool](t, db, "select exists (select from pg_locks where not granted and relation = 't'::regclass)")
+	})
+	ok(t, late.Commit(t.Context()))
+	ok(t, <-done)
+	if n := scalar[int](t, db, "select count(*) from everwarm_feed_default.outbox"); n != 0 {
+		t.Errorf("%d rows are left", n)
 	}
 }

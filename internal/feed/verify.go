@@ -76,7 +76,7 @@ func (f *Feed) checkTriggers(ctx context.Context, name string, p *plan, now cata
 	for i, s := range p.Sources {
 		has := installed.Triggers[s.Table]
 		if has == nil || !now[s.Table].whole {
-			return notInstalled(name, "a trigger on "+s.Table+" is missing or disabled")
+			return notInstalled(name, "a trigger on "+s.Table+" is missing or disabled, or is not set to ALWAYS, which takes the table's owner")
 		}
 		p.Sources[i].AnyColumn = s.AnyColumn || !containsAll(has.Compared, s.Reads)
 		if p.Sources[i].AnyColumn && !has.AnyColumn || !containsAll(has.Logged, p.Triggers[s.Table].Logged) {
@@ -112,7 +112,7 @@ func (f *Feed) installedPlan(ctx context.Context, name string) (*plan, error) {
 	return p, json.Unmarshal([]byte(*stored), p)
 }
 
-// catalog holds the state of some relations and functions by name, and of the server under "".
+// catalog holds the state of some relations by name, of the server under "", and of the users' functions under "()".
 type catalog map[string]catalogEntry
 
 type catalogEntry struct {
@@ -122,7 +122,7 @@ type catalogEntry struct {
 
 // readCatalog reads, in one query, all that the plans depend on.
 func (f *Feed) readCatalog(ctx context.Context, plans ...*plan) (catalog, error) {
-	triggerOf, functions := map[string]string{}, []string{}
+	triggerOf, functions := map[string]string{}, false
 	for _, p := range plans {
 		for _, name := range p.Relations {
 			triggerOf[name] = ""
@@ -130,7 +130,7 @@ func (f *Feed) readCatalog(ctx context.Context, plans ...*plan) (catalog, error)
 				triggerOf[name] = t.Name
 			}
 		}
-		functions = union(functions, p.Functions...)
+		functions = functions || len(p.Functions) > 0
 	}
 	var relations, triggers []string
 	for name, trigger := range triggerOf {
@@ -158,8 +158,8 @@ func (c catalog) stamp(p *plan) string {
 	for _, name := range p.Relations {
 		stamps = append(stamps, c[name].stamp, fmt.Sprint(c[name].whole))
 	}
-	for _, name := range p.Functions {
-		stamps = append(stamps, c[name+"()"].stamp)
+	if len(p.Functions) > 0 {
+		stamps = append(stamps, c["()"].stamp)
 	}
 	return digest(stamps...)
 }

@@ -10,7 +10,16 @@ declare
 	statement text;
 	members oid[];
 	wanted oid[];
-	removed text[];
+	unwanted oid[];
+	dropped oid;
+	removed constant text[] := array(select key from jsonb_each(changes) where value = 'null');
+	pending bigint;
+	oldest_running bigint;
+	deadline timestamptz;
+	tables oid[];
+	lock_mode text;
+	locking record;
+	sharing int;
 begin
 perform set_config('jit', 'off', true);
 perform pg_advisory_xact_lock(hashtext({schema_text}));
@@ -19,11 +28,12 @@ if to_regnamespace({schema_text}) is not null and coalesce(held, '') not in ({fo
 	raise 'schema % exists and does not hold "%"', {schema_text}, {format};
 end if;
 
--- The application's writes queue behind a wait for a lock. So each wait is short, and
--- ends before Postgres would look for a deadlock and perhaps abort one of them.
+-- The application's writes queue behind a wait for a lock. So all waits of an attempt
+-- end by one deadline, before Postgres would look for a deadlock and perhaps abort a write.
 for attempt in 1..8 loop
 begin
 perform set_config('lock_timeout', {lock_timeout}, true);
+deadline := clock_timestamp() + interval {lock_timeout};
 
 {work}
 exit;

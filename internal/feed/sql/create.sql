@@ -2,21 +2,8 @@
 -- A crash or a failover empties them, and the refresher then finds its stamps gone.
 create schema {schema};
 
-create unlogged table {schema}.outbox (
-	xid bigint not null default pg_current_xact_id()::text::bigint,
-	id bigint generated always as identity (cache 100),
-	-- An announced key, as the text of its parts. NULL invalidates every key.
-	dataset text collate "C",
-	key text[],
-	-- Or a write to a table, and the datasets that have yet to apply it.
-	datasets text[] collate "C",
-	source text,
-	event text,
-	changed text[],
-	old_values jsonb,
-	new_values jsonb,
-	primary key (xid, id)
-);
+{outbox}
+alter table {schema}.new_outbox rename to outbox;
 
 create unlogged table {schema}.datasets (
 	name text primary key,

@@ -1,9 +1,19 @@
--- Format 1 becomes format 2 in place. Its rows read as announced keys, and the
--- triggers of datasets that another program installed go on writing such rows.
-alter table {schema}.outbox drop constraint outbox_pkey;
-alter table {schema}.outbox set unlogged, alter dataset drop not null,
-	add datasets text[] collate "C", add source text, add event text, add changed text[], add old_values jsonb, add new_values jsonb,
-	add primary key (xid, id);
+-- The rows of format 1 read as announced keys, and the triggers of
+-- datasets that another program installed go on writing such rows.
+{lock_own}
+{copy}
+for statement in
+	select format('alter table %s.new_outbox owner to %s', {schema_text}, relowner::regrole)
+	from pg_class where oid = to_regclass({schema_text} || '.outbox')
+	union all
+	select format('grant %s on %s.new_outbox to %s %s', privilege_type, {schema_text},
+		coalesce(nullif(grantee, 0)::regrole::text, 'public'), case when is_grantable then 'with grant option' end)
+	from pg_class, aclexplode(relacl) where oid = to_regclass({schema_text} || '.outbox')
+loop
+	execute statement;
+end loop;
+drop table {schema}.outbox;
+alter table {schema}.new_outbox rename to outbox;
 alter table {schema}.datasets set unlogged, drop takeovers,
 	add stamp text, add repair text, add filter uuid, add filter_renewed timestamptz;
 

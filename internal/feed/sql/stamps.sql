@@ -1,10 +1,11 @@
--- Returns a stamp for the server, and for each relation ($1) and function ($3). A stamp
--- changes with anything that can change a query's result without firing a trigger.
+-- Returns a stamp for the server, each relation ($1) and, if $3, the users' functions. A
+-- stamp changes with anything that can change a query's result without firing a trigger.
 -- whole says that a relation's triggers, whose names start with $2, see every write.
 -- Nothing here locks a user's table.
 select '', concat_ws(' ', extract(epoch from pg_postmaster_start_time()),
 	(select oid from pg_database where datname = current_database()),
-	(select relfilenode from pg_class where oid = to_regclass($4::text))), true
+	(select relfilenode from pg_class where oid = to_regclass($4::text)),
+	(select concat_ws(' ', count(*), sum(xmin::text::bigint)) from pg_enum)), true
 union all
 select wanted.name, coalesce(found.stamp, ''), coalesce(found.whole, false)
 from unnest($1::text[], $2::text[]) as wanted(name, trigger), lateral (
@@ -12,10 +13,10 @@ from unnest($1::text[], $2::text[]) as wanted(name, trigger), lateral (
 		select to_regclass(wanted.name)::oid, ''
 		union select inhrelid, i.xmin::text from pg_inherits i join tree on inhparent = tree.oid)
 	select string_agg(concat_ws(' ', c.oid, c.xmin, c.relfilenode, attached, pg_table_is_visible(c.oid), triggers.stamp,
-			-- A column's stamp covers the labels or fields of a type that a user defined.
+			-- A column's stamp covers the fields of a type that a user defined.
 			array(select concat(a.xmin, case when atttypid >= 16384 then array(
-					select member.xmin::text from pg_type declared join pg_type t on t.oid in (declared.oid, declared.typelem, declared.typbasetype),
-						lateral (select xmin from pg_enum where enumtypid = t.oid union all select xmin from pg_attribute where attrelid = t.typrelid) as member
+					select member.xmin::text from pg_type declared join pg_type t on t.oid in (declared.oid, declared.typelem, declared.typbasetype)
+						join pg_attribute member on member.attrelid = t.typrelid
 					where declared.oid = a.atttypid order by 1) end)
 				from pg_attribute a where attrelid = c.oid and attnum > 0 order by attnum),
 			array(select xmin::text from pg_rewrite where ev_class = c.oid order by oid),
@@ -24,10 +25,11 @@ from unnest($1::text[], $2::text[]) as wanted(name, trigger), lateral (
 		bool_and(wanted.trigger = '' or relkind in ('r', 'p') and triggers.firing = 1 + (attached = '')::int) as whole
 	from tree join pg_class c using (oid), lateral (
 		select array_agg(concat_ws('.', t.oid, t.xmin, (select xmin from pg_proc where oid = tgfoid)) order by t.oid) as stamp,
-			count(*) filter (where tgenabled = 'A' or tgenabled = 'O' and not exists (select from pg_subscription_rel where srrelid = c.oid)) as firing
+			count(*) filter (where tgenabled = 'A' or tgenabled = 'O' and not exists (
+				select from pg_subscription_rel where srrelid = c.oid or srrelid in (select relid from pg_partition_ancestors(c.oid)))) as firing
 		from pg_trigger t where tgrelid = c.oid and tgname::text in (wanted.trigger || '_row', wanted.trigger || '_statement')) as triggers
 	where relpersistence <> 't') as found
 union all
-select name || '()', array(select xmin::text from pg_proc
-	where proname = (parse_ident(name))[2]::name and pronamespace = to_regnamespace(quote_ident((parse_ident(name))[1])) order by oid)::text, true
-from unnest($3::text[]) as name
+-- The catalog does not say which functions a function calls, so all of them count.
+select '()', concat_ws(' ', count(*), sum(xmin::text::bigint)), true from pg_proc
+where $3::bool and oid >= 16384 and pronamespace not in (select oid from pg_namespace where nspname ~ '^(pg_temp_|everwarm_feed_)')

@@ -13,7 +13,7 @@ for watched in
 		select distinct name, use, c collate "C" as c, '"' || replace(c, '"', '""') || '"' as quoted
 		from needs, unnest(array['Compared', 'Logged']) as use, jsonb_array_elements_text(nullif(need -> use, 'null')) as c
 	)
-	select name, min(need ->> 'Name') as trigger, format({trigger}, name, 'everwarm.' || min(need ->> 'Name'),
+	select name, min(need ->> 'Name') as trigger, bool_or(changes ? dataset) as asked, format({trigger}, name, 'everwarm.' || min(need ->> 'Name'),
 		array_agg(dataset order by dataset collate "C"),
 		-- Comparing bytes works for every type, and tells 1.0 from 1.00.
 		(select string_agg(format('case when record_image_ne(row(old.%s), row(new.%1$s)) then %L end', quoted, c), ', ' order by c)
@@ -34,20 +34,22 @@ loop
 		select oid from tree join pg_class using (oid) where relpersistence <> 't');
 	if (select count(*) from pg_trigger t join pg_class c on c.oid = tgrelid
 		where tgfoid = to_regprocedure(logger) and tgrelid = any (members)
-			and (tgenabled = 'A' or tgenabled = 'O' and not pg_has_role(relowner, 'usage'))) <> cardinality(members) + 1
+			and (tgenabled = 'A' or tgenabled = 'O' and tgnargs = 0 and not pg_has_role(relowner, 'usage'))) <> cardinality(members) + 1
 	then
-		for statement in select format('drop function %s cascade', oid::regprocedure) from pg_proc
-			where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger)
-		loop
-			execute statement;
-		end loop;
+		unwanted := array(select oid from pg_proc where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger));
+{drop}
 		execute format($$create function %s returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp
 			set datestyle = 'ISO' set timezone = 'UTC' set extra_float_digits = 1 as %L$$, logger, watched.body);
 		-- Whoever adds a partition needs this, because the partition inherits the trigger.
 		execute format('grant execute on function %s to public', logger);
-		-- ALWAYS makes a trigger fire for logical replication too. Only the table's owner may set it.
+		tables := members;
+		lock_mode := 'share row exclusive';
+{lock}
+		-- ALWAYS makes a trigger fire for logical replication too. Only the table's owner may
+		-- set it. The trigger's argument records that, since ENABLE TRIGGER takes it away.
 		for statement in
-			select format('create trigger %s_%s after %s on %s for each %2$s execute function %5$s;', watched.trigger, level, events, oid::regclass, logger)
+			select format('create trigger %s_%s after %s on %s for each %2$s execute function %5$s(%6$s);', watched.trigger, level, events, oid::regclass,
+					left(logger, -2), case when pg_has_role(relowner, 'usage') then 'always' end)
 				|| case when pg_has_role(relowner, 'usage')
 					then format('alter table %s enable always trigger %s_%s', oid::regclass, watched.trigger, level) else '' end
 			from pg_class, (values ('row', 'insert or update or delete'), ('statement', 'truncate')) as kinds(level, events)
@@ -56,14 +58,16 @@ loop
 			execute statement;
 		end loop;
 	end if;
+	if watched.asked and exists (select from pg_trigger where tgfoid = to_regprocedure(logger) and tgenabled <> 'A' and exists (
+		select from pg_subscription_rel where srrelid = tgrelid or srrelid in (select relid from pg_partition_ancestors(tgrelid)))) then
+		raise 'a subscription writes to %, and only triggers that its owner installs see that; run `refresher feed install` as the owner', watched.name;
+	end if;
 	wanted := wanted || to_regprocedure(logger)::oid;
 end loop;
 
 -- This drops the triggers that no plan needs, and those of format 1 that were replaced.
-for statement in select format('drop function %s cascade', oid::regprocedure) from pg_proc
+unwanted := array(select oid from pg_proc
 	where pronamespace = to_regnamespace({schema_text}) and oid <> all (wanted) and (starts_with(proname, 'everwarm_') or exists (
 		select from jsonb_object_keys(changes) as name
-		where starts_with(proname, 'watch_' || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 16))))
-loop
-	execute statement;
-end loop;
+		where starts_with(proname, 'watch_' || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 16)))));
+{drop}
