@@ -249,7 +249,10 @@ func TestOddNamesAndKeys(t *testing.T) {
 }
 
 func TestATextPartHasOneSpellingOnlyInExactEqualities(t *testing.T) {
-	f, err := feed.New(database(t, shop+"; create collation ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"), "")
+	f, err := feed.New(database(t, shop+`; do $$ begin
+		create collation ci (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		exception when feature_not_supported then create collation ci from "C"; -- This build has no ICU.
+		end $$`), "")
 	ok(t, err)
 	for want, sources := range map[string][]string{
 		"": {
