@@ -84,9 +84,10 @@ func (t *tracer) trace(ctx context.Context, d *dataset.Dataset, s source, writes
 		return true, nil
 	}
 	for _, c := range writes {
-		if c.event == eventUnreadable {
+		switch c.event {
+		case eventUnreadable:
 			return false, notInstalled(d.Name, "the triggers on "+s.Table+" read a column that is gone")
-		} else if c.event == eventBulk || c.event == eventTruncate {
+		case eventBulk, eventTruncate:
 			return false, nil
 		}
 	}
