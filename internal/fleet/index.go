@@ -9,7 +9,7 @@ func (d *Dataset) IndexKeys() (state, index string) {
 }
 
 // StartIndex makes every load from now on add its keys to the index. If there
-// was no sound index, it also marks the dataset stale. It does nothing while
+// was no complete index, it also marks the dataset stale. It does nothing while
 // a refresher that knows no index is alive.
 func (d *Dataset) StartIndex(ctx context.Context) error {
 	if d.State().HasOldRelease {

@@ -172,7 +172,7 @@ func matchesAny(wanted map[string][]cachekey.Pattern, member, id string) bool {
 	return false
 }
 
-// read runs range.lua. size is negative if there is no sound index.
+// read runs range.lua. size is negative if there is no complete index.
 func (x *Index) read(ctx context.Context, limit int, ends ...any) (found []string, size int64, err error) {
 	reply, err := x.all.conn.Eval(ctx, x.all.ranges.Once([]string{x.stateKey, x.key}, append([]any{limit}, ends...)...))
 	if len(reply) == 0 {
@@ -181,7 +181,7 @@ func (x *Index) read(ctx context.Context, limit int, ends ...any) (found []strin
 	return reply[1:], redisconn.ParseInt(reply[0]), nil
 }
 
-// Size returns the number of members, which is negative if there is no sound index.
+// Size returns the number of members, which is negative if there is no complete index.
 func (x *Index) Size(ctx context.Context) (int64, error) {
 	_, size, err := x.read(ctx, 0)
 	return size, err

@@ -20,7 +20,7 @@ const (
 	overfull = 1.5
 	// buildPause is the least time between the starts of two unscheduled builds.
 	buildPause = 2 * time.Second
-	// statusPeriod is how often a filter that was found sound is looked at again.
+	// statusPeriod is how often a filter that was found whole is looked at again.
 	statusPeriod = 3 * time.Second
 )
 
@@ -74,28 +74,28 @@ func (b FilterBuilder) BuildNow(ctx context.Context) error {
 func (b FilterBuilder) task() task {
 	d, clock, started := b.Dataset, b.Process.Conn.Clock, time.Now()
 	next := nextTick(d.Def.Bloom.Schedule)
-	var sound struct {
+	var checked struct {
 		stamp string
 		at    time.Time
 	}
 	due := func(ctx context.Context, last envelope.Time) envelope.Time {
 		state := d.State.State()
 		status, err := bloom.Status{Whole: true}, error(nil)
-		if state.FilterStamp != sound.stamp || time.Since(sound.at) > statusPeriod {
+		if state.FilterStamp != checked.stamp || time.Since(checked.at) > statusPeriod {
 			status, err = d.Filter.Status(ctx, state.FilterStamp)
-			sound.stamp, sound.at = state.FilterStamp, time.Now()
+			checked.stamp, checked.at = state.FilterStamp, time.Now()
 		}
 		d.Reporter.ObserveFlag(dataset.FilterInUse, status.Whole && state.TrustsFilter(clock.Now()))
-		unsound := !status.Whole || status.Rate > overfull*d.Def.Bloom.FalsePositiveRate
-		if unsound {
-			sound.at = time.Time{}
+		faulty := !status.Whole || status.Rate > overfull*d.Def.Bloom.FalsePositiveRate
+		if faulty {
+			checked.at = time.Time{}
 		}
 		// Keys in Go may have changed with this worker's code, and the stamp cannot show that.
 		older := d.Def.KeysQuery == "" && last < clock.Now().Add(-time.Since(started))
 		if state.FilterStamp == "" {
 			return clock.Now().Add(fleet.Heartbeat) // Readers would not use it.
 		}
-		if err == nil && (unsound || older) {
+		if err == nil && (faulty || older) {
 			return min(next(last), last.Add(buildPause))
 		}
 		return next(last)

@@ -72,9 +72,9 @@ func (s *sweep) run(ctx context.Context) error {
 	return nil
 }
 
-// judge drops an envelope that is damaged, invalidated or unread for its
+// decide drops an envelope that is damaged, invalidated or unread for its
 // retention, and the copies of one that is neither hot nor pinned.
-func (s *sweep) judge(d *sweptDataset, id, head string) (verdict, envelope.Header) {
+func (s *sweep) decide(d *sweptDataset, id, head string) (verdict, envelope.Header) {
 	h, damage := envelope.ParseHeader(head)
 	switch {
 	case damage != nil, isInvalidated(&h, d.generation, s.began):
@@ -119,7 +119,7 @@ func (s *sweep) sweepPage(ctx context.Context, keys []string) error {
 	return nil
 }
 
-// sweepKeys judges each key by its main key. copies has zero for a main key.
+// sweepKeys decides on each key by its main key. copies has zero for a main key.
 func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []string, copies []int) error {
 	heads, err := d.Entries.Peek(ctx, ids)
 	if err != nil {
@@ -128,7 +128,7 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 	var doomed, doomedHeads, orphans, gone, current []string
 	cooled := map[string]uint8{}
 	for i, head := range heads {
-		verdict, h := s.judge(d, ids[i], head)
+		verdict, h := s.decide(d, ids[i], head)
 		if verdict != drop && h.Generation == d.State.Generation().Current {
 			current = append(current, ids[i])
 		}

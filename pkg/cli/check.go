@@ -28,9 +28,9 @@ It changes nothing. An error makes the exit code 4; a warning does not.`,
 type severity string
 
 const (
-	sound   severity = "ok"
-	risky   severity = "warning"
-	unsound severity = "error"
+	severityOK      severity = "ok"
+	severityWarning severity = "warning"
+	severityError   severity = "error"
 )
 
 type finding struct {
@@ -42,23 +42,23 @@ type finding struct {
 // verdict returns the finding that err is, or good if there is none.
 func verdict(subject string, err error, good string) finding {
 	if err != nil {
-		return finding{unsound, subject, strings.Join(strings.Fields(err.Error()), " ")}
+		return finding{severityError, subject, strings.Join(strings.Fields(err.Error()), " ")}
 	}
-	return finding{sound, subject, good}
+	return finding{severityOK, subject, good}
 }
 
 func (a *app) check(ctx context.Context, _ []string) error {
 	if err := a.openProcess(); err != nil {
 		return err
 	}
-	findings := slices.Concat([]finding{{sound, "config", a.path + ": " + counted(len(a.datasets), "dataset")}},
+	findings := slices.Concat([]finding{{severityOK, "config", a.path + ": " + counted(len(a.datasets), "dataset")}},
 		a.checkRedis(ctx), a.checkPostgres(ctx))
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	faults := 0
 	for _, f := range findings {
-		if f.Status == unsound {
+		if f.Status == severityError {
 			faults++
 		}
 	}

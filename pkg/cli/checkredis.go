@@ -38,7 +38,7 @@ func (a *app) checkRedis(ctx context.Context) []finding {
 			findings = append(findings, verdict(def.Name+" keys", err, ""))
 		}
 		if ago, ok := a.process.Named(def.Name).State.LastEviction(ctx); ok && ago < recentEviction {
-			findings = append(findings, finding{risky, def.Name + " memory",
+			findings = append(findings, finding{severityWarning, def.Name + " memory",
 				fmt.Sprintf("keys were evicted %v ago, because Redis was near maxmemory; raise that, or lower retain", inSeconds(ago))})
 		}
 	}
@@ -60,7 +60,7 @@ func (a *app) checkServers(ctx context.Context, role string, rdb redis.Universal
 			subject := strings.TrimSpace(role + " " + masters[i].Address)
 			status, detail := assessServer(info, a.holdsJobs(rdb))
 			findings = append(findings, finding{status, subject, detail})
-			if status, detail := assessMemory(maintenance.ReadMemory(info)); status != sound {
+			if status, detail := assessMemory(maintenance.ReadMemory(info)); status != severityOK {
 				findings = append(findings, finding{status, subject + " memory", detail})
 			}
 		}
@@ -88,7 +88,7 @@ func assessServer(info redisconn.Info, holdsJobs bool) (severity, string) {
 	version, policy := info.Text("redis_version"), info.Text("maxmemory_policy")
 	var major, minor int
 	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil || policy == "" {
-		return risky, "INFO does not give the version and maxmemory-policy; make sure that they are 6.2 or later, and noeviction"
+		return severityWarning, "INFO does not give the version and maxmemory-policy; make sure that they are 6.2 or later, and noeviction"
 	}
 	about := fmt.Sprintf("Redis %s, maxmemory-policy %s", version, policy)
 	if valkey := info.Text("valkey_version"); valkey != "" {
@@ -97,28 +97,28 @@ func assessServer(info redisconn.Info, holdsJobs bool) (severity, string) {
 	evictsAll := strings.HasPrefix(policy, "allkeys-")
 	switch {
 	case cmp.Or(major-6, minor-2) < 0:
-		return unsound, about + ": 6.2 or later is needed"
+		return severityError, about + ": 6.2 or later is needed"
 	case policy == "noeviction":
-		return sound, about
+		return severityOK, about
 	case info.Number("maxmemory") == 0:
-		return risky, about + ": harmless only while no maxmemory is set; use noeviction"
+		return severityWarning, about + ": harmless only while no maxmemory is set; use noeviction"
 	case evictsAll && holdsJobs:
-		return unsound, about + ": eviction corrupts the job queue; use noeviction, or set queue to a Redis that does"
+		return severityError, about + ": eviction corrupts the job queue; use noeviction, or set queue to a Redis that does"
 	case evictsAll:
-		return risky, about + ": when it is full, it evicts leases and filters, which costs queries; use noeviction"
+		return severityWarning, about + ": when it is full, it evicts leases and filters, which costs queries; use noeviction"
 	}
-	return risky, about + ": when it is full, it evicts leases and then refuses writes; use noeviction"
+	return severityWarning, about + ": when it is full, it evicts leases and then refuses writes; use noeviction"
 }
 
 func assessMemory(memory maintenance.Memory) (severity, string) {
 	about := fmt.Sprintf("%.0f%% of maxmemory is used", 100*memory.Share())
 	switch {
 	case memory.Share() >= fullShare:
-		return unsound, about + ", so new values cannot be stored; raise maxmemory, or start a refresher, which makes room if the cache is the cause"
+		return severityError, about + ", so new values cannot be stored; raise maxmemory, or start a refresher, which makes room if the cache is the cause"
 	case memory.Share() >= maintenance.EvictFrom:
-		return risky, about + "; refreshers evict the least read keys if the cache is the cause"
+		return severityWarning, about + "; refreshers evict the least read keys if the cache is the cause"
 	}
-	return sound, about
+	return severityOK, about
 }
 
 // findForeign fails if one of the first keys under a dataset's name is somebody else's.

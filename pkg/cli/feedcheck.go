@@ -21,9 +21,9 @@ func (a *app) checkWatch(ctx context.Context, def definition) []finding {
 		return findings
 	}
 	for _, e := range explained {
-		status := sound
+		status := severityOK
 		if e.Warning {
-			status = risky
+			status = severityWarning
 		}
 		findings = append(findings, finding{status, def.Name + " " + e.Subject, e.Detail})
 	}
@@ -40,11 +40,11 @@ func (a *app) checkStrayTriggers(ctx context.Context) (findings []finding) {
 		installed, err = feed.Installed(ctx)
 	}
 	if err != nil {
-		return []finding{{risky, "triggers", "could not look for those of removed datasets: " + err.Error()}}
+		return []finding{{severityWarning, "triggers", "could not look for those of removed datasets: " + err.Error()}}
 	}
 	for _, name := range installed {
 		if def, err := a.find(name); err != nil || !def.watches() {
-			findings = append(findings, finding{risky, name + " triggers", fmt.Sprintf(
+			findings = append(findings, finding{severityWarning, name + " triggers", fmt.Sprintf(
 				"installed, but nothing here watches that dataset; unless another refresher does, run `refresher feed uninstall %s`", name)})
 		}
 	}
@@ -60,7 +60,7 @@ func (a *app) checkUnwatchedFilter(ctx context.Context, def definition) []findin
 		err = changefeed.CheckUnwatchedFilter(ctx, feed, def.Dataset)
 	}
 	if err != nil {
-		return []finding{{risky, def.Name + " bloom", err.Error()}}
+		return []finding{{severityWarning, def.Name + " bloom", err.Error()}}
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
--- Gives a dataset an empty index of its keys, unless it has a sound one. The same step marks the
+-- Gives a dataset an empty index of its keys, unless it has a complete one. The same step marks the
 -- dataset stale, so that no key which the index lacks is fresh.
 -- KEYS: state, index. ARGV: a random number. Result: none.
 local key, index = KEYS[1], KEYS[2]

@@ -1,6 +1,6 @@
 -- Reads ranges of the index.
 -- KEYS: state, index. ARGV: the most members to return, then the two ends of each range.
--- Result: nothing if there is no sound index; else its number of members, then those in the ranges.
+-- Result: nothing if there is no complete index; else its number of members, then those in the ranges.
 if (call('HGET', KEYS[1], 'index') or '') == '' then return {} end
 local size = call('ZCARD', KEYS[2])
 if size == 0 then return {} end
