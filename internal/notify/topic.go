@@ -102,16 +102,6 @@ func (t *Topic) ScriptChannel(items int) string {
 // tells this process. It returns the step that tells the others, or nil if the
 // script has done that.
 func (t *Topic) Deliver(step *redisconn.Step) *redisconn.Step {
-	records := t.hearOwn(step)
-	if records == "" {
-		return nil
-	}
-	// A cluster client would pick any master, even a dead one. That of a key has just answered.
-	return t.bus.conn.Publish(step.Keys[0], t.Channel, keysMessage+records)
-}
-
-// hearOwn tells this process of a step's announcements, and returns the records that its script has not published.
-func (t *Topic) hearOwn(step *redisconn.Step) string {
 	var unpublished strings.Builder
 	for _, trailer := range step.Trailers {
 		published, message := trailer[0] == '1', trailer[1:]
@@ -120,7 +110,11 @@ func (t *Topic) hearOwn(step *redisconn.Step) string {
 			unpublished.WriteString(message[len(keysMessage):])
 		}
 	}
-	return unpublished.String()
+	if unpublished.Len() == 0 {
+		return nil
+	}
+	// A cluster client would pick any master, even a dead one. That of a key has just answered.
+	return t.bus.conn.Publish(step.Keys[0], t.Channel, keysMessage+unpublished.String())
 }
 
 func (t *Topic) catchUp(ctx context.Context) {

@@ -33,10 +33,6 @@ type Marked struct {
 // announcement fails, Mark returns the results beside the error.
 func (e *Entries) Mark(ctx context.Context, mark Mark, ids []string, before *redisconn.Step) ([]Marked, error) {
 	step := e.announcing(e.store.mark, ids, string(mark))
-	held := e.changes.Hold()
-	if held {
-		step.Shared[0] = "" // the channel
-	}
 	if err := e.conn.Run(ctx, before, step); err != nil {
 		return nil, err
 	}
@@ -52,12 +48,7 @@ func (e *Entries) Mark(ctx context.Context, mark Mark, ids []string, before *red
 			orphans = append(orphans, e.copyKeys(ids[i], 1, old.Copies)...)
 		}
 	}
-	var err error
-	if held {
-		e.changes.Deliver(step)
-	} else {
-		err = e.conn.Run(ctx, e.topic.Deliver(step))
-	}
+	err := e.conn.Run(ctx, e.topic.Deliver(step))
 	e.updateCopies(nil, orphans)
 	return marked, err
 }

@@ -68,7 +68,6 @@ type Entries struct {
 	store     *Store
 	conn      *redisconn.Conn
 	topic     *notify.Topic
-	changes   *notify.Merger
 	name      string
 	keyPrefix string
 
@@ -79,7 +78,7 @@ type Entries struct {
 
 // Dataset returns the entries of a dataset. A process must have only one for each.
 func (s *Store) Dataset(name string, topic *notify.Topic) *Entries {
-	e := &Entries{store: s, conn: s.conn, topic: topic, changes: notify.NewMerger(topic), name: name, keyPrefix: s.conn.Prefix + name + ":"}
+	e := &Entries{store: s, conn: s.conn, topic: topic, name: name, keyPrefix: s.conn.Prefix + name + ":"}
 	e.Router = &hotkey.Router{KeyPrefix: e.keyPrefix, Topology: func() (int, func(string) int) {
 		t := s.conn.Topology()
 		return t.Len(), t.Master
