@@ -2,6 +2,9 @@ LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
 
+# Each package that uses go-redis has 1,600 wrappers of its methods compiled. Without inlining, that takes a third of the time.
+QUICK_BUILD := GOFLAGS="$$GOFLAGS '-gcflags=github.com/everwarm/everwarm/...=-l -dwarf=false'"
+
 DURATION ?= 10m
 SEED ?= 1
 FAULT_RUN = go test ./test/consistency -v -run '^$$' -benchtime 1x -timeout 0 -seed $(SEED)
@@ -23,10 +26,10 @@ demo: servers
 
 test:
 	@scripts/install-missing redis postgres chromium
-	go test -race -vet=off ./...
+	$(QUICK_BUILD) go test -race -vet=off ./...
 
 versions:
-	@scripts/versions $(ARGS)
+	@$(QUICK_BUILD) scripts/versions $(ARGS)
 
 bench: servers
 	@go build -C bench -o ../bin/bench .
@@ -41,7 +44,7 @@ drills: servers
 lint: $(LINT)
 	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "Run gofmt -w on:"; echo "$$files"; exit 1; }
 	for module in $(MODULES); do \
-		(cd $$module && go vet ./... && "$(CURDIR)/$(LINT)" run --allow-parallel-runners ./...) || exit 1; \
+		(cd $$module && export $(QUICK_BUILD) && go vet ./... && "$(CURDIR)/$(LINT)" run --allow-parallel-runners ./...) || exit 1; \
 	done
 
 servers:

@@ -9,19 +9,17 @@ import (
 )
 
 // commands has a well-formed call of each command that the cache, its scripts and
-// Asynq may use, with K for a key. Beside those in use today it has the other basic
-// commands of their types, so that an ACL that passes will also suit the next
-// version. A test fails if a command in use is missing.
+// Asynq use, with K for a key. A test fails if one is missing.
 const commands = `ping, time, dbsize, info, scan 0, eval 0 0, evalsha 0 0, publish K 1, subscribe K,
-	exists K, type K, del K, unlink K, rename K K, object idletime K, object freq K,
-	expire K 1, expireat K 1, pexpire K 1, pexpireat K 1, persist K, pttl K,
-	get K, getex K, getdel K, mget K, set K 1, setnx K 1, mset K 1, incr K, incrby K 1, append K 1, strlen K,
-	getrange K 0 0, setrange K 0 1, getbit K 0, setbit K 0 1, bitcount K, bitop or K K,
-	hget K 1, hmget K 1, hgetall K, hexists K 1, hlen K, hkeys K, hscan K 0, hset K 1 1, hsetnx K 1 1, hincrby K 1 1, hdel K 1,
-	lindex K 0, lrange K 0 0, llen K, lpush K 1, rpush K 1, lpop K, rpop K, lrem K 0 1, ltrim K 0 0, rpoplpush K K,
-	sadd K 1, srem K 1, scard K, sismember K 1, smembers K, sscan K 0,
-	zadd K 1 1, zincrby K 1 1, zrem K 1, zcard K, zcount K 0 0, zlexcount K - +, zscore K 1, zmscore K 1, zscan K 0,
-	zrange K 0 0, zrangebyscore K 0 0, zrangebylex K - +, zremrangebyrank K 0 0, zremrangebyscore K 0 0, zremrangebylex K - +`
+	exists K, type K, del K, unlink K, object idletime K, object freq K,
+	expire K 1, expireat K 1, pexpire K 1,
+	get K, getex K, mget K, set K 1, setnx K 1, mset K 1, incr K, strlen K,
+	getrange K 0 0, setrange K 0 1, setbit K 0 1, bitcount K, bitop or K K,
+	hget K 1, hmget K 1, hgetall K, hset K 1 1, hincrby K 1 1, hdel K 1,
+	lindex K 0, lrange K 0 0, llen K, lpush K 1, rpush K 1, lrem K 0 1, rpoplpush K K,
+	sadd K 1, srem K 1, sismember K 1, smembers K,
+	zadd K 1 1, zrem K 1, zcard K, zscore K 1,
+	zrange K 0 0, zrangebyscore K 0 0, zremrangebyrank K 0 0, zremrangebyscore K 0 0`
 
 // Names holds the starts of the keys and channels that the cache needs on one Redis.
 // Whole families are asked for, so that an ACL that passes allows their every member.

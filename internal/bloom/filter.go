@@ -2,7 +2,7 @@ package bloom
 
 import (
 	"context"
-	_ "embed"
+	_ "embed" // for the scripts
 	"encoding/binary"
 	"math/rand/v2"
 	"slices"
@@ -11,8 +11,6 @@ import (
 
 	"github.com/everwarm/everwarm/internal/redisconn"
 )
-
-// for the scripts
 
 // StampSize is the length of a filter's stamp, which names what it was built from.
 const StampSize = 8

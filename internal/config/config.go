@@ -74,6 +74,13 @@ func Load(path string) (*File, error) {
 			return nil, f.postgresErr
 		}
 	}
+	for i, d := range f.Datasets {
+		// The gateway prints what is stored. A version that no Go loader has keeps those from
+		// storing the dataset under their own field names, or with fields that the query leaves out.
+		if d.Public || f.gateway != nil {
+			f.Datasets[i].Settings.Version = "served over HTTP"
+		}
+	}
 	f.Deployment = cmp.Or(f.Deployment, f.Prefix)
 	return f, nil
 }

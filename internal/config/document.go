@@ -78,6 +78,7 @@ func (d *document) syntaxError(lines []string, err error) error {
 		cause = m[2]
 	} else if m := regexp.MustCompile(`^unknown anchor '(.*)'`).FindStringSubmatch(cause); m != nil {
 		line = max(1, 1+slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "*"+m[1]) }))
+		cause = "unknown anchor; put a value that starts with * in quotes" // its name may be a secret
 	}
 	tab, unquoted := regexp.MustCompile(`^ *\t`), regexp.MustCompile(`schedule: +[@*]`)
 	// The parser may name a line next to the fault.

@@ -3,6 +3,8 @@ package config
 import (
 	"regexp"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // sql returns a query. Except after |, YAML joins the lines of a value, so a --
@@ -10,8 +12,8 @@ import (
 // still run, without its last conditions.
 func (n node) sql() (string, error) {
 	text, err := n.nonEmptyText()
-	if err != nil {
-		return "", err
+	if err != nil || n.raw.Style&yaml.LiteralStyle != 0 {
+		return text, err
 	}
 	// YAML's quoted styles escape these characters, so they are left out of the comparison.
 	plain := strings.NewReplacer(`'`, "", `"`, "", `\`, "")

@@ -13,6 +13,7 @@ func TestACommentMustNotSwallowTheNextLine(t *testing.T) {
 		"'select 1 -- it''s\nwhere false'":                         ":5:",
 		"\"select 1 -- comment\r\nwhere false\"":                   ":5:",
 		"|\nselect 1 -- comment\nwhere false":                      "",
+		"|\n--\n-- select one\n--\nselect 1":                       "",
 		">\nselect 1 -- comment\n\nwhere false":                    "",
 		">\nselect 1 -- comment\n  where false":                    "",
 		">\nselect '--'\nwhere false -- the\n-- end":               "",

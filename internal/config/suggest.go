@@ -15,6 +15,9 @@ func (n node) unknownSettingError(name string, known []string) error {
 	if nearest := slices.MinFunc(known, func(a, b string) int { return gap(a) - gap(b) }); gap(nearest) <= 2 {
 		return n.errorf("unknown setting %q; did you mean %s?", name, nearest)
 	}
+	if n.path == "gateway" { // the name may be the rest of a token that has a comma
+		return n.errorf("an unknown setting; the settings here are %s", strings.Join(known, ", "))
+	}
 	return n.errorf("unknown setting %q; the settings here are %s", name, strings.Join(known, ", "))
 }
 

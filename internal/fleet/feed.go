@@ -35,7 +35,7 @@ func NewFeedReporter(conn *redisconn.Conn) FeedReporter {
 		for _, r := range reports {
 			step.Keys, step.Args = append(step.Keys, r.Dataset.stateKey), append(step.Args, r.argument())
 		}
-		return nil, conn.Run(ctx, step)
+		return make([]struct{}, len(reports)), conn.Run(ctx, step)
 	}
 	return FeedReporter{redisconn.NewPerMaster(conn, func() *redisconn.Merger[FeedReport, struct{}] { return redisconn.NewMerger(conn, send) })}
 }

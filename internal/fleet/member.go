@@ -5,7 +5,7 @@ package fleet
 
 import (
 	"context"
-	_ "embed"
+	_ "embed" // for the scripts
 	"fmt"
 	"hash/crc32"
 	"math"
@@ -20,8 +20,6 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/redisconn"
 )
-
-// for the scripts
 
 const (
 	// Heartbeat is how often a process renews what it holds and polls what it follows.

@@ -5,7 +5,7 @@ package guard
 import (
 	"cmp"
 	"context"
-	_ "embed"
+	_ "embed" // for the scripts
 	"slices"
 	"sync"
 	"time"
@@ -14,8 +14,6 @@ import (
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
-
-// for the scripts
 
 var (
 	//go:embed lua/admit.lua

@@ -5,7 +5,7 @@ package hotset
 import (
 	"cmp"
 	"context"
-	_ "embed"
+	_ "embed" // for the scripts
 	"slices"
 	"strconv"
 	"time"
@@ -13,8 +13,6 @@ import (
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 )
-
-// for the script
 
 const (
 	// MaxKeys is the most detected hot keys that a dataset has at once.

@@ -61,8 +61,10 @@ func (l *Loader) join(w *waiter) {
 		l.list(f, wanted)
 		return
 	}
-	if !w.call.expires.IsZero() {
-		f.joined = l.dropAbandoned(f.joined, time.Now()) // its earlier repeats
+	// Callers who have left must not pile up behind a slow id, nor must another process's repeats.
+	if len(f.joined) == cap(f.joined) || !w.call.expires.IsZero() {
+		f.joined = l.dropAbandoned(f.joined, time.Now())
+		f.joined = slices.Grow(f.joined, len(f.joined))
 	}
 	f.joined = append(f.joined, w)
 	// An id that was set apart stays so, unless a loader would otherwise wait for the guard.
@@ -94,7 +96,7 @@ func (l *Loader) finish(flights []*flight, result func(i int) Result) {
 	for i, f := range flights {
 		r := result(i)
 		if r.Err != nil {
-			// Another process's repeats stand for the caller who has just been told.
+			// Another process repeats its request while it waits. Those repeats must not start another load.
 			for _, w := range f.joined {
 				if !w.call.expires.IsZero() {
 					f.waiters = append(f.waiters, w)

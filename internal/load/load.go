@@ -34,7 +34,9 @@ func (l *Loader) load(ctx context.Context, b *batch) {
 	defer b.place.Vacate()
 	won := l.claim(ctx, b)
 	l.stopGathering(b)
-	l.traceLoad(ctx, b, won)
+	ctx, endSpan := l.startSpan(ctx, won)
+	defer endSpan()
+	l.queryAndPublish(ctx, b, won)
 }
 
 // claim returns the flights whose leases it has won, with a place in the guard.
@@ -334,7 +336,8 @@ func (l *Loader) failEach(ctx context.Context, b *batch, flights []*flight, errs
 		l.reporter.Log.Warn("could not load", "ids", len(flights), "first_id", flights[0].id, "error", errs[0])
 	}
 	finish := func() { l.finish(flights, func(i int) Result { return Result{Err: errs[i]} }) }
-	if ctx.Err() == nil && !errors.Is(errs[0], redisconn.ErrRedis) && !b.outdated {
+	ownFault := b.outdated || (errors.Is(errs[0], redisconn.ErrRedis) && (!l.serving.Load() || !redisconn.IsFull(errs[0])))
+	if ctx.Err() == nil && !ownFault {
 		l.release(b, flights, errs)
 		finish()
 		return

@@ -66,13 +66,15 @@ type Loader struct {
 	// serving says that readers in other processes ask this one for loads.
 	serving atomic.Bool
 
-	mu        sync.Mutex
-	flights   map[string]*flight
-	waiters   int
-	queues    map[guard.Class]*batchQueue
-	rechecks  *batchQueue
-	touched   []*batchQueue // those in which a batch may have come due
-	postponed map[string]bool
+	mu      sync.Mutex
+	flights map[string]*flight
+	waiters int
+	queues  map[guard.Class]*batchQueue
+	// remoteQueues has the Nested queues of queries in other processes, by the last key of their path.
+	remoteQueues map[string]*batchQueue
+	rechecks     *batchQueue
+	touched      []*batchQueue // those in which a batch may have come due
+	postponed    map[string]bool
 }
 
 // New returns the loader of a checked dataset.
@@ -85,7 +87,7 @@ func New(cfg Config) *Loader {
 		return &Loader{
 			dataset: cfg.Dataset, conn: cfg.Conn, state: cfg.State, entries: cfg.Entries, changer: cfg.Changer, topic: cfg.Topic,
 			index: cfg.Index, guard: cfg.Guard, jobs: cfg.Jobs, reporter: cfg.Reporter, pinned: pinned, breaker: shared, history: past,
-			flights: map[string]*flight{}, queues: map[guard.Class]*batchQueue{},
+			flights: map[string]*flight{}, queues: map[guard.Class]*batchQueue{}, remoteQueues: map[string]*batchQueue{},
 			rechecks: &batchQueue{class: guard.Urgent}, postponed: map[string]bool{},
 		}
 	}

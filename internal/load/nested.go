@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -75,12 +76,12 @@ func (q *query) callers() (callers []*query) {
 
 // path returns the keys of the query and of those that wait for it, outermost
 // first, for a request. It ends at a query of several ids, of which it cannot
-// be known which one waits. An empty key stands for that one.
+// be known which one waits. A name that is no key stands for that one.
 func (q *query) path() (keys []string) {
 	for q != nil {
 		own := q.keys()
 		if len(own) > 1 || slices.Contains(keys, own[0]) {
-			return slices.Insert(keys, 0, "")
+			return slices.Insert(keys, 0, "#"+strconv.FormatInt(q.began.UnixNano(), 36))
 		}
 		keys = slices.Insert(keys, 0, own[0])
 		// The longest chain is the one that shows a cycle soonest, and repeats of a request only grow.
@@ -99,7 +100,7 @@ func (q *query) chainTo(wanted map[string]bool, seen map[*query]bool) []*query {
 		return nil
 	}
 	seen[q] = true
-	if slices.ContainsFunc(q.keys(), func(key string) bool { return wanted[key] && key != "" }) {
+	if slices.ContainsFunc(q.keys(), func(key string) bool { return wanted[key] }) {
 		return []*query{q}
 	}
 	for _, caller := range q.callers() {

@@ -25,5 +25,7 @@ func (l *Loader) loadOffline(ctx context.Context, b *batch) {
 	for _, f := range flights {
 		f.look.at = now
 	}
-	l.traceLoad(ctx, b, flights)
+	ctx, endSpan := l.startSpan(ctx, flights)
+	defer endSpan()
+	l.queryAndPublish(ctx, b, flights)
 }

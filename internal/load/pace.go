@@ -33,9 +33,9 @@ func (p *pace) ended(listed int) { p.finished, p.demand = time.Now(), p.size+lis
 
 // dueAt returns when a queue's next batch should start. It needs l.mu.
 //
-// A batch costs about as much as ten of its ids, so a busy queue waits for the
-// callers that it has just answered, but no longer than their batch took. A lone
-// read waits for nothing.
+// A batch costs about as much as ten of its ids, and the callers whom a batch has
+// answered often miss again at once. So a busy queue waits for most of them to come
+// back, but no longer than their batch took. A lone read waits for nothing.
 //
 // Another batch starts beside a running one when it is full, or when that one
 // has taken a while, so that one slow key holds up no others.

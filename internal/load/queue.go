@@ -49,7 +49,13 @@ type batch struct {
 
 // queueFor returns the queue in which a waiter would have its id wait. It needs l.mu.
 func (l *Loader) queueFor(w *waiter) *batchQueue {
-	if parent := w.call.parent; parent != nil && !parent.ended.Load() {
+	if parent := w.call.parent; parent != nil && parent.loader == nil {
+		// Each request has its own stand-in, but those for one query must share its place.
+		if l.remoteQueues[parent.remoteKey] == nil {
+			l.remoteQueues[parent.remoteKey] = &batchQueue{class: guard.Nested, parent: parent}
+		}
+		return l.remoteQueues[parent.remoteKey]
+	} else if parent != nil && !parent.ended.Load() {
 		q, _ := parent.nested.LoadOrStore(l, &batchQueue{class: guard.Nested, parent: parent})
 		return q.(*batchQueue)
 	}
@@ -164,6 +170,9 @@ func (l *Loader) runBatches(q *batchQueue) {
 		q.running, q.gathering = q.running-1, q.gathering && !b.gathering
 		q.pace.ended(len(q.list))
 		due = l.startBatch(q)
+		if q.parent != nil && q.running+len(q.list) == 0 && l.remoteQueues[q.parent.remoteKey] == q {
+			delete(l.remoteQueues, q.parent.remoteKey)
+		}
 		l.mu.Unlock()
 	}
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // awaitedKey returns one of the Redis keys for which the query's loader waits,
-// or "". In a cycle, all that it goes on waiting for lead to one.
+// or "". Any will do: the keys that are outside a cycle load, and drop out.
 func (q *query) awaitedKey() (key string) {
 	now := time.Now()
 	isOurs := func(w *waiter) bool { return w.call.parent == q && !w.call.abandoned(now) }

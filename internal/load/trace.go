@@ -30,11 +30,10 @@ func (l *Loader) noteKey(begun envelope.Time) string {
 	return l.conn.DatasetKey(l.dataset.Name, "span:"+strconv.FormatInt(int64(begun), 10))
 }
 
-// traceLoad is queryAndPublish under a span.
-func (l *Loader) traceLoad(ctx context.Context, b *batch, won []*flight) {
+// startSpan starts the span of a batch's load, if there is a tracer.
+func (l *Loader) startSpan(ctx context.Context, won []*flight) (_ context.Context, end func()) {
 	if l.reporter.Tracer == nil || len(won) == 0 {
-		l.queryAndPublish(ctx, b, won)
-		return
+		return ctx, func() {}
 	}
 	ctx, span := l.reporter.Tracer.StartLoad(ctx, l.dataset.Name, len(won))
 	if reference := span.Reference(); reference != "" && !l.isOffline() {
@@ -48,8 +47,7 @@ func (l *Loader) traceLoad(ctx context.Context, b *batch, won []*flight) {
 		}
 		l.conn.Tasks.Go(func() { _ = l.conn.Run(l.conn.Tasks.CleanupContext(), notes...) }) // without them, only links are lost
 	}
-	l.queryAndPublish(context.WithValue(ctx, spanKey{}, span), b, won)
-	span.End(time.Now())
+	return context.WithValue(ctx, spanKey{}, span), func() { span.End(time.Now()) }
 }
 
 type spanKey struct{}

@@ -3,7 +3,6 @@ package maintenance
 import (
 	"cmp"
 	"context"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -18,7 +17,7 @@ import (
 )
 
 const (
-	// sampleSize is about how many keys are compared at a time, and sizeSample how many of them are measured.
+	// sampleSize is about how many keys are compared at a time, and sizeSample how many of them are measured at a time.
 	sampleSize = 5000
 	sizeSample = 32
 	// keyOverhead is what Redis takes for a key beside its name and value.
@@ -42,11 +41,11 @@ type candidate struct {
 	key, id string
 	dataset *sweptDataset
 	idle    time.Duration // negative if Redis will not tell
+	bytes   float64       // once it is measured; zero if it holds no envelope
 }
 
 type keySample struct {
 	candidates []candidate // our main keys, the least read first
-	entryBytes float64     // the size of one, on average
 	ourBytes   float64     // an estimate for the whole master
 }
 
@@ -67,8 +66,10 @@ func newEviction(ctx context.Context, process *engine.Process, served []*engine.
 	return &eviction{process, pass.began, pass.datasets, map[*sweptDataset]int{}}, err
 }
 
-// sample takes the next keys of the master's scan.
-func (e *eviction) sample(ctx context.Context, master redisconn.Master, cursor *uint64) (keySample, error) {
+// sample takes the next keys of the master's scan. It measures only a few of
+// them, unless those suggest that our entries take under enough bytes: a few
+// large values may hold most of the memory.
+func (e *eviction) sample(ctx context.Context, master redisconn.Master, cursor *uint64, enough float64) (keySample, error) {
 	var s keySample
 	scanned := 0
 	for wrapped := false; scanned < sampleSize && !wrapped; wrapped = *cursor == 0 {
@@ -92,22 +93,46 @@ func (e *eviction) sample(ctx context.Context, master redisconn.Master, cursor *
 		return s, nil
 	}
 	rand.Shuffle(len(s.candidates), func(i, j int) { s.candidates[i], s.candidates[j] = s.candidates[j], s.candidates[i] })
-	measured := s.candidates[:min(sizeSample, len(s.candidates))]
-	numbers, err := askNumbers(ctx, master, len(measured)+1, func(i int) []any {
-		if i == len(measured) {
-			return []any{"dbsize"}
-		}
-		return []any{"strlen", measured[i].key}
-	})
+	keys, err := askNumbers(ctx, master, 1, func(int) []any { return []any{"dbsize"} })
 	if err != nil {
 		return s, err
 	}
-	for i, c := range measured {
-		s.entryBytes += float64(numbers[i]+int64(len(c.key))+keyOverhead) / float64(len(measured))
+	ours := float64(keys[0]) * float64(len(s.candidates)) / float64(scanned)
+	for _, n := range []int{min(sizeSample, len(s.candidates)), len(s.candidates)} {
+		total, err := e.measure(ctx, master, s.candidates[:n])
+		if err != nil {
+			return s, err
+		}
+		if s.ourBytes = ours * total / float64(n); s.ourBytes >= enough {
+			break
+		}
 	}
-	s.ourBytes = s.entryBytes * float64(numbers[len(measured)]) * float64(len(s.candidates)) / float64(scanned)
 	slices.SortStableFunc(s.candidates, func(a, b candidate) int { return cmp.Compare(b.idle, a.idle) })
 	return s, nil
+}
+
+// measure gives each candidate its size, and returns their sum. A key that only has a name like ours counts as nothing.
+func (e *eviction) measure(ctx context.Context, master redisconn.Master, candidates []candidate) (total float64, err error) {
+	heads, err := e.process.Store.Peek(ctx, keysOf(candidates))
+	if err != nil {
+		return 0, err
+	}
+	sizes, err := askNumbers(ctx, master, len(candidates), func(i int) []any { return []any{"strlen", candidates[i].key} })
+	for i, size := range sizes {
+		if c := &candidates[i]; heads[i] != "" {
+			c.bytes = float64(size + int64(len(c.key)) + keyOverhead)
+			total += c.bytes
+		}
+	}
+	return total, err
+}
+
+func keysOf(candidates []candidate) []string {
+	keys := make([]string, len(candidates))
+	for i, c := range candidates {
+		keys[i] = c.key
+	}
+	return keys
 }
 
 // readIdleTimes gives a key a negative time under an LFU policy, which keeps a frequency instead.
@@ -148,7 +173,7 @@ func askNumbers(ctx context.Context, master redisconn.Master, n int, command fun
 
 // evict removes the sample's dead entries. If they are few, it goes on with
 // the least read quarter, until that makes up the excess bytes.
-func (e *eviction) evict(ctx context.Context, s keySample, excess float64) (int, error) {
+func (e *eviction) evict(ctx context.Context, master redisconn.Master, s keySample, excess float64) (int, error) {
 	// An entry that InvalidateAll has killed has been idle since, or a read would have replaced it.
 	var suspects []candidate
 	for _, c := range s.candidates {
@@ -160,7 +185,16 @@ func (e *eviction) evict(ctx context.Context, s keySample, excess float64) (int,
 	if err != nil || dead > len(s.candidates)/20 {
 		return dead, err
 	}
-	now, n := e.process.Conn.Clock.Now(), min((len(s.candidates)+3)/4, int(math.Ceil(excess/s.entryBytes)))
+	n, quarter := 0, (len(s.candidates)+3)/4
+	for ; n < quarter && excess > 0; n++ {
+		if n%sizeSample == 0 {
+			if _, err := e.measure(ctx, master, s.candidates[n:min(n+sizeSample, quarter)]); err != nil {
+				return dead, err
+			}
+		}
+		excess -= s.candidates[n].bytes
+	}
+	now := e.process.Conn.Clock.Now()
 	live, err := e.remove(ctx, s.candidates[:n], func(c candidate, h *envelope.Header) bool {
 		pinned := h.Pinned || (c.dataset.Loader != nil && c.dataset.Loader.Pinned(c.id))
 		return !pinned && h.Copies == 0 && !c.dataset.hot[c.id] && now.Sub(h.Loaded).Abs() > newEntry
@@ -175,10 +209,7 @@ func (e *eviction) remove(ctx context.Context, candidates []candidate, mayGo fun
 		byDataset[c.dataset] = append(byDataset[c.dataset], c)
 	}
 	for d, own := range byDataset {
-		keys := make([]string, len(own))
-		for i, c := range own {
-			keys[i] = c.key
-		}
+		keys := keysOf(own)
 		heads, err := e.process.Store.Peek(ctx, keys)
 		if err != nil {
 			return total, err

@@ -3,6 +3,7 @@ package maintenance
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
@@ -23,8 +24,9 @@ const (
 	// memoryPeriod is how often memory is looked at: often only while it is over half full.
 	memoryPeriod     = 100 * time.Millisecond
 	slowMemoryPeriod = time.Second
-	// futilePause is the wait after finding that eviction cannot help.
-	futilePause = 2 * time.Second
+	// After finding that eviction cannot help, the wait doubles from minPause to maxPause.
+	minPause = 2 * time.Second
+	maxPause = 30 * time.Second
 )
 
 // Memory is how full one master is.
@@ -60,6 +62,7 @@ type Evictor struct {
 type masterProgress struct {
 	cursor      uint64 // where the next sample starts
 	futileAt    time.Time
+	pause       time.Duration
 	evictedKeys int64 // by Redis itself; negative until it is known
 }
 
@@ -96,13 +99,21 @@ func (e *Evictor) check(ctx context.Context, master redisconn.Master) float64 {
 		e.masters[master.Address] = &masterProgress{evictedKeys: -1}
 	}
 	progress := e.masters[master.Address]
-	if share < EvictFrom || time.Since(progress.futileAt) < futilePause {
+	if share < EvictFrom {
+		progress.pause = 0
+	}
+	if share < EvictFrom || time.Since(progress.futileAt) < progress.pause {
 		return share
 	}
 	e.warnOfRedisEvicting(ctx, master, progress)
+	if strings.Contains(string(info), "maxmemory_policy:allkeys") {
+		// Such a Redis is meant to be full. It evicts any key by itself, ours included.
+		progress.futileAt, progress.pause = time.Now(), minPause
+		return share
+	}
 	err := e.Process.Member.Exclusively(ctx, fleet.Evict, func(ctx context.Context) error { return e.makeRoom(ctx, master, progress) })
 	if err != nil && !errors.Is(err, fleet.ErrLocked) && ctx.Err() == nil {
-		progress.futileAt = time.Now()
+		progress.futileAt, progress.pause = time.Now(), min(max(2*progress.pause, minPause), maxPause)
 		e.Process.Log.Warn("Redis is near maxmemory, and no room could be made", "node", master.Address, "error", err)
 	}
 	return share
@@ -132,14 +143,15 @@ func (e *Evictor) makeRoom(ctx context.Context, master redisconn.Master, progres
 		if err != nil || memory.Share() <= evictTo {
 			return err
 		}
-		sample, err := run.sample(ctx, master, &progress.cursor)
+		enough := minShare * float64(memory.Used)
+		sample, err := run.sample(ctx, master, &progress.cursor, enough)
 		if err != nil {
 			return err
 		}
 		// One sample may be unusual, so it takes several in a row to give up.
 		removed := 0
-		if sample.ourBytes >= minShare*float64(memory.Used) {
-			if removed, err = run.evict(ctx, sample, float64(memory.Used)-evictTo*float64(memory.Max)); err != nil {
+		if sample.ourBytes >= enough {
+			if removed, err = run.evict(ctx, master, sample, float64(memory.Used)-evictTo*float64(memory.Max)); err != nil {
 				return err
 			}
 		}

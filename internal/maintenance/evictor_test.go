@@ -36,10 +36,14 @@ func newCrowded(t *testing.T, args ...string) *crowded {
 
 // fill stores the ids from 1 to n of a dataset, at 8 KB each.
 func (c *crowded) fill(name string, n int64, pinned ...int64) *engine.Dataset {
-	value := make([]byte, 8000)
+	return c.fillWith(8000, name, n, pinned...)
+}
+
+func (c *crowded) fillWith(size int, name string, n int64, pinned ...int64) *engine.Dataset {
+	value := make([]byte, size)
 	_, _ = rand.Read(value)
 	d := c.process.Open(dataset.Def[int64, []byte]{
-		Name: name, Batch: 20, Timeout: time.Minute, Hot: dataset.Hot[int64]{IDs: pinned},
+		Name: name, Batch: 500, Timeout: time.Minute, Hot: dataset.Hot[int64]{IDs: pinned},
 		Load: func(_ context.Context, ids []int64) (map[int64][]byte, error) {
 			values := map[int64][]byte{}
 			for _, id := range ids {
@@ -48,7 +52,7 @@ func (c *crowded) fill(name string, n int64, pinned ...int64) *engine.Dataset {
 			return values, nil
 		},
 	})
-	for ids := range slices.Chunk(testbed.IDs(1, n), 20) {
+	for ids := range slices.Chunk(testbed.IDs(1, n), min(500, 1+160_000/size)) {
 		testbed.Load(c.t, d, ids...)
 	}
 	c.served = append(c.served, d)
@@ -128,6 +132,28 @@ func TestNothingIsEvictedToMakeRoomForOtherData(t *testing.T) {
 	c.evictUntil("other data")
 	testbed.Equal(t, "the entries", len(c.Keys("sku:*")), 100)
 	sandboxtest.Eventually(t, "the metric", func() bool { return c.process.Counts.Level(dataset.RedisMemory) > maintenance.EvictFrom })
+}
+
+func TestAFewLargeValuesAmongManySmallOnesAreEvicted(t *testing.T) {
+	c := newCrowded(t)
+	c.fillWith(1, "small", 4000)
+	c.fillWith(1<<20, "large", 8)
+	c.neglect("large", 1, 8)
+	c.evictUntil("keys were removed")
+	if share := c.memory().Share(); share >= maintenance.EvictFrom {
+		t.Errorf("Redis is still %.0f%% full", 100*share)
+	}
+	testbed.Equal(t, "the small entries", len(c.Keys("small:*")), 4000)
+}
+
+func TestKeysThatAreOnlyNamedLikeOursDoNotCountAsOurs(t *testing.T) {
+	c := newCrowded(t)
+	c.fillWith(1, "sku", 100)
+	for i := range 100 {
+		must(t, c.RDB.Set(t.Context(), fmt.Sprint(c.Prefix, "sku:session-", i), strings.Repeat("x", 40_000), 0).Err())
+	}
+	c.evictUntil("other data")
+	testbed.Equal(t, "the keys", len(c.Keys("sku:*")), 200)
 }
 
 func TestEvictedKeysLeaveTheIndex(t *testing.T) {

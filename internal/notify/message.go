@@ -1,15 +1,13 @@
 package notify
 
 import (
-	_ "embed"
+	_ "embed" // for the scripts
 	"encoding/binary"
 	"strings"
 
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
-
-// for Lua
 
 // Lua declares the functions with which a script announces changes to keys.
 //

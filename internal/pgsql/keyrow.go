@@ -40,9 +40,10 @@ func (s SQL) Membership() SQL {
 	for i, part := range s.Key {
 		name := fmt.Sprintf("p%d", i)
 		names = append(names, name)
-		if part.Type == cachekey.Text {
+		switch part.Type {
+		case cachekey.Text:
 			name += "::text"
-		} else if part.Type == cachekey.Date {
+		case cachekey.Date:
 			name += "::date"
 		}
 		conditions = append(conditions, fmt.Sprintf("listed.%s = key.%s", name, Identifier(spellings(part)[0])))

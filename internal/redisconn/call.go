@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
@@ -66,3 +67,6 @@ func Do(ctx context.Context, commands func(context.Context) error) error {
 	_, err := Call(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, commands(ctx) })
 	return err
 }
+
+// IsFull reports whether Redis refused a write for lack of memory. Inside a script, the code is not the error's start.
+func IsFull(err error) bool { return strings.Contains(err.Error(), "OOM command not allowed") }

@@ -40,9 +40,10 @@ func (s shelf) want(status store.LeaseStatus, token string, generation uint32, c
 	return lease
 }
 
-func (s shelf) win(token, id string) store.Lease {
+// win takes a lease with the token "ann".
+func (s shelf) win(id string) store.Lease {
 	s.t.Helper()
-	return s.want(store.Won, token, 1, store.Claim{ID: id, Seen: store.AnyStamp})
+	return s.want(store.Won, "ann", 1, store.Claim{ID: id, Seen: store.AnyStamp})
 }
 
 // publish returns the envelope as it was stored, if it was.
@@ -59,8 +60,8 @@ func (s shelf) publish(token, id string, lease store.Lease, payload string) stri
 func TestOnlyTheLeasesHolderStoresAValue(t *testing.T) {
 	s := newShelf(t)
 	s.want(store.Free, "", 1, store.Claim{ID: "1"})
-	lease := s.win("ann", "1")
-	s.win("ann", "1") // a client may send a command twice
+	lease := s.win("1")
+	s.win("1") // a client may send a command twice
 	s.want(store.Held, "bob", 1, store.Claim{ID: "1"})
 	testbed.Equal(t, "another's load", s.publish("bob", "1", lease, "\x02"), "")
 
@@ -75,7 +76,7 @@ func TestOnlyTheLeasesHolderStoresAValue(t *testing.T) {
 func TestAChangeDuringALoadShowsInWhatIsStored(t *testing.T) {
 	s := newShelf(t)
 	for id, marks := range map[string][]store.Mark{"0": nil, "1": {store.Refresh}, "2": {store.Invalidate}, "3": {store.Invalidate, store.Refresh}} {
-		lease := s.win("ann", id)
+		lease := s.win(id)
 		for _, mark := range marks {
 			_, err := s.entries.Mark(t.Context(), mark, []string{id}, nil)
 			must(t, err)
@@ -89,8 +90,8 @@ func TestAChangeDuringALoadShowsInWhatIsStored(t *testing.T) {
 
 func TestAFailureAnswersThoseWhoWaitedOrWouldFailAgain(t *testing.T) {
 	s := newShelf(t)
-	waitedSince := s.win("ann", "1").Now
-	s.win("ann", "2")
+	waitedSince := s.win("1").Now
+	s.win("2")
 	must(t, s.entries.Release(t.Context(), "ann", 1, time.Hour, []string{"1", "2"}, []error{errors.New("broken"), codec.ErrLimit}))
 	testbed.Equal(t, "the failure", s.want(store.Failed, "bob", 1, store.Claim{ID: "1", Since: waitedSince}).Err.Error(), "broken")
 	s.want(store.Won, "bob", 1, store.Claim{ID: "1"})

@@ -15,8 +15,8 @@ import (
 
 // Load makes a dataset.Def's Load from a query for the one row of one key.
 // The query names a struct's fields in snake case, as in key.game_id for
-// GameID, and any other key as key.id. V is a struct or a map for the row, or the
-// type of its only column.
+// GameID, and any other key as key.id. V is a struct, a map or a
+// json.RawMessage for the row, or else the type of its only column.
 func Load[K comparable, V any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K]V, error) {
 	return typedLoad[K](db, query, dataset.One, func(rows []V) V { return rows[0] })
 }

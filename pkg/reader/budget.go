@@ -63,8 +63,8 @@ func (b *budget) rebalance() {
 	b.allot()
 }
 
-// allot is weighted max-min fairness: it serves the caches in the order of
-// their need for each read, and gives none more than its part of what is left.
+// allot is weighted max-min fairness: the caches that need the fewest bytes for
+// their traffic go first, and none gets more than its traffic's part of what is left.
 // It needs b.mu.
 func (b *budget) allot() {
 	const idleTraffic = 0.01

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -176,4 +178,20 @@ func TestALostRequestIsMadeAgain(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCallersWhoHaveLeftAHangingIDTakeNoRoom(t *testing.T) {
+	s := newShop(t, false)
+	s.def.Timeout = 5 * time.Minute
+	hanging, _ := s.hang(1)
+	loader := s.Process().Open(s.def).Loader
+	loader.Rebuild([]string{"1"})
+	eventually(t, "the id to hang", func() bool { return hanging.Load() == 1 })
+	left, leave := context.WithCancel(t.Context())
+	leave()
+	requests := slices.Repeat([]load.Request{{ID: "1"}}, load.MaxWaiting/100)
+	for range 110 {
+		loader.Await(left, queue.Urgent, requests)
+	}
+	must(t, loader.Await(patient(t), queue.Urgent, []load.Request{{ID: "2"}})[0].Err)
 }

@@ -115,20 +115,20 @@ func wantPrice(t *testing.T, r *priceReader, id, price int64) reader.Entry[int64
 	return e
 }
 
-// awaitPrice reads until the price is served as fresh.
-func awaitPrice(t *testing.T, r *priceReader, id, price int64) {
+// awaitNewPrice reads until the price of 50 is served as fresh.
+func awaitNewPrice(t *testing.T, r *priceReader, id int64) {
 	t.Helper()
 	eventually(t, "a fresh price", func() bool {
 		e, err := r.Lookup(patient(t), id)
-		return err == nil && e.Value == price && !e.Stale
+		return err == nil && e.Value == 50 && !e.Stale
 	})
 }
 
-// awaitLocal reads until the local cache answers.
-func awaitLocal(t *testing.T, r *priceReader, id, price int64) {
+// awaitLocal reads until the local cache answers with the first price, 100.
+func awaitLocal(t *testing.T, r *priceReader, id int64) {
 	t.Helper()
 	eventually(t, "a fresh local hit", func() bool {
-		e := wantPrice(t, r, id, price)
+		e := wantPrice(t, r, id, 100)
 		return e.Source == reader.FromLocal && !e.Stale
 	})
 }

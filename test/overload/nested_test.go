@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -132,4 +133,24 @@ func TestACycleThroughTwoDatasetsIsNamed(t *testing.T) {
 	hens.Store(testbed.For(client, priceDef{Name: "hen", Load: needing(&eggs, same)}))
 	eggs.Store(testbed.For(client, priceDef{Name: "egg", Load: needing(&hens, same)}))
 	wantError(t, hens.Load(), 1, reader.ErrUnavailable, "cycle", "hen:1 needs", "egg:1 needs")
+}
+
+func TestALoadersReadsThroughAWorkerShareItsOnePlace(t *testing.T) {
+	s := newShop(t, true)
+	var running, overlaps atomic.Int32
+	s.Before(func(context.Context, []int64) error {
+		if running.Add(1) > 1 {
+			overlaps.Add(1)
+		}
+		time.Sleep(20 * time.Millisecond) // a query takes time
+		running.Add(-1)
+		return nil
+	})
+	prices := s.serve()
+	total := testbed.For(s.Client(reader.Config{}), priceDef{Name: "total", Timeout: time.Minute, Load: func(ctx context.Context, _ []int64) (map[int64]int64, error) {
+		all, err := prices.GetMany(ctx, span(1, 2000))
+		return map[int64]int64{1: int64(len(all))}, err
+	}})
+	wantPrice(t, total, 1, 2000)
+	testbed.Equal(t, "queries that ran beside another", overlaps.Load(), 0)
 }

@@ -20,7 +20,7 @@ func TestOnlyASupersededValueIsTheLastResort(t *testing.T) {
 	r, tap := s.tapped()
 	const superseded, invalidated, deleted, both, awaited = 1, 2, 3, 4, 5
 	for _, id := range span(1, 5) {
-		awaitLocal(t, r, id, 100)
+		awaitLocal(t, r, id)
 		s.Set(id, 50)
 	}
 	must(t, r.RefreshAndWait(t.Context(), awaited))
@@ -39,15 +39,15 @@ func TestOnlyASupersededValueIsTheLastResort(t *testing.T) {
 	must(t, writer.InvalidateAll(t.Context()))
 	eventually(t, "the last resort to go", func() bool { _, err := r.Get(t.Context(), superseded); return err != nil })
 	tap.Mend()
-	awaitPrice(t, r, superseded, 50)
+	awaitNewPrice(t, r, superseded)
 }
 
 func TestAnInvalidateAllThatFailedIsMadeGood(t *testing.T) {
 	bothWays(t, func(t *testing.T, s *shop) {
 		other := s.serve()
 		r, tap := s.tapped()
-		awaitLocal(t, r, 1, 100)
-		awaitLocal(t, other, 2, 100)
+		awaitLocal(t, r, 1)
+		awaitLocal(t, other, 2)
 		s.Set(1, 50)
 		s.Set(2, 50)
 		tap.Break()
@@ -63,7 +63,7 @@ func TestAnInvalidateAllThatFailedIsMadeGood(t *testing.T) {
 		}
 		notOld()
 		tap.Mend()
-		awaitPrice(t, other, 2, 50) // with no further call of the first process
+		awaitNewPrice(t, other, 2) // with no further call of the first process
 		eventually(t, "the new price", notOld)
 	})
 }
@@ -110,7 +110,7 @@ func TestWhatAFailoverMayHaveUndoneIsStale(t *testing.T) {
 			s := newShopOn(t, server, false)
 			r := s.serve()
 			for _, id := range span(1, 10) {
-				awaitLocal(t, r, id, 100)
+				awaitLocal(t, r, id)
 				s.Set(id, 50) // as if its invalidation had not reached the replica
 			}
 			eventually(t, "the replicas to have it all", func() bool {
@@ -124,7 +124,7 @@ func TestWhatAFailoverMayHaveUndoneIsStale(t *testing.T) {
 			})
 			must(t, server.Failover(t.Context()))
 			for _, id := range span(1, 10) {
-				awaitPrice(t, r, id, 50)
+				awaitNewPrice(t, r, id)
 			}
 		})
 	}

@@ -13,8 +13,8 @@ func TestRefreshAllServesOldValuesAndRebuildsThoseThatAreRead(t *testing.T) {
 		r := s.serve()
 		other := s.reader()
 		for _, id := range span(1, 4) {
-			awaitLocal(t, r, id, 100)
-			awaitLocal(t, other, id, 100)
+			awaitLocal(t, r, id)
+			awaitLocal(t, other, id)
 			s.Set(id, 50)
 		}
 		s.Delete(3)
@@ -25,8 +25,8 @@ func TestRefreshAllServesOldValuesAndRebuildsThoseThatAreRead(t *testing.T) {
 		eventually(t, "another process to hear", func() bool { return wantPrice(t, other, 2, 100).Stale })
 		hold.Release()
 
-		awaitPrice(t, r, 1, 50)
-		awaitPrice(t, other, 2, 50)
+		awaitNewPrice(t, r, 1)
+		awaitNewPrice(t, other, 2)
 		eventually(t, "the deleted row to go", func() bool { _, err := r.Get(t.Context(), 3); return errors.Is(err, reader.ErrNotFound) })
 		testbed.Equal(t, "loads of a key that was read", s.Loads(1), 2)
 		testbed.Equal(t, "loads of a key that was not", s.Loads(4), 1)
@@ -49,7 +49,7 @@ func TestRefreshAllVoidsAbsences(t *testing.T) {
 func TestRefreshAllBringsBackNothingThatWasInvalidated(t *testing.T) {
 	s := newShop(t, false)
 	r := s.serve()
-	awaitLocal(t, r, 1, 100)
+	awaitLocal(t, r, 1)
 	s.Set(1, 50)
 	must(t, errors.Join(r.InvalidateAll(t.Context()), r.RefreshAll(t.Context())))
 	wantPrice(t, r, 1, 50)
@@ -70,11 +70,11 @@ func TestALoadThatOverlapsRefreshAllIsStaleAndRunsAgainOnlyWhenRead(t *testing.T
 		wantPrice(t, r, 2, 100)
 		s.Set(2, 50)
 		must(t, r.RefreshAll(t.Context()))
-		awaitPrice(t, r, 2, 50)
+		awaitNewPrice(t, r, 2)
 		testbed.Equal(t, "loads before a read", s.Loads(1), 1)
 
 		testbed.Equal(t, "it is stale", wantPrice(t, r, 1, 100).Stale, true)
-		awaitPrice(t, r, 1, 50)
+		awaitNewPrice(t, r, 1)
 	})
 }
 

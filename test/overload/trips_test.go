@@ -94,8 +94,8 @@ func TestAReloadWithTheSameBytesCostsOtherProcessesNoFetch(t *testing.T) {
 	r, tap := s.tapped()
 	wantPrice(t, writer, 1, 100)
 	wantPrice(t, writer, 2, 100)
-	awaitLocal(t, r, 1, 100)
-	awaitLocal(t, r, 2, 100)
+	awaitLocal(t, r, 1)
+	awaitLocal(t, r, 2)
 
 	// Without Redis, only the announcement can make an entry fresh again.
 	tap.Break()

@@ -73,9 +73,10 @@ for i = 1, n do
   end
 
   -- A failover or a restore may have lost invalidations, so nothing from before it counts as fresh.
-  if history ~= '' and state.history ~= history then
+  -- For a moment, other processes still bring the history before it.
+  if history ~= '' and state.history ~= history and state.old_history ~= history then
     if state.history then markStale(key, state, now, leap) end
-    update(key, state, { history = history })
+    update(key, state, { history = history, old_history = state.history })
   end
   if state.mark_pending == '1' and markDelay(state, now) == 0 then markStale(key, state, now, 1) end
 

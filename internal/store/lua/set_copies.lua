@@ -2,6 +2,7 @@
 -- KEYS: envelope. ARGV: those of announce.lua, 'pin', 'unpin' or 'traffic'; each item's: the number (1 byte).
 -- Result: '' if nothing changed, else the old number (1 byte).
 local why, now, result = ARGV[3], clock(), headers(#KEYS)
+evenIfFull('HDEL', KEYS[1], '')
 for i, key in ipairs(KEYS) do
   local head, copies = result[i] or '', ARGV[3 + i]
   result[i] = ''
