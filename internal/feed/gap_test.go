@@ -51,6 +51,7 @@ func TestADatasetIsStaleUntilItsTriggersAreInstalledAgain(t *testing.T) {
 		"swap": {`create table next (like t); alter table t rename to previous; alter table next rename to t;
 			create or replace view v as select id, price from t`, "a trigger on public.t"},
 		"disabled":    {"alter table t disable trigger all", "a trigger on public.t"},
+		"enabled":     {"alter table t disable trigger all; alter table t enable trigger all", "ALWAYS"},
 		"child":       {"create table child () inherits (t)", "a trigger on public.t"},
 		"new table":   {"create table u (id int); create or replace view v as select id, price from t left join u using (id)", "a trigger on public.u"},
 		"new column":  {"create or replace view v as select id, price + tax as price from t", "made for other columns"},

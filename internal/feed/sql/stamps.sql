@@ -1,6 +1,7 @@
 -- Returns a stamp for the server, each relation ($1) and, if $3, the users' functions. A
 -- stamp changes with anything that can change a query's result without firing a trigger.
 -- whole says that a relation's triggers, whose names start with $2, see every write.
+-- One that was installed as ALWAYS has an argument, and must still be so.
 -- Nothing here locks a user's table.
 select '', concat_ws(' ', extract(epoch from pg_postmaster_start_time()),
 	(select oid from pg_database where datname = current_database()),
@@ -25,7 +26,7 @@ from unnest($1::text[], $2::text[]) as wanted(name, trigger), lateral (
 		bool_and(wanted.trigger = '' or relkind in ('r', 'p') and triggers.firing = 1 + (attached = '')::int) as whole
 	from tree join pg_class c using (oid), lateral (
 		select array_agg(concat_ws('.', t.oid, t.xmin, (select xmin from pg_proc where oid = tgfoid)) order by t.oid) as stamp,
-			count(*) filter (where tgenabled = 'A' or tgenabled = 'O' and not exists (
+			count(*) filter (where tgenabled = 'A' or tgenabled = 'O' and tgnargs = 0 and not exists (
 				select from pg_subscription_rel where srrelid = c.oid or srrelid in (select relid from pg_partition_ancestors(c.oid)))) as firing
 		from pg_trigger t where tgrelid = c.oid and tgname::text in (wanted.trigger || '_row', wanted.trigger || '_statement')) as triggers
 	where relpersistence <> 't') as found
