@@ -321,6 +321,7 @@ func TestRowsInsertedWhileTheTriggersWereOffAreFound(t *testing.T) {
 	s.awaitFilter(r)
 	s.table.Exec("alter table TABLE disable trigger user; insert into TABLE values (11, 'a', 7), (12, 'b', 7); alter table TABLE enable trigger user")
 	s.awaitPrice(r, 11, 7)
+	s.install(s.def) // which has the triggers fire for replication again
 	s.awaitFilter(r)
 	s.expect(r, 12, 7)
 }
