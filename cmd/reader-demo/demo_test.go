@@ -47,10 +47,12 @@ func checkShop(p *process) {
 	if got, want := get[shop.SKU](p, "/sku/1001"), (shop.SKU{ID: 1001, Name: "Walnut keycap set", Price: "56.99", Stock: 253}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	_, header := p.expect(http.StatusOK, "GET", "/sku/1001")
-	if _, err := strconv.Atoi(header.Get("X-Cache-Age-Ms")); err != nil || header.Get("X-Cache-Source") == "" || header.Get("X-Cache-Stale") != "false" {
-		t.Errorf("headers: %v", header)
-	}
+	// The change feed marks everything stale when it first starts.
+	sandboxtest.Eventually(t, "the headers of a fresh value", func() bool {
+		_, header := p.expect(http.StatusOK, "GET", "/sku/1001")
+		_, err := strconv.Atoi(header.Get("X-Cache-Age-Ms"))
+		return err == nil && header.Get("X-Cache-Source") != "" && header.Get("X-Cache-Stale") == "false"
+	})
 	for _, path := range []string{"/leaderboard/2", "/champions"} {
 		if ranks := get[[]shop.Rank](p, path); len(ranks) != 10 || ranks[0].Score <= ranks[9].Score {
 			t.Errorf("%s: %v", path, ranks)

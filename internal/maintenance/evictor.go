@@ -64,6 +64,7 @@ type masterProgress struct {
 	futileAt    time.Time
 	pause       time.Duration
 	evictedKeys int64 // by Redis itself; negative until it is known
+	countedAt   time.Time
 }
 
 // Run returns when ctx ends.
@@ -99,16 +100,15 @@ func (e *Evictor) check(ctx context.Context, master redisconn.Master) float64 {
 		e.masters[master.Address] = &masterProgress{evictedKeys: -1}
 	}
 	progress := e.masters[master.Address]
-	if share < EvictFrom {
-		progress.pause = 0
+	if share > 0 && time.Since(progress.countedAt) >= minPause {
+		e.warnOfRedisEvicting(ctx, master, progress)
 	}
-	if share < EvictFrom || time.Since(progress.futileAt) < progress.pause {
+	// Under an allkeys policy, Redis is meant to be full. It evicts any key by itself, ours included.
+	if share < EvictFrom || strings.Contains(string(info), "maxmemory_policy:allkeys") {
+		progress.pause = 0
 		return share
 	}
-	e.warnOfRedisEvicting(ctx, master, progress)
-	if strings.Contains(string(info), "maxmemory_policy:allkeys") {
-		// Such a Redis is meant to be full. It evicts any key by itself, ours included.
-		progress.futileAt, progress.pause = time.Now(), minPause
+	if time.Since(progress.futileAt) < progress.pause {
 		return share
 	}
 	err := e.Process.Member.Exclusively(ctx, fleet.Evict, func(ctx context.Context) error { return e.makeRoom(ctx, master, progress) })
@@ -126,7 +126,7 @@ func (e *Evictor) warnOfRedisEvicting(ctx context.Context, master redisconn.Mast
 		if progress.evictedKeys >= 0 && evicted > progress.evictedKeys {
 			e.Process.Log.Warn("Redis is at maxmemory and is evicting keys; give it more memory, and the policy noeviction", "evicted", evicted-progress.evictedKeys)
 		}
-		progress.evictedKeys = evicted
+		progress.evictedKeys, progress.countedAt = evicted, time.Now()
 	}
 }
 

@@ -3,6 +3,7 @@ package behaviour_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -127,7 +128,10 @@ func TestTheIndexHasEveryKeyFromBeforeItsQuery(t *testing.T) {
 		x.wantIncomplete()
 		get(t, r, pageKey{4, 2})
 		equal(t, "a key from after the state was lost is fresh", w.fresh("rank:4/1"), false)
-		x.want(4, "[4/2]")
+		// The index may have the stale key too.
+		if ids, complete := x.game(4); !complete || !strings.Contains(ids, "4/2") {
+			t.Errorf("game 4: got %s, complete %t", ids, complete)
+		}
 	})
 }
 

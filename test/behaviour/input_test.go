@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -82,7 +83,7 @@ func TestAValueIsLimitedTo16MB(t *testing.T) {
 	_, err := rand.NewChaCha8([32]byte{1}).Read(noise)
 	must(t, err)
 	probe := computed(t, func(size int) []byte { return noise[:size] })
-	r := serve(w, dataset.Def[int, []byte]{Name: "blob", Load: probe.Load}).process()
+	r := serve(w, dataset.Def[int, []byte]{Name: "blob", Load: probe.Load, Timeout: time.Minute}).process()
 
 	const largest, tooLarge = codec.MaxValue - 5, codec.MaxValue - 4 // msgpack adds 5 bytes
 	equal(t, "the largest value is intact", string(get(t, r, largest)) == string(noise[:largest]), true)

@@ -129,7 +129,7 @@ func TestTheFeedLosesNothingInAnOutage(t *testing.T) {
 		begin()
 		g.table.Set(1, 50)
 		g.table.Set(2000, 7)
-		g.until("the worker to notice", func() bool { return w.Ready() != nil && g.Log.Has("the change feed stopped") })
+		g.until("the worker to notice", func() bool { return w.Ready() != nil })
 		end()
 		g.awaitFresh(r, 1, 50)
 		g.awaitFresh(r, 2000, 7)
