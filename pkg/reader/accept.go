@@ -12,8 +12,13 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// transientLife is how long the local cache keeps an answer that has no envelope of its own.
-const transientLife = time.Second
+// How long the local cache keeps an answer that has no envelope of its own.
+const (
+	transientLife = time.Second
+	// rejectionLife is for the filter's answers. They must not outlast its being
+	// paused for long, since a new row must show within 250 ms.
+	rejectionLife = 80 * time.Millisecond
+)
 
 // accept answers a read from an envelope, or else says what load it needs. The
 // load path has checked a load's envelope already, so that is served whatever its age.
@@ -110,7 +115,7 @@ func (r *Reader[K, V]) reloadMisfit(ctx context.Context, rd *read[K, V], e *entr
 	}
 	at, first, err := r.data.Entries.ClaimReload(ctx, rd.request.ID, r.data.State.Generation().Current, e.header.TTL)
 	if err != nil || rd.request.After != 0 || e.header.Begun > at {
-		r.serveTransient(rd, e, fromNowhere, now)
+		r.serveTransient(rd, e, fromNowhere, now.Add(transientLife))
 		return
 	}
 	rd.request.After = at
@@ -120,10 +125,10 @@ func (r *Reader[K, V]) reloadMisfit(ctx context.Context, rd *read[K, V], e *entr
 	}
 }
 
-func (r *Reader[K, V]) serveTransient(rd *read[K, V], e *entry[V], source Source, now envelope.Time) {
+func (r *Reader[K, V]) serveTransient(rd *read[K, V], e *entry[V], source Source, until envelope.Time) {
 	e.transient, rd.answer = true, answer[V]{entry: e, source: source}
 	if r.local != nil {
-		r.keep(rd, now.Add(transientLife), 0)
+		r.keep(rd, until, 0)
 	}
 }
 

@@ -164,7 +164,7 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 	for i, rd := range rejected {
 		if again[i].Raw == "" && again[i].Err == nil {
 			e, _ := r.decode(envelope.Header{Absent: true}, load.AbsentPayload(state.Rows))
-			r.serveTransient(rd, e, FromFilter, now)
+			r.serveTransient(rd, e, FromFilter, now.Add(rejectionLife))
 		}
 	}
 }
