@@ -163,6 +163,9 @@ func (w workload) define(db *pgxpool.Pool, name string) dataset.Def[uint32, row]
 		Name: name, TTL: w.TTL, NullTTL: w.TTL, Hot: dataset.Hot[uint32]{IDs: []uint32{first}, Copies: 4},
 		Query: query, Load: postgres.Load[uint32, row](db, query),
 	}
+	if name == joined {
+		def.NullTTL = 100 * time.Millisecond // Reads renew a longer absence before it ends, and never get to the filter.
+	}
 	if name != announced {
 		def.KeysQuery = "select id from " + name
 		def.Keys, def.WatchAll, def.Bloom = postgres.Keys[uint32](db, def.KeysQuery), true, &dataset.Bloom{Schedule: w.Rebuilds}
