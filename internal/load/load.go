@@ -280,6 +280,9 @@ func (l *Loader) seal(ctx context.Context, b *batch, f *flight, payload []byte, 
 		Version: now, Begun: f.look.at, Loaded: now, Used: now, Generation: b.generation,
 		TTL: ds.TTL + rand.N(ds.TTL/10), MaxStale: ds.MaxStale, Retain: ds.Retain,
 	}
+	if l.isOffline() || b.outdated {
+		h.Version = h.Begun // It is not stored, so whatever was stored or announced meanwhile must overtake it.
+	}
 	if IsAbsent(ds.Rows, payload) {
 		h.Absent, h.TTL, h.MaxStale, payload = true, ds.NullTTL, 0, []byte(AbsentPayload(ds.Rows))
 	}

@@ -71,7 +71,6 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 func (r *Reader[K, V]) acceptUnstored(rd *read[K, V], raw string) {
 	r.data.Reporter.Log.Warn("the fleet has another definition of the dataset, so this reader stores none of its loads")
 	h, payload, _ := envelope.Open(raw) // this process has just sealed it
-	h.Version = h.Begun                 // so that a change during the load overtakes it
 	e, _ := r.decode(h, payload)
 	e.transient, rd.answer = true, answer[V]{entry: e, source: FromLoad}
 	if r.local != nil {

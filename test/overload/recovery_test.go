@@ -157,3 +157,27 @@ func TestAReaderThatStallsBeforeTheFilterDoesNotGoBack(t *testing.T) {
 		t.Errorf("got %d, %v", price, err)
 	}
 }
+
+func TestASlowLoadWithoutRedisDoesNotReplaceANewerValue(t *testing.T) {
+	s := newShop(t, false)
+	other := s.reader()
+	r, tap := s.tapped()
+	tap.Break()
+	hold := s.Hold()
+	slow := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
+	hold.Wait()
+	s.Hold().Release() // for the loads that follow
+
+	s.Set(1, 50)
+	tap.Mend()
+	wantPrice(t, other, 1, 50)
+	eventually(t, "Redis to answer", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		price, _ := r.Get(ctx, 1)
+		return price == 50
+	})
+	hold.Release()
+	_, _ = slow() // it may have either price
+	wantPrice(t, r, 1, 50)
+}
