@@ -62,9 +62,9 @@ func feedLatency(settings, write string) func(*trial) {
 }
 
 // awaitFeed waits until the feed has applied all that was committed before the call.
-func (t *trial) awaitFeed() time.Duration {
+func (t *trial) awaitFeed() {
 	data, now := t.inspect(), envelope.Time(time.Now().UnixMicro())
-	return await("the change feed", time.Hour, func() bool { return must(data.State.Poll(t.ctx)).CaughtUp > now })
+	await("the change feed", time.Hour, func() bool { return must(data.State.Poll(t.ctx)).CaughtUp > now })
 }
 
 const untilInserted = "commit to next insert s"
