@@ -46,6 +46,7 @@ linters:
             - "${config-path}/internal/fleet/*.go"
             - "${config-path}/internal/guard/*.go"
             - "${config-path}/internal/hotset/*.go"
+            - "${config-path}/internal/keyindex/*.go"
             - "${config-path}/internal/load/*.go"
             - "${config-path}/internal/notify/*.go"
             - "${config-path}/internal/queue/*.go"
