@@ -121,14 +121,24 @@ func TestTheIndexHasEveryKeyFromBeforeItsQuery(t *testing.T) {
 		must(t, w.RDB.Del(t.Context(), w.Prefix+"everwarm:{rank}:index").Err())
 		get(t, r, pageKey{3, 1})
 		x.wantIncomplete()
-		equal(t, "a key of a lost index is fresh", w.fresh("rank:2/1") || w.fresh("rank:3/1"), false)
+		// A read may have had a key loaded again since the new index began.
+		wantStaleOrIndexed := func(game, page int) {
+			t.Helper()
+			id := fmt.Sprint(game, "/", page)
+			if w.fresh("rank:" + id) {
+				if ids, _ := x.game(game); !strings.Contains(ids, id) {
+					t.Errorf("%s is fresh, and the index has only %s", id, ids)
+				}
+			}
+		}
+		equal(t, "a key of a lost index is fresh", w.fresh("rank:2/1"), false)
+		wantStaleOrIndexed(3, 1)
 
 		must(t, w.RDB.Del(t.Context(), w.Prefix+"everwarm:{rank}:state").Err())
 		get(t, r, pageKey{4, 1})
 		x.wantIncomplete()
 		get(t, r, pageKey{4, 2})
-		equal(t, "a key from after the state was lost is fresh", w.fresh("rank:4/1"), false)
-		// The index may have the stale key too.
+		wantStaleOrIndexed(4, 1)
 		if ids, complete := x.game(4); !complete || !strings.Contains(ids, "4/2") {
 			t.Errorf("game 4: got %s, complete %t", ids, complete)
 		}
