@@ -24,9 +24,11 @@ help:
 demo: servers
 	go run ./cmd/reader-demo $(ARGS)
 
+# The consistency tests run alone, since their many processes would starve the tests beside them.
 test:
 	@scripts/install-missing redis postgres chromium
-	$(QUICK_BUILD) go test -race -vet=off ./...
+	$(QUICK_BUILD) go test -race -vet=off $$(go list ./... | grep -v /test/consistency)
+	$(QUICK_BUILD) go test -race -vet=off ./test/consistency
 
 versions:
 	@$(QUICK_BUILD) scripts/versions $(ARGS)
