@@ -61,11 +61,16 @@ func (w *world) indexed(def dataset.Def[pageKey, int]) indexed {
 	w.t.Cleanup(process.Close)
 	x := indexed{process.Dataset(ds), process, w.t}
 	x.State.Follow()
-	eventually(w.t, "the worker's first sweep, which removes the index of a dataset that is not watched", func() bool {
-		state, err := x.State.Poll(w.t.Context())
-		return err == nil && (len(state.Refreshers) == 0 || state.Done[fleet.Sweep] != 0)
-	})
+	x.awaitSweep()
 	return x
+}
+
+// awaitSweep waits for a worker's first sweep of the state, which removes the index of a dataset that is not watched.
+func (x indexed) awaitSweep() {
+	eventually(x.t, "the worker's first sweep", func() bool {
+		state, err := x.State.Poll(x.t.Context())
+		return err == nil && (len(state.Refreshers)+len(state.Outdated) == 0 || state.Done[fleet.Sweep] != 0)
+	})
 }
 
 func (x indexed) game(game int) (string, bool) {
@@ -136,6 +141,7 @@ func TestTheIndexHasEveryKeyFromBeforeItsQuery(t *testing.T) {
 
 		must(t, w.RDB.Del(t.Context(), w.Prefix+"everwarm:{rank}:state").Err())
 		get(t, r, pageKey{4, 1})
+		x.awaitSweep()
 		x.wantIncomplete()
 		get(t, r, pageKey{4, 2})
 		wantStaleOrIndexed(4, 1)
