@@ -84,8 +84,8 @@ func TestStaleReadsCostRedisNoMoreThanFreshOnes(t *testing.T) {
 		hold.Wait()
 		began := time.Now()
 		stale := cost(true)
-		// Rechecks go by time, and so many reads may also make the key hot.
-		if upkeep := 50 + int(10*time.Since(began).Seconds()); stale > fresh+upkeep {
+		// Rechecks go by time, and so many reads may make the key hot, which writes its copies. A cost for each read would be 1,000.
+		if allowance := 200 + int(10*time.Since(began).Seconds()); stale > fresh+allowance {
 			t.Errorf("1,000 stale reads took %d commands, and 1,000 fresh ones %d", stale, fresh)
 		}
 	})
