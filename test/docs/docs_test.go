@@ -101,52 +101,40 @@ func (u *user) expect(got, want string) {
 	}
 }
 
+// TestREADME follows the README from top to bottom.
 func TestREADME(t *testing.T) {
 	t.Parallel()
-	u := newUser(t, "deploy/schema.sql", "./cmd/refresher")
-	readme := u.read("README.md")
-	block := func(language string) string {
-		return regexp.MustCompile("(?s)```" + language + "\n(.*?)```").FindStringSubmatch(readme)[1]
-	}
-	// The test's servers are not on the usual ports.
+	u := newUser(t, "examples/schema.sql", "./cmd/refresher")
+	// The test's servers are not on the usual ports, and its programs are not in bin.
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	gateway, token := listener.Addr().String(), strings.Repeat("t", 32)
 	u.env = append(u.env, "GATEWAY_TOKEN="+token)
-	program := strings.Replace(block("go"), "localhost:6379", must(url.Parse(u.redisURL))(t).Host, 1)
-
-	commands := regexp.MustCompile(`(?m)^refresher ([^#&\n]+)`).FindAllStringSubmatch(readme, -1)
-	if len(commands) != 5 {
-		t.Fatalf("found the commands %q, want 5", commands)
-	}
-	for _, command := range commands {
-		switch args := strings.Fields(command[1]); args[0] {
-		case "init":
-			u.run("./refresher", args...)
-			written := string(must(os.ReadFile(filepath.Join(u.dir, "everwarm.yaml")))(t))
-			u.write("everwarm.yaml", strings.Replace(written, "127.0.0.1:8480", gateway, 1)+"listen: off\n")
-		case "run":
-			u.serve("skus", "1")
-		case "gateway":
-			listener.Close()
-			u.start("gateway")
-		default:
-			u.run("./refresher", args...)
+	readme := strings.NewReplacer(
+		"bin/refresher", "./refresher",
+		"localhost:6379", must(url.Parse(u.redisURL))(t).Host,
+		"localhost:8480", gateway,
+		"gateway: {", `gateway: {listen: "`+gateway+`", `,
+	).Replace(u.read("README.md"))
+	shell, console := strings.Join(blocks(readme, "sh"), ""), blocks(readme, "console")
+	command := func(start string) string {
+		found := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(start) + `[^#\n]*`).FindString(shell)
+		if found == "" {
+			t.Fatalf("the README has no command that starts with %s", start)
 		}
+		return found
 	}
-	path := regexp.MustCompile(`localhost:8480(\S+)`).FindStringSubmatch(readme)[1]
-	request := must(http.NewRequest(http.MethodGet, "http://"+gateway+path, nil))(t)
-	request.Header.Set("Authorization", "Bearer "+token)
-	sandboxtest.Eventually(t, "the gateway answers", func() bool {
-		response, err := http.DefaultClient.Do(request)
-		if err == nil {
-			defer response.Body.Close()
-			u.expect(string(must(io.ReadAll(response.Body))(t)), u.run("./refresher", "get", "skus", "42"))
-		}
-		return err == nil
-	})
-	u.write("edited.yaml", "redis: ${REDIS_URL}\npostgres: ${DATABASE_URL}\n"+block("yaml"))
-	u.run("./refresher", "feed", "sql", "-c", "edited.yaml")
 
+	// newUser has done what these two do.
+	command(`psql -q "$DATABASE_URL" -f examples/schema.sql`)
+	command("go build -o bin/ ./cmd/refresher")
+	u.write("everwarm.yaml", "listen: off\n"+blocks(readme, "yaml")[0])
+	u.run("sh", "-c", command("./refresher feed"))
+	command("./refresher run &")
+	u.serve("product", "1")
+	u.replay(console[0], 3)
+	u.run("./refresher", "init", "products", "-c", "first.yaml")
+
+	program := blocks(readme, "go")[0]
 	u.write("main.go", program)
 	u.write("go.sum", u.read("go.sum"))
 	u.write("go.mod", strings.Replace(u.read("go.mod"), module, "shop", 1)+"require "+module+" v0.0.0\nreplace "+module+" => "+u.root+"\n")
@@ -154,8 +142,31 @@ func TestREADME(t *testing.T) {
 	promised, _, _ = strings.Cut(promised, "\n")
 	u.expect(u.run("go", "run", "."), promised+"\n")
 
-	u.run("./refresher", "feed", "install", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
-	u.run("./refresher", "check", "-c", filepath.Join(u.root, "deploy/everwarm.yaml"))
+	u.run("sh", "-c", command("echo"))
+	command("./refresher gateway &")
+	listener.Close()
+	u.start("gateway")
+	curl, want, _ := strings.Cut(console[1], "\n")
+	address, ok := strings.CutPrefix(curl, `$ curl -H "Authorization: Bearer $GATEWAY_TOKEN" `)
+	if !ok {
+		t.Fatalf("got %s, want a curl command with the token", curl)
+	}
+	request := must(http.NewRequest(http.MethodGet, "http://"+address, nil))(t)
+	request.Header.Set("Authorization", "Bearer "+token)
+	sandboxtest.Eventually(t, "the gateway answers", func() bool {
+		response, err := http.DefaultClient.Do(request)
+		if err == nil {
+			defer response.Body.Close()
+			u.expect(string(must(io.ReadAll(response.Body))(t)), want)
+		}
+		return err == nil
+	})
+
+	// The deployment's sample file shares these servers, which saves starting others.
+	must(u.db.Exec(t.Context(), u.read("deploy/schema.sql")))(t)
+	u.write("deploy.yaml", u.read("deploy/everwarm.yaml")+"prefix: deploy\n")
+	u.run("./refresher", "feed", "install", "-c", "deploy.yaml")
+	u.run("./refresher", "check", "-c", "deploy.yaml")
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {

@@ -16,7 +16,7 @@ func blocks(page, language string) (found []string) {
 	return found
 }
 
-// TestGuide types each command of the guide, until it prints what the guide shows.
+// TestGuide checks that the guide quotes the examples, and that its commands print what it shows.
 func TestGuide(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, "examples/schema.sql", "./examples/...")
@@ -33,8 +33,13 @@ func TestGuide(t *testing.T) {
 	u.write("everwarm.yaml", config)
 	u.run("./refresher", "feed", "install")
 	u.serve("product", "1")
-	steps := strings.Split(strings.Join(blocks(guide, "console"), ""), "$ ")[1:]
-	if len(steps) < 10 {
+	u.replay(strings.Join(blocks(guide, "console"), ""), 10)
+}
+
+// replay types each command of a console transcript, until it prints what the transcript shows.
+func (u *user) replay(transcript string, minCommands int) {
+	t, steps := u.t, strings.Split(transcript, "$ ")[1:]
+	if len(steps) < minCommands {
 		t.Fatalf("found only %d commands", len(steps))
 	}
 	for _, step := range steps {
