@@ -21,8 +21,10 @@ help:
 	@echo 'make lint     Run gofmt, go vet and golangci-lint'
 	@echo 'make servers  Install Redis and Postgres if they are missing'
 
+# The demo is built first, since go run reports a failure after Ctrl-C even if its program ends cleanly.
 demo: servers
-	go run ./cmd/reader-demo $(ARGS)
+	@go build -o bin/reader-demo ./cmd/reader-demo
+	@exec bin/reader-demo $(ARGS)
 
 # The consistency tests run alone, since their many processes would starve the tests beside them.
 test:
