@@ -26,13 +26,13 @@ func TestOwnServers(t *testing.T) {
 	checkShop(p)
 	checkRefusals(p)
 	checkPage(p)
-	// The value expires once, or up to three times if the machine is slow to end the crowd.
-	if r := p.play("stampede"); r.Everwarm > 3 || r.Aside < 1 {
-		t.Errorf("stampede: %+v", r)
+	checkStampede(p)
+	checkAbsentIDs(p)
+	// Cache-aside asks once for each read, so anything more would be the everyday traffic's.
+	if r := checkHotKey(p, "from its local cache"); r.Aside.Value != int64(r.Aside.Reads) {
+		t.Errorf("hot key: %+v", r)
 	}
-	for _, id := range []string{"absent", "hot", "outage", "flush"} {
-		p.win(id)
-	}
+	checkOutage(p)
 
 	if code := p.end(syscall.SIGINT); code != 0 || p.refresherRuns() {
 		t.Errorf("after Ctrl-C: exit code %d, refresher running: %v", code, p.refresherRuns())
@@ -44,7 +44,7 @@ func TestOwnServers(t *testing.T) {
 
 func checkShop(p *process) {
 	t := p.t
-	if got, want := get[shop.SKU](p, "/sku/1001"), (shop.SKU{ID: 1001, Name: "Walnut keycap set", Price: "56.99", Stock: 253}); got != want {
+	if got, want := get[shop.SKU](p, "/sku/1001"), (shop.SKU{ID: 1001, Name: "Walnut keycap set", Category: "Keyboards", Price: "56.99", Stock: 253}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	// The change feed marks everything stale when it first starts.
@@ -87,10 +87,11 @@ func checkRefusals(p *process) {
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	p := start(t, nil, "--cluster")
-	for _, id := range []string{"hot", "flush", "outage"} {
-		p.win(id)
-	}
+	p := start(t, nil, "--cluster", "--rate", "0")
+	checkEdit(p)
+	checkHotKey(p, "to 3 of the nodes, and cache-aside's to 1")
+	checkFlush(p)
+	checkColdOutage(p)
 	samples := get[lab.State](p, "/demo/state").Samples
 	if last := samples[len(samples)-1]; len(last.Everwarm.Nodes) != 3 || len(last.Aside.Nodes) != 3 {
 		t.Errorf("want the load of 3 nodes: %+v", last)

@@ -13,7 +13,6 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/everwarm/everwarm/cmd/reader-demo/internal/lab"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
 
@@ -136,32 +135,6 @@ func get[T any](p *process, path string) (value T) {
 	body, _ := p.expect(http.StatusOK, "GET", path)
 	must(p.t, json.Unmarshal([]byte(body), &value))
 	return value
-}
-
-// play runs a scenario and returns its result.
-func (p *process) play(id string) lab.Result {
-	p.t.Helper()
-	p.expect(http.StatusAccepted, "POST", "/demo/scenarios/"+id)
-	p.expect(http.StatusConflict, "POST", "/demo/scenarios/hot")
-	var state lab.State
-	sandboxtest.Eventually(p.t, "the end of "+id, func() bool {
-		state = get[lab.State](p, "/demo/state")
-		return state.Running == ""
-	})
-	result := state.Scenarios[slices.IndexFunc(state.Scenarios, func(s lab.Scenario) bool { return s.ID == id })].Result
-	if result == nil || result.Failed {
-		p.t.Fatalf("%s: %+v", id, result)
-	}
-	p.t.Log(result.Line)
-	return *result
-}
-
-// win runs a scenario in which everwarm's figure must be the lower one.
-func (p *process) win(id string) {
-	p.t.Helper()
-	if result := p.play(id); result.Everwarm >= result.Aside {
-		p.t.Errorf("%s: %+v", id, result)
-	}
 }
 
 func must(t *testing.T, err error) {

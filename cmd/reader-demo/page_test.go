@@ -2,41 +2,141 @@ package main
 
 import (
 	"context"
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
-	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/lab"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
 
-// checkPage clicks a scenario in headless Chromium, and checks what the page then shows.
-func checkPage(p *process) {
-	t := p.t
-	ctx, closeBrowser := openBrowser(t)
-	defer closeBrowser()
-	until := func(condition string) {
-		t.Helper()
-		if _, err := chromedp.Run(ctx, chromedp.Poll[bool](condition, chromedp.WithPollingInterval(100*time.Millisecond))); err != nil {
-			t.Fatalf("waiting for %s: %v", condition, err)
-		}
-	}
+// browser is headless Chromium with the demo's page open. Its requests pass
+// through handler, which lets a test stand in for a demo that misbehaves.
+type browser struct {
+	t       *testing.T
+	ctx     context.Context
+	demo    http.HandlerFunc
+	handler atomic.Pointer[http.HandlerFunc]
+}
 
-	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1400, 1000), chromedp.Navigate(p.url), chromedp.Click(chromedp.CSS("#edit button"))))
-	until(`!document.querySelector("#edit .result").hidden`)
-	line, err := chromedp.Run(ctx, chromedp.Text(chromedp.CSS("#edit .line")))
-	if err != nil || !strings.HasPrefix(line, "everwarm served the new price") {
-		t.Errorf("the result is %q: %v", line, err)
-	}
-	until(`document.querySelectorAll(".scenario button:enabled").length === 6`)
-	until(`document.querySelectorAll("#leaderboard li").length === 8 && document.querySelectorAll("#feed li").length === 7`)
-	until(`document.querySelectorAll(".node").length === 1 && document.getElementById("notice").hidden`)
+func checkPage(p *process) {
+	target, err := url.Parse(p.url)
+	must(p.t, err)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) }
+	b := &browser{t: p.t, demo: proxy.ServeHTTP}
+	b.serve(b.demo)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*b.handler.Load())(w, r) }))
+	defer front.Close()
+	ctx, closeBrowser := openBrowser(p.t)
+	defer closeBrowser()
+	b.ctx = ctx
+	b.do(chromedp.EmulateViewport(1400, 1000), chromedp.Navigate(front.URL))
+	_, err = chromedp.Run(ctx, chromedp.Evaluate[bool](`onerror = onunhandledrejection = () => { window.threw = true }; true`))
+	must(p.t, err)
+
+	b.checkLive()
+	b.checkNarrowScreen()
+	b.checkStates(get[lab.State](p, "/demo/state"))
+	b.until(`!window.threw`)
+}
+
+// checkLive starts a scenario from the keyboard, and looks at what the real demo shows.
+func (b *browser) checkLive() {
+	b.until(`document.querySelector("#edit button")?.ariaDisabled === "false"`)
+	b.do(chromedp.Focus(chromedp.CSS("#edit button")), chromedp.KeyEvent(kb.Enter))
+	b.until(`!document.querySelector("#edit .result").hidden`)
+	b.until(`document.querySelector("#edit .score.aside b").textContent === "Over 4,000"`)
+	b.until(`document.querySelectorAll(".scenario button[aria-disabled=false]").length === 6`)
+	b.until(`document.activeElement.matches("#edit button")`)
+	b.until(`document.querySelectorAll(".node").length === 1 && document.getElementById("notice").hidden`)
 	// Each of the four charts has pixels in everwarm's colour.
-	until(`[...document.querySelectorAll("canvas")].filter((canvas) => {
+	b.until(`[...document.querySelectorAll("canvas")].filter((canvas) => {
 		const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
 		return new Uint32Array(pixels.buffer).includes(0xff3ea2ff);
 	}).length === 4`)
+}
+
+func (b *browser) checkNarrowScreen() {
+	b.do(chromedp.EmulateViewport(320, 600))
+	b.until(`document.querySelectorAll("#leaderboard li").length === 8 && document.querySelectorAll("#feed li").length === 7 &&
+		document.documentElement.scrollWidth <= 320 &&
+		[...document.querySelectorAll(".card, .card li, #feed span")].every((box) => box.scrollWidth <= box.clientWidth)`)
+	// A figure's side does not show by colour alone.
+	b.until(`[...document.querySelectorAll(".chart, .node, #edit")].every(({ innerText }) => /everwarm[^]*cache-aside/.test(innerText))`)
+}
+
+// checkStates stands in for a demo that is restarted, suspended and ended.
+func (b *browser) checkStates(state lab.State) {
+	state.Running, state.Scenarios[0].About = "hot", "Another mode."
+	state.Scenarios[0].Result = &lab.Result{Everwarm: lab.Score{Reads: 1200, FailedReads: 1100}}
+	state.Samples[len(state.Samples)-1].Everwarm = lab.Figures{Failed: 7, P99: 2001}
+	restarted := func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/demo/state" {
+			b.demo(w, r)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(struct { // It fails only if the browser has left.
+			lab.State
+			Servers []string `json:"servers"`
+		}{state, []string{}})
+	}
+	suspended := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
+	ended := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+
+	// A request that starts a scenario fails, before the page knows that anything is wrong.
+	var pressed atomic.Bool
+	b.serve(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			pressed.Store(true)
+			ended(w, r)
+		}
+		b.demo(w, r)
+	})
+	sandboxtest.Eventually(b.t, "a press of the button that has the focus", func() bool {
+		b.do(chromedp.KeyEvent(kb.Enter))
+		return pressed.Load()
+	})
+
+	for _, gone := range []http.HandlerFunc{suspended, ended} {
+		b.serve(restarted)
+		b.until(`document.getElementById("notice").hidden &&
+			["Another mode.", "1,100 of 1,200 reads failed", "Measuring…", "7/s fail", "Over 2 s"].every((text) => document.body.innerText.includes(text))`)
+		b.serve(gone)
+		b.until(`(() => {
+			scrollTo(0, document.body.scrollHeight);
+			const { top, height } = document.getElementById("notice").getBoundingClientRect();
+			return height > 0 && top >= 0;
+		})()`)
+		b.until(`!/Measuring|Served from| ago/.test(document.body.innerText) && !document.querySelector(".running, .node, aside li") &&
+			[...document.querySelectorAll(".now b")].every((figure) => figure.textContent === "–")`)
+	}
+	b.until(`document.querySelectorAll(".scenario button[aria-disabled=true]").length === 6`)
+}
+
+func (b *browser) serve(handler http.HandlerFunc) { b.handler.Store(&handler) }
+
+func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	must(b.t, chromedp.Do(b.ctx, steps...))
+}
+
+func (b *browser) until(condition string) {
+	b.t.Helper()
+	if _, err := chromedp.Run(b.ctx, chromedp.Poll[bool](condition, chromedp.WithPollingInterval(100*time.Millisecond))); err != nil {
+		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText"))
+		b.t.Fatalf("waiting for %s: %v\nThe page says:\n%s", condition, err, text)
+	}
 }
 
 func openBrowser(t *testing.T) (context.Context, func()) {

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/hibiken/asynq"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
@@ -46,7 +47,10 @@ func TestUsersServers(t *testing.T) {
 	run("drop schema everwarm_demo cascade")
 
 	must(t, rdb.Set(ctx, "sku:1001", "mine", 0).Err())
-	must(t, rdb.SAdd(ctx, "asynq:queues", "mail").Err())
+	_, err = asynq.NewClientFromRedisClient(rdb).Enqueue(asynq.NewTask("welcome", nil), asynq.Queue("mail"))
+	must(t, err)
+	allKeys := func() []string { return slices.Sorted(slices.Values(rdb.Keys(ctx, "*").Val())) }
+	keysBefore := allKeys()
 	killed := start(t, nil, flags...)
 	killed.expect(http.StatusForbidden, "POST", "/demo/scenarios/flush")
 	killed.expect(http.StatusForbidden, "POST", "/demo/scenarios/outage")
@@ -64,9 +68,9 @@ func TestUsersServers(t *testing.T) {
 	}
 
 	expectTables("public.skus")
-	keys := slices.Sorted(slices.Values(rdb.Keys(ctx, "*").Val()))
-	queues := rdb.SMembers(ctx, "asynq:queues").Val()
-	if !slices.Equal(keys, []string{"asynq:queues", "sku:1001"}) || !slices.Equal(queues, []string{"mail"}) || rdb.Get(ctx, "sku:1001").Val() != "mine" {
+	queues, err := asynq.NewInspectorFromRedisClient(rdb).Queues()
+	must(t, err)
+	if keys := allKeys(); !slices.Equal(keys, keysBefore) || !slices.Equal(queues, []string{"mail"}) || rdb.Get(ctx, "sku:1001").Val() != "mine" {
 		t.Errorf("Redis is not as it was: keys %q, queues %q", keys, queues)
 	}
 	if output += killed.output() + p.output(); strings.Contains(output, password) || strings.Contains(output, db.Config().Password) {

@@ -25,11 +25,12 @@ const redisTimeout = 250 * time.Millisecond
 // Shop has the datasets of shop.Shop.
 type Shop struct {
 	SKUs         *Cache[shop.SKU]
+	ScenarioSKUs *Cache[shop.SKU]
 	Leaderboards *Cache[shop.Rank]
 	Champions    *Cache[shop.Rank]
 	Feeds        *Cache[shop.Post]
 
-	queries map[string]*atomic.Int64
+	queries atomic.Int64
 	rdb     redis.UniversalClient
 	db      *pgxpool.Pool
 	prefix  string
@@ -37,22 +38,17 @@ type Shop struct {
 
 // New returns a shop whose Redis keys start with prefix.
 func New(rdb redis.UniversalClient, db *pgxpool.Pool, prefix string) *Shop {
-	s := &Shop{queries: map[string]*atomic.Int64{}, rdb: rdb, db: db, prefix: prefix}
+	s := &Shop{rdb: rdb, db: db, prefix: prefix}
 	s.SKUs = newCache[shop.SKU](s, "sku", "id")
+	s.ScenarioSKUs = newCache[shop.SKU](s, shop.ScenarioDataset, "id")
 	s.Leaderboards = newCache[shop.Rank](s, "leaderboard", "game")
 	s.Champions = newCache[shop.Rank](s, "champions")
 	s.Feeds = newCache[shop.Post](s, "feed", "region", "lang")
 	return s
 }
 
-// Queries returns how many queries have been sent to Postgres, by dataset.
-func (s *Shop) Queries() map[string]int64 {
-	counts := map[string]int64{}
-	for name, n := range s.queries {
-		counts[name] = n.Load()
-	}
-	return counts
-}
+// Queries returns how many queries have been sent to Postgres.
+func (s *Shop) Queries() int64 { return s.queries.Load() }
 
 // Cache caches the rows of one query.
 type Cache[Row any] struct {
@@ -66,7 +62,6 @@ func newCache[Row any](s *Shop, name string, parts ...string) *Cache[Row] {
 	for i, part := range parts {
 		query.SQL = strings.ReplaceAll(query.SQL, "key."+part, fmt.Sprint("$", i+1))
 	}
-	s.queries[name] = new(atomic.Int64)
 	return &Cache[Row]{shop: s, name: name, query: query}
 }
 
@@ -74,25 +69,39 @@ func newCache[Row any](s *Shop, name string, parts ...string) *Cache[Row] {
 type Entry[Row any] struct {
 	Rows   []Row
 	Loaded time.Time
+	// Queried says that this read sent a query to Postgres. It is set even if the read failed.
+	Queried bool `json:"-"`
+}
+
+// Key returns the Redis key for a key's parts.
+func (c *Cache[Row]) Key(parts ...any) string {
+	return fmt.Sprintf("%s%s:%v", c.shop.prefix, c.name, parts)
 }
 
 // Get returns a key's rows. An empty result is cached like any other.
 func (c *Cache[Row]) Get(ctx context.Context, parts ...any) (Entry[Row], error) {
-	var entry Entry[Row]
-	key := fmt.Sprintf("%s%s:%v", c.shop.prefix, c.name, parts)
-	brief, cancel := context.WithTimeout(ctx, redisTimeout)
+	redisCtx, cancel := context.WithTimeout(ctx, redisTimeout)
 	defer cancel()
-	cached, miss := c.shop.rdb.Get(brief, key).Bytes()
-	if miss == nil {
+	switch cached, err := c.shop.rdb.Get(redisCtx, c.Key(parts...)).Bytes(); {
+	case err == nil:
+		var entry Entry[Row]
 		err := json.Unmarshal(cached, &entry)
 		return entry, err
+	case errors.Is(err, redis.Nil):
+		return c.Reload(ctx, parts...)
 	}
+	return c.load(ctx, parts)
+}
+
+// Reload runs a key's query, and caches the result.
+func (c *Cache[Row]) Reload(ctx context.Context, parts ...any) (Entry[Row], error) {
 	entry, err := c.load(ctx, parts)
-	if err != nil || !errors.Is(miss, redis.Nil) {
+	if err != nil {
 		return entry, err
 	}
-	if cached, err = json.Marshal(entry); err == nil {
-		c.shop.rdb.Set(ctx, key, cached, c.query.TTL) // If it fails, the next read misses too.
+	cached, err := json.Marshal(entry)
+	if err == nil {
+		c.shop.rdb.Set(ctx, c.Key(parts...), cached, c.query.TTL) // If it fails, the next read misses too.
 	}
 	return entry, err
 }
@@ -103,8 +112,8 @@ func (c *Cache[Row]) load(ctx context.Context, parts []any) (Entry[Row], error) 
 		return Entry[Row]{}, err
 	}
 	defer conn.Release()
-	c.shop.queries[c.name].Add(1)
+	c.shop.queries.Add(1)
 	result, _ := conn.Query(ctx, c.query.SQL, parts...) // CollectRows returns its error.
 	rows, err := pgx.CollectRows(result, pgx.RowToStructByName[Row])
-	return Entry[Row]{Rows: rows, Loaded: time.Now()}, err
+	return Entry[Row]{Rows: rows, Loaded: time.Now(), Queried: true}, err
 }

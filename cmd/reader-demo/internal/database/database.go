@@ -19,16 +19,17 @@ import (
 
 // What seed.sql holds.
 const (
-	Products = 2000 // their ids count from 1
-	LiveGame = 1    // the game that Play scores in
+	Products   = 2000 // their ids count from 1
+	Categories = 9    // so do theirs
+	LiveGame   = 1    // the game that AddPoints scores in
 )
 
-const stamp = "made by reader-demo, as "
+const commentPrefix = "made by reader-demo, as "
 
 //go:embed seed.sql
 var seedSQL string
 
-// Database is the demo's hold on the schema everwarm_demo.
+// Database owns the schema everwarm_demo while the demo runs.
 type Database struct {
 	// Name is random, and names the change feed and the Redis prefix. The schema's
 	// comment keeps it, so that a run can clear up after one that was killed.
@@ -51,8 +52,8 @@ func Open(ctx context.Context, url string) (*Database, error) {
 		return nil, fmt.Errorf("postgres: %w", err)
 	}
 	d := &Database{pool: pool, lock: conn.Hijack()}
-	if err = d.claim(ctx); err == nil {
-		_, err = pool.Exec(ctx, fmt.Sprintf("create schema everwarm_demo; comment on schema everwarm_demo is '%s'; %s", stamp+d.Name, seedSQL))
+	if err = d.lockSchema(ctx); err == nil {
+		_, err = pool.Exec(ctx, fmt.Sprintf("create schema everwarm_demo; comment on schema everwarm_demo is '%s'; %s", commentPrefix+d.Name, seedSQL))
 	}
 	if err != nil {
 		d.release(ctx)
@@ -61,8 +62,8 @@ func Open(ctx context.Context, url string) (*Database, error) {
 	return d, nil
 }
 
-// claim locks the schema's name, and removes what a killed run left there.
-func (d *Database) claim(ctx context.Context) error {
+// lockSchema locks the schema's name, and removes what a killed run left there.
+func (d *Database) lockSchema(ctx context.Context) error {
 	var locked, exists bool
 	var comment string
 	err := d.lock.QueryRow(ctx, `
@@ -76,10 +77,10 @@ func (d *Database) claim(ctx context.Context) error {
 	case !exists:
 		d.Name = "everwarm_demo_" + strings.ToLower(rand.Text()[:10])
 		return nil
-	case !regexp.MustCompile("^" + stamp + "everwarm_demo_[a-z2-7]{10}$").MatchString(comment):
+	case !regexp.MustCompile("^" + commentPrefix + "everwarm_demo_[a-z2-7]{10}$").MatchString(comment):
 		return errors.New("the schema everwarm_demo exists and the demo did not create it; use another database")
 	}
-	d.Name = strings.TrimPrefix(comment, stamp)
+	d.Name = strings.TrimPrefix(comment, commentPrefix)
 	return d.drop(ctx)
 }
 
@@ -90,7 +91,7 @@ func (d *Database) drop(ctx context.Context) error {
 		err = feed.Uninstall(ctx)
 	}
 	if err == nil {
-		_, err = d.pool.Exec(ctx, "drop table if exists everwarm_demo.skus, everwarm_demo.scores, everwarm_demo.posts; drop schema everwarm_demo")
+		_, err = d.pool.Exec(ctx, "drop table if exists everwarm_demo.skus, everwarm_demo.categories, everwarm_demo.scores, everwarm_demo.posts; drop schema everwarm_demo")
 	}
 	if err != nil {
 		return fmt.Errorf("remove the schema everwarm_demo: %w", err)

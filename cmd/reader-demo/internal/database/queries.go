@@ -2,9 +2,6 @@ package database
 
 import "time"
 
-// Pinned is the product that the refresher keeps copies of.
-const Pinned = 1001
-
 // Query is how a dataset's value is loaded, and for how long it is fresh.
 type Query struct {
 	SQL string // names the key's parts as key.NAME
@@ -13,11 +10,14 @@ type Query struct {
 
 // Queries returns each dataset's query. Both caches use these.
 func Queries() map[string]Query {
+	product := Query{
+		"select s.id, s.name, c.name as category, s.price, s.stock from everwarm_demo.skus s " +
+			"join everwarm_demo.categories c on c.id = s.category_id where s.id = key.id",
+		30 * time.Second,
+	}
 	return map[string]Query{
-		"sku": {
-			"select id, name, price, stock from everwarm_demo.skus where id = key.id",
-			30 * time.Second,
-		},
+		"sku":          product,
+		"scenario_sku": product,
 		"leaderboard": {
 			"select player, sum(points)::bigint as score from everwarm_demo.scores where game_id = key.game group by 1 order by 2 desc, 1 limit 10",
 			5 * time.Second,

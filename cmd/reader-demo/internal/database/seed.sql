@@ -1,6 +1,15 @@
+create table everwarm_demo.categories (
+	id int primary key,
+	name text not null
+);
+insert into everwarm_demo.categories
+select id, name
+from unnest(array['Lighting', 'Dice', 'Keyboards', 'Mats', 'Boards', 'Audio', 'Mugs', 'Cards', 'Arcade']) with ordinality as category (name, id);
+
 create table everwarm_demo.skus (
 	id bigint primary key,
 	name text not null,
+	category_id int not null references everwarm_demo.categories,
 	price numeric(10, 2) not null,
 	stock int not null
 );
@@ -8,9 +17,11 @@ insert into everwarm_demo.skus
 select id,
 	(array['Walnut', 'Copper', 'Linen', 'Slate', 'Amber', 'Cedar', 'Cobalt'])[id % 7 + 1] || ' ' ||
 	(array['desk lamp', 'dice tray', 'keycap set', 'mouse mat', 'chess board', 'headset stand', 'mug', 'card box', 'arcade stick'])[id % 9 + 1],
+	id % 9 + 1,
 	id * 37 % 90 + 9.99,
 	id * 53 % 400
 from generate_series(1, 2000) as id;
+create index on everwarm_demo.skus (category_id);
 
 create table everwarm_demo.scores (
 	game_id bigint,
@@ -38,4 +49,4 @@ from (values ('eu', 'en', 'bought the'), ('us', 'en', 'bought the'), ('eu', 'de'
 	generate_series(1, 10) as n join everwarm_demo.skus on id = n * 31
 order by n;
 
-analyze everwarm_demo.skus, everwarm_demo.scores, everwarm_demo.posts;
+analyze everwarm_demo.categories, everwarm_demo.skus, everwarm_demo.scores, everwarm_demo.posts;

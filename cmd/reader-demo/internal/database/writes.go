@@ -8,15 +8,15 @@ import (
 
 // These writes are plain SQL, and tell neither cache. None makes a table grow.
 
-// Play gives points in the live game to one of its 12 keenest players.
-func (d *Database) Play(ctx context.Context) error {
+// AddPoints gives points in the live game to one of its 12 keenest players.
+func (d *Database) AddPoints(ctx context.Context) error {
 	_, err := d.pool.Exec(ctx, "update everwarm_demo.scores set points = points + $1 where game_id = $2 and player = $3 and round = 1",
-		10+rand.IntN(140), LiveGame, handle(1+rand.IntN(12)*17))
+		10+rand.IntN(140), LiveGame, playerName(1+rand.IntN(12)*17))
 	return err
 }
 
-// Post adds a post to the feed eu/en, and removes its oldest.
-func (d *Database) Post(ctx context.Context) error {
+// AddPost adds a post to the feed eu/en, and removes its oldest.
+func (d *Database) AddPost(ctx context.Context) error {
 	verbs := []string{"bought the", "reviewed the", "is saving up for the", "gave away the"}
 	_, err := d.pool.Exec(ctx, `
 		with oldest as (
@@ -24,14 +24,23 @@ func (d *Database) Post(ctx context.Context) error {
 			where id = (select min(id) from everwarm_demo.posts where region = 'eu' and lang = 'en'))
 		insert into everwarm_demo.posts (region, lang, player, body)
 		select 'eu', 'en', $1, $2 || ' ' || name from everwarm_demo.skus where id = $3`,
-		handle(1+rand.IntN(200)), verbs[rand.IntN(len(verbs))], 1+rand.IntN(Products))
+		playerName(1+rand.IntN(200)), verbs[rand.IntN(len(verbs))], 1+rand.IntN(Products))
 	return err
 }
 
-// RaisePrice adds 1 to a product's price, and returns the new one.
-func (d *Database) RaisePrice(ctx context.Context, id int64) (price string, err error) {
-	err = d.pool.QueryRow(ctx, "update everwarm_demo.skus set price = price + 1 where id = $1 returning price::text", id).Scan(&price)
-	return price, err
+// ProductsIn returns the ids of a category's products.
+func (d *Database) ProductsIn(ctx context.Context, category int) (ids []int64, err error) {
+	err = d.pool.QueryRow(ctx, "select array_agg(id order by id) from everwarm_demo.skus where category_id = $1", category).Scan(&ids)
+	return ids, err
 }
 
-func handle(player int) string { return fmt.Sprintf("player-%04d", player) }
+// RenameCategory counts up the number in a category's name, from "Mugs" to "Mugs 2" and on, and returns the new name.
+func (d *Database) RenameCategory(ctx context.Context, category int) (name string, err error) {
+	err = d.pool.QueryRow(ctx, `
+		update everwarm_demo.categories
+		set name = split_part(name, ' ', 1) || ' ' || coalesce(nullif(split_part(name, ' ', 2), '')::int + 1, 2)
+		where id = $1 returning name`, category).Scan(&name)
+	return name, err
+}
+
+func playerName(player int) string { return fmt.Sprintf("player-%04d", player) }

@@ -3,24 +3,26 @@ package demo
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/queue"
 )
 
 // removeKeys removes the keys and the Asynq queues that are under a prefix.
 func removeKeys(ctx context.Context, rdb redis.UniversalClient, prefix string) error {
-	sweep := func(ctx context.Context, node redis.UniversalClient) error {
-		return unlinkMatching(ctx, node, prefix+"*", "asynq:{"+prefix+"*")
+	queueKeys, _ := queue.NameStarts(prefix)
+	unlink := func(ctx context.Context, node redis.UniversalClient) error {
+		return unlinkMatching(ctx, node, prefix+"*", queueKeys+"*")
 	}
 	var err error
 	if cluster, ok := rdb.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return sweep(ctx, node) })
+		err = cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error { return unlink(ctx, node) })
 	} else {
-		err = sweep(ctx, rdb)
+		err = unlink(ctx, rdb)
 	}
 	if err == nil {
-		err = forgetQueues(ctx, rdb, prefix)
+		err = queue.Unlist(ctx, rdb, prefix)
 	}
 	if err != nil {
 		return fmt.Errorf("redis: clear the demo's prefix %s: %w", prefix, err)
@@ -40,17 +42,5 @@ func unlinkMatching(ctx context.Context, node redis.UniversalClient, patterns ..
 		}
 	}
 	_, err := unlinks.Exec(ctx)
-	return err
-}
-
-// forgetQueues takes the demo's queues off the list that all users of Asynq share.
-func forgetQueues(ctx context.Context, rdb redis.UniversalClient, prefix string) error {
-	const list = "asynq:queues"
-	queues, err := rdb.SMembers(ctx, list).Result()
-	for _, queue := range queues {
-		if err == nil && strings.HasPrefix(queue, prefix) {
-			err = rdb.SRem(ctx, list, queue).Err()
-		}
-	}
 	return err
 }

@@ -23,18 +23,18 @@ import (
 )
 
 const (
-	startLimit = 2 * time.Minute
-	stopLimit  = 30 * time.Second
+	startTimeout = 2 * time.Minute
+	stopTimeout  = 30 * time.Second
 )
 
 // demo is what has been started so far.
 type demo struct {
-	lab.Rig
+	lab.Config
 
 	redisURL, postgresURL string
 	servers               []string // descriptions, with no passwords
 	registry              *prometheus.Registry
-	undo                  []func(context.Context) error
+	cleanups              []func(context.Context) error
 }
 
 func run(ctx context.Context, opts options) (err error) {
@@ -48,7 +48,7 @@ func run(ctx context.Context, opts options) (err error) {
 	d.Rate = opts.rate
 	d.Log = quiet.Logger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	defer func() { err = errors.Join(err, d.stop()) }()
-	starting, cancel := context.WithTimeout(ctx, startLimit)
+	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	fmt.Println("Starting the shop...")
 	if err := d.start(starting, opts); ctx.Err() != nil {
@@ -60,7 +60,7 @@ func run(ctx context.Context, opts options) (err error) {
 }
 
 func (d *demo) serve(ctx context.Context, listener net.Listener) error {
-	experiments := lab.New(d.Rig)
+	experiments := lab.New(d.Config)
 	mux := http.NewServeMux()
 	d.Shop.Routes(mux, d.Log)
 	page.Routes(mux, experiments, d.servers)
@@ -113,14 +113,14 @@ func localOnly(next http.Handler) http.HandlerFunc {
 }
 
 func (d *demo) closeLater(closer func() error) {
-	d.undo = append(d.undo, func(context.Context) error { return closer() })
+	d.cleanups = append(d.cleanups, func(context.Context) error { return closer() })
 }
 
 func (d *demo) stop() (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), stopLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
-	for _, undo := range slices.Backward(d.undo) {
-		err = errors.Join(err, undo(ctx))
+	for _, cleanup := range slices.Backward(d.cleanups) {
+		err = errors.Join(err, cleanup(ctx))
 	}
 	return err
 }

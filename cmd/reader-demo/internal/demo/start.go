@@ -14,6 +14,7 @@ import (
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/refresher"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
 	"github.com/everwarm/everwarm/internal/config"
+	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/pkg/metrics"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -24,15 +25,13 @@ import (
 const asideConnections = 16
 
 func (d *demo) start(ctx context.Context, opts options) error {
-	for _, step := range []func(context.Context, options) error{d.startRedis, d.startPostgres, d.startRefresher, d.startShops, d.awaitCatalogue} {
+	for _, step := range []func(context.Context, options) error{d.startRedis, d.startPostgres, d.startRefresher, d.startShops, d.openHotSet, d.awaitCatalogue} {
 		if err := step(ctx, opts); err != nil {
 			return err
 		}
 	}
 	return nil
 }
-
-func (d *demo) prefix() string { return d.Database.Name + ":" }
 
 func (d *demo) startRedis(ctx context.Context, opts options) error {
 	if d.redisURL = opts.redis; opts.redis != "" {
@@ -70,7 +69,8 @@ func (d *demo) startPostgres(ctx context.Context, opts options) (err error) {
 	}
 	d.servers = append(d.servers, about)
 	if d.Database, err = database.Open(ctx, d.postgresURL); err == nil {
-		d.undo = append(d.undo, d.Database.Close)
+		d.Prefix = d.Database.Name + ":"
+		d.cleanups = append(d.cleanups, d.Database.Close)
 	}
 	return err
 }
@@ -82,14 +82,14 @@ func (d *demo) startRefresher(ctx context.Context, opts options) (err error) {
 			return err
 		}
 		// Now for the keys of a run that was killed, and at the end for this run's.
-		clean := func(ctx context.Context) error { return removeKeys(ctx, rdb, d.prefix()) }
+		clean := func(ctx context.Context) error { return removeKeys(ctx, rdb, d.Prefix) }
 		if err := clean(ctx); err != nil {
 			return err
 		}
-		d.undo = append(d.undo, clean)
+		d.cleanups = append(d.cleanups, clean)
 	}
 	d.Refresher, err = refresher.Start(ctx, refresher.Config{
-		Redis: d.redisURL, Postgres: d.postgresURL, Prefix: d.prefix(), Deployment: d.Database.Name, Log: os.Stderr,
+		Redis: d.redisURL, Postgres: d.postgresURL, Prefix: d.Prefix, Deployment: d.Database.Name, Log: os.Stderr,
 	})
 	if err == nil {
 		d.closeLater(func() error { d.Refresher.Stop(); return nil })
@@ -111,7 +111,7 @@ func (d *demo) startShops(ctx context.Context, _ options) error {
 		return err
 	}
 	if _, cluster := rdb.(*redis.ClusterClient); cluster {
-		if d.Remote, err = d.openShop(rdb, reader.Config{DisableLocal: true}); err != nil {
+		if d.ShopWithoutLocal, err = d.openShop(rdb, reader.Config{DisableLocal: true}); err != nil {
 			return err
 		}
 	}
@@ -124,7 +124,22 @@ func (d *demo) startShops(ctx context.Context, _ options) error {
 		return err
 	}
 	d.closeLater(func() error { pool.Close(); return nil })
-	d.AsideCommands, d.Aside = lab.CountCommands(rdb), aside.New(rdb, pool, d.prefix()+"aside:")
+	d.AsideCommands, d.Aside = lab.CountCommands(rdb), aside.New(rdb, pool, d.Prefix+"aside:")
+	return nil
+}
+
+// openHotSet looks at the hot keys as `refresher hot` does, on a client whose commands are not counted.
+func (d *demo) openHotSet(context.Context, options) error {
+	rdb, err := d.openRedis()
+	if err != nil {
+		return err
+	}
+	process, err := engine.Open(rdb, engine.Config{Prefix: d.Prefix, Logger: d.Log})
+	if err != nil {
+		return err
+	}
+	d.closeLater(func() error { process.Close(); return nil })
+	d.HotSet = process.Named(shop.ScenarioDataset).HotSet
 	return nil
 }
 
@@ -141,7 +156,7 @@ func (d *demo) awaitCatalogue(ctx context.Context, _ options) error {
 }
 
 func (d *demo) openShop(rdb redis.UniversalClient, cfg reader.Config) (*shop.Shop, error) {
-	cfg.Prefix, cfg.Logger = d.prefix(), d.Log
+	cfg.Prefix, cfg.Logger, cfg.HotKeyRate = d.Prefix, d.Log, lab.HotKeyRate
 	client, err := reader.New(rdb, cfg)
 	if err != nil {
 		return nil, err

@@ -2,74 +2,93 @@ package lab
 
 import (
 	"context"
+	"maps"
+	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
 
 // Commands counts what a client sends to each Redis node. An MGET counts once for each key.
 type Commands struct {
-	mu    sync.Mutex
-	nodes map[string]*nodeHook
+	mu         sync.Mutex
+	sent       map[string]int64 // by node
+	trackedKey string
+	keyLookups map[string]int64 // of trackedKey, by node
 }
 
 // CountCommands starts counting for a client that has not been used yet.
 func CountCommands(rdb redis.UniversalClient) *Commands {
-	c := &Commands{nodes: map[string]*nodeHook{}}
+	c := &Commands{sent: map[string]int64{}}
+	addHook := func(node *redis.Client) { node.AddHook(nodeHook{c, node.Options().Addr}) }
 	switch rdb := rdb.(type) {
 	case *redis.ClusterClient:
-		rdb.OnNewNode(c.watch)
+		rdb.OnNewNode(addHook)
 	case *redis.Client:
-		c.watch(rdb)
+		addHook(rdb)
 	}
 	return c
 }
 
-func (c *Commands) watch(node *redis.Client) {
+func (c *Commands) byNode() map[string]int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	addr := node.Options().Addr
-	if c.nodes[addr] == nil {
-		c.nodes[addr] = new(nodeHook)
-	}
-	node.AddHook(c.nodes[addr])
+	return maps.Clone(c.sent)
 }
 
-func (c *Commands) byNode() counts {
+// trackKey counts how often commands of any kind name a key or one of its copies.
+// The function that it returns ends that, and gives the counts by node.
+func (c *Commands) trackKey(key string) (stop func() map[string]int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	sent := counts{}
-	for addr, hook := range c.nodes {
-		sent[addr] = hook.sent.Load()
+	lookups := map[string]int64{}
+	c.trackedKey, c.keyLookups = key, lookups
+	return func() map[string]int64 {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.trackedKey, c.keyLookups = "", nil
+		return lookups
 	}
-	return sent
 }
 
-type nodeHook struct{ sent atomic.Int64 }
+func (c *Commands) count(node string, cmds ...redis.Cmder) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cmd := range cmds {
+		if cmd.Name() == "mget" {
+			c.sent[node] += int64(len(cmd.Args()) - 1)
+		} else {
+			c.sent[node]++
+		}
+		if c.trackedKey == "" {
+			continue
+		}
+		for _, arg := range cmd.Args() {
+			text, _ := arg.(string)
+			if suffix, ok := strings.CutPrefix(text, c.trackedKey); ok && (suffix == "" || suffix[0] == ':') {
+				c.keyLookups[node]++
+			}
+		}
+	}
+}
 
-func (h *nodeHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+type nodeHook struct {
+	commands *Commands
+	node     string
+}
 
-func (h *nodeHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (h nodeHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h nodeHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		h.count(cmd)
+		h.commands.count(h.node, cmd)
 		return next(ctx, cmd)
 	}
 }
 
-func (h *nodeHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (h nodeHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		for _, cmd := range cmds {
-			h.count(cmd)
-		}
+		h.commands.count(h.node, cmds...)
 		return next(ctx, cmds)
-	}
-}
-
-func (h *nodeHook) count(cmd redis.Cmder) {
-	if cmd.Name() == "mget" {
-		h.sent.Add(int64(len(cmd.Args()) - 1))
-	} else {
-		h.sent.Add(1)
 	}
 }

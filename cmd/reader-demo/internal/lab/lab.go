@@ -8,13 +8,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/aside"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/database"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/refresher"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
+	"github.com/everwarm/everwarm/internal/hotset"
 	"github.com/everwarm/everwarm/internal/sandbox"
 )
 
@@ -27,18 +27,22 @@ var (
 
 const (
 	popularProducts = 100
-	scenarioLimit   = 30 * time.Second
+	scenarioTimeout = 30 * time.Second
 )
 
-// Rig is what a lab works on.
-type Rig struct {
+// Config is what a lab works on.
+type Config struct {
 	Shop *shop.Shop
-	// Remote is a shop with no local cache. Only a Cluster has one.
-	Remote                      *shop.Shop
+	// ShopWithoutLocal is a shop with no local cache. Only a Cluster has one.
+	ShopWithoutLocal            *shop.Shop
 	Aside                       *aside.Shop
 	ShopCommands, AsideCommands *Commands
 	Refresher                   *refresher.Process
 	Database                    *database.Database
+	// Prefix is what the shop's Redis keys start with.
+	Prefix string
+	// HotSet has the keys of shop.ScenarioDataset that are hot.
+	HotSet *hotset.Set
 	// Redis may be flushed and frozen. It is nil if any server is the user's.
 	Redis *sandbox.Redis
 	// Rate is the everyday traffic, in reads a second on each side.
@@ -48,11 +52,11 @@ type Rig struct {
 
 // Lab runs the everyday traffic, and one scenario at a time. It is safe for concurrent use.
 type Lab struct {
-	Rig
+	Config
 
-	sides    pair[*side]
-	starts   chan *Scenario
-	inFlight atomic.Int32
+	sinceSample pair[readRecorder] // every read since the last sample
+	starts      chan *Scenario
+	hotKeyRuns  int64
 
 	mu        sync.Mutex
 	scenarios []Scenario
@@ -61,13 +65,9 @@ type Lab struct {
 }
 
 // New returns a lab that is idle until Run.
-func New(rig Rig) *Lab {
-	l := &Lab{Rig: rig, starts: make(chan *Scenario, 1)}
-	l.sides[everwarm] = &side{commands: rig.ShopCommands, queries: rig.Refresher.Queries}
-	l.sides[cacheAside] = &side{commands: rig.AsideCommands, queries: func(context.Context) (map[string]int64, error) {
-		return rig.Aside.Queries(), nil
-	}}
-	l.scenarios = l.catalogue()
+func New(cfg Config) *Lab {
+	l := &Lab{Config: cfg, starts: make(chan *Scenario, 1)}
+	l.scenarios = l.newScenarios()
 	return l
 }
 
@@ -75,30 +75,28 @@ func New(rig Rig) *Lab {
 func (l *Lab) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() {
-		l.drive(ctx, ctx.Done(), l.Rate, l.everyday, func(int, time.Duration, time.Duration, error) {})
-	})
+	running.Go(func() { l.generateLoad(ctx, ctx.Done(), l.Rate, l.everydayRead, nil) })
 	running.Go(func() { l.every(ctx, samplePeriod, l.sampler()) })
-	running.Go(func() { l.every(ctx, 200*time.Millisecond, l.Database.Play) })
-	running.Go(func() { l.every(ctx, 2*time.Second, l.Database.Post) })
+	running.Go(func() { l.every(ctx, 200*time.Millisecond, l.Database.AddPoints) })
+	running.Go(func() { l.every(ctx, 2*time.Second, l.Database.AddPost) })
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case s := <-l.starts:
-			l.play(ctx, s)
+			l.runScenario(ctx, s)
 		}
 	}
 }
 
-func (l *Lab) everyday() read {
+func (l *Lab) everydayRead() read {
 	switch rand.IntN(10) {
 	case 0:
 		return l.readLeaderboard()
 	case 1:
 		return l.readFeed(shop.FeedKey{Region: "eu", Lang: "en"})
 	}
-	return readSKU(l.Shop, l.Aside, 1+rand.Int64N(popularProducts))
+	return readSKU(l.Shop.SKUs, l.Aside.SKUs, 1+rand.Int64N(popularProducts))
 }
 
 // Start begins a scenario. Its result appears in State.
@@ -119,12 +117,12 @@ func (l *Lab) Start(id string) error {
 	return nil
 }
 
-func (l *Lab) play(ctx context.Context, s *Scenario) {
-	ctx, cancel := context.WithTimeout(ctx, scenarioLimit)
+func (l *Lab) runScenario(ctx context.Context, s *Scenario) {
+	ctx, cancel := context.WithTimeout(ctx, scenarioTimeout)
 	defer cancel()
 	result, err := s.run(ctx)
 	if err != nil {
-		result = Result{Line: "It could not be measured: " + err.Error(), Failed: true}
+		result = Result{Summary: "It could not be measured: " + err.Error(), Failed: true}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -3,76 +3,62 @@ package lab
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 const (
 	ticksPerSecond = 100
-	// patience is how long a visitor waits for a read.
-	patience = 2 * time.Second
-	// maxInFlight bounds the unanswered reads. Past it, neither side is given more.
+	// readTimeout is how long a visitor waits for a read.
+	readTimeout = 2 * time.Second
+	// maxInFlight bounds the unanswered reads of one load. Past it, neither side is given more.
 	maxInFlight = 400
+	// crowdTime is how long a scenario's load lasts. It is longer than the champions' TTL.
+	crowdTime = 4 * time.Second
 )
 
-// drive gives both sides the same reads at a steady rate until stop is closed.
-// It calls record for each, and waits for the last.
-func (l *Lab) drive(ctx context.Context, stop <-chan struct{}, perSecond int, next func() read, record func(side int, took, age time.Duration, err error)) {
+// generateLoad gives both sides the same reads at a steady rate until stop is closed,
+// and waits for the last. It records them for the charts, and in own unless that is nil.
+func (l *Lab) generateLoad(ctx context.Context, stop <-chan struct{}, perSecond int, next func() read, own *pair[readRecorder]) {
 	var running sync.WaitGroup
 	defer running.Wait()
+	var inFlight atomic.Int32
 	ticker := time.NewTicker(time.Second / ticksPerSecond)
 	defer ticker.Stop()
-	for owed := 0; ; {
+	for ticks := 0; ; ticks++ {
 		select {
 		case <-stop:
 			return
 		case <-ticker.C: // A busy machine drops ticks, and so gets less load.
 		}
-		for owed += perSecond; owed >= ticksPerSecond; owed -= ticksPerSecond {
-			if l.inFlight.Load() >= maxInFlight {
-				continue
-			}
-			for i, do := range next() {
-				l.inFlight.Add(1)
+		due := perSecond*(ticks+1)/ticksPerSecond - perSecond*ticks/ticksPerSecond
+		for ; due > 0 && inFlight.Load() < maxInFlight; due-- {
+			for side, do := range next() {
+				inFlight.Add(1)
 				running.Go(func() {
+					defer inFlight.Add(-1)
 					began := time.Now()
-					age, err := l.attempt(ctx, do)
-					took := time.Since(began)
-					l.sides[i].live.add(took, age, err)
-					record(i, took, age, err)
+					ctx, cancel := context.WithTimeout(ctx, readTimeout)
+					defer cancel()
+					result := do(ctx)
+					latency := time.Since(began)
+					l.sinceSample[side].record(result, latency)
+					if own != nil {
+						own[side].record(result, latency)
+					}
 				})
 			}
 		}
 	}
 }
 
-func (l *Lab) attempt(ctx context.Context, do func(context.Context) (time.Duration, error)) (time.Duration, error) {
-	defer l.inFlight.Add(-1)
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return do(ctx)
-}
-
-// outcome is how a side fared under a crowd. Its usage includes the everyday traffic's.
-type outcome struct {
-	reads
-	usage
-}
-
-// crowd adds reads to the everyday traffic for crowdTime, and measures them.
-func (l *Lab) crowd(ctx context.Context, perSecond int, next func() read) (result pair[outcome], err error) {
-	before, err := l.usage(ctx)
-	if err != nil {
-		return result, err
-	}
+// runCrowd adds reads to the everyday traffic for crowdTime, and sums up those reads alone.
+func (l *Lab) runCrowd(ctx context.Context, perSecond int, next func() read) (pair[readStats], error) {
 	timed, cancel := context.WithTimeout(ctx, crowdTime)
 	defer cancel()
-	var tallies pair[tally]
-	l.drive(ctx, timed.Done(), perSecond, next, func(side int, took, age time.Duration, err error) { tallies[side].add(took, age, err) })
-	after, err := l.usage(ctx)
-	for i := range result {
-		result[i] = outcome{tallies[i].take(), after[i].since(before[i])}
-	}
-	return result, err
+	var recorders pair[readRecorder]
+	l.generateLoad(ctx, timed.Done(), perSecond, next, &recorders)
+	return pair[readStats]{recorders[everwarm].reset(), recorders[cacheAside].reset()}, ctx.Err()
 }
 
 // every calls step once a period until ctx ends, and logs its failures.

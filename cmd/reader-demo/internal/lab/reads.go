@@ -19,56 +19,64 @@ const (
 	cacheAside
 )
 
-// A side is one of the two caches, with its measuring points.
-type side struct {
-	queries  func(context.Context) (map[string]int64, error)
-	commands *Commands
-	live     tally // the reads since the last sample
+// A read is one request, as each side makes it.
+type read = pair[func(context.Context) readResult]
+
+// readResult is how one side answered a read.
+type readResult struct {
+	source reader.Source // for cache-aside, FromLoad means that the read sent a query
+	age    time.Duration // of the value; set only for the leaderboard, whose age is charted
+	err    error
 }
 
-// A read is one request, as each side makes it. It returns the value's age if
-// the value is the one whose age is charted, and otherwise 0.
-type read = pair[func(context.Context) (time.Duration, error)]
+func everwarmResult[V any](entry reader.Entry[V], err error) readResult {
+	if errors.Is(err, reader.ErrNotFound) {
+		err = nil
+	}
+	return readResult{source: entry.Source, err: err}
+}
 
-func readSKU(warm *shop.Shop, plain *aside.Shop, id int64) read {
+func asideResult[Row any](entry aside.Entry[Row], err error) readResult {
+	if entry.Queried {
+		return readResult{source: reader.FromLoad, err: err}
+	}
+	return readResult{source: reader.FromRedis, err: err}
+}
+
+func readSKU(skus *reader.Reader[int64, shop.SKU], asideSKUs *aside.Cache[shop.SKU], id int64) read {
 	return read{
-		func(ctx context.Context) (time.Duration, error) {
-			if _, err := warm.SKUs.Get(ctx, id); !errors.Is(err, reader.ErrNotFound) {
-				return 0, err
-			}
-			return 0, nil
-		},
-		func(ctx context.Context) (time.Duration, error) { return unaged(plain.SKUs.Get(ctx, id)) },
+		func(ctx context.Context) readResult { return everwarmResult(skus.Lookup(ctx, id)) },
+		func(ctx context.Context) readResult { return asideResult(asideSKUs.Get(ctx, id)) },
 	}
 }
 
 func (l *Lab) readLeaderboard() read {
 	return read{
-		func(ctx context.Context) (time.Duration, error) {
+		func(ctx context.Context) readResult {
 			entry, err := l.Shop.Leaderboards.Lookup(ctx, database.LiveGame)
-			return entry.Age, err
+			result := everwarmResult(entry, err)
+			result.age = entry.Age
+			return result
 		},
-		func(ctx context.Context) (time.Duration, error) {
+		func(ctx context.Context) readResult {
 			entry, err := l.Aside.Leaderboards.Get(ctx, database.LiveGame)
-			return time.Since(entry.Loaded), err
+			result := asideResult(entry, err)
+			result.age = time.Since(entry.Loaded)
+			return result
 		},
 	}
 }
 
 func (l *Lab) readChampions() read {
 	return read{
-		func(ctx context.Context) (time.Duration, error) { return unaged(l.Shop.Champions.Get(ctx, struct{}{})) },
-		func(ctx context.Context) (time.Duration, error) { return unaged(l.Aside.Champions.Get(ctx)) },
+		func(ctx context.Context) readResult { return everwarmResult(l.Shop.Champions.Lookup(ctx, struct{}{})) },
+		func(ctx context.Context) readResult { return asideResult(l.Aside.Champions.Get(ctx)) },
 	}
 }
 
 func (l *Lab) readFeed(key shop.FeedKey) read {
 	return read{
-		func(ctx context.Context) (time.Duration, error) { return unaged(l.Shop.Feeds.Get(ctx, key)) },
-		func(ctx context.Context) (time.Duration, error) {
-			return unaged(l.Aside.Feeds.Get(ctx, key.Region, key.Lang))
-		},
+		func(ctx context.Context) readResult { return everwarmResult(l.Shop.Feeds.Lookup(ctx, key)) },
+		func(ctx context.Context) readResult { return asideResult(l.Aside.Feeds.Get(ctx, key.Region, key.Lang)) },
 	}
 }
-
-func unaged[V any](_ V, err error) (time.Duration, error) { return 0, err }

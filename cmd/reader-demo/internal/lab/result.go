@@ -10,45 +10,50 @@ import (
 
 // Result is what a scenario measured.
 type Result struct {
-	// Line compares the two sides in a sentence.
-	Line   string `json:"line"`
-	Failed bool   `json:"failed,omitempty"`
-	// Everwarm and Aside are the headline figures, in Unit. Lower is better.
-	Everwarm int64  `json:"everwarm"`
-	Aside    int64  `json:"aside"`
-	Unit     string `json:"unit"`
+	// Summary says which reads the scores belong to or, if Failed is set, why there are no scores.
+	Summary  string `json:"summary"`
+	Failed   bool   `json:"failed,omitempty"`
+	Unit     string `json:"unit"` // of the scores' values
+	Everwarm Score  `json:"everwarm"`
+	Aside    Score  `json:"aside"`
 }
 
-// compareQueries reports the queries for one dataset.
-func compareQueries(o pair[outcome], dataset string) Result {
-	warm, plain := o[everwarm], o[cacheAside]
-	r := Result{Unit: "Postgres queries", Everwarm: warm.queries[dataset], Aside: plain.queries[dataset]}
-	r.Line = english().Sprintf("Queries for %d reads: %d by everwarm (%v), %d by cache-aside (%v).",
-		warm.total(), r.Everwarm, warm.reads, r.Aside, plain.reads)
-	return r
+// Score is one side's headline. The page never shows its value without its failed reads.
+type Score struct {
+	Value int64 `json:"value"` // lower is better
+	// LowerBound says that the demo stopped looking at Value, so the real figure is higher.
+	LowerBound  bool `json:"lowerBound,omitempty"`
+	Reads       int  `json:"reads"`
+	FailedReads int  `json:"failedReads"`
 }
 
-// english prints numbers with their thousands apart.
-func english() *message.Printer { return message.NewPrinter(language.English) }
+func newScore(value int64, reads readStats) Score {
+	return Score{Value: value, Reads: reads.total, FailedReads: reads.failed}
+}
 
-func (r reads) total() int { return r.answered + r.failed }
+// sprintf prints numbers with their thousands apart.
+func sprintf(format string, args ...any) string {
+	return message.NewPrinter(language.English).Sprintf(format, args...)
+}
 
-// percent is the share that was answered, rounded down.
-func (r reads) percent() int { return 100 * r.answered / max(r.total(), 1) }
+func compareLatency(reads pair[readStats]) string {
+	return fmt.Sprintf("p99: everwarm %s, cache-aside %s.", formatLatency(reads[everwarm].p99), formatLatency(reads[cacheAside].p99))
+}
 
-func (r reads) String() string {
-	if r.failed > 0 {
-		return english().Sprintf("p99 %s, %d failed", brief(r.p99), r.failed)
+// formatLatency gives only a lower bound for a read that reached readTimeout, where it was cut short.
+func formatLatency(d time.Duration) string {
+	if d >= readTimeout {
+		return "over " + formatDuration(readTimeout)
 	}
-	return "p99 " + brief(r.p99)
+	return formatDuration(d)
 }
 
-func brief(d time.Duration) string {
+func formatDuration(d time.Duration) string {
 	switch {
 	case d < time.Millisecond:
 		return fmt.Sprintf("%d\u00a0µs", d.Microseconds())
 	case d < time.Second:
 		return fmt.Sprintf("%d\u00a0ms", d.Milliseconds())
 	}
-	return fmt.Sprintf("%.1f\u00a0s", d.Seconds())
+	return fmt.Sprintf("%g\u00a0s", d.Round(100*time.Millisecond).Seconds())
 }

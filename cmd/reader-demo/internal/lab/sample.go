@@ -28,19 +28,34 @@ type Figures struct {
 	Nodes   map[string]int `json:"nodes"`         // commands, by Redis node
 }
 
+// counters is the work that a side has given the servers since the start.
+type counters struct {
+	queries  int64
+	commands map[string]int64 // by Redis node
+}
+
+func (l *Lab) readCounters(ctx context.Context) (pair[counters], error) {
+	byDataset, err := l.Refresher.Queries(ctx)
+	now := pair[counters]{{0, l.ShopCommands.byNode()}, {l.Aside.Queries(), l.AsideCommands.byNode()}}
+	for _, n := range byDataset {
+		now[everwarm].queries += n
+	}
+	return now, err
+}
+
 // sampler returns a step that adds a sample to the history, after a first call that sets the baseline.
 func (l *Lab) sampler() func(context.Context) error {
 	var last time.Time
-	var before pair[usage]
+	var before pair[counters]
 	return func(ctx context.Context) error {
-		used, err := l.usage(ctx)
+		after, err := l.readCounters(ctx)
 		if err != nil {
 			return err
 		}
 		now := time.Now()
 		var figures pair[Figures]
-		for i, s := range l.sides {
-			figures[i] = newFigures(outcome{s.live.take(), used[i].since(before[i])}, now.Sub(last))
+		for side := range figures {
+			figures[side] = newFigures(l.sinceSample[side].reset(), before[side], after[side], now.Sub(last))
 		}
 		if !last.IsZero() {
 			l.mu.Lock()
@@ -48,20 +63,20 @@ func (l *Lab) sampler() func(context.Context) error {
 				Sample{At: now.UnixMilli(), Scenario: l.running, Everwarm: figures[everwarm], Aside: figures[cacheAside]})
 			l.mu.Unlock()
 		}
-		last, before = now, used
+		last, before = now, after
 		return nil
 	}
 }
 
-func newFigures(o outcome, elapsed time.Duration) Figures {
+func newFigures(reads readStats, before, after counters, elapsed time.Duration) Figures {
 	rate := func(n int64) int { return int(float64(n)/elapsed.Seconds() + 0.5) }
 	f := Figures{
-		Reads: rate(int64(o.answered)), Failed: rate(int64(o.failed)), Queries: rate(o.queries.total()),
-		P99: float64(o.p99) / float64(time.Millisecond), Age: float64(o.oldest) / float64(time.Millisecond),
+		Reads: rate(int64(reads.total - reads.failed)), Failed: rate(int64(reads.failed)), Queries: rate(after.queries - before.queries),
+		P99: float64(reads.p99) / float64(time.Millisecond), Age: float64(reads.oldest) / float64(time.Millisecond),
 		Nodes: map[string]int{},
 	}
-	for node, n := range o.commands {
-		f.Nodes[node] = rate(n)
+	for node, n := range after.commands {
+		f.Nodes[node] = rate(n - before.commands[node])
 	}
 	return f
 }

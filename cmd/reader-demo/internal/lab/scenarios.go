@@ -3,17 +3,22 @@ package lab
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"time"
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/database"
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/pkg/reader"
 )
 
-// crowdTime is how long a scenario's load lasts. It is longer than the champions' TTL.
-const crowdTime = 4 * time.Second
+// pollPeriod is how often a scenario looks for an event that it waits for.
+const pollPeriod = 10 * time.Millisecond
 
 // Scenario is a bounded experiment, with the result of its last run.
+//
+// The everyday traffic goes on meanwhile, and must stay out of the result. So a
+// scenario counts what its own reads report, or reads a dataset that the everyday traffic does not.
 type Scenario struct {
 	ID       string  `json:"id"`
 	Title    string  `json:"title"`
@@ -24,51 +29,82 @@ type Scenario struct {
 	run func(context.Context) (Result, error)
 }
 
-func (l *Lab) catalogue() []Scenario {
-	hot := "A rush on one product, which the local cache absorbs."
-	if l.Remote != nil {
-		hot = "A rush on one pinned product, with the local cache off."
+func (l *Lab) newScenarios() []Scenario {
+	hot := "A rush on one product, with the local cache on."
+	if l.ShopWithoutLocal != nil {
+		hot = "A rush on one product, with the local cache off."
 	}
 	return []Scenario{
 		{ID: "stampede", Title: "Stampede", run: l.stampede, About: "A crowd reads the result of one heavy query while it expires."},
 		{ID: "absent", Title: "Absent ids", run: l.absentIDs, About: "A flood of requests for products that do not exist."},
 		{ID: "flush", Title: "Flush", run: l.flush, Disabled: l.Redis == nil, About: "FLUSHALL, and then a crowd browses the whole catalogue."},
-		{ID: "outage", Title: "Redis outage", run: l.outage, Disabled: l.Redis == nil, About: "Redis freezes for 4 seconds while visitors keep reading."},
+		{ID: "outage", Title: "Redis outage", run: l.outage, Disabled: l.Redis == nil, About: "Redis freezes for 4 seconds while a crowd reads the usual pages."},
 		{ID: "hot", Title: "Hot key", run: l.hotKey, About: hot},
-		{ID: "edit", Title: "Edited row", run: l.editRow, About: "Plain SQL changes a price, and tells neither cache."},
+		{ID: "edit", Title: "Edited row", run: l.editRow, About: "Plain SQL renames a category, and tells neither cache."},
 	}
 }
 
-// prime makes a read on both sides, so that a scenario starts with its key cached.
-func prime(ctx context.Context, r read) error {
-	_, warmErr := r[everwarm](ctx)
-	_, plainErr := r[cacheAside](ctx)
-	return errors.Join(warmErr, plainErr)
+// compareQueries reports the Postgres queries that a crowd caused, in a dataset that only it reads.
+func (l *Lab) compareQueries(ctx context.Context, dataset, subject string, crowd func() (pair[readStats], error)) (Result, error) {
+	before, err := l.Refresher.Queries(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	reads, err := crowd()
+	if err != nil {
+		return Result{}, err
+	}
+	after, err := l.Refresher.Queries(ctx)
+	summary := sprintf("For %d reads of %s on each side.", reads[everwarm].total, subject)
+	if rejected := reads[everwarm].bySource[reader.FromFilter]; rejected > 0 {
+		summary += sprintf(" The Bloom filter answered %d.", rejected)
+	}
+	return Result{
+		Unit:     "Postgres queries",
+		Everwarm: newScore(after[dataset]-before[dataset], reads[everwarm]),
+		Aside:    newScore(int64(reads[cacheAside].bySource[reader.FromLoad]), reads[cacheAside]),
+		Summary:  summary + " " + compareLatency(reads),
+	}, err
 }
 
 func (l *Lab) stampede(ctx context.Context) (Result, error) {
-	if err := prime(ctx, l.readChampions()); err != nil {
+	// Both sides start with a new value, so that it expires once during the crowd.
+	_, err := l.Aside.Champions.Reload(ctx)
+	if err = errors.Join(err, l.Shop.Champions.RefreshAndWait(ctx, struct{}{})); err != nil {
 		return Result{}, err
 	}
-	o, err := l.crowd(ctx, 800, l.readChampions)
-	return compareQueries(o, "champions"), err
+	return l.compareQueries(ctx, "champions", "one key", func() (pair[readStats], error) {
+		reads, err := l.runCrowd(ctx, 800, l.readChampions)
+		// No read waits for a rebuild, so one may still be under way. Its query belongs to the crowd.
+		for err == nil {
+			var entry reader.Entry[[]shop.Rank]
+			if entry, err = l.Shop.Champions.Lookup(ctx, struct{}{}); !entry.Stale {
+				break
+			}
+			if !background.Sleep(ctx, pollPeriod) {
+				err = ctx.Err()
+			}
+		}
+		return reads, err
+	})
 }
 
 func (l *Lab) absentIDs(ctx context.Context) (Result, error) {
-	o, err := l.crowd(ctx, 1000, func() read {
-		return readSKU(l.Shop, l.Aside, database.Products+1+rand.Int64N(1e12))
-	})
-	return compareQueries(o, "sku"), err
+	return l.browse(ctx, "absent products", func() int64 { return database.Products + 1 + rand.Int64N(1e12) })
 }
 
 func (l *Lab) flush(ctx context.Context) (Result, error) {
 	if err := l.Redis.FlushAll(ctx); err != nil {
 		return Result{}, err
 	}
-	o, err := l.crowd(ctx, 1000, func() read {
-		return readSKU(l.Shop, l.Aside, 1+rand.Int64N(database.Products))
+	return l.browse(ctx, sprintf("%d products", database.Products), func() int64 { return 1 + rand.Int64N(database.Products) })
+}
+
+// browse has a crowd read products, and compares the queries.
+func (l *Lab) browse(ctx context.Context, subject string, nextID func() int64) (Result, error) {
+	return l.compareQueries(ctx, shop.ScenarioDataset, subject, func() (pair[readStats], error) {
+		return l.runCrowd(ctx, 1000, func() read { return readSKU(l.Shop.ScenarioSKUs, l.Aside.ScenarioSKUs, nextID()) })
 	})
-	return compareQueries(o, "sku"), err
 }
 
 func (l *Lab) outage(ctx context.Context) (_ Result, err error) {
@@ -78,63 +114,26 @@ func (l *Lab) outage(ctx context.Context) (_ Result, err error) {
 			return Result{}, err
 		}
 	}
-	o, err := l.crowd(ctx, 200, l.everyday)
-	warm, plain := o[everwarm], o[cacheAside]
-	r := Result{Unit: "Postgres queries", Everwarm: warm.queries.total(), Aside: plain.queries.total()}
-	r.Line = fmt.Sprintf("everwarm answered %d%% of reads from memory (p99 %s); cache-aside answered %d%% from Postgres (p99 %s).",
-		warm.percent(), brief(warm.p99), plain.percent(), brief(plain.p99))
-	return r, err
+	reads, err := l.runCrowd(ctx, 200, l.everydayRead)
+	return Result{
+		Unit:     "reads that reached Postgres",
+		Everwarm: newScore(int64(reads[everwarm].bySource[reader.FromLoad]), reads[everwarm]),
+		Aside:    newScore(int64(reads[cacheAside].bySource[reader.FromLoad]), reads[cacheAside]),
+		Summary: sprintf("Of %d reads on each side, everwarm answered %d from its local cache. %s",
+			reads[everwarm].total, reads[everwarm].bySource[reader.FromLocal], compareLatency(reads)),
+	}, err
 }
 
-func (l *Lab) hotKey(ctx context.Context) (Result, error) {
-	shop := l.Shop
-	if l.Remote != nil {
-		shop = l.Remote
-	}
-	sale := readSKU(shop, l.Aside, database.Pinned)
-	if err := prime(ctx, sale); err != nil {
-		return Result{}, err
-	}
-	o, err := l.crowd(ctx, 2000, func() read { return sale })
-	warm, plain := o[everwarm], o[cacheAside]
-	r := Result{Unit: "commands on the busiest node", Everwarm: warm.commands.largest(), Aside: plain.commands.largest()}
-	r.Line = english().Sprintf("For %d reads, the busiest Redis node took %d commands from everwarm and %d from cache-aside.",
-		warm.total(), r.Everwarm, r.Aside)
-	return r, err
-}
-
-func (l *Lab) editRow(ctx context.Context) (Result, error) {
-	id := 1 + rand.Int64N(database.Products)
-	if err := prime(ctx, readSKU(l.Shop, l.Aside, id)); err != nil {
-		return Result{}, err
-	}
-	price, err := l.Database.RaisePrice(ctx, id)
-	if err != nil {
-		return Result{}, err
-	}
-	committed := time.Now()
-	var seen pair[bool]
-	var outdated pair[time.Duration]
-	for !seen[everwarm] || (!seen[cacheAside] && outdated[cacheAside] < crowdTime) {
-		warm, warmErr := l.Shop.SKUs.Get(ctx, id)
-		plain, plainErr := l.Aside.SKUs.Get(ctx, id)
-		if err := errors.Join(warmErr, plainErr); err != nil {
-			return Result{}, err
+// preload loads products on both sides, so that a scenario starts with them cached for a whole TTL.
+func (l *Lab) preload(ctx context.Context, skus *reader.Reader[int64, shop.SKU], ids ...int64) error {
+	for _, id := range ids {
+		if _, err := l.Aside.ScenarioSKUs.Reload(ctx, id); err != nil {
+			return err
 		}
-		isNew := pair[bool]{warm.Price == price, len(plain.Rows) == 1 && plain.Rows[0].Price == price}
-		for i := range seen {
-			if !seen[i] {
-				seen[i], outdated[i] = isNew[i], time.Since(committed)
-			}
-		}
-		time.Sleep(5 * time.Millisecond)
 	}
-	r := Result{Unit: "ms showing the old price", Everwarm: outdated[everwarm].Milliseconds(), Aside: outdated[cacheAside].Milliseconds()}
-	verdict := "still had the old one after"
-	if seen[cacheAside] {
-		verdict = "had it after"
+	if err := skus.RefreshAndWait(ctx, ids...); err != nil {
+		return err
 	}
-	r.Line = fmt.Sprintf("everwarm served the new price %s after the commit; cache-aside %s %s.",
-		brief(outdated[everwarm]), verdict, brief(outdated[cacheAside]))
-	return r, nil
+	_, err := skus.GetMany(ctx, ids)
+	return err
 }

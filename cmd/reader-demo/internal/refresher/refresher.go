@@ -51,8 +51,7 @@ func Start(ctx context.Context, cfg Config) (*Process, error) {
 		Config
 		Listen  net.Addr
 		Queries map[string]database.Query
-		Pinned  int
-	}{cfg, free.Addr(), database.Queries(), database.Pinned})
+	}{cfg, free.Addr(), database.Queries()})
 	if err != nil {
 		return nil, err
 	}
@@ -118,10 +117,10 @@ func (p *Process) get(ctx context.Context, path string) (string, error) {
 }
 
 type child struct {
-	cmd      *exec.Cmd
-	lifeline io.Closer
-	done     chan struct{}
-	err      error
+	cmd   *exec.Cmd
+	stdin io.Closer // The child ends when this is closed.
+	done  chan struct{}
+	err   error
 }
 
 // spawn runs a refresher command. Its YAML comes through a pipe, which leaves no file to remove.
@@ -145,7 +144,7 @@ func spawn(cfg Config, yaml []byte, args ...string) (*child, error) {
 	cmd.ExtraFiles, cmd.Stderr = []*os.File{file}, cfg.Log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for the parent, which stops things in order.
 	c := &child{cmd: cmd, done: make(chan struct{})}
-	if c.lifeline, err = cmd.StdinPipe(); err != nil {
+	if c.stdin, err = cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
 	if err := cmd.Start(); err != nil {
@@ -159,7 +158,7 @@ func spawn(cfg Config, yaml []byte, args ...string) (*child, error) {
 }
 
 func (c *child) stop() error {
-	c.lifeline.Close()
+	c.stdin.Close()
 	<-c.done
 	return c.err
 }

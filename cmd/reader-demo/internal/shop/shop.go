@@ -10,12 +10,17 @@ import (
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
+// ScenarioDataset has the products a second time. Only scenarios read it and no
+// schedule rebuilds it, so its queries and its Redis keys belong to a scenario's reads.
+const ScenarioDataset = "scenario_sku"
+
 // SKU is a product.
 type SKU struct {
-	ID    int64  `json:"id"`
-	Name  string `json:"name"`
-	Price string `json:"price"` // exact decimal text
-	Stock int    `json:"stock"`
+	ID       int64  `json:"id"`
+	Name     string `json:"name"`
+	Category string `json:"category"` // from a joined table
+	Price    string `json:"price"`    // exact decimal text
+	Stock    int    `json:"stock"`
 }
 
 // Rank is one line of a leaderboard.
@@ -38,6 +43,7 @@ type Post struct {
 // Shop holds a reader for each dataset.
 type Shop struct {
 	SKUs         *reader.Reader[int64, SKU]
+	ScenarioSKUs *reader.Reader[int64, SKU]
 	Leaderboards *reader.Reader[int64, []Rank]
 	Champions    *reader.Reader[struct{}, []Rank]
 	Feeds        *reader.Reader[FeedKey, []Post]
@@ -46,12 +52,13 @@ type Shop struct {
 // New returns a shop that lives as long as client.
 func New(client *reader.Client) (*Shop, error) {
 	var s Shop
-	var errs [4]error
+	var errs [5]error
 	s.SKUs, errs[0] = reader.For(client, dataset.Def[int64, SKU]{Name: "sku"})
+	s.ScenarioSKUs, errs[1] = reader.For(client, dataset.Def[int64, SKU]{Name: ScenarioDataset})
 	// The shop never changes a list, so it needs no private copies.
-	s.Leaderboards, errs[1] = reader.For(client, dataset.Def[int64, []Rank]{Name: "leaderboard", Shared: true})
-	s.Champions, errs[2] = reader.For(client, dataset.Def[struct{}, []Rank]{Name: "champions", Shared: true})
-	s.Feeds, errs[3] = reader.For(client, dataset.Def[FeedKey, []Post]{Name: "feed", Shared: true})
+	s.Leaderboards, errs[2] = reader.For(client, dataset.Def[int64, []Rank]{Name: "leaderboard", Shared: true})
+	s.Champions, errs[3] = reader.For(client, dataset.Def[struct{}, []Rank]{Name: "champions", Shared: true})
+	s.Feeds, errs[4] = reader.For(client, dataset.Def[FeedKey, []Post]{Name: "feed", Shared: true})
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}

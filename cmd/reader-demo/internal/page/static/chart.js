@@ -1,4 +1,4 @@
-import { fromTemplate, sides } from "./dom.js";
+import { count, fromTemplate, sides } from "./dom.js";
 
 const span = 60_000;
 const margin = { left: 48, top: 16, bottom: 18 };
@@ -16,7 +16,7 @@ export function logarithmic() {
 }
 
 // chart adds a card that plots one field of the samples, and returns the function that redraws it.
-export function chart({ field, title, about, format, scale = linear, coincide = false }) {
+export function chart({ field, title, about, format, formatNow = format, scale = linear, coincide = false }) {
   const card = fromTemplate("chart", "#charts");
   const canvas = card.querySelector("canvas");
   card.id = field;
@@ -25,9 +25,15 @@ export function chart({ field, title, about, format, scale = linear, coincide = 
 
   return ({ samples, scenarios }) => {
     const last = samples.at(-1);
+    for (const side of sides) {
+      const { [field]: value, failed } = last?.[side] ?? {};
+      card.querySelector(`.now .${side} b`).textContent = value === undefined ? "–" : formatNow(value);
+      card.querySelector(`.now .${side} .failed`).textContent = failed > 0 ? `${count(failed)}/s fail` : "";
+    }
+    const plot = clear(canvas);
+    if (!last) return;
     const valuesOf = (side) => samples.map((sample) => sample[side][field]);
     const { ticks, place } = scale(Math.max(...sides.flatMap(valuesOf).map((value) => value ?? 0)));
-    const plot = clear(canvas);
     const x = (at) => plot.right - ((last.at - at) / span) * (plot.right - margin.left);
     const y = (value) => plot.bottom - place(value) * (plot.bottom - margin.top);
 
@@ -39,10 +45,8 @@ export function chart({ field, title, about, format, scale = linear, coincide = 
       drawBand(plot, x(run.from), x(run.to), scenarios.findIndex(({ id }) => id === run.id) + 1);
     }
     for (const side of sides.toReversed()) {
-      const values = valuesOf(side);
-      const points = values.flatMap((value, i) => (value === undefined ? [] : [[x(samples[i].at), y(value)]]));
+      const points = valuesOf(side).flatMap((value, i) => (value === undefined ? [] : [[x(samples[i].at), y(value)]]));
       drawLine(plot, side, points, coincide);
-      card.querySelector(`.now .${side}`).textContent = values.at(-1) === undefined ? "–" : format(values.at(-1));
     }
   };
 }

@@ -1,4 +1,13 @@
 export const sides = ["everwarm", "aside"];
+export const sideNames = { everwarm: "everwarm", aside: "cache-aside" };
+
+// request gives up after a while, since a suspended demo accepts connections and never answers.
+export const request = (url, options) => fetch(url, { ...options, signal: AbortSignal.timeout(3000) });
+
+// setText leaves an unchanged text alone, since a screen reader repeats each assignment.
+export function setText(target, text) {
+  if (target.textContent !== text) target.textContent = text;
+}
 
 export function element(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });

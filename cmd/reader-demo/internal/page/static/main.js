@@ -1,34 +1,39 @@
 import { chart, logarithmic } from "./chart.js";
-import { count, duration, element } from "./dom.js";
+import { count, duration, element, request } from "./dom.js";
 import { showNodes } from "./nodes.js";
 import { showScenarios } from "./scenarios.js";
 import { showFeed, showLeaderboard } from "./shop.js";
 
+// A read is cut short after this many milliseconds, so a latency that reaches it is a lower bound.
+const readTimeout = 2000;
+const latency = (ms) => (ms >= readTimeout ? `Over ${duration(readTimeout)}` : duration(ms));
+
 const charts = [
   chart({ field: "reads", title: "Reads", about: "answered each second", format: count, coincide: true }),
   chart({ field: "queries", title: "Postgres queries", about: "each second", format: count }),
-  chart({ field: "p99", title: "Latency", about: "99th percentile, log scale", format: duration, scale: logarithmic }),
-  chart({ field: "age", title: "Value age", about: "of the leaderboard, which keeps changing", format: duration }),
+  chart({ field: "p99", title: "Latency", about: "99th percentile, log scale", format: duration, formatNow: latency, scale: logarithmic }),
+  chart({ field: "age", title: "Value age", about: "of the live leaderboard", format: duration }),
   showNodes,
 ];
 
+let state = { servers: [], scenarios: [] };
+
 async function showState() {
-  const state = await (await fetch("/demo/state")).json();
+  try {
+    state = await (await request("/demo/state")).json();
+  } catch {
+    // Finished results still hold. All that claims to be current goes.
+    state = { ...state, offline: true, servers: [], samples: [] };
+  }
+  document.getElementById("notice").hidden = !state.offline;
   document.getElementById("servers").replaceChildren(...state.servers.map((text) => element("li", text)));
   showScenarios(state);
-  if (state.samples.length > 0) charts.forEach((draw) => draw(state));
+  for (const draw of charts) draw(state);
 }
 
 async function keepShowing(show) {
-  const notice = document.getElementById("notice");
   for (;;) {
-    try {
-      if (!document.hidden) await show();
-      notice.hidden = true;
-    } catch (error) {
-      notice.textContent = `The demo does not answer (${error.message}). Is it still running?`;
-      notice.hidden = false;
-    }
+    if (!document.hidden) await show();
     await new Promise((resume) => setTimeout(resume, 500));
   }
 }

@@ -1,14 +1,14 @@
 import { linear } from "./chart.js";
-import { bar, count, element, group, sides } from "./dom.js";
+import { bar, count, element, group, sideNames, sides } from "./dom.js";
 
 export function showNodes({ samples }) {
-  const last = samples.at(-1);
-  const { place } = linear(Math.max(500, ...sides.flatMap((side) => Object.values(last[side].nodes))));
-  const addresses = Object.keys({ ...last.everwarm.nodes, ...last.aside.nodes }).sort();
+  const nodesOf = (side) => samples.at(-1)?.[side].nodes ?? {};
+  const { place } = linear(Math.max(500, ...sides.flatMap((side) => Object.values(nodesOf(side)))));
+  const addresses = Object.keys({ ...nodesOf("everwarm"), ...nodesOf("aside") }).sort();
   const cards = addresses.map((address) => {
     const bars = sides.flatMap((side) => {
-      const rate = last[side].nodes[address] ?? 0;
-      return [bar(place(rate), side), element("b", count(rate), side)];
+      const rate = nodesOf(side)[address] ?? 0;
+      return [element("small", sideNames[side], side), bar(place(rate), side), element("b", count(rate), side)];
     });
     return group("div", "node", element("span", address), ...bars);
   });

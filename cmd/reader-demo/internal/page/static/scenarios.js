@@ -1,33 +1,46 @@
-import { count, fromTemplate, sides } from "./dom.js";
+import { count, fromTemplate, request, setText, sides } from "./dom.js";
 
-export function showScenarios({ scenarios, running }) {
-  for (const scenario of scenarios) {
-    const { id, disabled, result } = scenario;
-    const card = document.getElementById(id) ?? addCard(scenario);
+// showScenarios sets every text each time, since the demo may have been restarted with other flags.
+export function showScenarios({ scenarios, running, offline }) {
+  for (const { id, title, about, disabled, result } of scenarios) {
+    const card = document.getElementById(id) ?? addCard(id);
+    const button = card.querySelector("button");
+    card.classList.toggle("running", id === running && !offline);
+    setText(button, title);
+    // A button that is really disabled would lose the keyboard's focus.
+    button.ariaDisabled = String(Boolean(disabled || running || offline));
+    setText(card.querySelector(".about"), about);
+
     const measured = result !== null && !result.failed;
-    card.classList.toggle("running", id === running);
-    card.querySelector("button").disabled = disabled || running !== "";
     card.querySelector(".result").hidden = !measured;
     if (measured) {
-      for (const side of sides) card.querySelector(`.score .${side}`).textContent = count(result[side]);
-      card.querySelector(".unit").textContent = result.unit;
+      setText(card.querySelector(".unit"), result.unit);
+      for (const side of sides) showScore(card.querySelector(`.score.${side}`), result[side]);
     }
-    const line = card.querySelector(".line");
-    const text = disabled ? "Off: it runs only on the demo's own servers." : id === running ? "Measuring…" : (result?.line ?? "");
-    if (line.textContent !== text) line.textContent = text; // A screen reader repeats each assignment.
-    line.classList.toggle("failed", result?.failed === true);
+
+    let text = result?.summary ?? "";
+    if (disabled) text = "Off: it runs only on the demo's own servers.";
+    if (id === running) text = offline ? "Interrupted." : "Measuring…";
+    const summary = card.querySelector(".summary");
+    setText(summary, text);
+    summary.classList.toggle("failed", result?.failed === true);
   }
 }
 
-function addCard({ id, title, about }) {
+function showScore(row, { value, lowerBound, reads, failedReads }) {
+  setText(row.querySelector("b"), `${lowerBound ? "Over " : ""}${count(value)}`);
+  setText(row.querySelector(".failed"), failedReads > 0 ? `${count(failedReads)} of ${count(reads)} reads failed` : "");
+}
+
+function addCard(id) {
   const card = fromTemplate("scenario", "#scenarios");
   const button = card.querySelector("button");
   card.id = id;
-  card.querySelector(".about").textContent = about;
-  button.textContent = title;
   button.addEventListener("click", () => {
-    button.disabled = true;
-    fetch(`/demo/scenarios/${id}`, { method: "POST" }); // The next state shows what came of it.
+    if (button.ariaDisabled === "true") return;
+    button.ariaDisabled = "true";
+    // The next state shows what came of it, or the notice says that the demo does not answer.
+    request(`/demo/scenarios/${id}`, { method: "POST" }).catch(() => {});
   });
   return card;
 }

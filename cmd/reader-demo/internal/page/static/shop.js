@@ -1,22 +1,23 @@
-import { bar, count, duration, element, group } from "./dom.js";
+import { bar, count, duration, element, group, request } from "./dom.js";
 
 const sources = { local: "the local cache", redis: "Redis", load: "a load" };
 
-// show fills a card from the shop's endpoint that the card links to.
+// read returns the items that an endpoint gave, and a line on how it gave them.
+async function read(url) {
+  const response = await request(url);
+  if (!response.ok) return { served: `The shop answered ${response.status}` };
+  const header = (name) => response.headers.get(`X-Cache-${name}`);
+  const stale = header("Stale") === "true" ? ", and due for a rebuild" : "";
+  return { items: await response.json(), served: `Served from ${sources[header("Source")]}, ${duration(Number(header("Age-Ms")))} old${stale}` };
+}
+
+// show fills a card from the shop's endpoint that the card links to, or empties it if that fails.
 async function show(id, rows, cellsOf) {
   const card = document.getElementById(id);
-  const served = card.querySelector(".served");
-  const response = await fetch(card.querySelector("a").href);
-  const header = (name) => response.headers.get(`X-Cache-${name}`);
-  const stale = header("Stale") === "true";
-  served.classList.toggle("failed", !response.ok);
-  if (!response.ok) {
-    served.textContent = `The shop answered ${response.status}`;
-    return;
-  }
-  const items = (await response.json()).slice(0, rows);
-  card.querySelector("ol").replaceChildren(...items.map((...item) => group("li", "", ...cellsOf(...item))));
-  served.textContent = `Served from ${sources[header("Source")]}, ${duration(Number(header("Age-Ms")))} old${stale ? ", and due for a rebuild" : ""}`;
+  const { items, served } = await read(card.querySelector("a").href).catch(() => ({ served: "The shop does not answer" }));
+  card.querySelector("ol").replaceChildren(...(items ?? []).slice(0, rows).map((...item) => group("li", "", ...cellsOf(...item))));
+  card.querySelector(".served").textContent = served;
+  card.querySelector(".served").classList.toggle("failed", !items);
 }
 
 export const showLeaderboard = () =>
@@ -29,7 +30,7 @@ export const showLeaderboard = () =>
 
 export const showFeed = () =>
   show("feed", 7, ({ player, body, posted }) => [
-    player,
-    element("span", body),
+    element("span", player),
+    element("span", body, "body"),
     element("small", `${Math.max(Math.round((Date.now() - Date.parse(posted)) / 1000), 0)} s ago`),
   ]);
