@@ -111,12 +111,12 @@ func (b *browser) checkStates(state lab.State) {
 	for _, gone := range []http.HandlerFunc{suspended, ended} {
 		b.serve(restarted)
 		b.until(`document.getElementById("notice").hidden &&
-			["Another mode.", "1,100 of 1,200 reads failed", "Measuring…", "7/s fail", "Over 2 s"].every((text) => document.body.innerText.includes(text))`)
+			["Another mode.", "everwarm failed 1,100 of 1,200 reads", "Measuring…", "7/s fail", "Over 2 s"].every((text) => document.body.innerText.includes(text))`)
 		b.serve(gone)
 		b.until(`(() => {
 			scrollTo(0, document.body.scrollHeight);
 			const { top, height } = document.getElementById("notice").getBoundingClientRect();
-			return height > 0 && top >= 0;
+			return height > 0 && top >= 0 && document.elementFromPoint(160, top + height / 2).closest("#notice") !== null;
 		})()`)
 		b.until(`!/Measuring|Served from| ago/.test(document.body.innerText) && !document.querySelector(".running, .node, aside li") &&
 			[...document.querySelectorAll(".now b")].every((figure) => figure.textContent === "–")`)

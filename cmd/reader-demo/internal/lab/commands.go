@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"sync"
@@ -36,7 +37,7 @@ func (c *Commands) byNode() map[string]int64 {
 	return maps.Clone(c.sent)
 }
 
-// trackKey counts how often commands of any kind name a key or one of its copies.
+// trackKey counts how often answered commands of any kind name a key or one of its copies.
 // The function that it returns ends that, and gives the counts by node.
 func (c *Commands) trackKey(key string) (stop func() map[string]int64) {
 	c.mu.Lock()
@@ -60,7 +61,16 @@ func (c *Commands) count(node string, cmds ...redis.Cmder) {
 		} else {
 			c.sent[node]++
 		}
-		if c.trackedKey == "" {
+	}
+}
+
+// countLookups takes commands that have ended. It leaves out those that Redis
+// did not answer, since the client may never have sent them.
+func (c *Commands) countLookups(node string, cmds ...redis.Cmder) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cmd := range cmds {
+		if err := cmd.Err(); c.trackedKey == "" || (err != nil && !errors.Is(err, redis.Nil)) {
 			continue
 		}
 		for _, arg := range cmd.Args() {
@@ -82,13 +92,16 @@ func (h nodeHook) DialHook(next redis.DialHook) redis.DialHook { return next }
 func (h nodeHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		h.commands.count(h.node, cmd)
-		return next(ctx, cmd)
+		cmd.SetErr(next(ctx, cmd)) // The client sets it only after the hooks.
+		h.commands.countLookups(h.node, cmd)
+		return cmd.Err()
 	}
 }
 
 func (h nodeHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		h.commands.count(h.node, cmds...)
+		defer h.commands.countLookups(h.node, cmds...)
 		return next(ctx, cmds)
 	}
 }

@@ -1,4 +1,4 @@
-import { count, fromTemplate, request, setText, sides } from "./dom.js";
+import { count, fromTemplate, request, setText, sideNames, sides } from "./dom.js";
 
 // showScenarios sets every text each time, since the demo may have been restarted with other flags.
 export function showScenarios({ scenarios, running, offline }) {
@@ -15,7 +15,7 @@ export function showScenarios({ scenarios, running, offline }) {
     card.querySelector(".result").hidden = !measured;
     if (measured) {
       setText(card.querySelector(".unit"), result.unit);
-      for (const side of sides) showScore(card.querySelector(`.score.${side}`), result[side]);
+      for (const side of sides) showScore(card, side, result[side]);
     }
 
     let text = result?.summary ?? "";
@@ -27,9 +27,10 @@ export function showScenarios({ scenarios, running, offline }) {
   }
 }
 
-function showScore(row, { value, lowerBound, reads, failedReads }) {
+function showScore(card, side, { value, lowerBound, reads, failedReads }) {
+  const row = card.querySelector(`.score.${side}`);
   setText(row.querySelector("b"), `${lowerBound ? "Over " : ""}${count(value)}`);
-  setText(row.querySelector(".failed"), failedReads > 0 ? `${count(failedReads)} of ${count(reads)} reads failed` : "");
+  setText(row.querySelector(".failed"), failedReads > 0 ? `${sideNames[side]} failed ${count(failedReads)} of ${count(reads)} reads` : "");
 }
 
 function addCard(id) {
