@@ -10,6 +10,10 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
+// minAbsentLife is the least time for which an absent marker stays in Redis, so
+// that those who wait for it can read it. Its header still says when it expires.
+const minAbsentLife = time.Second
+
 // Loaded is the result of one query.
 type Loaded struct {
 	Token   string
@@ -26,7 +30,8 @@ type Loaded struct {
 // lease, and announces the change. It returns the envelopes as they were
 // stored, and an empty string for each whose lease was lost.
 func (e *Entries) Publish(ctx context.Context, l Loaded) ([]string, error) {
-	step := e.announcing(e.store.publish, l.IDs, l.Token, l.NullTTL.Milliseconds(), fleet.LeaseLife.Milliseconds(), l.AnnounceAll)
+	step := e.announcing(e.store.publish, l.IDs, l.Token, 
+		max(l.NullTTL, minAbsentLife).Milliseconds(), fleet.LeaseLife.Milliseconds(), l.AnnounceAll)
 	step.Args = l.Sealed
 	// Only one server keeps the steps of a round trip in order.
 	with, after := l.Then, (*redisconn.Step)(nil)

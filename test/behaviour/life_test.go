@@ -189,6 +189,18 @@ func TestAnAbsentMarkerExpiresByItself(t *testing.T) {
 	})
 }
 
+func TestAnAbsenceThatExpiresAtOnceStillAnswersThoseWhoWait(t *testing.T) {
+	inModes(t, mixed, func(t *testing.T, w *world) {
+		s := w.shop(0, func(def *skuDef) { def.NullTTL = time.Millisecond })
+		r := s.process()
+		for id := range int64(20) {
+			wantError(t, failure(t, r, id), reader.ErrNotFound)
+		}
+		s.Set(1, 50)
+		awaitPrice(t, r, 1, 50)
+	})
+}
+
 func TestRowsManyKeepsTheOrderAndReadsAbsentAsEmpty(t *testing.T) {
 	inModes(t, mixed, func(t *testing.T, w *world) {
 		table := testbed.NewTable(t, database(t), 3)
