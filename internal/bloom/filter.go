@@ -98,18 +98,7 @@ func (f *Filter) readBlocks(ctx context.Context, ids []string) ([]string, error)
 	return f.all.conn.Eval(ctx, step)
 }
 
-// Add adds ids to the filter, if there is one. It does not ask first, because
-// one may be starting its first build.
-func (f *Filter) Add(ctx context.Context, ids []string) error {
-	for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
-		if err := f.all.conn.Run(ctx, f.AddStep(chunk)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// AddStep is Add of up to MaxItems ids, as one step of a larger round trip.
+// AddStep returns a step that adds up to MaxItems ids to the filter, if there is one.
 func (f *Filter) AddStep(ids []string) *redisconn.Step {
 	byShard := map[int][]byte{}
 	for _, id := range ids {
@@ -126,6 +115,19 @@ func (f *Filter) AddStep(ids []string) *redisconn.Step {
 		step.Args = append(step.Args, string(records))
 	}
 	return step
+}
+
+// ExistsStep returns a step whose Count is zero if adding the ids would do
+// nothing. It costs less than AddStep, but does not work on a cluster.
+func (f *Filter) ExistsStep(ids []string) *redisconn.Step {
+	var asked [Shards]bool
+	command := []any{"exists"}
+	for _, id := range ids {
+		if shard := Sum(id).Shard(); !asked[shard] {
+			asked[shard], command = true, append(command, f.shardKey(shard), f.successorKey(shard))
+		}
+	}
+	return &redisconn.Step{Command: command}
 }
 
 // Status describes the filter in Redis.

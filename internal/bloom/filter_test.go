@@ -39,15 +39,16 @@ func wantRejected(t *testing.T, filter *bloom.Filter, want map[string]bool) {
 }
 
 func TestAFilterAdmitsWhatWasScannedOrAddedAtAnyTime(t *testing.T) {
-	filter := servers.Fleet(t).Process().Named("sku").Filter
+	data := servers.Fleet(t).Process().Named("sku")
+	filter := data.Filter
 	wantRejected(t, filter, map[string]bool{"absent": false})
 	must(t, filter.Build(t.Context(), source(nothing, "deleted")))
 	must(t, filter.Build(t.Context(), source(func() error {
-		must(t, filter.Add(t.Context(), []string{"during"}))
+		must(t, data.Changer.AddToFilter(t.Context(), []string{"during"}))
 		wantRejected(t, filter, map[string]bool{"deleted": false, "during": false, "absent": true})
 		return nil
 	}, "scanned")))
-	must(t, filter.Add(t.Context(), []string{"after"}))
+	must(t, data.Changer.AddToFilter(t.Context(), []string{"after"}))
 	wantRejected(t, filter, map[string]bool{"scanned": false, "during": false, "after": false, "deleted": true, "absent": true})
 	testbed.Equal(t, "under another stamp", filter.Rejects(t.Context(), "87654321", []string{"absent"}), []bool{false})
 }

@@ -79,12 +79,19 @@ func (c *Changer) send(ctx context.Context, mark store.Mark, ids []string) ([]st
 // loads, then announces them. In any other order, a reader woken by the
 // announcement could still be told that a new row is absent.
 func (c *Changer) sendChunk(ctx context.Context, mark store.Mark, ids []string) ([]store.Marked, error) {
-	add := c.filter.AddStep(ids)
 	if !c.conn.IsCluster() {
-		return c.entries.Mark(ctx, mark, ids, add)
+		var marked []store.Marked
+		err := c.withFilterStep(ids, func(before *redisconn.Step) error {
+			latest, err := c.entries.Mark(ctx, mark, ids, before)
+			if marked == nil {
+				marked = latest // only the first try sees what was cached
+			}
+			return err
+		})
+		return marked, err
 	}
 	// The filter's master may be down while the key's is not.
-	addErr := c.conn.Run(ctx, add)
+	addErr := c.conn.Run(ctx, c.filter.AddStep(ids))
 	marked, err := c.entries.Mark(ctx, mark, ids, nil)
 	if addErr != nil {
 		if state, err := c.state.Poll(ctx); err == nil && state.FilterStamp == "" {
@@ -92,4 +99,27 @@ func (c *Changer) sendChunk(ctx context.Context, mark store.Mark, ids []string) 
 		}
 	}
 	return marked, errors.Join(addErr, err)
+}
+
+// AddToFilter adds ids to the filter, if there is one, and changes nothing else.
+func (c *Changer) AddToFilter(ctx context.Context, ids []string) error {
+	for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
+		if err := c.withFilterStep(chunk, func(step *redisconn.Step) error { return c.conn.Run(ctx, step) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withFilterStep calls run with the step that adds ids to the filter. If this
+// process knows of no filter, a cheaper step first makes sure that none is
+// starting its first build. If one is, run is called a second time.
+func (c *Changer) withFilterStep(ids []string, run func(*redisconn.Step) error) error {
+	if c.state.State().FilterStamp == "" && !c.conn.IsCluster() {
+		exists := c.filter.ExistsStep(ids)
+		if err := run(exists); err != nil || exists.Count == 0 {
+			return err
+		}
+	}
+	return run(c.filter.AddStep(ids))
 }

@@ -38,6 +38,7 @@ type look struct {
 	generation envelope.Generation
 	at         envelope.Time // on the id's own master
 	sent       time.Time
+	used       envelope.Time // as in the envelope's header; zero if there is none
 }
 
 // now returns the latest that the time on the id's master can be.

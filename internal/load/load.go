@@ -110,7 +110,7 @@ func (l *Loader) acquire(b *batch, token string, flights []*flight, before, afte
 	generation, leases := terms.Generation, store.Leases(step)
 	b.generation, b.outdated = generation.Current, terms.Outdated
 	for i, f := range flights {
-		f.look = look{generation, leases[i].Now, sent}
+		f.look = look{generation: generation, at: leases[i].Now, sent: sent}
 		if leases[i].Status == store.Refused && believed != generation.Current {
 			leases[i] = store.Lease{Status: store.Changed, Now: leases[i].Now} // look again
 		}
@@ -160,7 +160,7 @@ func (l *Loader) settle(b *batch, flights []*flight, leases []store.Lease) (need
 // of the others, with no load to wait for here. It needs l.mu.
 func (l *Loader) answerFromLease(b *batch, f *flight, lease *store.Lease) (readable bool) {
 	h, missing := envelope.ParseHeader(lease.Header)
-	f.seen = store.StampOf(lease.Header)
+	f.seen, f.look.used = store.StampOf(lease.Header), h.Used
 	unsatisfied := false
 	l.answerAll(f, func(w *waiter) Result {
 		if b.outdated && !w.Value {
@@ -282,6 +282,8 @@ func (l *Loader) seal(ctx context.Context, b *batch, f *flight, payload []byte, 
 	}
 	if l.isOffline() || b.outdated {
 		h.Version = h.Begun // It is not stored, so whatever was stored or announced meanwhile must overtake it.
+	} else if f.look.used != 0 {
+		h.Used = min(f.look.used, now) // Only reads extend retention.
 	}
 	if IsAbsent(ds.Rows, payload) {
 		h.Absent, h.TTL, h.MaxStale, payload = true, ds.NullTTL, 0, []byte(AbsentPayload(ds.Rows))

@@ -15,10 +15,12 @@ const (
 	thinLinger = 10 * time.Millisecond
 	// maxGather is the longest wait for the callers of a batch that has ended.
 	maxGather = 5 * time.Millisecond
-	// backgroundLinger is how long background ids gather after the start of the
-	// last batch. Every reader hears each batch's announcement, so fewer are cheaper.
-	backgroundLinger = 20 * time.Millisecond
-	// watchedLinger replaces it for a watched dataset, where it delays each commit's new value.
+	// Background ids gather after the start of the last batch. Redis sends each batch's
+	// announcement to every reader, so they gather for longer in a larger fleet.
+	lingerPerReader     = time.Millisecond
+	minBackgroundLinger = 20 * time.Millisecond
+	maxBackgroundLinger = 100 * time.Millisecond
+	// watchedLinger replaces those for a watched dataset, where it delays each commit's new value.
 	watchedLinger = 4 * time.Millisecond
 )
 
@@ -50,7 +52,7 @@ func (l *Loader) dueAt(q *batchQueue) time.Time {
 	case q.class == guard.Background && l.dataset.Watched():
 		return last.started.Add(watchedLinger)
 	case q.class == guard.Background:
-		return last.started.Add(backgroundLinger)
+		return last.started.Add(min(max(time.Duration(l.topic.Subscribers())*lingerPerReader, minBackgroundLinger), maxBackgroundLinger))
 	case q.running == 0 && q.class == guard.Urgent && l.queries(q) && listed < last.demand*7/8:
 		return last.finished.Add(min(last.finished.Sub(last.started), maxGather))
 	case q.running == 0:

@@ -10,13 +10,13 @@ local function announce(kind, key, version, detail)
   records[#records + 1] = kind .. sub(version, 2) .. char((size - size % 256) / 256, size % 256) .. sub(key, idAt) .. detail
 end
 
--- Publishes the records, and adds a trailer to the result: '1' if they were published, else '0',
--- and then the message.
+-- Publishes the records, and adds a trailer to the result. Its first byte is 0 if they were not
+-- published, else 1 plus the number of subscribers, up to 255. The message follows.
 local function withAnnouncement(result, n)
   if #records > 1 then
     local message = table.concat(records)
-    local published = ARGV[1] ~= '' and type(try('PUBLISH', ARGV[1], message)) == 'number'
-    result[n + 1] = (published and '1' or '0') .. message
+    local heard = ARGV[1] ~= '' and try('PUBLISH', ARGV[1], message)
+    result[n + 1] = char(type(heard) == 'number' and math.min(1 + heard, 255) or 0) .. message
   end
   return result
 end

@@ -34,10 +34,11 @@ type Listener struct {
 type Topic struct {
 	Channel string
 
-	bus       *Bus
-	listeners atomic.Pointer[[]Listener]
-	sub       atomic.Pointer[Subscription]
-	mu        sync.Mutex
+	bus         *Bus
+	listeners   atomic.Pointer[[]Listener]
+	sub         atomic.Pointer[Subscription]
+	subscribers atomic.Int32
+	mu          sync.Mutex
 }
 
 // Topic returns the topic of a dataset. A process must have only one for each.
@@ -69,6 +70,10 @@ func (t *Topic) CutOff() bool {
 	sub := t.sub.Load()
 	return sub != nil && sub.CutOff()
 }
+
+// Subscribers returns about how many processes heard this one's last announcement.
+// On a cluster it counts only those of one node.
+func (t *Topic) Subscribers() int { return int(t.subscribers.Load()) }
 
 // Hear tells this process's listeners of changes.
 func (t *Topic) Hear(announcements ...Announcement) {
@@ -104,10 +109,12 @@ func (t *Topic) ScriptChannel(items int) string {
 func (t *Topic) Deliver(step *redisconn.Step) *redisconn.Step {
 	var unpublished strings.Builder
 	for _, trailer := range step.Trailers {
-		published, message := trailer[0] == '1', trailer[1:]
+		message := trailer[1:]
 		t.receive(message)
-		if !published {
+		if trailer[0] == 0 {
 			unpublished.WriteString(message[len(keysMessage):])
+		} else {
+			t.subscribers.Store(int32(trailer[0]) - 1)
 		}
 	}
 	if unpublished.Len() == 0 {

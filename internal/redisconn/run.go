@@ -182,6 +182,7 @@ func (cmd *command) copyResult() {
 		step.Err = Failed(err)
 		return
 	}
+	step.Count, _ = cmd.reply.Val().(int64)
 	replies, _ := cmd.reply.Val().([]any)
 	if cmd.items == nil {
 		step.Replies = slices.Grow(step.Replies, len(replies))

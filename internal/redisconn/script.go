@@ -51,6 +51,8 @@ type Step struct {
 
 	// Replies has each item's result, or the whole result of a step without items.
 	Replies []string
+	// Count is the result of a plain command that answers with a number.
+	Count int64
 	// Trailers has the result that each call of a batch script gave after those of its items, if it did.
 	Trailers []string
 	Err      error

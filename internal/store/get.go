@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// tinyValue is the largest envelope that is as cheap to read as its header alone.
+	tinyValue = 512
 	// largeValue is the size from which a dataset's reads are kept apart from others.
 	largeValue = 128 << 10
 	// largeBatch is the most of them in one command, and largeWindow the most that one call has open.
@@ -118,6 +120,9 @@ func (e *Entries) askMain(batchers *redisconn.PerMaster[*redisconn.Batcher], r *
 
 // sawSize remembers a large value, and forgets it after a few small ones.
 func (e *Entries) sawSize(size int) {
+	if size > tinyValue && !e.notTiny.Load() {
+		e.notTiny.Store(true)
+	}
 	if last := e.largeSize.Load(); size >= largeValue || (last != 0 && size >= 0) {
 		next := max(int64(size), last/2)
 		if next < largeValue && size == 0 {
@@ -151,6 +156,22 @@ func (e *Entries) sawMain(r *Read) {
 func elapsed(last *atomic.Int64, now envelope.Time, period time.Duration) bool {
 	seen := last.Load()
 	return now.Sub(envelope.Time(seen)).Abs() > period && last.CompareAndSwap(seen, int64(now))
+}
+
+// Recheck is Peek for ids that this process has read before. While the dataset's
+// values are tiny it reads them whole, which takes Redis a quarter of the time of a script.
+func (e *Entries) Recheck(ctx context.Context, ids []string) ([]string, error) {
+	if e.notTiny.Load() || e.conn.IsCluster() {
+		return e.Peek(ctx, ids)
+	}
+	reads := mapped(ids, func(id string) Read { return Read{ID: id, Main: true} })
+	e.Get(ctx, reads)
+	for i := range reads {
+		if reads[i].Err != nil {
+			return nil, reads[i].Err
+		}
+	}
+	return mapped(reads, func(r Read) string { return r.Raw }), nil
 }
 
 // Peek returns the header bytes of each id's envelope; empty if there is none.

@@ -30,7 +30,7 @@ type Loaded struct {
 // lease, and announces the change. It returns the envelopes as they were
 // stored, and an empty string for each whose lease was lost.
 func (e *Entries) Publish(ctx context.Context, l Loaded) ([]string, error) {
-	step := e.announcing(e.store.publish, l.IDs, l.Token, 
+	step := e.announcing(e.store.publish, l.IDs, l.Token,
 		max(l.NullTTL, minAbsentLife).Milliseconds(), fleet.LeaseLife.Milliseconds(), l.AnnounceAll)
 	step.Args = l.Sealed
 	// Only one server keeps the steps of a round trip in order.

@@ -72,6 +72,7 @@ type Entries struct {
 	keyPrefix string
 
 	largeSize  atomic.Int64 // the size of a large value read lately; zero if none, negative before the first read
+	notTiny    atomic.Bool  // a value that is not tiny has been read or stored
 	repairedAt atomic.Int64 // when a copy was last repaired
 	clearedAt  atomic.Int64 // when the router was last cleared
 }

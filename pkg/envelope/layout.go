@@ -34,17 +34,17 @@ const (
 
 // Lua returns the layout of the header as Lua declarations, for the scripts
 // that slice it. A position counts from 1, and is that of the item's number,
-// after its msgpack code.
+// after its msgpack code. HEADER_END and AFTER_HEADER are offsets for GETRANGE.
 func Lua() string {
 	escaped := ""
 	for _, b := range []byte(magic) {
 		escaped += fmt.Sprintf(`\%03d`, b)
 	}
-	return fmt.Sprintf(`local MAGIC, HEADER_SIZE = '%s', %d
+	return fmt.Sprintf(`local MAGIC, HEADER_SIZE, HEADER_END, AFTER_HEADER = '%s', %d, '%d', '%d'
 local FLAGS, COPIES, VERSION, LOADED, USED, GENERATION, CHECKSUM = %d, %d, %d, %d, %d, %d, %d
 local ABSENT, MARKED, VOID, PINNED = %d, %d, %d, %d
 local UINT32, UINT64 = '\%d', '\%d'
-`, escaped, HeaderSize,
+`, escaped, HeaderSize, HeaderSize-1, HeaderSize,
 		flagsAt+1, copiesAt+1, versionAt+2, loadedAt+2, usedAt+2, generationAt+2, checksumAt+2,
 		absentFlag, markedFlag, voidFlag, pinnedFlag, codeUint32, codeUint64)
 }

@@ -40,7 +40,7 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	state, until := h.State(r.data.State.Generation(), now)
 	if source == FromRedis && state.Dead() {
 		if rd.request.Seen = store.StampOf(raw); !state.Invalidated() {
-			r.revalidator.ask(rd.request.ID, h.Version, state, 0) // it has been read, so it must not be swept
+			r.revalidator.ask(rd.request.ID, &h, state, until) // it has been read, so it must not be swept
 		}
 		return
 	}
@@ -62,7 +62,7 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 		}
 	}
 	if (source == FromRedis && state.NeedsLoad()) || now >= h.ExtendAt() {
-		r.revalidator.ask(rd.request.ID, h.Version, state, until.Sub(now))
+		r.revalidator.ask(rd.request.ID, &h, state, until)
 	}
 }
 

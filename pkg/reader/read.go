@@ -107,7 +107,7 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 	if e.supersededBy == 0 {
 		e.checkAt.Store(int64(min(until, now.Add(revalidatePeriod))))
 	}
-	r.revalidator.ask(rd.request.ID, e.header.Version, state, until.Sub(now))
+	r.revalidator.ask(rd.request.ID, &e.header, state, until)
 	rd.answer = rd.lastResort
 	return true
 }

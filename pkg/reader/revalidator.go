@@ -3,6 +3,7 @@ package reader
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -18,7 +19,8 @@ import (
 const (
 	// revalidatePeriod is how often reads of one id cause background work, at most.
 	revalidatePeriod = 500 * time.Millisecond
-	// Ids gather for between minGather and maxGather, by how soon they go stale.
+	// Ids that need a load gather for between minGather and maxGather, by how soon
+	// they go stale. Those that need only a recheck gather for revalidatePeriod.
 	minGather = 20 * time.Millisecond
 	maxGather = 250 * time.Millisecond
 	// maxQueued bounds the ids that wait. A later read asks again for one that is turned away.
@@ -37,7 +39,7 @@ type revalidator struct {
 	turn chan struct{} // full while a batch is being done
 
 	mu        sync.Mutex
-	queued    []string
+	queued    map[string]task
 	dueAt     time.Time // when the queued ids are done; zero if there are none
 	timer     *time.Timer
 	lastBatch time.Time
@@ -50,9 +52,16 @@ type occasion struct {
 	state   envelope.State
 }
 
-// ask queues an id whose envelope is in a state that has so long left.
-func (v *revalidator) ask(id string, version envelope.Time, state envelope.State, left time.Duration) {
-	now := time.Now()
+// task is why an id is queued.
+type task struct {
+	due time.Time
+	// moot is the version after which any announcement makes the task needless. It is zero if none does.
+	moot envelope.Time
+}
+
+// ask queues an id whose envelope is in a state that lasts until the given time.
+func (v *revalidator) ask(id string, h *envelope.Header, state envelope.State, until envelope.Time) {
+	now, redisNow, version := time.Now(), v.conn.Clock.Now(), h.Version
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if now.Sub(v.askedFrom) >= revalidatePeriod {
@@ -61,20 +70,69 @@ func (v *revalidator) ask(id string, version envelope.Time, state envelope.State
 	if last, ok := v.asked[id]; (ok && last == occasion{version, state}) || len(v.queued) >= maxQueued {
 		return
 	}
-	v.asked[id], v.queued = occasion{version, state}, append(v.queued, id)
+	v.asked[id] = occasion{version, state}
 
 	wait := max(minGather-now.Sub(v.lastBatch), 0)
 	if state.Fresh() && !state.NeedsLoad() {
-		wait = maxGather
+		wait = revalidatePeriod
 	} else if state.Fresh() {
-		wait = max(wait, min(left/3, maxGather))
+		wait = max(wait, min(until.Sub(redisNow)/3, maxGather))
 	}
-	if due := now.Add(wait); v.dueAt.IsZero() || due.Before(v.dueAt) {
-		if v.dueAt = due; v.timer == nil {
-			v.timer = time.AfterFunc(wait, func() { v.conn.Tasks.Go(func() { v.flush(v.conn.Tasks.Context()) }) })
-		} else {
-			v.timer.Reset(wait)
+	t := task{due: now.Add(wait)}
+	if redisNow >= h.ExtendAt() {
+		t.due = now.Add(min(wait, maxGather))
+	} else if state.Fresh() {
+		t.moot = version
+	}
+	if old, ok := v.queued[id]; ok && old.due.Before(t.due) {
+		t.due = old.due
+	} else if v.queued == nil {
+		v.queued = map[string]task{}
+	}
+	v.queued[id] = t
+	v.flushAt(t.due)
+}
+
+// flushAt has the queued ids looked at, at the latest at the given time. It needs v.mu.
+func (v *revalidator) flushAt(due time.Time) {
+	if !v.dueAt.IsZero() && !due.Before(v.dueAt) {
+		return
+	}
+	if v.dueAt = due; v.timer == nil {
+		v.timer = time.AfterFunc(time.Until(due), v.flushIfDue)
+	} else {
+		v.timer.Reset(time.Until(due))
+	}
+}
+
+// hear drops the tasks that announcements have made needless. In a large fleet
+// many readers find the same key due, and most hear of its load before they ask for one.
+func (v *revalidator) hear(announcements []notify.Announcement) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for i := 0; i < len(announcements) && len(v.queued) > 0; i++ {
+		if a := &announcements[i]; v.queued[a.ID].moot != 0 && a.Version > v.queued[a.ID].moot {
+			delete(v.queued, a.ID)
 		}
+	}
+}
+
+// flushIfDue starts a flush, unless the task that set the timer has been dropped.
+func (v *revalidator) flushIfDue() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.dueAt = time.Time{}
+	var first time.Time
+	for _, t := range v.queued {
+		if first.IsZero() || t.due.Before(first) {
+			first = t.due
+		}
+	}
+	if time.Until(first) > 0 {
+		v.flushAt(first)
+	} else if len(v.queued) > 0 {
+		v.dueAt = first
+		v.conn.Tasks.Go(func() { v.flush(v.conn.Tasks.Context()) })
 	}
 }
 
@@ -87,7 +145,7 @@ func (v *revalidator) flush(ctx context.Context) {
 		return
 	}
 	v.mu.Lock()
-	ids := v.queued
+	ids := slices.Collect(maps.Keys(v.queued))
 	v.queued, v.dueAt, v.lastBatch = nil, time.Time{}, time.Now()
 	v.mu.Unlock()
 	redisconn.EachMaster(v.conn, ids, v.data.Entries.Key, func(ids []string) {
@@ -104,7 +162,7 @@ func (v *revalidator) flush(ctx context.Context) {
 // revalidate looks at each id's envelope as it is now, and does what that calls for.
 func (v *revalidator) revalidate(ctx context.Context, ids []string) error {
 	now := v.conn.Clock.Now()
-	heads, err := v.data.Entries.Peek(ctx, ids)
+	heads, err := v.data.Entries.Recheck(ctx, ids)
 	if err != nil {
 		return err
 	}

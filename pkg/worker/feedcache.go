@@ -33,7 +33,7 @@ func (c feedCache) Refresh(ctx context.Context, ids []string) error {
 }
 
 func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {
-	return c.dataset.Filter.Add(ctx, ids)
+	return c.dataset.Changer.AddToFilter(ctx, ids)
 }
 
 func (c feedCache) MarkStale(ctx context.Context) error { return c.dataset.State.MarkStale(ctx) }

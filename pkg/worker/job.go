@@ -55,7 +55,7 @@ func (h jobHandler) refresh(ctx context.Context, job queue.Job, ids []string) er
 		_, err = d.Changer.MarkStale(ctx, ids)
 	default:
 		// Schedules and bulk refreshes leave a value as it is until its successor is there.
-		err = d.Filter.Add(ctx, ids)
+		err = d.Changer.AddToFilter(ctx, ids)
 	}
 	if err != nil {
 		return err

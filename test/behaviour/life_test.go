@@ -190,12 +190,14 @@ func TestAnAbsentMarkerExpiresByItself(t *testing.T) {
 }
 
 func TestAnAbsenceThatExpiresAtOnceStillAnswersThoseWhoWait(t *testing.T) {
-	inModes(t, mixed, func(t *testing.T, w *world) {
-		s := w.shop(0, func(def *skuDef) { def.NullTTL = time.Millisecond })
-		r := s.process()
-		for id := range int64(20) {
-			wantError(t, failure(t, r, id), reader.ErrNotFound)
-		}
+	inModes(t, once, func(t *testing.T, w *world) {
+		s, tap := w.shop(0, func(def *skuDef) { def.NullTTL = time.Millisecond }), w.Tap()
+		tap.Around(func(_ testbed.Trip, send func() error) error {
+			time.Sleep(10 * time.Millisecond) // a link whose round trip is longer than null_ttl
+			return send()
+		})
+		r := testbed.For(w.ClientOn(tap.UniversalClient, reader.Config{}), s.served.def)
+		wantError(t, failure(t, r, 1), reader.ErrNotFound)
 		s.Set(1, 50)
 		awaitPrice(t, r, 1, 50)
 	})

@@ -33,13 +33,6 @@ func TestRoundTripsOfAReaderWithALoader(t *testing.T) {
 	r, tap = s.tapped()
 	testbed.Equal(t, "a hit in Redis", usualTrips(tap, read), 1)
 
-	// In a burst of changes, announcements follow in the background. Holding one shows that no caller waits for it.
-	tap.Around(func(trip testbed.Trip, send func() error) error {
-		if trip[0].Name() == "publish" {
-			<-t.Context().Done()
-		}
-		return send()
-	})
 	for _, id := range span(1, 20) {
 		must(t, r.Invalidate(t.Context(), -id))
 	}

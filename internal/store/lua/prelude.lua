@@ -1,5 +1,4 @@
 -- Goes before the store's scripts, after the header's layout from pkg/envelope.
-local LAST = tostring(HEADER_SIZE - 1)
 
 local function has(flags, flag)
   return flags % (2 * flag) >= flag
@@ -10,7 +9,7 @@ end
 local function headers(n)
   local heads, unseen = {}, call('EXISTS', unpack(KEYS, 1, n))
   for i = 1, n do
-    local head = unseen > 0 and try('GETRANGE', KEYS[i], '0', LAST)
+    local head = unseen > 0 and try('GETRANGE', KEYS[i], '0', HEADER_END)
     if head and head ~= '' then
       unseen = unseen - 1
       heads[i] = type(head) == 'string' and sub(head, 1, #MAGIC) == MAGIC and head

@@ -10,56 +10,61 @@ local leases, olds = call('MGET', unpack(KEYS, n + 1)), headers(n)
 local result, ended, writes, lives = {}, {}, {}, {}
 local now, packedNow
 
-local function sameBytes(key, old, new)
-  return sub(old, CHECKSUM) == sub(new, CHECKSUM, HEADER_SIZE) and call('GETRANGE', key, HEADER_SIZE, '-1') == sub(new, HEADER_SIZE + 1)
+-- Returns what readers that have the old envelope must be told.
+local function kindOf(key, old, new, flags)
+  local oldFlags = #old == HEADER_SIZE and byte(old, FLAGS)
+  if not oldFlags or has(oldFlags, VOID) or has(flags, VOID) or has(oldFlags, ABSENT) ~= has(flags, ABSENT) then return REMOVED end
+  local same = sub(old, CHECKSUM) == sub(new, CHECKSUM, HEADER_SIZE) and call('GETRANGE', key, AFTER_HEADER, '-1') == sub(new, HEADER_SIZE + 1)
+  return same and EXTENDED or SUPERSEDED
 end
 
--- Stores a load that replaces an envelope, or whose lease was marked, and returns the start of its header.
-local function replace(i, key, old, lease, new)
+-- Reports whether the new header can replace the old one as it is, which is the usual case.
+local function follows(old, new)
+  return #old == HEADER_SIZE and byte(old, COPIES) == 0 and sub(old, USED, USED + 7) == sub(new, USED, USED + 7)
+    and read8(new, VERSION) > read8(old, VERSION)
+end
+
+-- Returns the start of the new header, with a new version and with what it inherits from the old
+-- one: only reads extend retention, and only traffic ends detected copies.
+local function amend(old, new, flags)
   if not now then
     now = clock()
     packedNow = pack8(now)
   end
-  local flags, copies = byte(new, FLAGS, COPIES)
-  local absent, void = has(flags, ABSENT), false
-  if lease ~= unmarked and lease ~= awaited then
-    void = absent or sub(lease, 3, 3) == 'i'
-    flags = flags + (void and VOID or MARKED)
-  end
-  lives[i] = void and voidLife or absent and absentLife
-
-  -- Only reads extend retention, and only traffic ends detected copies.
-  local used, kind = packedNow, REMOVED
+  local copies, used = byte(new, COPIES), packedNow
   if #old == HEADER_SIZE then
     if read8(old, USED) < now then used = sub(old, USED, USED + 7) end
     local oldFlags, oldCopies = byte(old, FLAGS, COPIES)
     if copies == 0 and not has(oldFlags, PINNED) then copies = oldCopies % 128 end
-    if not void and not has(oldFlags, VOID) and absent == has(oldFlags, ABSENT) then
-      kind = sameBytes(key, old, new) and EXTENDED or SUPERSEDED
-    end
   end
-
-  local version = successor(old, now, packedNow)
-  local head = MAGIC .. char(flags, copies) .. UINT64 .. version .. sub(new, LOADED - 1, USED - 1) .. used
-  announce(kind, key, version, kind == EXTENDED and '\0' .. sub(old, LOADED, LOADED + 7) .. head .. sub(new, #head + 1, HEADER_SIZE) or '')
-  return head
+  return MAGIC .. char(flags, copies) .. UINT64 .. successor(old, now, packedNow) .. sub(new, LOADED - 1, USED - 1) .. used
 end
 
+local count = 0
 for i = 1, n do
   local key, old, lease, new = KEYS[i], olds[i], leases[i], ARGV[6 + i]
   local plain = lease == unmarked or lease == awaited
   local ours = plain or holder(lease) == token
   if ours then ended[#ended + 1] = KEYS[n + i] end
   if ours and old then
-    local count = #writes
-    writes[count + 1], writes[count + 2] = key, new
-    if plain and old == '' then
-      -- A first load is stored as it is. It outdates nothing, so only those who wait need to hear of it.
-      result[i], lives[i] = MAGIC, has(byte(new, FLAGS), ABSENT) and absentLife
-      if announceAll or lease == awaited then announce(REMOVED, key, sub(new, VERSION, VERSION + 7), '') end
-    else
-      result[i] = replace(i, key, old, lease, new)
+    writes[count + 1], writes[count + 2], count = key, new, count + 2
+    local flags, head, stored = byte(new, FLAGS), MAGIC, new
+    local absent = has(flags, ABSENT)
+    lives[i] = absent and absentLife
+    if not plain then
+      local void = absent or sub(lease, 3, 3) == 'i'
+      flags, lives[i] = flags + (void and VOID or MARKED), void and voidLife
     end
+    if not (plain and (old == '' or follows(old, new))) then
+      head = amend(old, new, flags)
+      stored = head .. sub(new, #head + 1, HEADER_SIZE)
+    end
+    -- A first load outdates nothing, so only those who wait need to hear of it.
+    if old ~= '' or lease ~= unmarked or announceAll then
+      local kind = kindOf(key, old, new, flags)
+      announce(kind, key, sub(stored, VERSION, VERSION + 7), kind == EXTENDED and '\0' .. sub(old, LOADED, LOADED + 7) .. sub(stored, 1, HEADER_SIZE) or '')
+    end
+    result[i] = head
   else
     result[i] = ''
     -- A lease also looks lost to a call that the client has sent twice.
@@ -68,7 +73,7 @@ for i = 1, n do
 end
 
 -- Patching the header afterwards is quicker than building each whole envelope here.
-if #writes > 0 then call('MSET', unpack(writes)) end
+if count > 0 then call('MSET', unpack(writes)) end
 for i = 1, n do
   if #result[i] > #MAGIC then call('SETRANGE', KEYS[i], '0', result[i]) end
   if lives[i] then call('PEXPIRE', KEYS[i], lives[i]) end
