@@ -45,11 +45,13 @@ func TestAFilterAdmitsWhatWasScannedOrAddedAtAnyTime(t *testing.T) {
 	must(t, filter.Build(t.Context(), source(nothing, "deleted")))
 	must(t, filter.Build(t.Context(), source(func() error {
 		must(t, data.Changer.AddToFilter(t.Context(), []string{"during"}))
+		_, err := data.Changer.Invalidate(t.Context(), []string{"invalidated"}) // by a process that knows of no filter
+		must(t, err)
 		wantRejected(t, filter, map[string]bool{"deleted": false, "during": false, "absent": true})
 		return nil
 	}, "scanned")))
 	must(t, data.Changer.AddToFilter(t.Context(), []string{"after"}))
-	wantRejected(t, filter, map[string]bool{"scanned": false, "during": false, "after": false, "deleted": true, "absent": true})
+	wantRejected(t, filter, map[string]bool{"scanned": false, "during": false, "invalidated": false, "after": false, "deleted": true, "absent": true})
 	testbed.Equal(t, "under another stamp", filter.Rejects(t.Context(), "87654321", []string{"absent"}), []bool{false})
 }
 

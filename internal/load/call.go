@@ -31,6 +31,8 @@ type Request struct {
 type Result struct {
 	Raw string // the envelope, or only its header if no value was asked for
 	Err error
+	// FailedAt is when Err came about, which may be long before the call's other requests were answered.
+	FailedAt envelope.Time
 	// Unstored says that an outdated process has loaded the value for itself.
 	Unstored bool
 }
@@ -85,23 +87,23 @@ func (w *waiter) satisfiedBy(h *envelope.Header, g envelope.Generation, now enve
 // disturbs no other caller. A load that has begun goes on, and one that has not
 // is dropped unless somebody else waits for it.
 func (l *Loader) Await(ctx context.Context, priority queue.Priority, requests []Request) []Result {
-	return l.await(ctx, nil, priority, requests)
+	return l.await(ctx, l.conn.Tasks.Context(), priority, requests)
 }
 
 // AwaitUntil is Await for a reader, who stops waiting at a deadline.
 func (l *Loader) AwaitUntil(ctx context.Context, deadline time.Time, requests []Request) []Result {
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
+	limit := l.deadlines.Context(l.conn.Tasks.Context(), deadline)
 	if l.reporter.Tracer == nil {
-		return l.await(ctx, timer.C, queue.Urgent, requests)
+		return l.await(ctx, limit, queue.Urgent, requests)
 	}
 	span := l.reporter.Tracer.StartWait(ctx, l.dataset.Name, len(requests))
-	results := l.await(ctx, timer.C, queue.Urgent, requests)
+	results := l.await(ctx, limit, queue.Urgent, requests)
 	l.endWait(span, results)
 	return results
 }
 
-func (l *Loader) await(ctx context.Context, timeout <-chan time.Time, priority queue.Priority, requests []Request) []Result {
+// await also stops waiting when limit ends, which it does on Close.
+func (l *Loader) await(ctx, limit context.Context, priority queue.Priority, requests []Request) []Result {
 	if len(requests) == 0 {
 		return nil
 	}
@@ -114,10 +116,10 @@ func (l *Loader) await(ctx context.Context, timeout <-chan time.Time, priority q
 			return c.results
 		case <-ctx.Done():
 			err = ctx.Err()
-		case <-timeout:
-			err = context.DeadlineExceeded
-		case <-l.conn.Tasks.Context().Done():
-			err = background.ErrClosed
+		case <-limit.Done():
+			if err = limit.Err(); errors.Is(err, context.Canceled) {
+				err = background.ErrClosed
+			}
 		}
 	}
 	l.mu.Lock()
@@ -181,7 +183,9 @@ func (l *Loader) submit(c *call, requests []Request) {
 
 // answer needs l.mu.
 func (l *Loader) answer(w *waiter, r Result) {
-	l.waiters--
+	if l.waiters--; r.Err != nil {
+		r.FailedAt = l.conn.Clock.Now()
+	}
 	if c := w.call; !c.gone {
 		c.results[w.index] = r
 		if c.left--; c.left == 0 {

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/breaker"
 	"github.com/everwarm/everwarm/internal/change"
 	"github.com/everwarm/everwarm/internal/fleet"
@@ -64,7 +65,8 @@ type Loader struct {
 	// offline is this loader's twin for when Redis has failed. It is nil in that twin.
 	offline *Loader
 	// serving says that readers in other processes ask this one for loads.
-	serving atomic.Bool
+	serving   atomic.Bool
+	deadlines background.Deadlines
 
 	mu      sync.Mutex
 	flights map[string]*flight

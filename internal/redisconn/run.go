@@ -165,13 +165,16 @@ func (cmd *command) args(withSource bool) []any {
 	}
 	for _, keys := range [...][]string{step.Keys, step.SecondKeys} {
 		for i := 0; keys != nil && i < len(cmd.items); i++ {
-			args = append(args, keys[cmd.items[i]])
+			args = append(args, &keys[cmd.items[i]]) // a pointer needs no allocation
 		}
+	}
+	if len(step.Keys) > 0 && !step.Once {
+		args[3] = step.Keys[cmd.items[0]] // but a cluster client finds the slot only of a string
 	}
 	args[2] = len(args) - 3
 	args = append(args, step.Shared...)
 	for i := 0; step.Args != nil && i < len(cmd.items); i++ {
-		args = append(args, &step.Args[cmd.items[i]]) // a pointer needs no allocation
+		args = append(args, &step.Args[cmd.items[i]])
 	}
 	return args
 }

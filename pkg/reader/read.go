@@ -21,6 +21,9 @@ import (
 // for a result that is damaged or does not fit the type.
 const maxLoads = 3
 
+// failureLife is how long a failure of Redis counts for a key, while its call waits for other keys.
+const failureLife = time.Second
+
 // read is one key on its way through the slow path.
 type read[K comparable, V any] struct {
 	answer[V] // its entry is nil until there is one
@@ -31,6 +34,7 @@ type read[K comparable, V any] struct {
 	offline      bool      // it is loaded without Redis
 	lastResort   answer[V] // what to serve if nothing better can be had
 	err          error     // why the last step failed
+	failedAt     envelope.Time
 }
 
 type answer[V any] struct {
@@ -131,6 +135,9 @@ func (r *Reader[K, V]) fromRedis(ctx context.Context, reads []read[K, V], gets [
 			if rd.err = gets[0].Err; rd.err == nil {
 				r.accept(ctx, rd, gets[0].Raw, FromRedis, asked)
 			}
+			if rd.err != nil {
+				rd.failedAt = r.clock.Now()
+			}
 			all, gets = all && rd.entry != nil, gets[1:]
 		}
 	}
@@ -189,7 +196,7 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		}
 		for i, result := range wait(ctx, *deadline, requests) {
 			rd := waiting[i]
-			if rd.err = result.Err; result.Unstored {
+			if rd.err, rd.failedAt = result.Err, result.FailedAt; result.Unstored {
 				r.acceptUnstored(rd, result.Raw)
 			} else if rd.err == nil {
 				r.accept(ctx, rd, result.Raw, FromLoad, r.clock.Now())
@@ -200,7 +207,10 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		}
 		return true
 	}
-	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, loader.AwaitUntil); {
+	throughRedis := func(rd *read[K, V]) bool {
+		return rd.pending() || (rd.failedAt != 0 && errors.Is(rd.err, redisconn.ErrRedis) && r.clock.Now().Sub(rd.failedAt) > failureLife)
+	}
+	for loads := 0; loads < maxLoads && await(throughRedis, loader.AwaitUntil); {
 		loads++
 	}
 	await(func(rd *read[K, V]) bool {

@@ -61,7 +61,8 @@ func (h *scriptHook) noteLeases(script *redis.Cmd, asked instant) {
 		return
 	}
 	for i, result := range results {
-		if lease, _ := keys[len(results)+i].(string); strings.HasPrefix(result, "w") && strings.HasPrefix(lease, "rebuild:{") {
+		if name, ok := keys[len(results)+i].(*string); ok && strings.HasPrefix(result, "w") && strings.HasPrefix(*name, "rebuild:{") {
+			lease := *name
 			key, err := strconv.ParseUint(lease[strings.LastIndex(lease, ":")+1:len(lease)-1], 10, 32)
 			must(err)
 			h.won.Store(uint32(key), asked)

@@ -181,3 +181,28 @@ func TestASlowLoadWithoutRedisDoesNotReplaceANewerValue(t *testing.T) {
 	_, _ = slow() // it may have either price
 	wantPrice(t, r, 1, 50)
 }
+
+func TestACallThatOutlastsAFailureOfRedisLoadsUnderALease(t *testing.T) {
+	s := newShop(t, false)
+	other := s.reader()
+	r, tap := s.tapped()
+	hanging, release := s.hang(1)
+	slow := testbed.Start(func() (int64, error) { return other.Get(t.Context(), 1) })
+	eventually(t, "the other process's load", func() bool { return hanging.Load() == 1 })
+
+	var failed atomic.Bool
+	tap.Around(func(trip testbed.Trip, send func() error) error {
+		if !trip.Has("hdel") || failed.Swap(true) { // only the trip that stores a load also leaves the guard
+			return send()
+		}
+		time.AfterFunc(1500*time.Millisecond, release)
+		trip[0].SetErr(errors.New("the connection is broken"))
+		return trip[0].Err()
+	})
+	prices, err := r.GetMany(patient(t), []int64{1, 2})
+	must(t, err)
+	testbed.Equal(t, "the prices", prices, map[int64]int64{1: 100, 2: 100})
+	testbed.Equal(t, "the key whose first load was lost is stored", s.Raw("sku:2") != "", true)
+	_, err = slow()
+	must(t, err)
+}
