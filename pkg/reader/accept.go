@@ -38,6 +38,9 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 		return
 	}
 	state, until := h.State(r.data.State.Generation(), now)
+	if source == FromRedis && h.Absent && !state.Servable() && !state.Invalidated() {
+		return // The marker has expired, and is still there only for those who waited for it.
+	}
 	if source == FromRedis && state.Dead() {
 		if rd.request.Seen = store.StampOf(raw); !state.Invalidated() {
 			r.revalidator.ask(rd.request.ID, &h, state, until) // it has been read, so it must not be swept
