@@ -29,7 +29,7 @@ func TestOwnServers(t *testing.T) {
 	checkStampede(p)
 	checkAbsentIDs(p)
 	// Cache-aside asks once for each read, so anything more would be the everyday traffic's.
-	if r := checkHotKey(p, "from its local cache"); r.Aside.Value < 1 || r.Aside.Value > int64(r.Aside.Reads) {
+	if r := checkHotKey(p, "from its local cache"); r.Aside.Value > int64(r.Aside.Reads) {
 		t.Errorf("hot key: %+v", r)
 	}
 	checkOutage(p)

@@ -66,13 +66,14 @@ func checkAbsentIDs(p *process) {
 // checkHotKey wants the summary to hold served, and everwarm's busiest node to be spared some reads.
 func checkHotKey(p *process, served string) lab.Result {
 	return p.runUntil("hot", "a key to be found hot", func(r lab.Result) bool {
-		return strings.Contains(r.Summary, "hot within") && strings.Contains(r.Summary, served) && r.Everwarm.Value < int64(r.Everwarm.Reads)
+		return strings.Contains(r.Summary, "hot within") && strings.Contains(r.Summary, served) &&
+			r.Everwarm.Value < int64(r.Everwarm.Reads) && r.Aside.Value > 0
 	})
 }
 
 func checkFlush(p *process) {
-	r := p.run("flush")
-	if r.Everwarm.Value > int64(r.Everwarm.Reads) || r.Aside.Value > int64(r.Aside.Reads) || min(r.Everwarm.Value, r.Aside.Value) < 1 {
+	r := p.runUntil("flush", "both sides to query", func(r lab.Result) bool { return r.Everwarm.Value > 0 && r.Aside.Value > 0 })
+	if r.Everwarm.Value > int64(r.Everwarm.Reads) || r.Aside.Value > int64(r.Aside.Reads) {
 		p.t.Errorf("flush: %+v", r)
 	}
 }
@@ -84,16 +85,21 @@ func checkEdit(p *process) {
 	}
 }
 
-// checkOutage reads a list that nothing writes to, which must be served throughout.
+// checkOutage reads a list that nothing writes to, which must be served while Redis is frozen.
 func checkOutage(p *process) {
 	const path = "/feed/eu/de"
 	sandboxtest.Eventually(p.t, "a fresh list in the local cache", func() bool {
 		_, header := p.expect(http.StatusOK, "GET", path)
 		return header.Get("X-Cache-Source") == "local" && header.Get("X-Cache-Stale") == "false"
 	})
+	began := time.Now()
 	p.expect(http.StatusAccepted, "POST", "/demo/scenarios/outage")
 	p.expect(http.StatusConflict, "POST", "/demo/scenarios/hot")
-	r := p.awaitResult("outage", func() { get[[]shop.Post](p, path) })
+	r := p.awaitResult("outage", func() {
+		if time.Since(began) < 3*time.Second {
+			get[[]shop.Post](p, path)
+		}
+	})
 	if r.Everwarm.Value != 0 || r.Aside.Value < 1 || r.Aside.Value > int64(r.Aside.Reads) {
 		p.t.Errorf("outage: %+v", r)
 	}

@@ -40,6 +40,9 @@ func (l *Lab) hotKey(ctx context.Context) (Result, error) {
 	if l.ShopWithoutLocal != nil {
 		served = sprintf("The %d reads went to %d of the nodes, and cache-aside's to %d.", reads[everwarm].total, len(lookups[everwarm]), len(lookups[cacheAside]))
 	}
+	if loaded := reads[cacheAside].bySource[reader.FromLoad]; loaded > 0 {
+		served += sprintf(" Cache-aside gave up on Redis for %d reads, and asked Postgres.", loaded)
+	}
 	return Result{
 		Unit:     "lookups of it on the busiest node",
 		Everwarm: newScore(busiest(lookups[everwarm]), reads[everwarm]),
