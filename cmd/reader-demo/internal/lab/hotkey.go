@@ -38,7 +38,13 @@ func (l *Lab) hotKey(ctx context.Context) (Result, error) {
 
 	served := sprintf("It answered %d of the %d reads from its local cache.", reads[everwarm].bySource[reader.FromLocal], reads[everwarm].total)
 	if l.ShopWithoutLocal != nil {
-		served = sprintf("The %d reads went to %d of the nodes, and cache-aside's to %d.", reads[everwarm].total, len(lookups[everwarm]), len(lookups[cacheAside]))
+		// Reads that come together share a lookup, so the copies are not the whole gain.
+		var total int64
+		for _, n := range lookups[everwarm] {
+			total += n
+		}
+		served = sprintf("The %d reads shared %d lookups on %d of the nodes; cache-aside asked %d.",
+			reads[everwarm].total, total, len(lookups[everwarm]), len(lookups[cacheAside]))
 	}
 	if loaded := reads[cacheAside].bySource[reader.FromLoad]; loaded > 0 {
 		served += sprintf(" Cache-aside gave up on Redis for %d reads, and asked Postgres.", loaded)

@@ -32,7 +32,8 @@ export function fromTemplate(id, parent) {
 
 export const count = (n) => n.toLocaleString("en");
 
-export function duration(ms) {
+export function duration(exact) {
+  const ms = Number(exact.toPrecision(2));
   if (ms === 0) return "0";
   const [value, unit] = ms < 1 ? [ms * 1000, "µs"] : ms < 1000 ? [ms, "ms"] : [ms / 1000, "s"];
   return `${Number(value.toPrecision(2))} ${unit}`;
