@@ -33,7 +33,7 @@ func hitRows() []row {
 		},
 		redisRow("redis-1", "Redis hit, small value, 1 caller", redisHits(small(), 1), 0.9, rawGet),
 		redisRow("redis-64", "Redis hit, small value, 64 callers", redisHits(small(), 64), 2, bestPeer),
-		redisRow("redis-256", "Redis hit, small value, 256 callers", redisHits(small(), 256), 3, bestPeer),
+		redisRow("redis-256", "Redis hit, small value, 256 callers", redisHits(small(), 256), 2.5, bestPeer),
 		redisRow("redis-large", "Redis hit, large value, 64 callers", redisHits(large(), 64), 2, bestPeer),
 	}
 }

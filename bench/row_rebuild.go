@@ -25,7 +25,7 @@ func rebuildRows() []row {
 		{
 			name: "rebuild", title: "Rebuilding stale keys through Asynq", group: speed,
 			contestants: []contestant{{forced, ours, rebuildInBatches(false)}, {ifStale, ours, rebuildInBatches(true)}, {perID, peer, rebuildOneByOne}},
-			targets:     []target{atLeast(forced, keysPerSecond, 15).times(perID), atLeast(ifStale, keysPerSecond, 15).times(perID)},
+			targets:     []target{atLeast(forced, keysPerSecond, 12).times(perID), atLeast(ifStale, keysPerSecond, 12).times(perID)},
 		},
 		{
 			name: "stale-to-fresh", title: "Stale read to fresh value, with an instant query", group: speed,

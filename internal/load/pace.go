@@ -9,8 +9,10 @@ import (
 const (
 	// While a batch runs, ids gather behind it for between minLinger and
 	// maxLinger before another starts beside it.
-	minLinger = 2 * time.Millisecond
+	minLinger = 5 * time.Millisecond
 	maxLinger = 50 * time.Millisecond
+	// requestLinger replaces them for batches that only talk to Redis.
+	requestLinger = 2 * time.Millisecond
 	// thinLinger is the least linger of a batch that would be much smaller than the one that runs.
 	thinLinger = 10 * time.Millisecond
 	// maxGather is the longest wait for the callers of a batch that has ended.
@@ -37,7 +39,7 @@ func (p *pace) ended(listed int) { p.finished, p.demand = time.Now(), p.size+lis
 //
 // A batch costs about as much as ten of its ids, and the callers whom a batch has
 // answered often miss again at once. So a busy queue waits for most of them to come
-// back, but no longer than their batch took. A lone read waits for nothing.
+// back, but not much longer than their batch took. A lone read waits for nothing.
 //
 // Another batch starts beside a running one when it is full, or when that one
 // has taken a while, so that one slow key holds up no others.
@@ -54,11 +56,11 @@ func (l *Loader) dueAt(q *batchQueue) time.Time {
 	case q.class == guard.Background:
 		return last.started.Add(min(max(time.Duration(l.topic.Subscribers())*lingerPerReader, minBackgroundLinger), maxBackgroundLinger))
 	case q.running == 0 && q.class == guard.Urgent && l.queries(q) && listed < last.demand*7/8:
-		return last.finished.Add(min(last.finished.Sub(last.started), maxGather))
+		return last.finished.Add(min(last.finished.Sub(last.started)*3/2, maxGather))
 	case q.running == 0:
 		return time.Time{}
 	case !l.queries(q):
-		return last.started.Add(minLinger)
+		return last.started.Add(requestLinger)
 	}
 	linger := min(max(typical/time.Duration(l.guard.Width(l.dataset)), minLinger), maxLinger)
 	if listed < last.size/2 {

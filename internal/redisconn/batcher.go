@@ -116,6 +116,13 @@ func (b *Batcher) Add(key string, more bool) Ticket {
 	return Ticket{Batcher: b, batch: batch, index: len(batch.keys) - 1}
 }
 
+// Err returns why the batcher is down, or nil.
+func (b *Batcher) Err() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.down
+}
+
 // Flush sends what has been added.
 func (b *Batcher) Flush() {
 	b.mu.Lock()

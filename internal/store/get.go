@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -158,9 +159,16 @@ func elapsed(last *atomic.Int64, now envelope.Time, period time.Duration) bool {
 	return now.Sub(envelope.Time(seen)).Abs() > period && last.CompareAndSwap(seen, int64(now))
 }
 
-// Recheck is Peek for ids that this process has read before. While the dataset's
-// values are tiny it reads them whole, which takes Redis a quarter of the time of a script.
+// Recheck is Peek for ids of one master that this process has read before. While the
+// dataset's values are tiny it reads them whole, which takes Redis a third of the time.
+//
+// It fails while reads of the ids' master do. Otherwise it could end a local
+// entry at the end of an outage, when no read can get its successor yet.
 func (e *Entries) Recheck(ctx context.Context, ids []string) ([]string, error) {
+	key := e.Key(ids[0])
+	if err := cmp.Or(e.store.small.For(key).Err(), e.store.large.For(key).Err()); err != nil {
+		return nil, err
+	}
 	if e.notTiny.Load() || e.conn.IsCluster() {
 		return e.Peek(ctx, ids)
 	}

@@ -5,8 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // get returns how many of the ids are there.
@@ -72,4 +75,25 @@ func TestLargeValuesThatComeAsASurpriseAreReadAgainOneByOne(t *testing.T) {
 			t.Fatalf("found %d: %v", found, err)
 		}
 	}
+}
+
+func TestARecheckFailsForAsLongAsReadsDo(t *testing.T) {
+	s := newShelf(t)
+	s.publish("ann", "1", s.win("1"), strings.Repeat("\x01", 600))
+	s.tap.Around(func(trip testbed.Trip, send func() error) error {
+		if trip[0].Name() != "mget" {
+			return send()
+		}
+		trip[0].SetErr(errors.New("the connection is broken"))
+		return trip[0].Err()
+	})
+	s.entries.Get(t.Context(), []store.Read{{ID: "1"}})
+	if _, err := s.entries.Recheck(t.Context(), []string{"1"}); !errors.Is(err, redisconn.ErrRedis) {
+		t.Errorf("while reads fail, a recheck gave %v", err)
+	}
+	s.tap.Mend()
+	sandboxtest.Eventually(t, "a recheck", func() bool {
+		heads, err := s.entries.Recheck(t.Context(), []string{"1"})
+		return err == nil && heads[0] == s.Raw("sku:1")[:envelope.HeaderSize]
+	})
 }
