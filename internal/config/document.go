@@ -54,7 +54,7 @@ func (d *document) parse(text string) (node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return root, d.syntaxError(d.lines, err)
+			return root, d.syntaxError(err)
 		case isNull(raw.Content[0]):
 		case root.raw != nil:
 			return root, d.at(raw.Line).errorf("a second YAML document starts here; remove the ---")
@@ -68,8 +68,8 @@ func (d *document) at(line int) node { return node{doc: d, line: line} }
 
 // syntaxError adds the file and the line to a parser's error. For the usual
 // mistakes, such as a tab, it replaces the parser's message with a clearer one.
-func (d *document) syntaxError(lines []string, err error) error {
-	if i := slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) }); i >= 0 {
+func (d *document) syntaxError(err error) error {
+	if i := slices.IndexFunc(d.lines, func(line string) bool { return !utf8.ValidString(line) }); i >= 0 {
 		return d.at(i + 1).errorf("this is not UTF-8; save the file as UTF-8")
 	}
 	line, cause := 1, strings.TrimPrefix(err.Error(), "yaml: ")
@@ -77,18 +77,18 @@ func (d *document) syntaxError(lines []string, err error) error {
 		line, _ = strconv.Atoi(m[1])
 		cause = m[2]
 	} else if m := regexp.MustCompile(`^unknown anchor '(.*)'`).FindStringSubmatch(cause); m != nil {
-		line = max(1, 1+slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "*"+m[1]) }))
+		line = max(1, 1+slices.IndexFunc(d.lines, func(line string) bool { return strings.Contains(line, "*"+m[1]) }))
 		cause = "unknown anchor; put a value that starts with * in quotes" // its name may be a secret
 	}
 	tab, unquoted := regexp.MustCompile(`^ *\t`), regexp.MustCompile(`schedule: +[@*]`)
 	// The parser may name a line next to the fault.
-	for i := max(line-2, 0); i < min(line+1, len(lines)); i++ {
+	for i := max(line-2, 0); i < min(line+1, len(d.lines)); i++ {
 		switch {
-		case tab.MatchString(lines[i]):
+		case tab.MatchString(d.lines[i]):
 			return d.at(i + 1).errorf("this line is indented with a tab; YAML needs spaces")
-		case strings.Contains(lines[i], "\u00a0"):
+		case strings.Contains(d.lines[i], "\u00a0"):
 			return d.at(i + 1).errorf("this line has a no-break space; YAML needs plain spaces")
-		case unquoted.MatchString(lines[i]):
+		case unquoted.MatchString(d.lines[i]):
 			return d.at(i + 1).errorf(`put a schedule in quotes, as in "@every 1m"`)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -35,7 +36,7 @@ func open(t testing.TB, url string, conns int) *pgxpool.Pool {
 	return db
 }
 
-func exec(t testing.TB, db postgres.Execer, sql string, args ...any) {
+func exec(t testing.TB, db feed.Execer, sql string, args ...any) {
 	t.Helper()
 	if _, err := db.Exec(context.Background(), sql, args...); err != nil {
 		t.Fatalf("%s: %v", sql, err)

@@ -120,10 +120,10 @@ func (d *Dataset) Deserted() bool {
 // FoundDead reports, once, that a poll has removed a refresher that died without leaving.
 func (d *Dataset) FoundDead() bool { return d.foundDead.Swap(false) }
 
-// SetFilter says which filter readers may trust, and when the change feed was
-// last drained. That time is zero for a dataset that has no feed.
-func (d *Dataset) SetFilter(ctx context.Context, stamp string, caughtUp envelope.Time) error {
-	return d.set(ctx, "filter_stamp", stamp, "caught_up", int64(caughtUp))
+// SetFilter says which filter readers may trust, for a dataset that has no change
+// feed. A FeedReporter does that for the others.
+func (d *Dataset) SetFilter(ctx context.Context, stamp string) error {
+	return d.set(ctx, "filter_stamp", stamp, "caught_up", 0)
 }
 
 // SetServed starts the time after which a dataset that nobody serves is retired.

@@ -33,11 +33,11 @@ func FilterStamp(ds *dataset.Dataset, feedName string) string {
 	return fmt.Sprintf("%0*x", bloom.StampSize, crc32.ChecksumIEEE([]byte(feedName+"\x00"+ds.KeysQuery)))
 }
 
-// TrustFilter tells readers which filter to trust, and when the change feed was
-// last drained. It removes a filter that is no longer wanted.
-func TrustFilter(ctx context.Context, d *engine.Dataset, stamp string, caughtUp envelope.Time) error {
+// TrustFilter tells readers which filter to trust, for a dataset that has no change
+// feed. It removes a filter that is no longer wanted.
+func TrustFilter(ctx context.Context, d *engine.Dataset, stamp string) error {
 	unwanted := stamp == "" && d.State.State().FilterStamp != ""
-	if err := d.State.SetFilter(ctx, stamp, caughtUp); err != nil || !unwanted {
+	if err := d.State.SetFilter(ctx, stamp); err != nil || !unwanted {
 		return err
 	}
 	return d.Filter.Remove(ctx)

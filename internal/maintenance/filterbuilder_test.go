@@ -41,7 +41,7 @@ func TestAFilterThatWasJustBuiltIsNeverOverfull(t *testing.T) {
 	defer process.Close()
 	stamp := FilterStamp(ds, "")
 	b := FilterBuilder{process, process.Dataset(ds), func(context.Context) (string, error) { return stamp, nil }}
-	must(TrustFilter(t.Context(), b.Dataset, stamp, 0))
+	must(TrustFilter(t.Context(), b.Dataset, stamp))
 	for keys = 20_000; keys <= 24_000; keys += 1000 {
 		must(b.BuildNow(t.Context()))
 		for range 40 {

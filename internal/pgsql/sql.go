@@ -32,19 +32,13 @@ type SQL struct {
 // matches the context's error, or wraps dataset.ErrUnavailable. Any other may
 // be the fault of one id in the batch.
 func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
-	d.Load, d.Linear, d.Query = s.Loader(db), true, s.Query
+	d.Load, d.Linear, d.Query = s.payloadLoader(db).load, true, s.Query
 	d.Origin = func(ctx context.Context) (string, error) { return Origin(ctx, db) }
 	if s.Keys != "" {
 		d.KeysQuery = s.Keys
 		d.Keys = func(ctx context.Context) iter.Seq2[string, error] { return s.IDs(ctx, db) }
 		d.Count = func(ctx context.Context) (int64, error) { return s.count(ctx, db) }
 	}
-}
-
-// Loader returns the function that Bind makes d.Load. Under LoadBatch, once its payloads
-// pass 16 MB, it fails the remaining ids with codec.ErrBatchFull. It always finishes one id.
-func (s SQL) Loader(db *pgxpool.Pool) func(context.Context, []string) (map[string][]byte, error) {
-	return s.payloadLoader(db).load
 }
 
 // Check prepares both queries and tests the role's right to them, without reading

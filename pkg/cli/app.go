@@ -157,7 +157,7 @@ func (a *app) newWorker(ctx context.Context, observer dataset.Observer, defs ...
 	cfg := worker.Config{Prefix: a.file.Prefix, Queue: a.queue, Guard: a.file.Guard, Logger: a.log, Observer: observer}
 	// Even without a watch, the outbox may hold rows of a dataset that has been removed.
 	if slices.ContainsFunc(defs, func(def definition) bool {
-		return def.watches() || (def.sql != nil && len(a.file.Deployment) <= feed.MaxDeployment)
+		return def.Watched() || (def.sql != nil && len(a.file.Deployment) <= feed.MaxDeployment)
 	}) {
 		if cfg.Feed, err = a.openFeed(ctx); err != nil {
 			return nil, err

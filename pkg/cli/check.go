@@ -91,7 +91,7 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 			findings = append(findings, verdict(def.Name+" SQL", err, "prepares"))
 			findings = append(findings, a.checkOrigin(ctx, def)...)
 		}
-		if def.watches() {
+		if def.Watched() {
 			findings = append(findings, a.checkWatch(ctx, def)...)
 		} else if def.sql != nil && def.Bloom != nil {
 			findings = append(findings, a.checkUnwatchedFilter(ctx, def)...)

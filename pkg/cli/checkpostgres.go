@@ -12,7 +12,7 @@ import (
 )
 
 func (a *app) usesPostgres() bool {
-	return slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil || def.watches() })
+	return slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil || def.Watched() })
 }
 
 // checkPostgresServer returns the server's version. Its error wraps
@@ -28,7 +28,7 @@ func (a *app) checkPostgresServer(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	needs := pgsql.Needs{
-		Feed:   slices.ContainsFunc(a.datasets, definition.watches),
+		Feed:   slices.ContainsFunc(a.datasets, definition.Watched),
 		Filter: slices.ContainsFunc(a.datasets, func(def definition) bool { return def.sql != nil && def.Bloom != nil }),
 	}
 	version, err := pgsql.CheckServer(ctx, a.pool, needs)

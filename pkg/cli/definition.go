@@ -27,8 +27,6 @@ type definition struct {
 	public bool
 }
 
-func (d definition) watches() bool { return d.Watched() }
-
 // remote returns the dataset as a process without the database sees it.
 func (d definition) remote() *dataset.Dataset {
 	return &dataset.Dataset{Name: d.Name, Key: d.Key, Timeout: d.Timeout}

@@ -80,7 +80,7 @@ func (a *app) openFeedChecked(ctx context.Context) (*postgres.Feed, error) {
 }
 
 func (a *app) installFeed(ctx context.Context, _ []string) error {
-	if !slices.ContainsFunc(a.datasets, definition.watches) {
+	if !slices.ContainsFunc(a.datasets, definition.Watched) {
 		return misuse(fmt.Errorf("no dataset in %s has a watch, so there is nothing to install", a.path),
 			"add watch: true to one; `refresher feed uninstall` removes old triggers")
 	}
@@ -93,7 +93,7 @@ func (a *app) installFeed(ctx context.Context, _ []string) error {
 	}
 	result := a.newFeedResult()
 	for _, def := range a.datasets {
-		if def.watches() {
+		if def.Watched() {
 			result.Datasets = append(result.Datasets, def.Name)
 		}
 	}

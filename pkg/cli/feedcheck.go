@@ -43,7 +43,7 @@ func (a *app) checkStrayTriggers(ctx context.Context) (findings []finding) {
 		return []finding{{severityWarning, "triggers", "could not look for those of removed datasets: " + err.Error()}}
 	}
 	for _, name := range installed {
-		if def, err := a.find(name); err != nil || !def.watches() {
+		if def, err := a.find(name); err != nil || !def.Watched() {
 			findings = append(findings, finding{severityWarning, name + " triggers", fmt.Sprintf(
 				"installed, but nothing here watches that dataset; unless another refresher does, run `refresher feed uninstall %s`", name)})
 		}

@@ -161,7 +161,7 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 	state := data.State.State()
 	if state.CaughtUp != 0 {
 		s.Feed = &feedStatus{new(inSeconds(data.Clock.Now().Sub(state.CaughtUp)))}
-	} else if def.watches() {
+	} else if def.Watched() {
 		s.Feed = &feedStatus{}
 	}
 	for _, refresher := range state.Refreshers {

@@ -170,8 +170,5 @@ func inBatches(ids []string) batches {
 
 // validIDs keeps the ids, of those found in Redis, that a reader of the dataset can ask for.
 func validIDs(def definition, ids []string) []string {
-	return slices.DeleteFunc(ids, func(id string) bool {
-		canonical, err := def.Key.Parse(def.Key.Format(id))
-		return err != nil || canonical != id
-	})
+	return slices.DeleteFunc(ids, func(id string) bool { return !def.Key.IsID(id) })
 }

@@ -41,10 +41,10 @@ func Lua() string {
 		escaped += fmt.Sprintf(`\%03d`, b)
 	}
 	return fmt.Sprintf(`local MAGIC, HEADER_SIZE, HEADER_END, AFTER_HEADER = '%s', %d, '%d', '%d'
-local FLAGS, COPIES, VERSION, LOADED, USED, GENERATION, CHECKSUM = %d, %d, %d, %d, %d, %d, %d
+local FLAGS, COPIES, VERSION, LOADED, USED, CHECKSUM = %d, %d, %d, %d, %d, %d
 local ABSENT, MARKED, VOID, PINNED = %d, %d, %d, %d
-local UINT32, UINT64 = '\%d', '\%d'
+local UINT64 = '\%d'
 `, escaped, HeaderSize, HeaderSize-1, HeaderSize,
-		flagsAt+1, copiesAt+1, versionAt+2, loadedAt+2, usedAt+2, generationAt+2, checksumAt+2,
-		absentFlag, markedFlag, voidFlag, pinnedFlag, codeUint32, codeUint64)
+		flagsAt+1, copiesAt+1, versionAt+2, loadedAt+2, usedAt+2, checksumAt+2,
+		absentFlag, markedFlag, voidFlag, pinnedFlag, codeUint64)
 }

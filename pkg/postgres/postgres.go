@@ -14,8 +14,9 @@ import (
 // ErrNotInstalled means that a dataset's triggers or its outbox are missing or out of date.
 var ErrNotInstalled = feed.ErrNotInstalled
 
-// Open returns a pool that connects on first use. If maxConns is 0, the URL's
-// pool_max_conns or pgx's default applies. No error holds the password.
+// Open returns a pool that connects on first use. Its size is the smaller of maxConns
+// and the URL's pool_max_conns. If maxConns is 0 and the URL sets none, pgx's default
+// applies. No error holds the password.
 func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) {
 	return pgsql.Open(ctx, url, maxConns)
 }
@@ -27,14 +28,11 @@ type Feed = feed.Feed
 // NewFeed returns the feed of a deployment, where "" means "default". It does no I/O.
 func NewFeed(db *pgxpool.Pool, deployment string) (*Feed, error) { return feed.New(db, deployment) }
 
-// Execer is a pgx.Tx, or anything else with its Exec method.
-type Execer = feed.Execer
-
-// Announce adds keys to a deployment's outbox inside the caller's transaction,
-// so they are refreshed if and when it commits. tx is an Execer, or has the
-// ExecContext method of a *sql.Tx. The dataset must be watched and installed,
-// or the error is ErrNotInstalled and the transaction is aborted. The role
-// needs USAGE on the feed's schema.
+// Announce adds keys to a deployment's outbox inside the caller's transaction, so they
+// are refreshed if and when it commits. tx is a pgx.Tx or a *sql.Tx, or anything else
+// with the Exec method of the first or the ExecContext method of the second. The
+// dataset must be watched and installed, or the error is ErrNotInstalled and the
+// transaction is aborted. The role needs USAGE on the feed's schema.
 func Announce[K comparable](ctx context.Context, tx any, deployment, name string, keys ...K) error {
 	return feed.Announce(ctx, tx, deployment, name, keys...)
 }

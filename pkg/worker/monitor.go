@@ -70,7 +70,7 @@ func (m monitor) checkFilterStamp(ctx context.Context, d *engine.Dataset) error 
 	if (stamp == state.FilterStamp && state.CaughtUp == 0) || d.State.Outdated() {
 		return nil
 	}
-	return maintenance.TrustFilter(ctx, d, stamp, 0)
+	return maintenance.TrustFilter(ctx, d, stamp)
 }
 
 // requeueAfterDeath repeats the jobs of a refresher that has died, which Asynq would hold back for a minute or two.
