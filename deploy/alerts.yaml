@@ -33,7 +33,7 @@ groups:
         expr: sum by (dataset) (rate(everwarm_keys_loaded_total{result="failed"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: "Some keys of {{ $labels.dataset }} cannot be rebuilt"}
+        annotations: {summary: "Some keys of {{ $labels.dataset }} cannot be loaded"}
       - alert: EverwarmRedisFull
         expr: max(everwarm_redis_memory_ratio) > 0.9 or sum(increase(everwarm_keys_evicted_total[15m])) > 0
         for: 1m

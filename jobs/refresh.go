@@ -1,5 +1,5 @@
-// Package jobs defines the Asynq task that asks a refresher to rebuild keys.
-// Any Asynq client can enqueue it; see docs/redis.md.
+// Package jobs defines the Asynq task that asks a refresher to refresh keys. Any Asynq
+// client can enqueue it; see docs/redis.md.
 package jobs
 
 import (
@@ -38,8 +38,8 @@ type payload struct {
 	Refresh
 }
 
-// Task returns a task for the dataset's urgent queue. The prefix is the
-// refreshers'. To use the other queue, enqueue the task with the option
+// Task returns a task for the dataset's urgent queue. The prefix must be the same as
+// the refreshers'. To use the other queue, enqueue the task with the option
 // asynq.Queue(r.Queue(prefix, "background")).
 func (r Refresh) Task(prefix string) (*asynq.Task, error) {
 	data, err := r.Marshal()

@@ -1,4 +1,5 @@
-// Command refresher rebuilds and operates the datasets of a YAML file. See docs/cli.md.
+// Command refresher keeps the datasets of a YAML file fresh, and has the commands to
+// operate them. See docs/cli.md.
 package main
 
 import "github.com/everwarm/everwarm/pkg/cli"

@@ -48,7 +48,7 @@ func (c *Changer) Invalidate(ctx context.Context, ids []string) ([]store.Marked,
 	return marked, nil
 }
 
-// MarkStale makes the cached values of ids stale. It does not have them rebuilt.
+// MarkStale makes the cached values of ids stale. It does not have them loaded.
 func (c *Changer) MarkStale(ctx context.Context, ids []string) ([]store.Marked, error) {
 	return c.apply(ctx, store.Refresh, c.refreshes, ids)
 }

@@ -19,10 +19,10 @@ import (
 
 const maxPending = 500_000
 
-// pendingInvalidations holds the ids for which this process knows more than
-// Redis does: it loaded them while Redis was away, or its Invalidate failed. It
-// invalidates each in Redis before it believes Redis about it again, so that it
-// never goes back to an older value.
+// pendingInvalidations holds the ids for which this process knows more than Redis
+// does: it loaded them while Redis was down, or its Invalidate failed. It invalidates
+// each in Redis before it believes Redis about it again, so that it never goes back to
+// an older value.
 type pendingInvalidations struct {
 	any atomic.Bool // a goroutine retries while it is set
 
@@ -73,7 +73,7 @@ func (c *Changer) Pending(id string) bool {
 	return p.ids[id] != 0
 }
 
-// Get is Entries.Get for a process that may have pending invalidations. If Redis
+// Get reads as Entries.Get does, but first checks for pending invalidations. If Redis
 // answers for such an id, Get repeats the invalidation, so the read misses.
 func (c *Changer) Get(ctx context.Context, reads []store.Read) {
 	var suspects []int

@@ -11,9 +11,10 @@ import (
 // those that are cached, known to be absent or being loaded, for the caller to
 // mark. It finds them by a scan of Redis.
 //
-// The matching keys that have nothing in Redis it deals with itself. A new row's
-// id cannot be added to the filter, so the filter goes until it is rebuilt. Local
-// caches may hold what the filter said, or a key that Redis has evicted, so they ask again.
+// A matching key that has nothing in Redis cannot be listed, so Where takes two more
+// steps. It removes the filter until that is rebuilt, since it cannot add the ids of
+// new rows. And it has every local cache ask Redis again, since one may hold the
+// filter's answer, or a key that Redis has evicted.
 func (c *Changer) Where(ctx context.Context, shape cachekey.Shape, where cachekey.Pattern) (ids []string, err error) {
 	if err := c.filter.Remove(ctx); err != nil {
 		return nil, err

@@ -75,8 +75,9 @@ func Load(path string) (*File, error) {
 		}
 	}
 	for i, d := range f.Datasets {
-		// The gateway prints what is stored. A version that no Go loader has keeps those from
-		// storing the dataset under their own field names, or with fields that the query leaves out.
+		// The gateway serves whatever is stored. A Go loader could store other field names, or
+		// fields that the query leaves out. This version makes every such loader outdated, so
+		// it stores nothing.
 		if d.Public || f.gateway != nil {
 			f.Datasets[i].Settings.Version = "served over HTTP"
 		}

@@ -124,14 +124,15 @@ func (p *Process) Dataset(def *dataset.Dataset) *Dataset {
 	return d
 }
 
-// ReportHealth reports the levels that readers and workers both know.
+// ReportHealth reports the gauges that readers and workers both know.
 func (d *Dataset) ReportHealth(redisUp bool) {
 	d.Reporter.ObserveFlag(dataset.RedisUp, redisUp)
 	d.Reporter.ObserveFlag(dataset.BreakerOpen, d.Loader.BreakerOpen())
 	d.Reporter.Observe(dataset.Refreshers, float64(len(d.State.State().Refreshers)))
 }
 
-// PollAll reads the states of many datasets in few round trips. Each keeps its own result.
+// PollAll reads the states of many datasets in few round trips. Each dataset records
+// its own state or error.
 func (p *Process) PollAll(ctx context.Context, datasets []*Dataset) {
 	states := make([]*fleet.Dataset, len(datasets))
 	for i, d := range datasets {

@@ -34,9 +34,9 @@ type claim struct {
 // about once a second. The claims leave out those that another owner holds. It
 // also returns the names of the retired datasets.
 //
-// A stamp that differs from the recorded one is a gap. The repair that it calls
-// for stays recorded until repaired is called, so it outlasts any failure. A gap
-// names a new filter at once, and distrustFilter does so at most once a minute.
+// A stamp that differs from the recorded one is a gap. The repair that it calls for
+// stays recorded until repaired is called, so it outlasts any failure. A gap gives the
+// filter a new name at once. After distrustFilter it gets one at most once a minute.
 func (f *Feed) claim(ctx context.Context, owner string, names, stamps []string) (claims map[string]claim, retired []string, err error) {
 	const gap, renew = "d.stamp is distinct from excluded.stamp", "d.filter is null and coalesce(d.filter_renewed < now() - interval '1 minute', true)"
 	claims = map[string]claim{}

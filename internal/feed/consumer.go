@@ -50,9 +50,9 @@ func (c *Consumer) Add(d *dataset.Dataset, cache Cache) {
 	c.followers = append(c.followers, &follower{dataset: d, cache: cache, marking: c.marking})
 }
 
-// Ousted reports whether another deployment held a dataset at the last claim. It may be called during Run.
-func (c *Consumer) Ousted(name string) bool {
-	return slices.ContainsFunc(c.followers, func(f *follower) bool { return f.dataset.Name == name && f.ousted.Load() })
+// ClaimedElsewhere reports whether another deployment held a dataset at the last claim. It may be called during Run.
+func (c *Consumer) ClaimedElsewhere(name string) bool {
+	return slices.ContainsFunc(c.followers, func(f *follower) bool { return f.dataset.Name == name && f.claimedElsewhere.Load() })
 }
 
 // Run applies changes until Postgres fails or ctx ends, and may then be called
@@ -147,7 +147,8 @@ func (c *Consumer) apply(ctx context.Context, changes []change) error {
 		c.warn(ctx, f, "a change could not be followed to its keys, so the dataset is marked stale", e.err)
 		return f.applyToAll(ctx, *e)
 	})
-	// The changes of a dataset that has just failed stay in the outbox, so its filter lacks nothing for good.
+	// The changes of a dataset that has just failed stay in the outbox, so its filter will
+	// get their keys later.
 	_, distrusted := c.list(func(f *follower) bool { return f.active && effects[f] != nil && effects[f].distrust })
 	if err := c.feed.distrustFilter(ctx, distrusted); err != nil {
 		return err

@@ -223,7 +223,7 @@ func TestAnotherFleetIsRefusedAndThenTakesOver(t *testing.T) {
 	second.after("insert into t values (1)", "")
 	f, err := feed.New(db, "")
 	ok(t, err)
-	if err := f.CheckClaim(t.Context(), d, "other"); !errors.Is(err, feed.ErrClaimed) || !second.Ousted("d") || first.Ousted("d") {
+	if err := f.CheckClaim(t.Context(), d, "other"); !errors.Is(err, feed.ErrClaimed) || !second.ClaimedElsewhere("d") || first.ClaimedElsewhere("d") {
 		t.Errorf("got %v", err)
 	}
 	first.after("", "1")

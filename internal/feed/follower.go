@@ -15,10 +15,10 @@ import (
 
 // follower is a consumer's state for one dataset.
 type follower struct {
-	dataset *dataset.Dataset
-	cache   Cache
-	ousted  atomic.Bool   // another deployment holds the dataset
-	marking chan struct{} // holds a token for each of the consumer's datasets that is being marked as a whole
+	dataset          *dataset.Dataset
+	cache            Cache
+	claimedElsewhere atomic.Bool   // another deployment holds the dataset
+	marking          chan struct{} // holds a token for each of the consumer's datasets that is being marked as a whole
 
 	plan         *plan  // nil while the triggers cannot be relied on
 	catalogStamp string // the stamp under which plan was verified

@@ -16,8 +16,8 @@ const (
 	verifyPeriod, stalePeriod = 2 * time.Second, 10 * time.Second
 )
 
-// closeGaps looks for changes that the triggers cannot see, and repairs the caches
-// after any. It does only the checks that are due.
+// closeGaps looks for gaps, which are changes that the triggers cannot see, and
+// repairs the caches after any. It does only the checks that are due.
 func (c *Consumer) closeGaps(ctx context.Context, owner string) error {
 	// A catalog with thousands of partitions is looked at less often.
 	period := min(max(catalogPeriod, 20*c.catalogCost), claimPeriod)
@@ -102,7 +102,7 @@ func (c *Consumer) renewClaims(ctx context.Context, owner string) error {
 	}
 	c.each(ctx, func(f *follower) bool { return slices.Contains(names, f.dataset.Name) }, func(f *follower) error {
 		claim, held := claims[f.dataset.Name]
-		if f.ousted.Store(!held); !held {
+		if f.claimedElsewhere.Store(!held); !held {
 			return ErrClaimed
 		}
 		return f.resume(ctx, claim)

@@ -10,8 +10,9 @@ import (
 // filters. It leaves them 100 ms of the 250 within which a new row must show.
 const maxDelay = 150 * time.Millisecond
 
-// pauseFiltersWhenLate is for work that commits wait behind. If stop has not been
-// called when the oldest of them may be maxDelay old, every filter is paused.
+// pauseFiltersWhenLate is called before work that delays the next poll. It pauses
+// every filter once a commit may have waited for maxDelay, unless stop is called
+// first.
 func (c *Consumer) pauseFiltersWhenLate(ctx context.Context) (stop func()) {
 	paused := make(chan struct{})
 	timer := time.AfterFunc(time.Until(c.caughtUp.Add(maxDelay)), func() {

@@ -36,7 +36,7 @@ type Dataset struct {
 	generationTicket    uint64 // reads up to this one may have missed the current generation
 	failedInvalidations uint64 // calls of InvalidateAll that Redis has not had yet
 	pollErr             error
-	desertedSince       time.Time
+	noRefresherSince    time.Time
 }
 
 // Dataset returns the view of a dataset. A process must have only one for each.
@@ -55,16 +55,17 @@ func (m *Member) Dataset(name string, topic *notify.Topic) *Dataset {
 // Follow has the heartbeat poll the dataset from now on.
 func (d *Dataset) Follow() { d.follow.Do(func() { d.member.follow(d) }) }
 
-// FollowAsLoader is Follow for a reader with a loader. It keeps a dataset that
-// has no refresher from being retired, and counts as its refresher for definitions.
+// FollowAsLoader is like Follow, for a reader with a loader. While the dataset has no
+// refresher, that reader's polls keep it from being retired, and may make the reader's
+// definition the current one.
 func (d *Dataset) FollowAsLoader(ds *dataset.Dataset) {
 	d.role.Store(loaderRole(ds))
 	d.Follow()
 }
 
-// Register is Follow for a refresher. Each poll tells the fleet that it serves
-// the dataset, and says again all that Redis would forget in a flush.
-// origin names the database that it loads from, and is empty if that is unknown.
+// Register is like Follow, for a refresher. Each poll tells the fleet that it serves
+// the dataset, and repeats the settings that Redis would lose in a flush. origin names
+// the database that it loads from, and is empty if that is unknown.
 func (d *Dataset) Register(ds *dataset.Dataset, origin string) {
 	d.role.Store(refresherRole(ds, origin))
 	d.Follow()
@@ -109,12 +110,12 @@ func (d *Dataset) PollErr() error {
 	return d.pollErr
 }
 
-// Deserted reports whether polls have found no refresher for long enough that
+// HasNoRefresher reports whether polls have found no refresher for long enough that
 // a live one would have registered again, as it must after a flush.
-func (d *Dataset) Deserted() bool {
+func (d *Dataset) HasNoRefresher() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return !d.desertedSince.IsZero() && time.Since(d.desertedSince) > 5*Heartbeat/2
+	return !d.noRefresherSince.IsZero() && time.Since(d.noRefresherSince) > 5*Heartbeat/2
 }
 
 // FoundDead reports, once, that a poll has removed a refresher that died without leaving.
@@ -126,7 +127,8 @@ func (d *Dataset) SetFilter(ctx context.Context, stamp string) error {
 	return d.set(ctx, "filter_stamp", stamp, "caught_up", 0)
 }
 
-// SetServed starts the time after which a dataset that nobody serves is retired.
+// SetServed records when the dataset was last served. It is retired if nobody serves
+// it for its Retain after that.
 func (d *Dataset) SetServed(ctx context.Context, at envelope.Time) error {
 	return d.set(ctx, "served", int64(at))
 }
@@ -150,7 +152,7 @@ func (d *Dataset) ticket() uint64 {
 func (d *Dataset) pollFailed(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.pollErr, d.desertedSince = err, time.Time{}
+	d.pollErr, d.noRefresherSince = err, time.Time{}
 }
 
 func (d *Dataset) polled(state *State, ticket uint64) {
@@ -168,9 +170,9 @@ func (d *Dataset) polled(state *State, ticket uint64) {
 	// An unrelated generation may mean a flush, after which refreshers need time to register again.
 	switch {
 	case len(state.Refreshers) > 0:
-		d.desertedSince = time.Time{}
-	case d.desertedSince.IsZero(), !state.Generation.Includes(last.Generation.Current):
-		d.desertedSince = time.Now()
+		d.noRefresherSince = time.Time{}
+	case d.noRefresherSince.IsZero(), !state.Generation.Includes(last.Generation.Current):
+		d.noRefresherSince = time.Now()
 	}
 }
 

@@ -30,7 +30,7 @@ func TestARefresherAnnouncesItsDatasetUntilItLeaves(t *testing.T) {
 		t.Errorf("the state is %+v", s)
 	}
 	p.Member.Leave(t.Context(), []*fleet.Dataset{d.State})
-	if s := poll(t, other); len(s.Refreshers) > 0 || !s.Announced {
+	if s := poll(t, other); len(s.Refreshers) > 0 || !s.KeyKnown {
 		t.Errorf("after it left, the state is %+v", s)
 	}
 }

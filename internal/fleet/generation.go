@@ -9,8 +9,8 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// Generation returns the generation that this process believes current. When
-// it is in doubt, it has one of its own that no envelope in Redis matches.
+// Generation returns the generation that this process believes to be current. While it
+// is unsure, that is a random one, so every envelope reads as invalidated.
 func (d *Dataset) Generation() envelope.Generation {
 	packed := d.generation.Load()
 	return envelope.Generation{Current: uint32(packed >> 32), Stale: uint32(packed)}
@@ -23,33 +23,34 @@ type GenerationRead struct {
 	ticket  uint64
 }
 
-// Terms is what a load must know before its query, all as of one moment.
-type Terms struct {
+// Snapshot is what a load must know before its query, all as of one moment.
+type Snapshot struct {
 	Generation envelope.Generation
 	Index      string // as in State
 	Outdated   bool   // this process must not store its load
 }
 
-// ReadGeneration returns a read whose Step must be run, beside one that writes, before Result.
+// ReadGeneration returns a read of the generation. Run its Step and then call Result.
+// The round trip must also hold a write, so that it goes to the master.
 func (d *Dataset) ReadGeneration() GenerationRead {
 	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale", "index", "definition", "origin"}}, d, d.ticket()}
 }
 
-// Result returns the generation that Redis has, and the terms that go with it.
-func (r GenerationRead) Result(ctx context.Context) (Terms, error) {
+// Result returns the generation that Redis has, and the rest of the state that a load needs.
+func (r GenerationRead) Result(ctx context.Context) (Snapshot, error) {
 	d, fields := r.dataset, r.Step.Replies
 	g := envelope.Generation{Current: uint32(redisconn.ParseInt(fields[0])), Stale: uint32(redisconn.ParseInt(fields[1]))}
 	role := d.role.Load()
 	if g.Current != 0 && d.sawGeneration(g, r.ticket) && !role.isOutdated(Definition(fields[3]), fields[4]) {
-		return Terms{Generation: g, Index: fields[2]}, nil
+		return Snapshot{Generation: g, Index: fields[2]}, nil
 	}
 	// A poll gives a flushed dataset its generation, repeats an InvalidateAll that
 	// failed, and lets this process's definition take over if it may.
 	state, err := d.Poll(ctx)
 	if err != nil {
-		return Terms{}, err
+		return Snapshot{}, err
 	}
-	return Terms{state.Generation, state.Index, role.isOutdated(state.Definition, state.origin)}, nil
+	return Snapshot{state.Generation, state.Index, role.isOutdated(state.Definition, state.origin)}, nil
 }
 
 // InvalidateAll invalidates every envelope at once. If Redis fails, this
@@ -86,9 +87,9 @@ func (d *Dataset) retryInvalidateAll(ctx context.Context) error {
 	return nil
 }
 
-// MarkStale makes every value stale at once, and voids every absence. Marks are
-// merged to one a second. One that must wait is recorded in Redis before
-// MarkStale returns, and any process's poll applies it when it is due.
+// MarkStale makes every value stale at once, and invalidates every absent marker. A
+// dataset is marked at most once a second. A mark that must wait is recorded in Redis
+// before MarkStale returns, and any process's poll applies it when it is due.
 func (d *Dataset) MarkStale(ctx context.Context) error {
 	delay, err := d.markAll(ctx, "stale")
 	if tasks := d.member.conn.Tasks; err == nil && delay > 0 && !d.markAwaited.Swap(true) {
@@ -101,7 +102,7 @@ func (d *Dataset) MarkStale(ctx context.Context) error {
 	return err
 }
 
-// MarkStaleAndWait is MarkStale that returns when the mark has taken effect, in
+// MarkStaleAndWait is like MarkStale, but returns when the mark has taken effect, in
 // Redis and in this process. That takes at most a second.
 func (d *Dataset) MarkStaleAndWait(ctx context.Context) error {
 	delay, err := d.markAll(ctx, "stale")

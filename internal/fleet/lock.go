@@ -30,8 +30,8 @@ func (m *Member) Exclusively(ctx context.Context, task Task, work func(context.C
 	return m.withLock(ctx, m.conn.Key("lock:"+string(task)), func() bool { return false }, work)
 }
 
-// Exclusively is Member.Exclusively for a task on one dataset. An outdated process
-// gets ErrLocked too, and its work ends when it becomes outdated.
+// Exclusively is like Member.Exclusively, for a task on one dataset. An outdated
+// process gets ErrLocked too, and its work ends when it becomes outdated.
 func (d *Dataset) Exclusively(ctx context.Context, task Task, work func(context.Context) error) error {
 	return d.member.withLock(ctx, d.member.conn.DatasetKey(d.Name, "lock:"+string(task)), d.Outdated, work)
 }
@@ -41,8 +41,9 @@ func (d *Dataset) Finish(ctx context.Context, task Task, began envelope.Time) er
 	return d.set(ctx, string(task), int64(began))
 }
 
-// withLock holds the lock in the member's name and not the call's, so that a
-// lock which a late command has taken is not in the member's own way.
+// withLock runs work under a lock. The lock holds the member's name, not a token for
+// this call. So if a command times out and still takes the lock, the member's next
+// call is not locked out.
 func (m *Member) withLock(ctx context.Context, key string, unfit func() bool, work func(context.Context) error) error {
 	lock := func(ctx context.Context, life int64) error {
 		if life > 0 && unfit() {

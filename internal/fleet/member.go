@@ -105,7 +105,7 @@ func (m *Member) beat() {
 	m.conn.Tasks.Go(func() { m.PollAll(m.conn.Tasks.Context(), followed) })
 }
 
-// PollAll polls many datasets in few round trips. Each keeps its own result.
+// PollAll polls many datasets in few round trips. Each dataset records its own state or error.
 func (m *Member) PollAll(ctx context.Context, datasets []*Dataset) {
 	redisconn.EachMaster(m.conn, datasets, func(d *Dataset) string { return d.stateKey }, func(group []*Dataset) {
 		for chunk := range slices.Chunk(group, redisconn.MaxItems/4) {
@@ -147,8 +147,9 @@ func (m *Member) sendPolls(ctx context.Context, datasets []*Dataset) ([]*State, 
 	return states, nil
 }
 
-// checkHistory names the masters' replication histories, which change with a
-// failover or a restart. The next poll compares that name with each dataset's.
+// checkHistory takes a digest of the masters' replication ids, which change with a
+// failover or a restart. The next poll marks each dataset stale whose state has
+// another digest.
 func (m *Member) checkHistory() {
 	history := m.readHistory(m.conn.Tasks.Context())
 	if last := m.history.Swap(&history); history != "" && history != *last {

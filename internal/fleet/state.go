@@ -21,14 +21,15 @@ type State struct {
 	Definition Definition  // the current one; empty if none has been given
 	Refreshers []Refresher // the live ones that have it
 	Outdated   []Refresher // the other live ones
-	// HasOldRelease says that one of them knows neither definitions nor the index of keys.
+	// HasOldRelease says that a live refresher is of the first release, which knows
+	// neither definitions nor the index of keys.
 	HasOldRelease bool
 
-	// Announced says that a refresher has given Key and Rows, at some time.
-	Announced bool
-	Key       cachekey.Shape
-	Rows      dataset.Rows
-	Timeout   time.Duration
+	// KeyKnown says that some refresher, alive or not, has recorded Key and Rows.
+	KeyKnown bool
+	Key      cachekey.Shape
+	Rows     dataset.Rows
+	Timeout  time.Duration
 
 	// Whoever loads the dataset renews ServedAt four times in each Retain.
 	Retain   time.Duration
@@ -49,7 +50,7 @@ type State struct {
 	foundDead bool // this poll removed a refresher that died without leaving
 }
 
-// Refresher is one registration.
+// Refresher is one refresher process, as it has registered in Redis.
 type Refresher struct {
 	Name    string
 	Expires envelope.Time
@@ -60,8 +61,8 @@ func (s *State) TrustsFilter(now envelope.Time) bool {
 	return s.FilterStamp != "" && (s.CaughtUp == 0 || now.Sub(s.CaughtUp).Abs() < notify.RecheckAfter)
 }
 
-// PickRefresher returns the name of a refresher that had missed no heartbeat
-// at the poll, at random. It returns "" if the one that it tries had.
+// PickRefresher returns the name of a random refresher. It returns "" if there is
+// none, or if the one that it picks had missed a heartbeat at the poll.
 func (s *State) PickRefresher() string {
 	if len(s.Refreshers) > 0 {
 		if r := s.Refreshers[rand.N(len(s.Refreshers))]; r.Expires.Sub(s.polledAt) > LeaseLife-3*Heartbeat/2 {
@@ -97,7 +98,7 @@ func parseState(reply string) *State {
 func (s *State) set(field, value string) {
 	switch field {
 	case "key":
-		s.Announced = json.Unmarshal([]byte(value), &s.Key) == nil
+		s.KeyKnown = json.Unmarshal([]byte(value), &s.Key) == nil
 		return
 	case "definition":
 		s.Definition = Definition(value)

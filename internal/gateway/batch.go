@@ -98,7 +98,7 @@ func (e *endpoint) readBatch(ctx context.Context, texts []string) batch {
 		b.items, seen[text] = append(b.items, item{text, o}), true
 	}
 	size := 0
-	// Its own error is only about too many ids.
+	// LookupEach itself fails only if there are too many ids.
 	_ = e.Reader.LookupEach(ctx, ids, func(id string, entry reader.Entry[codec.Raw], err error) {
 		o := byID[id]
 		if b.freshness = b.freshness.and(e.freshnessOf(entry)); size > maxBatchBytes && err == nil {

@@ -15,7 +15,7 @@ const (
 	maxStaleAge   = time.Minute
 )
 
-// freshness is how long another cache may keep a response, and how this one came by it.
+// freshness is how long another cache may keep a response, and how the gateway got its value.
 type freshness struct {
 	policy
 	waited bool // for a load

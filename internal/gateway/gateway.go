@@ -102,7 +102,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case path == "/openapi.json":
 		sendJSON(w, http.StatusOK, h.describe(h.authorized(r)))
 	case path == "/metrics" && !h.authorized(r):
-		refuseStranger(w)
+		refuseUnauthorized(w)
 	case path == "/metrics":
 		w.Header().Set("Cache-Control", "no-store")
 		limitSendTime(w)
@@ -118,9 +118,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *Handler) serveDataset(w http.ResponseWriter, r *http.Request, rest string) {
 	name, id, hasID := strings.Cut(rest, "/")
 	e := h.endpoints[name]
-	// A stranger does not learn which private datasets exist.
+	// A client without the token does not learn which private datasets exist.
 	if open := e != nil && e.Public && isRead(r); !open && !h.authorized(r) {
-		refuseStranger(w)
+		refuseUnauthorized(w)
 		return
 	}
 	ctx := r.Context()

@@ -53,7 +53,7 @@ func (e *endpoint) describeReads(paths object) {
 
 func (e *endpoint) describeChanges(paths object) {
 	for verb, summary := range map[string]string{
-		"refresh": "Have keys rebuilt, while their old values are still served", "invalidate": "Stop serving the old values",
+		"refresh": "Load keys again, while their old values are still served", "invalidate": "Stop serving the old values",
 	} {
 		post := e.operation(verb, summary, verb)
 		post["requestBody"] = reference("requestBodies", verb)

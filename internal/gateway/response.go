@@ -109,7 +109,7 @@ func sendError(w http.ResponseWriter, status int, message string) {
 	}{message})
 }
 
-func refuseStranger(w http.ResponseWriter) {
+func refuseUnauthorized(w http.ResponseWriter) {
 	w.Header().Set("WWW-Authenticate", `Bearer realm="everwarm"`)
 	sendError(w, http.StatusUnauthorized, "this needs the header Authorization: Bearer TOKEN, with the gateway's token")
 }

@@ -25,7 +25,8 @@ var (
 // Class is the priority of a query.
 type Class uint8
 
-// The classes, most urgent first. Those after Urgent leave it a quarter of their dataset's places.
+// The classes, most urgent first. The classes after Urgent leave a quarter of their
+// dataset's places free for it.
 const (
 	Nested     Class = iota // a loader waits for it, and lends it its own place
 	Urgent                  // a reader or a person waits for it
@@ -56,7 +57,7 @@ func New(conn *redisconn.Conn, limits dataset.Guard) *Guard {
 	}
 }
 
-// Width returns a dataset's most queries at once.
+// Width returns how many of a dataset's queries may run at once.
 func (g *Guard) Width(ds *dataset.Dataset) int {
 	return min(cmp.Or(ds.MaxConcurrent, max(1, g.limits.MaxConcurrent/2)), g.limits.MaxConcurrent)
 }

@@ -88,8 +88,8 @@ func (p *Place) AwaitRate(ctx context.Context, patience time.Duration) error {
 // RenewStep returns a step that keeps the place for another LeaseLife.
 func (p *Place) RenewStep() *redisconn.Step { return p.step(p.class, false) }
 
-// Demote moves a running query to the Slow class. If that class is full, the
-// query stays as it is while nobody waits. Otherwise it must give way.
+// Demote moves a running query to the Slow class. If that class is full, the query
+// keeps its class, and giveWay says whether a read is waiting for its place.
 func (p *Place) Demote(ctx context.Context) (giveWay bool) {
 	if p.class == Slow || p.class == Nested {
 		return false

@@ -111,7 +111,7 @@ func (s *Set) List(ctx context.Context) ([]Key, error) {
 	return keys, nil
 }
 
-// ListAll is List for many sets, at one command for each that is empty. It also
+// ListAll lists many sets, and spends only one command on each that is empty. It also
 // cools the keys whose readers have all gone, which no report would do.
 func (s *Sets) ListAll(ctx context.Context, sets []*Set) ([][]Key, error) {
 	steps, lists := make([]*redisconn.Step, len(sets)), make([][]Key, len(sets))

@@ -1,9 +1,9 @@
 // Package keyindex finds a dataset's cached keys by some of their parts.
 //
-// The index is one sorted set, which Redis orders by text. The id 7/de/2 has a
-// member for each rotation of its parts: 0/7/de/2/, 1/de/2/7/ and 2/2/7/de/. So
-// the keys that agree in any parts which are neighbours, counting the last and
-// the first, lie together. With up to three parts that is every choice.
+// The index is one sorted set, which Redis orders by text. The id 7/de/2 has a member
+// for each rotation of its parts: 0/7/de/2/, 1/de/2/7/ and 2/2/7/de/. So keys that
+// share a run of neighbouring parts form one range, where the last part counts as a
+// neighbour of the first. With up to three parts, every choice of parts is such a run.
 //
 // While the dataset's state names an index, it holds every key that is fresh
 // or is being loaded:

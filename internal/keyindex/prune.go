@@ -11,13 +11,14 @@ import (
 
 // Prune removes those of the ids that have neither an envelope nor a lease.
 //
-// On a cluster no script can look at a key and change the index at once, and:
+// On a cluster no script can check a key and change the index at once, which allows this race:
 //
 //  1. Prune finds a key missing.
 //  2. A load takes its lease, and finds it in the index.
 //  3. Prune removes it, and no change would reach the value that the load stores.
 //
-// So Prune first records its plan, step 2 withdraws that, and step 3 needs it.
+// So Prune first lists the id as doomed. Step 2 takes it off that list, and step 3
+// removes only the ids that are still on it.
 func (x *Index) Prune(ctx context.Context, ids []string) error {
 	if x.state.State().Index == "" {
 		return nil
@@ -58,7 +59,7 @@ func (x *Index) removeDoomed(ctx context.Context, token string, ids []string) er
 	return x.all.conn.Run(ctx, x.all.remove.Once([]string{x.key, x.doomedKey}, args...))
 }
 
-// PruneAll prunes every id. It rests as long as it works, to leave Redis to others.
+// PruneAll prunes every id. It sleeps as long as each page took, to leave Redis to others.
 func (x *Index) PruneAll(ctx context.Context) error {
 	for from := "[0/"; ; {
 		began := time.Now()

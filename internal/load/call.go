@@ -18,10 +18,10 @@ const MaxWaiting = 200_000
 
 var errOverloaded = errors.New("too many ids are waiting for a load")
 
-// Request is what a caller needs of one id. With only ID set, that is a fresh value in Redis.
+// Request is what a caller needs of one id. With only ID set, it asks that Redis hold a fresh value.
 type Request struct {
 	ID    string
-	Seen  store.Stamp   // of the envelope that the caller found, or AnyStamp if it most likely needs a load
+	Seen  store.Stamp   // of the envelope that the caller found; AnyStamp takes the lease whatever is there
 	After envelope.Time // if set, only a load that began later will do
 	Force bool          // only a load that begins during the call will do
 	Value bool          // return the envelope; unless After is set, any that may be served will do
@@ -37,7 +37,7 @@ type Result struct {
 	Unstored bool
 }
 
-// call is one caller's requests. Once it is submitted, its fields belong to Loader.mu.
+// call is one caller's requests. Once it is submitted, Loader.mu guards its fields.
 type call struct {
 	class   guard.Class
 	parent  *query    // the query whose loader makes the call, if any
@@ -68,7 +68,7 @@ func (w *waiter) satisfiedBy(h *envelope.Header, g envelope.Generation, now enve
 	case !g.Includes(h.Generation):
 		return false
 	case w.since != 0 && h.Begun >= w.since && h.Begun <= now:
-		// The load read its row during this call, so it will do however it has been marked.
+		// The load read its row during this call, so it is recent enough even if it has been marked since.
 		return true
 	case w.Force || h.Void:
 		return false
@@ -77,7 +77,8 @@ func (w *waiter) satisfiedBy(h *envelope.Header, g envelope.Generation, now enve
 	case w.Value:
 		return state.Servable()
 	case !w.call.expires.IsZero():
-		// Another process's reader takes a stale value too. It marks one that does not fit its type.
+		// A reader in another process accepts a stale value, but not a marked one: it marks a
+		// value that does not fit its type in order to have it reloaded.
 		return state.Servable() && !h.Marked
 	}
 	return !state.NeedsLoad()
@@ -90,7 +91,7 @@ func (l *Loader) Await(ctx context.Context, priority queue.Priority, requests []
 	return l.await(ctx, l.conn.Tasks.Context(), priority, requests)
 }
 
-// AwaitUntil is Await for a reader, who stops waiting at a deadline.
+// AwaitUntil is like Await, for a read. It has urgent priority, and stops waiting at a deadline.
 func (l *Loader) AwaitUntil(ctx context.Context, deadline time.Time, requests []Request) []Result {
 	limit := l.deadlines.Context(l.conn.Tasks.Context(), deadline)
 	if l.reporter.Tracer == nil {
@@ -102,7 +103,8 @@ func (l *Loader) AwaitUntil(ctx context.Context, deadline time.Time, requests []
 	return results
 }
 
-// await also stops waiting when limit ends, which it does on Close.
+// await submits the requests, and waits for their results until ctx or limit ends.
+// limit must end on Close.
 func (l *Loader) await(ctx, limit context.Context, priority queue.Priority, requests []Request) []Result {
 	if len(requests) == 0 {
 		return nil
@@ -133,8 +135,8 @@ func (l *Loader) await(ctx, limit context.Context, priority queue.Priority, requ
 	return c.results
 }
 
-// Rebuild makes ids fresh in the background, and waits for nothing.
-func (l *Loader) Rebuild(ids []string) {
+// LoadInBackground has this process load the ids that are not fresh. It does not wait.
+func (l *Loader) LoadInBackground(ids []string) {
 	requests := make([]Request, len(ids))
 	for i, id := range ids {
 		requests[i].ID = id
@@ -144,7 +146,8 @@ func (l *Loader) Rebuild(ids []string) {
 	}
 }
 
-// classOf keeps a call of many batches from standing in the way of small ones.
+// classOf returns a call's priority in the guard. A call that fills a batch gets a
+// lower one, so that it does not delay small calls.
 func (l *Loader) classOf(priority queue.Priority, ids int) guard.Class {
 	many := firstBatchSize // a refresher's batch size is not known here
 	if l.CanLoad() {
@@ -181,7 +184,7 @@ func (l *Loader) submit(c *call, requests []Request) {
 	l.startBatches()
 }
 
-// answer needs l.mu.
+// answer gives a waiter its result, and wakes its caller after the call's last one. It needs l.mu.
 func (l *Loader) answer(w *waiter, r Result) {
 	if l.waiters--; r.Err != nil {
 		r.FailedAt = l.conn.Clock.Now()
@@ -205,7 +208,8 @@ func (l *Loader) dropAbandoned(waiters []*waiter, now time.Time) []*waiter {
 	})
 }
 
-// postpone rebuilds an id after a wait, however often it is asked to meanwhile. It needs l.mu.
+// postpone loads an id in the background after a wait. Further calls for the id during
+// that wait do nothing. It needs l.mu.
 func (l *Loader) postpone(id string, wait time.Duration) {
 	if l.postponed[id] || len(l.postponed) >= MaxWaiting {
 		return
@@ -215,6 +219,6 @@ func (l *Loader) postpone(id string, wait time.Duration) {
 		l.mu.Lock()
 		delete(l.postponed, id)
 		l.mu.Unlock()
-		l.Rebuild([]string{id})
+		l.LoadInBackground([]string{id})
 	})
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// A flight is this process's work on one id. It is listed in a queue, or in a
-// batch, or parked. Its fields belong to Loader.mu, though the batch that has
-// it may read waiters and the fields after it without that.
+// A flight is this process's work on one id. At any time it waits in a queue, is in a
+// batch, or is parked until another process's load ends. Loader.mu guards its fields,
+// but the batch that has it may use waiters and the fields after it without the lock.
 //
 // A batch answers only the waiters that were there when it began. Otherwise:
 //
@@ -20,21 +20,21 @@ import (
 //  3. A read misses, joins the flight, and gets the value of step 1.
 type flight struct {
 	id     string
-	joined []*waiter   // since its last batch began
-	home   *batchQueue // where it waits for a load
-	listed *batchQueue // where it is now; nil if it is in a batch or parked
+	joined []*waiter   // those that came after its last batch began
+	home   *batchQueue // the queue in which it waits for a load
+	listed *batchQueue // the queue that holds it now; nil if it is in a batch or parked
 	parked *time.Timer // its next poll; nil unless it is parked
 	woken  bool        // the id has been announced since its last batch began
 
 	waiters    []*waiter
 	seen       store.Stamp
-	look       look
+	observed   observation
 	lostLeases int
 	jobs       jobHistory
 }
 
-// look is what the last look at a flight's id in Redis found.
-type look struct {
+// observation is what a flight's last batch found in Redis for its id.
+type observation struct {
 	generation envelope.Generation
 	at         envelope.Time // on the id's own master
 	sent       time.Time
@@ -42,7 +42,7 @@ type look struct {
 }
 
 // now returns the latest that the time on the id's master can be.
-func (k *look) now() envelope.Time { return k.at.Add(time.Since(k.sent)) }
+func (o *observation) now() envelope.Time { return o.at.Add(time.Since(o.sent)) }
 
 func ids(flights []*flight) []string {
 	all := make([]string, len(flights))
@@ -59,7 +59,7 @@ func (l *Loader) join(w *waiter) {
 	if f == nil {
 		f = &flight{id: w.ID, joined: []*waiter{w}, home: wanted, seen: w.Seen}
 		l.flights[w.ID] = f
-		l.list(f, wanted)
+		l.addToQueue(f, wanted)
 		return
 	}
 	// Callers who have left must not pile up behind a slow id, nor must another process's repeats.
@@ -68,17 +68,19 @@ func (l *Loader) join(w *waiter) {
 		f.joined = slices.Grow(f.joined, len(f.joined))
 	}
 	f.joined = append(f.joined, w)
-	// An id that was set apart stays so, unless a loader would otherwise wait for the guard.
+	// A slow id, or a piece of a split batch, stays in its own queue. It moves only for a
+	// loader's nested read, which must not wait for the guard.
 	staysApart := f.home.apart && f.home.class != guard.Background
 	if wanted.class == guard.Nested || (wanted.class < f.home.class && !staysApart) {
 		inBatch := f.listed == nil && f.parked == nil
 		if f.home = wanted; !inBatch {
-			l.list(f, wanted)
+			l.addToQueue(f, wanted)
 		}
 	}
 }
 
-// answerAll answers each waiter of the flight's batch for which result gives something. It needs l.mu.
+// answerAll calls result for each waiter of the flight's batch, and answers those for
+// which it returns an envelope or an error. It needs l.mu.
 func (l *Loader) answerAll(f *flight, result func(*waiter) Result) {
 	f.waiters = slices.DeleteFunc(f.waiters, func(w *waiter) bool {
 		r := result(w)
@@ -90,7 +92,7 @@ func (l *Loader) answerAll(f *flight, result func(*waiter) Result) {
 	})
 }
 
-// finish answers the waiters of each flight, and hands it back.
+// finish answers the waiters of each flight, and requeues it if others have joined since.
 func (l *Loader) finish(flights []*flight, result func(i int) Result) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -106,12 +108,12 @@ func (l *Loader) finish(flights []*flight, result func(i int) Result) {
 			f.joined = slices.DeleteFunc(f.joined, func(w *waiter) bool { return !w.call.expires.IsZero() })
 		}
 		l.answerAll(f, func(*waiter) Result { return r })
-		l.handBack(f, f.home)
+		l.requeue(f, f.home)
 	}
 	l.startBatches()
 }
 
-// retry hands flights back to the front of their queues.
+// retry puts flights back at the front of their queues.
 func (l *Loader) retry(flights []*flight) {
 	if len(flights) == 0 {
 		return
@@ -126,24 +128,25 @@ func (l *Loader) retry(flights []*flight) {
 	}
 	for q, first := range byQueue {
 		q.list = append(first, q.list...)
-		l.touch(q)
+		l.markDirty(q)
 	}
 	l.startBatches()
 }
 
-// handBack takes a flight out of its batch, and lists it in q if anybody still
+// requeue takes a flight out of its batch, and lists it in q if anybody still
 // waits for it. It needs l.mu.
-func (l *Loader) handBack(f *flight, q *batchQueue) {
+func (l *Loader) requeue(f *flight, q *batchQueue) {
 	if toHome := q == f.home; l.stillWanted(f) {
 		if toHome {
 			q = f.home
 		}
-		l.list(f, q)
+		l.addToQueue(f, q)
 	}
 }
 
-// stillWanted ends a flight that has no waiters. One that has only new waiters
-// starts afresh, in the queue of the most urgent. It needs l.mu.
+// stillWanted reports whether a flight has waiters, and deletes it if not. A flight
+// that has only new waiters starts afresh, in the queue of the most urgent of them. It
+// needs l.mu.
 func (l *Loader) stillWanted(f *flight) bool {
 	switch {
 	case len(f.waiters) > 0:

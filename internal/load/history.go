@@ -18,9 +18,9 @@ const (
 	// batchBytes is what the values of one batch should take together.
 	batchBytes = 8 << 20
 
-	// memory is how long a timeout or a slow id is remembered.
-	memory     = time.Minute
-	maxSlowIDs = 10_000
+	// historyLife is how long a timeout or a slow id is remembered.
+	historyLife = time.Minute
+	maxSlowIDs  = 10_000
 )
 
 // history is what a dataset's queries have shown so far. It sizes batches so
@@ -57,8 +57,8 @@ func (h *history) typicalTime() (typical time.Duration, known bool) {
 	return typical, typical != 0
 }
 
-// patience returns how long a query of n ids may take before it counts as overdue.
-func (h *history) patience(n int) time.Duration {
+// overdueAfter returns how long a query of n ids may take before it counts as overdue.
+func (h *history) overdueAfter(n int) time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	expected := float64(h.typical.Load()) * max(1, float64(n)/max(h.typicalIDs, 1))
@@ -79,7 +79,7 @@ func (h *history) answered(flights []*flight, payloads map[string][]byte, began 
 	}
 	n := len(flights)
 	wasSlow := n == 1 && h.isSlow(flights[0].id)
-	if wasSlow && took >= h.patience(1) {
+	if wasSlow && took >= h.overdueAfter(1) {
 		h.markSlow(flights[0].id)
 		return // it says nothing about the other ids
 	}
@@ -99,13 +99,14 @@ func (h *history) answered(flights []*flight, payloads map[string][]byte, began 
 		h.typicalIDs = float64(n)
 	}
 
-	// A loader whose time is not in proportion to its ids gains little from smaller batches.
+	// target is how long a batch should take. It is long unless the loader's time grows
+	// with its ids, since smaller batches would otherwise gain little.
 	target := h.dataset.Timeout * 3 / 4
 	if h.isLinear(n, took) {
 		target = h.dataset.Timeout / 8
 	}
 	// The database may have a shorter timeout than ours.
-	if time.Since(h.timedOutAt) < memory {
+	if time.Since(h.timedOutAt) < historyLife {
 		target = min(target, h.timedOutAfter/2)
 	}
 	size := int(min(float64(n)*float64(target)/float64(took), cachekey.MaxBatch))
@@ -115,15 +116,16 @@ func (h *history) answered(flights []*flight, payloads map[string][]byte, began 
 	h.size.Store(int64(max(1, min(size, batchBytes*max(len(payloads), 1)/bytes))))
 }
 
-// isLinear takes an answer, and reports whether queries take time in proportion
-// to their ids. A Go loader does not say so, but a slow one soon shows it. It needs h.mu.
+// isLinear records that a query of n ids took so long, and reports whether queries
+// take time in proportion to their ids. A Go loader does not say so, but a slow one
+// soon shows it. It needs h.mu.
 func (h *history) isLinear(n int, took time.Duration) bool {
 	if each := took / time.Duration(n); n == 1 {
 		h.alone = took
 	} else if h.alone >= h.dataset.Timeout/50 && (each-h.alone).Abs() < h.alone/8 {
 		h.linearAt = time.Now()
 	}
-	return h.dataset.Linear || time.Since(h.linearAt) < memory
+	return h.dataset.Linear || time.Since(h.linearAt) < historyLife
 }
 
 func (h *history) timedOut(flights []*flight, took time.Duration) {
@@ -155,5 +157,5 @@ func (h *history) isSlow(id string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	at, ok := h.slow[id]
-	return ok && time.Since(at) < memory
+	return ok && time.Since(at) < historyLife
 }

@@ -17,10 +17,11 @@ import (
 )
 
 const (
-	// maxFruitless is how many ids, picked at random, must fail by themselves,
-	// with none succeeding, before the fault counts as everybody's.
+	// maxFruitless ends the halving of a failed batch. Once this many random ids have each
+	// failed alone, and none has succeeded, the rest of the batch fails too.
 	maxFruitless = 12
-	// maxLostLeases is how often a flight loads in vain before Redis gets the blame.
+	// maxLostLeases is how often a flight may lose its lease during a load before it fails
+	// with a Redis error.
 	maxLostLeases = 3
 )
 
@@ -41,9 +42,9 @@ func (l *Loader) load(ctx context.Context, b *batch) {
 
 // claim returns the flights whose leases it has won, with a place in the guard.
 //
-// It asks for both at once. If the guard refuses, it gives the leases back and
-// waits with none, so that no other process waits for it in turn. It then takes
-// its flights anew, since some callers will have come and others gone.
+// It asks for both at once. If the guard refuses, it gives the leases back and waits
+// with none, so that no other process waits for it in turn. It then fills the batch
+// again, since some callers will have come and others gone.
 func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
 	for crowded := l.isCrowded(b.queue); ctx.Err() == nil; crowded = true {
 		var err error
@@ -53,7 +54,7 @@ func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
 				token, err = "", nil // only look whether somebody else has loaded them
 			}
 		}
-		flights := l.take(b)
+		flights := l.fillBatch(b)
 		if len(flights) == 0 {
 			break
 		}
@@ -71,7 +72,7 @@ func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
 		}
 		b.place.Admitted(admit)
 
-		needed := l.settle(b, flights, leases)
+		needed := l.selectToLoad(b, flights, leases)
 		if b.place.Held() {
 			now := time.Now()
 			b.leased, b.leasedAt, b.renewedAt = needed, now, now
@@ -85,8 +86,8 @@ func (l *Loader) claim(ctx context.Context, b *batch) []*flight {
 	return nil
 }
 
-// acquire reads the generation and takes the flights' leases, or with no token
-// only looks at them. The steps before and after share the round trip.
+// acquire reads the generation and takes the flights' leases, or only reads their
+// state if token is empty. The steps before and after share the round trip.
 //
 // The generation is read before the query, so a load that races with
 // InvalidateAll or MarkStale carries the old one.
@@ -103,26 +104,27 @@ func (l *Loader) acquire(b *batch, token string, flights []*flight, before, afte
 	if err := l.conn.Run(ctx, read.Step, before, step, indexing.step, after); err != nil {
 		return nil, err
 	}
-	terms, err := read.Result(ctx)
+	snapshot, err := read.Result(ctx)
 	if err != nil {
 		return nil, err
 	}
-	generation, leases := terms.Generation, store.Leases(step)
-	b.generation, b.outdated = generation.Current, terms.Outdated
+	generation, leases := snapshot.Generation, store.Leases(step)
+	b.generation, b.outdated = generation.Current, snapshot.Outdated
 	for i, f := range flights {
-		f.look = look{generation: generation, at: leases[i].Now, sent: sent}
+		f.observed = observation{generation: generation, at: leases[i].Now, sent: sent}
 		if leases[i].Status == store.Refused && believed != generation.Current {
 			leases[i] = store.Lease{Status: store.Changed, Now: leases[i].Now} // look again
 		}
 	}
-	return leases, l.finishIndexing(ctx, indexing, terms.Index, flights, leases)
+	return leases, l.finishIndexing(ctx, indexing, snapshot.Index, flights, leases)
 }
 
-// settle answers the waiters whom Redis can answer already, and hands back the
-// flights that need no load from this batch. It returns the others.
-func (l *Loader) settle(b *batch, flights []*flight, leases []store.Lease) (needed []*flight) {
+// selectToLoad returns the flights that this batch must load. It first answers the
+// waiters whom Redis can answer already, parks the flights whose leases another
+// process holds, and requeues the rest.
+func (l *Loader) selectToLoad(b *batch, flights []*flight, leases []store.Lease) (needed []*flight) {
 	var held, needless []*flight
-	readable := make([]bool, len(flights)) // all that its waiters still need is to read the envelope
+	readable := make([]bool, len(flights)) // its waiters need only read the envelope
 	l.mu.Lock()
 	for i, f := range flights {
 		readable[i] = l.answerFromLease(b, f, &leases[i])
@@ -141,13 +143,13 @@ func (l *Loader) settle(b *batch, flights []*flight, leases []store.Lease) (need
 		switch status := leases[i].Status; {
 		case readable[i]:
 			f.woken = true
-			l.handBack(f, l.rechecks)
+			l.requeue(f, l.rechecks)
 		case len(f.waiters) > 0 && (status == store.Won || status == store.Free):
 			needed = append(needed, f)
 		case len(f.waiters) > 0 && status == store.Held:
 			held = append(held, f)
 		default:
-			l.handBack(f, f.home)
+			l.requeue(f, f.home)
 		}
 	}
 	l.park(held)
@@ -155,12 +157,12 @@ func (l *Loader) settle(b *batch, flights []*flight, leases []store.Lease) (need
 	return needed
 }
 
-// answerFromLease answers the waiters who need no more than a header, or who
-// must be told of a failure. It reports whether the envelope will do for some
-// of the others, with no load to wait for here. It needs l.mu.
+// answerFromLease answers the waiters who need no more than a header, or who must be
+// told of a failure. It reports whether some of the others need only read the envelope
+// that is in Redis, and this batch has no load to run for the rest. It needs l.mu.
 func (l *Loader) answerFromLease(b *batch, f *flight, lease *store.Lease) (readable bool) {
 	h, missing := envelope.ParseHeader(lease.Header)
-	f.seen, f.look.used = store.StampOf(lease.Header), h.Used
+	f.seen, f.observed.used = store.StampOf(lease.Header), h.Used
 	unsatisfied := false
 	l.answerAll(f, func(w *waiter) Result {
 		if b.outdated && !w.Value {
@@ -169,7 +171,7 @@ func (l *Loader) answerFromLease(b *batch, f *flight, lease *store.Lease) (reada
 		if lease.Status == store.Refused || (lease.Status == store.Failed && w.since != 0) {
 			return Result{Err: lease.Err}
 		}
-		satisfied := missing == nil && w.satisfiedBy(&h, f.look.generation, lease.Now)
+		satisfied := missing == nil && w.satisfiedBy(&h, f.observed.generation, lease.Now)
 		if w.since == 0 {
 			w.since = lease.Now
 		}
@@ -179,7 +181,7 @@ func (l *Loader) answerFromLease(b *batch, f *flight, lease *store.Lease) (reada
 		case satisfied:
 			return Result{Raw: lease.Header}
 		case wait > 0 && wait <= l.dataset.MinInterval && w.call.class == guard.Background && w.After == 0 && !w.Force &&
-			f.look.generation.Includes(h.Generation):
+			f.observed.generation.Includes(h.Generation):
 			l.postpone(w.ID, wait)
 			return Result{Raw: lease.Header}
 		default:
@@ -190,8 +192,8 @@ func (l *Loader) answerFromLease(b *batch, f *flight, lease *store.Lease) (reada
 	return readable && (!unsatisfied || lease.Status != store.Won)
 }
 
-// queryAndPublish loads flights whose leases the batch holds. It halves a batch
-// that fails for no general reason, so that one bad id fails no other.
+// queryAndPublish loads flights whose leases the batch holds. If a batch fails with an
+// error that one id may have caused, it is halved, so that the bad id fails no other.
 func (l *Loader) queryAndPublish(ctx context.Context, b *batch, won []*flight) {
 	fruitless, answered := 0, false
 	for stack := [][]*flight{won}; len(stack) > 0 && len(won) > 0; {
@@ -255,7 +257,7 @@ func (l *Loader) publish(ctx context.Context, b *batch, flights []*flight, paylo
 		l.deliverUnstored(ctx, b, loaded, sealed)
 		return
 	case l.isOffline():
-		err = l.changer.InvalidateLater(ids(loaded), loaded[0].look.at)
+		err = l.changer.InvalidateLater(ids(loaded), loaded[0].observed.at)
 	default:
 		result := store.Loaded{Token: b.token, IDs: ids(loaded), Sealed: sealed, NullTTL: l.dataset.NullTTL, AnnounceAll: l.serving.Load()}
 		if last {
@@ -272,18 +274,19 @@ func (l *Loader) publish(ctx context.Context, b *batch, flights []*flight, paylo
 	l.deliver(loaded, sealed)
 }
 
-// seal wraps a payload, or the lack of one, in the dataset's policy.
+// seal returns the envelope of a payload, or an absent marker if the id has no row.
+// Its header holds the dataset's TTL and other policy.
 func (l *Loader) seal(ctx context.Context, b *batch, f *flight, payload []byte, held time.Duration) (string, error) {
 	// Redis's clock has gone on for at least as long as the batch has held its leases.
-	ds, now := l.dataset, f.look.at.Add(held)
+	ds, now := l.dataset, f.observed.at.Add(held)
 	h := envelope.Header{
-		Version: now, Begun: f.look.at, Loaded: now, Used: now, Generation: b.generation,
+		Version: now, Begun: f.observed.at, Loaded: now, Used: now, Generation: b.generation,
 		TTL: ds.TTL + rand.N(ds.TTL/10), MaxStale: ds.MaxStale, Retain: ds.Retain,
 	}
 	if l.isOffline() || b.outdated {
 		h.Version = h.Begun // It is not stored, so whatever was stored or announced meanwhile must overtake it.
-	} else if f.look.used != 0 {
-		h.Used = min(f.look.used, now) // Only reads extend retention.
+	} else if f.observed.used != 0 {
+		h.Used = min(f.observed.used, now) // Only reads extend retention.
 	}
 	if IsAbsent(ds.Rows, payload) {
 		h.Absent, h.TTL, h.MaxStale, payload = true, ds.NullTTL, 0, []byte(AbsentPayload(ds.Rows))
@@ -307,7 +310,7 @@ func (l *Loader) deliver(flights []*flight, stored []string) {
 	for i, f := range flights {
 		if h, err := envelope.ParseHeader(stored[i]); err == nil {
 			done, raws, f.seen = append(done, f), append(raws, stored[i]), ""
-			if (h.Marked || h.Void) && !l.Fading(f.id, &h) {
+			if (h.Marked || h.Void) && !l.AwaitsSweep(f.id, &h) {
 				changed, f.seen = append(changed, f.id), store.StampOf(stored[i])
 			}
 		} else if f.lostLeases++; f.lostLeases < maxLostLeases {
@@ -317,7 +320,7 @@ func (l *Loader) deliver(flights []*flight, stored []string) {
 		}
 	}
 	l.reporter.Count(dataset.KeyLoaded, len(done))
-	l.Rebuild(changed)
+	l.LoadInBackground(changed)
 	l.finish(done, func(i int) Result { return Result{Raw: raws[i]} })
 	l.retry(lost)
 	if len(hopeless) > 0 {
@@ -347,7 +350,9 @@ func (l *Loader) failEach(ctx context.Context, b *batch, flights []*flight, errs
 		finish()
 		return
 	}
-	// The fault is this process's own, so others should try. Its callers need not wait for Redis to fail again.
+	// The fault is this process's own, so it records no failure, and other processes try
+	// for themselves. Its callers are answered first, since releasing may wait for Redis
+	// to fail again.
 	finish()
 	l.release(b, flights, nil)
 }

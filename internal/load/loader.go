@@ -4,9 +4,9 @@
 // share a flight, and flights wait in queues to be cut into batches (queue.go).
 // load.go then takes one batch from its leases to its stored values.
 //
-// A flight whose id is being loaded elsewhere is parked until that is announced
-// (wait.go). A process without the loader asks a refresher (remote.go), and one
-// without Redis loads by itself (offline.go).
+// If another process is loading a flight's id, the flight is parked until that load is
+// announced (wait.go). A process without the loader asks a refresher (remote.go), and
+// one without Redis loads by itself (offline.go).
 package load
 
 import (
@@ -62,7 +62,7 @@ type Loader struct {
 	pinned  map[string]bool
 	breaker *breaker.Breaker
 	history *history
-	// offline is this loader's twin for when Redis has failed. It is nil in that twin.
+	// offline is a second Loader, which loads without Redis when that has failed. Its own offline is nil.
 	offline *Loader
 	// serving says that readers in other processes ask this one for loads.
 	serving   atomic.Bool
@@ -74,9 +74,10 @@ type Loader struct {
 	queues  map[guard.Class]*batchQueue
 	// remoteQueues has the Nested queues of queries in other processes, by the last key of their path.
 	remoteQueues map[string]*batchQueue
-	rechecks     *batchQueue
-	touched      []*batchQueue // those in which a batch may have come due
-	postponed    map[string]bool
+	// rechecks holds the parked flights that must read Redis again. Its batches run no query.
+	rechecks  *batchQueue
+	dirty     []*batchQueue // those in which a batch may have come due
+	postponed map[string]bool
 }
 
 // New returns the loader of a checked dataset.

@@ -31,8 +31,9 @@ func runningQuery(ctx context.Context) *query {
 	return nil
 }
 
-// standIn returns a chain of queries that stands for the path of a request.
-func standIn(path []string) (innermost *query) {
+// remoteChain returns stand-ins for the queries in other processes that wait for a
+// request, one for each key of its path.
+func remoteChain(path []string) (innermost *query) {
 	for _, key := range path {
 		innermost = &query{remoteKey: key, remoteCaller: innermost}
 	}
@@ -74,9 +75,9 @@ func (q *query) callers() (callers []*query) {
 	return callers
 }
 
-// path returns the keys of the query and of those that wait for it, outermost
-// first, for a request. It ends at a query of several ids, of which it cannot
-// be known which one waits. A name that is no key stands for that one.
+// path returns the keys of the query and of those that wait for it, outermost first,
+// for a request. It stops at a query of several ids, since it cannot tell which of
+// them waits. A made-up name stands for that query.
 func (q *query) path() (keys []string) {
 	for q != nil {
 		own := q.keys()
@@ -121,7 +122,7 @@ func (l *Loader) breakCycle(parent *query, requests []Request) error {
 	for _, r := range requests {
 		wanted[l.entries.Key(r.ID)] = true
 	}
-	return untangle(parent.chainTo(wanted, map[*query]bool{}))
+	return resolveCycle(parent.chainTo(wanted, map[*query]bool{}))
 }
 
 // checkForCycle finds a cycle that runs through another process, whose
@@ -139,7 +140,7 @@ func (q *query) checkForCycle() {
 	for _, caller := range callers {
 		if chain := caller.chainTo(wanted, seen); chain != nil && chain[0].loader == nil {
 			chain[0] = q
-			if err := untangle(chain); err != nil {
+			if err := resolveCycle(chain); err != nil {
 				q.cancel(err)
 			}
 			return
@@ -147,9 +148,10 @@ func (q *query) checkForCycle() {
 	}
 }
 
-// untangle ends a cycle of queries. If one of them has several ids, the cycle
-// may come from batching alone, so it is split. Otherwise it is the loader's.
-func untangle(chain []*query) error {
+// resolveCycle ends a cycle of queries. If one of them has several ids, the cycle may
+// come from batching alone, so it is split. Otherwise the loader really reads in a
+// cycle, and that is an error.
+func resolveCycle(chain []*query) error {
 	var names []string
 	for _, q := range chain {
 		if len(q.flights) > 1 {

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// AwaitOffline is AwaitUntil for when Redis has failed. It loads with no lease, stores
-// nothing, and keeps to the guard's limit for a process that is on its own.
+// AwaitOffline is like AwaitUntil, for when Redis has failed. It loads with no lease,
+// stores nothing, and keeps to the guard's limit for a process that is on its own.
 func (l *Loader) AwaitOffline(ctx context.Context, deadline time.Time, requests []Request) []Result {
 	return l.offline.AwaitUntil(ctx, deadline, requests)
 }
@@ -20,10 +20,10 @@ func (l *Loader) loadOffline(ctx context.Context, b *batch) {
 	if l.guard.AwaitOfflineRate(ctx) != nil {
 		return
 	}
-	flights, now := l.take(b), l.conn.Clock.Now()
+	flights, now := l.fillBatch(b), l.conn.Clock.Now()
 	b.generation, b.leasedAt = l.state.Generation().Current, time.Now()
 	for _, f := range flights {
-		f.look.at = now
+		f.observed.at = now
 	}
 	ctx, endSpan := l.startSpan(ctx, flights)
 	defer endSpan()

@@ -37,7 +37,7 @@ func (l *Loader) deliverUnstored(ctx context.Context, b *batch, flights []*fligh
 // readers that have the current definition. Its message is the ids, with NUL between them.
 func (l *Loader) rebuildChannel() string { return l.conn.DatasetKey(l.dataset.Name, "rebuilds") }
 
-// AskReaders has ids made fresh by the readers that have the current definition.
+// AskReaders asks the readers that have the current definition to refresh ids.
 func (l *Loader) AskReaders(ctx context.Context, ids []string) error {
 	if len(ids) == 0 {
 		return nil
@@ -50,7 +50,7 @@ func (l *Loader) ServeReaders(bus *notify.Bus) {
 	bus.Subscribe(l.rebuildChannel(), func(message string) { l.submitIDs(&call{class: guard.Background}, strings.Split(message, "\x00")) }, nil)
 }
 
-// submitIDs has those of another process's ids that are valid made fresh.
+// submitIDs submits the ids that another process has asked for, except those that are not valid.
 func (l *Loader) submitIDs(c *call, ids []string) {
 	requests := make([]Request, 0, len(ids))
 	for _, id := range ids {

@@ -36,14 +36,16 @@ func (l *Loader) PinnedCopies(ctx context.Context, id string) (uint8, error) {
 	return l.entries.Router.Cover(id), nil
 }
 
-// Kept reports whether a key stays in Redis even unread. A schedule touches all
-// its keys, so one that its last run passed over is no longer among them.
-func (l *Loader) Kept(id string, h *envelope.Header) bool {
+// ExemptFromSweep reports whether a key stays in Redis even if nobody reads it,
+// because it is pinned or scheduled. Each run of a schedule touches all its keys, so a
+// key that the last run did not touch is no longer scheduled.
+func (l *Loader) ExemptFromSweep(id string, h *envelope.Header) bool {
 	return l.pinned[id] || (l.dataset.Schedule != "" && h.Used >= l.state.State().Done[fleet.Schedule])
 }
 
-// Fading reports whether a key is on its way to the sweeper. Changes leave it
-// stale for its next read to rebuild, or their loads would keep bringing it back.
-func (l *Loader) Fading(id string, h *envelope.Header) bool {
-	return l.conn.Clock.Now() > h.Used.Add(h.Retain) && !l.Kept(id, h)
+// AwaitsSweep reports whether a key has been unread for so long that the sweeper will
+// soon remove it. A change only marks such a key stale, and its next read refreshes
+// it. Otherwise the loads that changes cause would keep bringing it back.
+func (l *Loader) AwaitsSweep(id string, h *envelope.Header) bool {
+	return l.conn.Clock.Now() > h.Used.Add(h.Retain) && !l.ExemptFromSweep(id, h)
 }

@@ -159,7 +159,8 @@ func (l *Loader) callLoader(process, ctx context.Context, b *batch, q *query) qu
 	}
 }
 
-// renew keeps the batch's leases and its place. A lease that is lost anyway shows when publishing.
+// renew extends the batch's leases and its place in the guard. It ignores errors,
+// since publish finds out if a lease was lost.
 func (l *Loader) renew(b *batch) {
 	if b.place != nil && time.Since(b.renewedAt) >= fleet.Heartbeat {
 		b.renewedAt = time.Now()
@@ -176,16 +177,16 @@ func (l *Loader) renew(b *batch) {
 // ids is split, until the slow one is alone. That one then counts as slow in
 // the guard, which keeps such queries from taking every place.
 //
-// A query is overdue if it takes far longer than others have. But when the
-// whole database stalls, more queries would only make it worse. So a later
-// query must have been answered, or else a quarter of the timeout must have
-// passed, which counts for a batch but not again for its pieces.
+// A query is overdue if it takes far longer than others have. But when the whole
+// database stalls, more queries would only make it worse. So a later query must have
+// been answered. Failing that, a batch is split once after a quarter of the timeout,
+// and its pieces are not split again.
 func (l *Loader) checkOverdue(ctx context.Context, b *batch, q *query) {
 	took, since, isPiece := time.Since(q.began), q.began, !b.queue.since.IsZero()
 	if isPiece {
 		since = b.queue.since
 	}
-	if took < l.history.patience(len(q.flights)) || (!l.history.answeredSince(since) && (isPiece || took < l.dataset.Timeout/4)) {
+	if took < l.history.overdueAfter(len(q.flights)) || (!l.history.answeredSince(since) && (isPiece || took < l.dataset.Timeout/4)) {
 		return
 	}
 	if len(q.flights) == 1 {

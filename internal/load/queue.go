@@ -13,8 +13,8 @@ import (
 // pieces is how many batches one is split into when it may hold a slow id.
 const pieces = 8
 
-// batchQueue holds the flights that wait for a batch of one class. Queues do
-// not know of each other: the guard decides which goes first. Its fields belong to Loader.mu.
+// batchQueue holds the flights that wait for a batch of one class. Queues do not know
+// of each other: the guard decides which goes first. Loader.mu guards its fields.
 type batchQueue struct {
 	class  guard.Class
 	parent *query    // for a Nested queue, the query that waits for it
@@ -23,15 +23,15 @@ type batchQueue struct {
 
 	list      []*flight // may also hold flights that have moved to another queue
 	running   int       // batches
-	gathering bool      // one of them has yet to settle which flights it takes
+	gathering bool      // one of them may still take more flights
 	crowded   bool      // the last batch had to wait for the guard
-	touched   bool      // it is in Loader.touched
+	dirty     bool      // it is in Loader.dirty
 	pace      pace
 	timer     *time.Timer
 	timerAt   time.Time
 }
 
-// batch is one turn of a queue.
+// batch is the flights that one goroutine takes from a queue and works on together.
 type batch struct {
 	queue     *batchQueue
 	gathering bool
@@ -47,7 +47,7 @@ type batch struct {
 	queries    int
 }
 
-// queueFor returns the queue in which a waiter would have its id wait. It needs l.mu.
+// queueFor returns the queue that suits a waiter. It needs l.mu.
 func (l *Loader) queueFor(w *waiter) *batchQueue {
 	if parent := w.call.parent; parent != nil && parent.loader == nil {
 		// Each request has its own stand-in, but those for one query must share its place.
@@ -65,7 +65,7 @@ func (l *Loader) queueFor(w *waiter) *batchQueue {
 	return l.classQueue(w.call.class)
 }
 
-// classQueue needs l.mu.
+// classQueue returns the queue of a class, which it makes on first use. It needs l.mu.
 func (l *Loader) classQueue(class guard.Class) *batchQueue {
 	if l.queues[class] == nil {
 		l.queues[class] = &batchQueue{class: class, apart: class == guard.Slow}
@@ -73,29 +73,29 @@ func (l *Loader) classQueue(class guard.Class) *batchQueue {
 	return l.queues[class]
 }
 
-// list puts a flight at the end of a queue. It needs l.mu, and a call of startBatches afterwards.
-func (l *Loader) list(f *flight, q *batchQueue) {
+// addToQueue puts a flight at the end of a queue. It needs l.mu, and a call of startBatches afterwards.
+func (l *Loader) addToQueue(f *flight, q *batchQueue) {
 	if f.parked = nil; f.listed != q {
 		f.listed, q.list = q, append(q.list, f)
-		l.touch(q)
+		l.markDirty(q)
 	}
 }
 
-// touch has the next startBatches look at a queue. It needs l.mu.
-func (l *Loader) touch(q *batchQueue) {
-	if !q.touched {
-		q.touched, l.touched = true, append(l.touched, q)
+// markDirty has the next startBatches look at a queue. It needs l.mu.
+func (l *Loader) markDirty(q *batchQueue) {
+	if !q.dirty {
+		q.dirty, l.dirty = true, append(l.dirty, q)
 	}
 }
 
-// startBatches starts a batch in each touched queue where one is due. It needs l.mu.
+// startBatches starts a batch in each dirty queue where one is due. It needs l.mu.
 func (l *Loader) startBatches() {
-	for i, q := range l.touched {
-		if q.touched, l.touched[i] = false, nil; l.startBatch(q) {
+	for i, q := range l.dirty {
+		if q.dirty, l.dirty[i] = false, nil; l.startBatch(q) {
 			l.conn.Tasks.Go(func() { l.runBatches(q) })
 		}
 	}
-	l.touched = l.touched[:0]
+	l.dirty = l.dirty[:0]
 }
 
 // startBatch reports whether a batch is due, and if so counts it as running. It needs l.mu.
@@ -131,7 +131,7 @@ func (l *Loader) startBatchAt(q *batchQueue, due time.Time) {
 		defer l.mu.Unlock()
 		if q.timer == timer {
 			q.timer = nil
-			l.touch(q)
+			l.markDirty(q)
 			l.startBatches()
 		}
 	})
@@ -177,9 +177,9 @@ func (l *Loader) runBatches(q *batchQueue) {
 	}
 }
 
-// take moves flights from the front of the queue into the batch. It drops
+// fillBatch moves flights from the front of the queue into the batch. It drops
 // those that nobody waits for any more.
-func (l *Loader) take(b *batch) []*flight {
+func (l *Loader) fillBatch(b *batch) []*flight {
 	q, size, now := b.queue, l.batchSize(b.queue), time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -203,17 +203,17 @@ func (l *Loader) take(b *batch) []*flight {
 	return flights
 }
 
-// stopGathering lets the queue's next batch start.
+// stopGathering records that a batch takes no more flights, which lets the queue's next batch start.
 func (l *Loader) stopGathering(b *batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	b.gathering, b.queue.gathering, b.queue.crowded = false, false, b.place != nil && b.place.Waited()
-	l.touch(b.queue)
+	l.markDirty(b.queue)
 	l.startBatches()
 }
 
-// split hands flights back in several pieces, each with a queue of its own, so
-// that those without the slow id get through. The query began at began.
+// split requeues flights in several pieces, each with a queue of its own, so that
+// those without the slow id get through. The query began at began.
 func (l *Loader) split(b *batch, flights []*flight, began time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -224,14 +224,14 @@ func (l *Loader) split(b *batch, flights []*flight, began time.Time) {
 		q := &batchQueue{class: guard.Background, parent: b.queue.parent, apart: true, since: began}
 		for _, f := range piece {
 			if f.home != b.queue && f.home.class == guard.Nested && !f.home.parent.ended.Load() {
-				l.list(f, f.home)
+				l.addToQueue(f, f.home)
 				continue
 			}
 			if f.home.class != guard.Background {
 				q.class = guard.Bulk
 			}
 			f.home = q
-			l.list(f, q)
+			l.addToQueue(f, q)
 		}
 		if b.queue.class == guard.Nested {
 			q.class = guard.Nested
@@ -257,11 +257,11 @@ func (l *Loader) isCrowded(q *batchQueue) bool {
 	return q.crowded || q.running > l.guard.Width(l.dataset)
 }
 
-// setApart hands back a flight whose query was slow, to wait with the other slow ones.
+// setApart requeues a flight whose query was slow, to wait with the other slow ones.
 func (l *Loader) setApart(f *flight) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	f.home = l.classQueue(guard.Slow)
-	l.handBack(f, f.home)
+	l.requeue(f, f.home)
 	l.startBatches()
 }

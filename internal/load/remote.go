@@ -58,7 +58,7 @@ func (l *Loader) ServeRequests(bus *notify.Bus, name string) *notify.Subscriptio
 			return
 		}
 		r, _ := parseRequest(message)
-		l.submitIDs(&call{class: l.classOf(queue.Urgent, len(r.ids)), parent: standIn(r.path), expires: time.Now().Add(requestLife)}, r.ids)
+		l.submitIDs(&call{class: l.classOf(queue.Urgent, len(r.ids)), parent: remoteChain(r.path), expires: time.Now().Add(requestLife)}, r.ids)
 	}, nil)
 }
 
@@ -72,7 +72,7 @@ type jobHistory struct {
 // askRefreshers is the load path of a process without the loader. One round
 // trip looks at the ids and sends the request. The flights then park.
 func (l *Loader) askRefreshers(ctx context.Context, b *batch) {
-	flights := l.take(b)
+	flights := l.fillBatch(b)
 	if len(flights) == 0 {
 		return
 	}
@@ -98,11 +98,11 @@ func (l *Loader) askRefreshers(ctx context.Context, b *batch) {
 	if send != nil {
 		l.reporter.Warn(ctx, "could not send a request to the refreshers, so reads wait for a job", send.Err)
 	}
-	unclaimed := l.settle(b, flights, leases)
-	if len(unclaimed) > 0 && l.state.Deserted() {
+	unclaimed := l.selectToLoad(b, flights, leases)
+	if len(unclaimed) > 0 && l.state.HasNoRefresher() {
 		_, _ = l.state.Poll(ctx) // one may have started since the last heartbeat
 	}
-	if len(unclaimed) > 0 && l.state.Deserted() {
+	if len(unclaimed) > 0 && l.state.HasNoRefresher() {
 		l.finish(unclaimed, func(int) Result { return Result{Err: ErrNoRefresher} })
 		return
 	}
@@ -116,8 +116,8 @@ func (l *Loader) askRefreshers(ctx context.Context, b *batch) {
 	l.startBatches()
 }
 
-// enqueueDue queues jobs for flights that nobody is loading, ever more rarely
-// while they stay that way, since a job can be lost.
+// enqueueDue queues jobs for flights that nobody is loading. A job can be lost, so it
+// queues them again, with growing pauses, while they stay that way.
 //
 // A refresh always takes a job, which outlives its caller. A read takes one only
 // when its requests have gone unanswered, as when pub/sub does not get through.

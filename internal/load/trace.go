@@ -41,7 +41,7 @@ func (l *Loader) startSpan(ctx context.Context, won []*flight) (_ context.Contex
 		var notes []*redisconn.Step
 		noted, life := map[envelope.Time]bool{}, l.dataset.Timeout+5*time.Second
 		for _, f := range won {
-			if at := f.look.at; !noted[at] {
+			if at := f.observed.at; !noted[at] {
 				notes, noted[at] = append(notes, &redisconn.Step{Command: []any{"set", l.noteKey(at), reference, "px", life.Milliseconds()}}), true
 			}
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// pollPeriod is how often a parked flight looks for itself, since an
+// pollPeriod is how often a parked flight checks Redis without being woken, since an
 // announcement can be lost and a lease's holder can die.
 const pollPeriod = 250 * time.Millisecond
 
@@ -25,21 +25,21 @@ func (l *Loader) park(flights []*flight) {
 		defer l.mu.Unlock()
 		for _, f := range flights {
 			if f.parked == poll && l.CanLoad() {
-				l.list(f, l.rechecks)
+				l.addToQueue(f, l.rechecks)
 			} else if f.parked == poll {
-				l.list(f, f.home) // it looks and asks again in one round trip
+				l.addToQueue(f, f.home) // it looks and asks again in one round trip
 			}
 		}
 		l.startBatches()
 	})
 	for _, f := range flights {
 		if f.parked = poll; f.woken {
-			l.list(f, l.rechecks)
+			l.addToQueue(f, l.rechecks)
 		}
 	}
 }
 
-// wake has the flights of announced ids look at them.
+// wake has the flights of announced ids check Redis again.
 func (l *Loader) wake(announcements []notify.Announcement) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -60,33 +60,35 @@ func (l *Loader) wakeAll() {
 	l.startBatches()
 }
 
-// wakeFlight needs l.mu. A flight that is in a batch may be about to park, so it must remember.
+// wakeFlight queues a parked flight for a recheck. A flight that is in a batch may be
+// about to park, so it records the announcement in woken. It needs l.mu.
 func (l *Loader) wakeFlight(f *flight) {
 	if f.woken = true; f.parked != nil {
-		l.list(f, l.rechecks)
+		l.addToQueue(f, l.rechecks)
 	}
 }
 
 // recheck finds out what has become of flights that waited for another process.
 func (l *Loader) recheck(b *batch) {
-	flights := l.readWoken(l.take(b))
+	flights := l.readWoken(l.fillBatch(b))
 	if len(flights) == 0 || !l.CanLoad() {
 		l.retry(flights)
 		return
 	}
-	// A look needs no place in the guard.
+	// Reading the leases needs no place in the guard.
 	leases, err := l.acquire(b, "", flights, nil, nil)
 	if err != nil {
 		l.fail(l.conn.Tasks.Context(), b, flights, err)
 		return
 	}
-	l.retry(l.settle(b, flights, leases))
+	l.retry(l.selectToLoad(b, flights, leases))
 }
 
 // readWoken reads the envelopes of the flights that were woken, for the waiters
 // who want a value. It returns the flights that still have waiters.
 func (l *Loader) readWoken(flights []*flight) []*flight {
-	// A waiter who has joined since the last look needs a look of its own.
+	// A waiter who joined after the last batch is left for the next one, which reads the
+	// generation for it.
 	wantsValue := func(w *waiter) bool { return w.Value && w.since != 0 }
 	var woken []*flight
 	var reads []store.Read
@@ -106,7 +108,7 @@ func (l *Loader) readWoken(flights []*flight) []*flight {
 	for i, f := range woken {
 		h, missing := envelope.ParseHeader(reads[i].Raw)
 		l.answerAll(f, func(w *waiter) Result {
-			if wantsValue(w) && (reads[i].Err != nil || (missing == nil && w.satisfiedBy(&h, f.look.generation, f.look.now()))) {
+			if wantsValue(w) && (reads[i].Err != nil || (missing == nil && w.satisfiedBy(&h, f.observed.generation, f.observed.now()))) {
 				return Result{Raw: reads[i].Raw, Err: reads[i].Err}
 			}
 			return Result{}
@@ -115,7 +117,7 @@ func (l *Loader) readWoken(flights []*flight) []*flight {
 	return slices.DeleteFunc(flights, func(f *flight) bool {
 		answered := len(f.waiters) == 0
 		if answered {
-			l.handBack(f, f.home)
+			l.requeue(f, f.home)
 		}
 		return answered
 	})

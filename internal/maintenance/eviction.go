@@ -28,8 +28,8 @@ const (
 
 // eviction is one run of the Evictor on one master.
 //
-// It tells how little a key is read by Redis's own idle time. Reading a header
-// resets that, so it reads only those of keys that it means to remove.
+// It uses Redis's own idle time to tell how little a key is read. Reading a header
+// resets that time, so it reads the headers of as few keys as it can.
 type eviction struct {
 	process  *engine.Process
 	began    envelope.Time
@@ -174,7 +174,8 @@ func askNumbers(ctx context.Context, master redisconn.Master, n int, command fun
 // evict removes the sample's dead entries. If they are few, it goes on with
 // the least read quarter, until that makes up the excess bytes.
 func (e *eviction) evict(ctx context.Context, master redisconn.Master, s keySample, excess float64) (int, error) {
-	// An entry that InvalidateAll has killed has been idle since, or a read would have replaced it.
+	// An entry that InvalidateAll has invalidated has been idle ever since, because a read
+	// would have replaced it.
 	var suspects []candidate
 	for _, c := range s.candidates {
 		if at := c.dataset.State.State().InvalidatedAt; at != 0 && (c.idle < 0 || c.idle+time.Second >= e.began.Sub(at)) {

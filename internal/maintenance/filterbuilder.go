@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// overfull is how many times its setting a filter's rate may reach before it is rebuilt.
+	// A filter is rebuilt once its false-positive rate is overfull times its setting.
 	overfull = 1.5
 	// buildPause is the least time between the starts of two unscheduled builds.
 	buildPause = 2 * time.Second
@@ -90,7 +90,8 @@ func (b FilterBuilder) task() task {
 		if faulty {
 			checked.at = time.Time{}
 		}
-		// Keys in Go may have changed with this worker's code, and the stamp cannot show that.
+		// A Keys function in Go may have changed with this worker's code, which the stamp
+		// cannot show. So a filter from before the worker started is rebuilt.
 		older := d.Def.KeysQuery == "" && last < clock.Now().Add(-time.Since(started))
 		if state.FilterStamp == "" {
 			return clock.Now().Add(fleet.Heartbeat) // Readers would not use it.

@@ -20,10 +20,10 @@ const (
 // NeedsIndex reports whether the change feed may have to find a dataset's keys by some of their parts.
 func NeedsIndex(ds *dataset.Dataset) bool { return len(ds.Key) > 1 && ds.Watched() }
 
-// Indexer keeps a dataset's index of keys there, and small. Sweeps and evictions
-// take out the keys that they remove. The Indexer takes out those that expired
-// or were invalidated, as often as the dataset is swept, and whenever the index
-// has doubled, which bounds the work for each load.
+// Indexer makes sure that a dataset's index of keys exists, and keeps it small. Sweeps
+// and evictions take out the keys that they remove. The Indexer takes out those that
+// expired or were invalidated, as often as the dataset is swept, and whenever the
+// index has doubled, which bounds the work for each load.
 type Indexer struct {
 	Process *engine.Process
 	Dataset *engine.Dataset
@@ -61,8 +61,9 @@ func (x Indexer) Run(ctx context.Context) {
 	task{name: fleet.Index, clock: x.Process.Conn.Clock, state: d.State, due: due, work: prune}.repeat(ctx, d.Reporter)
 }
 
-// auditIndex gets the fresh keys that a sweep has come across. A reader of a
-// release that knows no index may have stored some, and changes have missed those.
+// auditIndex adds the current keys that a sweep has found to the index. If the index
+// lacked any, changes may have missed them, so it marks the dataset stale. That
+// happens if a reader of the first release, which knows no index, has stored them.
 func auditIndex(ctx context.Context, d *engine.Dataset, ids []string) error {
 	if d.State.State().Index == "" {
 		return nil

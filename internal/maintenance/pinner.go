@@ -47,6 +47,6 @@ func (p Pinner) pin(ctx context.Context) error {
 			copies[id] = n
 		}
 	}
-	d.Loader.Rebuild(due)
+	d.Loader.LoadInBackground(due)
 	return d.Entries.SetCopies(ctx, store.Pin, copies)
 }

@@ -16,7 +16,7 @@ import (
 // neither outruns the fleet nor buries the refreshes that reads ask for.
 const maxScheduledBacklog = 32
 
-// Scheduler rebuilds every key of a dataset on its Schedule.
+// Scheduler refreshes every key of a dataset on its Schedule.
 type Scheduler struct {
 	Process *engine.Process
 	Dataset *engine.Dataset
@@ -31,7 +31,7 @@ func (s Scheduler) Run(ctx context.Context) {
 	}.repeat(ctx, s.Dataset.Reporter)
 }
 
-// enqueueAll queues a rebuild of every key, and keeps each from the sweeper.
+// enqueueAll queues a refresh of every key, and extends its retention so that the sweeper leaves it.
 func (s Scheduler) enqueueAll(ctx context.Context) error {
 	d, queued := s.Dataset, 0
 	for ids, err := range d.Def.KeyBatches(ctx) {

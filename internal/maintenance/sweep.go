@@ -56,7 +56,7 @@ func idSet(keys []hotset.Key) map[string]bool {
 	return set
 }
 
-// run rests as long as it works, to leave Redis to others.
+// run sweeps every page of keys. It sleeps as long as each page took, to leave Redis to others.
 func (s *sweep) run(ctx context.Context) error {
 	began := time.Now()
 	for keys, err := range s.process.Conn.Scan(ctx, s.process.Conn.Prefix+"*") {
@@ -79,7 +79,7 @@ func (s *sweep) decide(d *sweptDataset, id, head string) (verdict, envelope.Head
 	switch {
 	case damage != nil, isInvalidated(&h, d.generation, s.began):
 		return drop, h
-	case s.began >= h.SweepAt() && (d.Loader == nil || !d.Loader.Kept(id, &h)):
+	case s.began >= h.SweepAt() && (d.Loader == nil || !d.Loader.ExemptFromSweep(id, &h)):
 		return drop, h
 	case h.Copies > 0 && !d.hot[id] && (d.Loader == nil || !d.Loader.Pinned(id)) && h.Version < s.began:
 		return dropCopies, h
@@ -87,8 +87,9 @@ func (s *sweep) decide(d *sweptDataset, id, head string) (verdict, envelope.Head
 	return keep, h
 }
 
-// isInvalidated reports whether InvalidateAll has killed an envelope, given the
-// generation as of some time. A later envelope may be of a later generation.
+// isInvalidated reports whether InvalidateAll has invalidated an envelope, given the
+// generation as of some time. An envelope that was stored after that time does not
+// count, since its generation may be newer than g.
 func isInvalidated(h *envelope.Header, g envelope.Generation, asOf envelope.Time) bool {
 	return !g.Includes(h.Generation) && h.Loaded < asOf.Add(-fleet.Heartbeat/10)
 }
@@ -147,7 +148,8 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 			d.kept++
 		}
 	}
-	// An envelope that counts no copies is not one: it belongs to a prefix that ends in this dataset's name.
+	// A real copy has a header that counts copies. Any other envelope here is a main key
+	// of another fleet, whose prefix ends in this dataset's name.
 	if heads, err = s.process.Store.Peek(ctx, orphans); err != nil {
 		return err
 	}

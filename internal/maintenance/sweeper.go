@@ -140,7 +140,8 @@ func (s *Sweeper) sweepDue(ctx context.Context, candidates []*engine.Dataset) er
 	return err
 }
 
-// abandonedAt returns the time by which, unless that changes, nobody has served a dataset for its Retain.
+// abandonedAt returns when a dataset will have gone unserved for its Retain, unless
+// somebody serves it first.
 func abandonedAt(d *engine.Dataset) envelope.Time {
 	return d.State.State().ServedAt.Add(retainOf(d) * 5 / 4).Add(fleet.Heartbeat)
 }
@@ -150,7 +151,8 @@ func (s *Sweeper) isAbandoned(d *engine.Dataset) bool {
 	return d.State.PollErr() == nil && len(state.Refreshers) == 0 && state.ServedAt != 0 && s.Process.Conn.Clock.Now() > abandonedAt(d)
 }
 
-// readRegistry lists this process's datasets there, and looks at the others' states when they could be abandoned.
+// readRegistry adds this process's datasets to the registry, and polls each other
+// dataset in it once that could be abandoned.
 func (s *Sweeper) readRegistry(ctx context.Context) error {
 	conn := s.Process.Conn
 	names, err := registered(ctx, conn)
@@ -184,8 +186,9 @@ func (s *Sweeper) readRegistry(ctx context.Context) error {
 	return errors.Join(err, changeRegistry(ctx, conn, "sadd", slices.Collect(maps.Keys(unlisted))...))
 }
 
-// retire removes the state last. If the dataset comes back meanwhile, it then
-// gets a new generation, so no change that was dropped here can be missed.
+// retire removes all that Redis holds of a dataset, and its state last. If the dataset
+// comes back meanwhile, it then gets a new generation, so no change that was dropped
+// here can be missed.
 func (s *Sweeper) retire(ctx context.Context, d *engine.Dataset) error {
 	name := d.State.Name
 	if err := errors.Join(s.Retire(ctx, name), d.Filter.Remove(ctx), d.HotSet.Remove(ctx), d.Index.Remove(ctx)); err != nil {

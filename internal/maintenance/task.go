@@ -1,6 +1,6 @@
-// Package maintenance holds the work that the fleet does on its own, with no
-// read or job to ask for it. Every refresher runs each service here, and a lock
-// in Redis has one of them do each run.
+// Package maintenance holds the work that the fleet does on its own, with no read or
+// job to ask for it. Every refresher runs each service here. Except for the Pinner, a
+// lock in Redis makes sure that only one of them does each run.
 package maintenance
 
 import (

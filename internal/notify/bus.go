@@ -17,7 +17,7 @@ import (
 	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
-// The client's own health check never waits for an answer, so the bus has one.
+// go-redis's own health check never waits for an answer, so the bus sends its own pings.
 const (
 	pingPeriod     = 750 * time.Millisecond
 	silenceLimit   = 2500 * time.Millisecond
@@ -155,7 +155,8 @@ func (b *Bus) find(channel string) *Subscription {
 	return b.subs[channel]
 }
 
-// resume ends a subscription's time of being cut off, unless its connection has failed again.
+// resume catches up on what a subscription has missed and marks it as connected,
+// unless its connection has failed again.
 func (b *Bus) resume(connection context.Context, sub *Subscription) {
 	if sub.catchUp != nil {
 		sub.catchUp(connection)

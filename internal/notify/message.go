@@ -43,7 +43,7 @@ const (
 	Released
 )
 
-// Announcement is word of one key.
+// Announcement says what has happened to one key.
 type Announcement struct {
 	Kind    Kind
 	ID      string

@@ -2,10 +2,11 @@ package notify
 
 import "context"
 
-// resetMessage has no body. No process knows it, so each takes it to be about any key.
+// resetMessage has no body. It needs no case in Topic.receive, which resets after any
+// message that it does not know.
 const resetMessage = "r"
 
-// ResetAll is Reset for every process.
+// ResetAll tells every process that any key may have changed.
 func (t *Topic) ResetAll(ctx context.Context) error {
 	t.Reset()
 	conn := t.bus.conn

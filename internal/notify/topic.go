@@ -12,15 +12,15 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// RecheckAfter is how long a process trusts announcements alone.
+// RecheckAfter is how long a process relies on announcements before it checks with Redis again.
 const RecheckAfter = 3 * time.Second
 
 // Listener hears of a dataset's changes. Its functions may be nil, and only CatchUp may block.
 type Listener struct {
-	// Changed gets word of keys. For this process's own changes it is called
-	// before they return, and again when Redis echoes them.
+	// Changed receives announcements about keys. For this process's own changes it is
+	// called before they return, and again when Redis echoes them.
 	Changed func([]Announcement)
-	// Generation gets word of a new generation.
+	// Generation receives each new generation.
 	Generation func(envelope.Generation)
 	// State says that the dataset's shared state has changed in a way that cannot wait for the next poll.
 	State func()
@@ -93,9 +93,9 @@ func (t *Topic) Reset() {
 	}
 }
 
-// ScriptChannel returns the first argument of a script that uses Lua. On a
-// cluster each PUBLISH goes to every node, so a script that runs once for each
-// of many slots leaves the publishing to Deliver.
+// ScriptChannel returns the first argument of a script that includes announce.lua. On
+// a cluster each PUBLISH goes to every node, so a script that runs once for each of
+// many slots leaves the publishing to Deliver.
 func (t *Topic) ScriptChannel(items int) string {
 	if t.bus.conn.IsCluster() && items > 4 {
 		return ""
@@ -103,8 +103,8 @@ func (t *Topic) ScriptChannel(items int) string {
 	return t.Channel
 }
 
-// Deliver takes the announcements out of a step whose script uses Lua, and
-// tells this process. It returns the step that tells the others, or nil if the
+// Deliver takes the announcements out of a step whose script includes announce.lua,
+// and tells this process. It returns the step that tells the others, or nil if the
 // script has done that.
 func (t *Topic) Deliver(step *redisconn.Step) *redisconn.Step {
 	var unpublished strings.Builder
@@ -120,7 +120,8 @@ func (t *Topic) Deliver(step *redisconn.Step) *redisconn.Step {
 	if unpublished.Len() == 0 {
 		return nil
 	}
-	// A cluster client would pick any master, even a dead one. That of a key has just answered.
+	// A cluster client would pick any master, even a dead one. The master of the step's
+	// first key has just answered.
 	return t.bus.conn.Publish(step.Keys[0], t.Channel, keysMessage+unpublished.String())
 }
 

@@ -1,6 +1,6 @@
-// Package refresh has keys rebuilt while their old values are still served. It
-// marks them stale, and then leaves the loads to the refreshers, or to this
-// process if it has the loader and no refresher is alive.
+// Package refresh has keys loaded again while their old values are still served. It
+// marks them stale, and then leaves the loads to the refreshers, or to this process if
+// it has the loader and no refresher is alive.
 package refresh
 
 import (
@@ -62,7 +62,7 @@ func New(cfg load.Config, loader *load.Loader) *Refresher {
 	return r
 }
 
-// Refresh makes ids stale, and has them rebuilt.
+// Refresh marks ids stale, and has them loaded.
 func (r *Refresher) Refresh(ctx context.Context, priority queue.Priority, ids []string) ([]store.Marked, error) {
 	marked, err := r.changer.MarkStale(ctx, ids)
 	if err != nil {
@@ -76,7 +76,7 @@ func (r *Refresher) Refresh(ctx context.Context, priority queue.Priority, ids []
 	return marked, r.rebuild(ctx, ours, queue.Options{Priority: priority, Retries: RequestedRetries})
 }
 
-// RefreshCached is Refresh that loads only the ids that are cached.
+// RefreshCached marks ids stale, and has only those that are cached loaded.
 func (r *Refresher) RefreshCached(ctx context.Context, ids []string) error {
 	marked, err := r.changer.MarkStale(ctx, ids)
 	if err != nil {
@@ -84,14 +84,14 @@ func (r *Refresher) RefreshCached(ctx context.Context, ids []string) error {
 	}
 	cached := idsWhere(marked, func(m *store.Marked) bool {
 		old, missing := envelope.ParseHeader(m.Old)
-		return m.Cached && (missing != nil || !r.loader.Fading(m.ID, &old))
+		return m.Cached && (missing != nil || !r.loader.AwaitsSweep(m.ID, &old))
 	})
 	err = r.rebuild(ctx, cached, queue.Options{Priority: queue.Background, Retries: StaleRetries})
 	r.reporter.Warn(ctx, "could not queue changed keys; they are stale until they are read", err)
 	return nil
 }
 
-// RefreshStale has stale ids rebuilt, unless somebody has just asked for that.
+// RefreshStale has stale ids loaded, unless somebody has just asked for that.
 func (r *Refresher) RefreshStale(ctx context.Context, ids []string, versions []envelope.Time) error {
 	if !r.loader.CanLoad() && len(r.state.State().Refreshers) == 0 {
 		return nil
@@ -108,7 +108,7 @@ func (r *Refresher) rebuild(ctx context.Context, ids []string, options queue.Opt
 		if r.loader.Outdated() {
 			return r.loader.AskReaders(ctx, ids)
 		}
-		r.loader.Rebuild(ids)
+		r.loader.LoadInBackground(ids)
 		return nil
 	}
 	return r.loader.Enqueue(ctx, ids, true, options)
@@ -131,9 +131,9 @@ type Outcome struct {
 	Changed bool // the value differs from what was cached, or nothing was
 }
 
-// Reload returns when each id has a stored load that began after the call, or
-// has failed. It ignores MinInterval. Its own error is Redis's or the context's.
-// An outdated process can store no load, and invalidates the ids instead.
+// Reload returns when each id has been stored by a load that began after the call, or
+// has failed. It ignores MinInterval. Reload itself fails only if Redis does or ctx
+// ends. An outdated process can store no load, and invalidates the ids instead.
 func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []string) ([]Outcome, error) {
 	marked, err := r.changer.MarkStale(ctx, ids)
 	if err != nil {

@@ -57,8 +57,8 @@ func (m *Meter) Observe(measure dataset.Measure, seconds float64) {
 	}
 }
 
-// take returns the counts since the last call as add.lua reads them, or "" if there are none.
-func (m *Meter) take() string {
+// drain returns the counts since the last call as add.lua reads them, or "" if there are none.
+func (m *Meter) drain() string {
 	hits, misses, queries := m.hits.Swap(0), m.misses.Swap(0), m.queries.Swap(0)
 	if hits+misses+queries == 0 {
 		return ""
@@ -94,7 +94,7 @@ func (ms *Meters) Send(ctx context.Context) {
 	step := &redisconn.Step{Script: ms.add, Shared: []any{ring}, Optional: true}
 	ms.mu.Lock()
 	for key, m := range ms.byKey {
-		if counts := m.take(); counts != "" {
+		if counts := m.drain(); counts != "" {
 			step.Keys, step.Args = append(step.Keys, key), append(step.Args, counts)
 		}
 	}

@@ -91,7 +91,8 @@ func (a *app) openProcess() (err error) {
 	return err
 }
 
-// attach returns a dataset that leaves loading to the refreshers, with its state just read.
+// attach returns a dataset without a loader, so that the refreshers load for it, and
+// reads its state from Redis.
 func (a *app) attach(ctx context.Context, def definition) (*engine.Dataset, error) {
 	if err := a.openProcess(); err != nil {
 		return nil, err
@@ -101,7 +102,8 @@ func (a *app) attach(ctx context.Context, def definition) (*engine.Dataset, erro
 	return data, err
 }
 
-// attachForIDs is attach for a command that names ids, which must mean to the refreshers what they mean here.
+// attachForIDs is like attach, for a command that names ids. It fails if the
+// refreshers have another key, since the same id would then mean another row.
 func (a *app) attachForIDs(ctx context.Context, def definition) (*engine.Dataset, error) {
 	data, err := a.attach(ctx, def)
 	if err != nil {

@@ -12,8 +12,8 @@ func (a *app) bloomCommand() *cobra.Command {
 	return group("bloom", "Manage the Bloom filters", a.printing(&cobra.Command{
 		Use:   "rebuild DATASET",
 		Short: "Rebuild a dataset's filter, and return when it is in use",
-		Long: `Rebuild a dataset's filter in this process, and return when it is in use, which
-takes a running refresher. If the build fails, the old filter stays.`,
+		Long: `Rebuild a dataset's filter in this process, and return when readers use it. That
+needs a running refresher. If the build fails, the old filter stays.`,
 		Example:           "  refresher bloom rebuild sku",
 		Args:              cobra.MatchAll(needsDataset, cobra.MaximumNArgs(1)),
 		ValidArgsFunction: a.completeDataset,

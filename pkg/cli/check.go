@@ -15,7 +15,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Validate the file, prepare each query, and test the servers",
 		Long: `Find what would hurt in production: a wrong setting, a query that does not
-prepare, missing triggers, a server that is out of reach, old or a replica, a
+prepare, missing triggers, a server that is unreachable, too old or a replica, a
 missing right or command, row-level security, an unsafe eviction policy, a Redis
 that is nearly full, or another program's keys under a dataset's name.
 
@@ -39,7 +39,7 @@ type finding struct {
 	Detail  string   `json:"detail"`
 }
 
-// verdict returns the finding that err is, or good if there is none.
+// verdict returns an error finding for err, or an ok finding with the text good if err is nil.
 func verdict(subject string, err error, good string) finding {
 	if err != nil {
 		return finding{severityError, subject, strings.Join(strings.Fields(err.Error()), " ")}

@@ -26,9 +26,9 @@ import (
 // flag. If it is empty, the main module's version is shown, as Go recorded it.
 var version string
 
-// Main runs the command line and exits. SIGINT or SIGTERM ends the command in
-// good order, and a second one ends it at once. It takes over go-redis's
-// logger, and during `run` and `gateway` also slog's default one and SIGHUP.
+// Main runs the command line and exits. SIGINT or SIGTERM ends the command gracefully,
+// and a second one ends it at once. It takes over go-redis's logger, and during `run`
+// and `gateway` also slog's default one and SIGHUP.
 func Main(datasets ...dataset.Source) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
@@ -95,7 +95,8 @@ func (a *app) rootCommand() *cobra.Command {
 	return root
 }
 
-// action makes a command do work, once its file is loaded. An error from before that is about the command line.
+// action makes a command load its file and then call work. Any error from before that
+// counts as a wrong command line.
 func (a *app) action(cmd *cobra.Command, work func(ctx context.Context, args []string) error) *cobra.Command {
 	if cmd.ValidArgsFunction == nil {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
@@ -110,7 +111,7 @@ func (a *app) action(cmd *cobra.Command, work func(ctx context.Context, args []s
 	return cmd
 }
 
-// printing is action for a command that has --json.
+// printing is like action, and also gives the command the flag --json.
 func (a *app) printing(cmd *cobra.Command, work func(ctx context.Context, args []string) error) *cobra.Command {
 	cmd.Flags().BoolVar(&a.json, "json", false, "print JSON")
 	return a.action(cmd, work)

@@ -28,7 +28,7 @@ import (
 // settleTime is how long a committed change gets to reach the cache.
 const settleTime = time.Second
 
-// comparison holds the cache against its loader, which cannot be read at one
+// comparison compares the cache with its loader. The two cannot be read at the same
 // instant. So a key is different only if all of this happens:
 //
 //  1. The row is loaded, and then the key is read. They differ.
@@ -42,18 +42,18 @@ type comparison struct {
 
 	// Under mu.
 	result   verification
-	suspects map[string]sighting
+	suspects map[string]snapshot
 	listed   map[bool][]difference // by staleness
 }
 
-// sighting is a row and its key, as one look found them.
-type sighting struct {
+// snapshot is a row and its key, as one comparison found them.
+type snapshot struct {
 	row     uint64 // a digest of the value
 	version envelope.Time
 }
 
 func newComparison(b *bulk, data *engine.Dataset) *comparison {
-	c := &comparison{bulk: b, data: data, seed: maphash.MakeSeed(), suspects: map[string]sighting{}, listed: map[bool][]difference{}}
+	c := &comparison{bulk: b, data: data, seed: maphash.MakeSeed(), suspects: map[string]snapshot{}, listed: map[bool][]difference{}}
 	if c.batchSize.Store(int64(data.Def.Batch)); data.Def.Linear {
 		c.batchSize.Store(1)
 	}
@@ -76,11 +76,11 @@ func (c *comparison) run(ctx context.Context, ids batches, total int) (*verifica
 }
 
 // mismatch handles a key that differs from its row, which is empty if there is none. It runs under mu.
-type mismatch func(id string, seen sighting, key cached, row string)
+type mismatch func(id string, seen snapshot, key cached, row string)
 
-func (c *comparison) suspect(id string, seen sighting, _ cached, _ string) { c.suspects[id] = seen }
+func (c *comparison) suspect(id string, seen snapshot, _ cached, _ string) { c.suspects[id] = seen }
 
-func (c *comparison) confirm(id string, seen sighting, key cached, row string) {
+func (c *comparison) confirm(id string, seen snapshot, key cached, row string) {
 	if seen != c.suspects[id] {
 		c.result.Changing++
 		return
@@ -145,7 +145,7 @@ func (c *comparison) compare(id string, key cached, row string, differs mismatch
 	case value == row || c.digest(value) == c.digest(row):
 		c.result.Same++
 	default:
-		differs(id, sighting{c.digest(row), key.header.Version}, key, row)
+		differs(id, snapshot{c.digest(row), key.header.Version}, key, row)
 	}
 }
 

@@ -96,7 +96,8 @@ func (g *gatewayServer) apply(ctx context.Context, next *app) error {
 		h.readers = old.readers
 	} else {
 		if h.readers, err = g.openReaders(ctx, next); err == nil && old != nil {
-			// A gateway that starts waits for Redis, but one that serves does not trade its readers for some that cannot read.
+			// A gateway may start while Redis is down, but a reload must not replace working
+			// readers with ones that cannot reach it.
 			_, err = h.readers.byName[next.datasets[0].Name].Engine().State.Poll(ctx)
 		}
 	}

@@ -26,7 +26,7 @@ prefer refresh where an old value does no harm.`,
 		Args:              needsDataset,
 		ValidArgsFunction: a.completeDataset,
 	}
-	t.addFlags(cmd, "every key, at once whatever their number")
+	t.addFlags(cmd, "every key, with one write however many there are")
 	t.addWhereFlag(cmd)
 	return a.printing(cmd, func(ctx context.Context, args []string) error { return a.invalidate(ctx, t, args) })
 }

@@ -22,11 +22,11 @@ func (a *app) refreshCommand() *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "refresh DATASET [ID...]",
-		Short: "Have keys rebuilt, while their old values are still served",
-		Long: `Have keys rebuilt, while their old values are still served.
+		Short: "Load keys again, while their old values are still served",
+		Long: `Load keys again, while their old values are still served.
 
 Up to 500 ids go ahead of background work. With --wait, exit 0 means that every
-id has a stored load that began after this command did.`,
+id has been loaded and stored since this command began.`,
 		Example: `  refresher refresh sku 1001 1002 --wait
   refresher refresh feed eu/de
   refresher refresh rank --where game=2
@@ -36,7 +36,7 @@ id has a stored load that began after this command did.`,
 		Args:              needsDataset,
 		ValidArgsFunction: a.completeDataset,
 	}
-	t.addFlags(cmd, "every key: all turn stale at once, and those that the keys setting lists are rebuilt")
+	t.addFlags(cmd, "every key: all turn stale at once, and those that the keys setting lists are loaded again")
 	t.addWhereFlag(cmd)
 	cmd.Flags().BoolVarP(&wait, "wait", "w", false, "return when the new values are stored, and count what changed")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "fail after this long, as in 30s; what is queued by then still runs")

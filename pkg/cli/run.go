@@ -30,9 +30,9 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Be one member of the refresher fleet",
 		Long: `Be one member of the refresher fleet, and serve /healthz, /readyz and /metrics.
 
-A wrong query or password, a missing right or trigger, or a replica in place of
-the primary ends it. A server that is down does not: it waits. SIGHUP reloads
-the file. On SIGTERM it finishes the jobs that it has taken, and exits 0.`,
+It exits if a query or password is wrong, a right or trigger is missing, or a
+server is a replica. If a server is down, it waits. SIGHUP reloads the file.
+On SIGTERM it finishes the jobs that it has taken, and exits 0.`,
 		Example: "  refresher run -c /etc/everwarm.yaml --log-format json",
 		Args:    cobra.NoArgs,
 	}, a.run)
@@ -203,7 +203,8 @@ func (a *app) checkRedisAccess(ctx context.Context) error {
 }
 
 // awaitChecked returns Postgres's verdict on the server and on every query, however
-// long that takes. Nothing may be served before: an unchecked filter could hide rows.
+// long that takes. Nothing may be served until then: an unchecked filter could hide
+// rows.
 func (a *app) awaitChecked(ctx context.Context) error {
 	for log := quiet.Logger(a.log); a.usesPostgres(); background.Sleep(ctx, time.Second) {
 		_, err := a.checkPostgresServer(ctx)

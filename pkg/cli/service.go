@@ -24,7 +24,8 @@ type service struct {
 	metrics  http.Handler
 }
 
-// serving is action for such a command. It adds the flags for the log. name is the service's in traces.
+// serving is like action, for a command that runs until it is stopped. It adds the
+// flags for the log. name is the service's name in traces.
 func (a *app) serving(name string, cmd *cobra.Command, serve func(context.Context, *service) error) *cobra.Command {
 	var format string
 	var level slog.Level
@@ -79,7 +80,7 @@ func (s *service) reload(ctx context.Context, old *app, apply func(next *app) er
 	}
 }
 
-// forgetMetrics removes the metrics of the datasets that only a file which is no longer in force has.
+// forgetMetrics removes the metrics of the datasets that gone has and current does not.
 func (s *service) forgetMetrics(gone, current *app) {
 	kept := current.names()
 	for _, name := range gone.names() {

@@ -129,7 +129,7 @@ func (a *app) status(ctx context.Context, args []string) error {
 	})
 }
 
-// lookAtMemory leaves out a master that will not tell.
+// lookAtMemory leaves out a master whose INFO fails.
 func (a *app) lookAtMemory(ctx context.Context) []memoryStatus {
 	all := []memoryStatus{}
 	if a.process == nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/everwarm/everwarm/internal/idfile"
 )
 
-// target is the flags with which a command is told its ids.
+// target holds the flags that select a command's ids.
 type target struct {
 	file    string
 	columns []string

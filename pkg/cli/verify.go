@@ -26,7 +26,7 @@ func (a *app) verifyCommand() *cobra.Command {
 sample of them, some ids, or all. It changes nothing, and stays within the guard.
 
 A key that differs is compared again a second later, so one that is merely
-changing is not reported. A stale key that differs is on its way to a rebuild.
+changing is not reported. A stale key that differs is already due for a refresh.
 A fresh one that differs makes the exit code 4: its change was not announced.`,
 		Example: `  refresher verify sku
   refresher verify sku 1001 1002

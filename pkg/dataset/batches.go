@@ -8,9 +8,9 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 )
 
-// KeyBatches yields what Keys does, in batches of up to 500 that are the
-// caller's to keep. It ends with an error if ctx has ended, because a Keys that
-// gives up in silence must not pass for a complete list.
+// KeyBatches yields the ids from Keys in batches of up to 500, which the caller may
+// keep. It ends with an error if ctx has ended, because Keys may then have stopped
+// early without reporting one.
 func (d *Dataset) KeyBatches(ctx context.Context) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		batch := make([]string, 0, cachekey.MaxBatch)

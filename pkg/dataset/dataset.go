@@ -43,7 +43,8 @@ type Dataset struct {
 	// is rebuilt when KeysQuery changes.
 	Query, KeysQuery string
 	Version          string
-	// Origin, if set, names the database that Load reads. Refreshers must agree in it.
+	// Origin, if set, names the database that Load reads. All refreshers of the dataset
+	// must name the same one.
 	Origin func(ctx context.Context) (string, error)
 
 	TTL, MaxStale, Retain, NullTTL, Timeout, MinInterval time.Duration
@@ -74,7 +75,7 @@ const (
 	Many
 )
 
-// Watch names a table, and the columns that hold the key which a change to any of its columns refreshes.
+// Watch names a table whose rows each hold a key. Any change to a row refreshes that key.
 type Watch struct {
 	Table string   // as written in SQL, such as skus or shop."Order Lines"
 	Key   []string // the columns that hold the key's parts, in the key's order
@@ -128,7 +129,7 @@ func (d *Dataset) checkName() error {
 	return nil
 }
 
-// checkEffect refuses the settings that only whoever loads the dataset can apply.
+// checkEffect refuses the settings that would have no effect because the dataset has no Load.
 func (d *Dataset) checkEffect() error {
 	if d.Load != nil {
 		return nil

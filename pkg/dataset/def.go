@@ -19,12 +19,13 @@ type Def[K comparable, V any] struct {
 	// Name starts every Redis key of the dataset.
 	Name string
 
-	// Load returns the values of the keys that exist; a key left out is absent.
-	// It is called concurrently. To fail some keys only, return a KeyErrors[K]
-	// beside a map, not nil, of the other values.
+	// Load returns the values of the keys that exist; a key left out is absent. It is
+	// called concurrently. To fail only some keys, return a KeyErrors[K] together with a
+	// non-nil map of the other values.
 	//
-	// Callers share loads, so ctx has none of their values: make a tenant part
-	// of the key. Load may read other keys from the cache, if it passes ctx on.
+	// Callers share loads, so ctx has none of the values of their contexts. If a value
+	// depends on a tenant, put the tenant in the key. Load may read other keys from the
+	// cache, if it passes ctx on.
 	Load func(ctx context.Context, keys []K) (map[K]V, error)
 	// Version names what Load does. Change it whenever Load would give another
 	// value for the same rows. The fleet then moves to the new Load in one step,
@@ -36,24 +37,25 @@ type Def[K comparable, V any] struct {
 	Fallback func(ctx context.Context, key K) (V, error)
 	// Rows is Many if V is a slice and an absent key should read as an empty one.
 	Rows Rows
-	// Shared skips the private copy of a value. Callers must then never change one.
+	// Shared makes reads return the cached value itself, instead of a copy. Callers must
+	// then never change a value.
 	Shared bool
 
 	// TTL is how long a value is fresh, plus up to 10% of jitter. The default is 1 minute.
 	TTL time.Duration
-	// MaxStale is how long after TTL a value is served without waiting. The
-	// default is 1 hour, or 10 times TTL if that is longer.
+	// MaxStale is how long after TTL a value is served without waiting. The default is 1
+	// hour, or 10 times TTL if that is longer, but no more than Retain.
 	MaxStale time.Duration
-	// Retain is how long after TTL a value is served when it cannot be rebuilt,
-	// and how long an unread key stays in Redis. The default is 24 hours, or
-	// MaxStale if that is longer.
+	// Retain is how long after TTL a value is served if it cannot be loaded again, and how
+	// long an unread key stays in Redis. The default is 24 hours, or MaxStale if that is
+	// longer.
 	Retain time.Duration
 	// NullTTL is how long an absent key is remembered. The default is 30 seconds.
 	NullTTL time.Duration
 	// Timeout bounds one call of Load, and a read's wait for it. The default is
 	// 10 seconds, or without Load the refreshers' timeout.
 	Timeout time.Duration
-	// MinInterval is the least time between two background rebuilds of a key.
+	// MinInterval is the least time between two background refreshes of a key.
 	MinInterval time.Duration
 
 	// Batch is the most keys in one call of Load. The default and limit is 500.
@@ -62,7 +64,7 @@ type Def[K comparable, V any] struct {
 	// default is half of the guard's MaxConcurrent.
 	MaxConcurrent int
 
-	// Schedule is a cron spec on which a worker rebuilds every key.
+	// Schedule is a cron spec on which a worker refreshes every key.
 	Schedule string
 	// Query and KeysQuery tell the change feed what Load and Keys read, in the
 	// SQL that postgres.Load and postgres.Keys take. They are analyzed and never
@@ -71,13 +73,14 @@ type Def[K comparable, V any] struct {
 	// WatchAll makes a worker turn committed changes to every table that Query
 	// and KeysQuery read into refreshes.
 	WatchAll bool
-	// Watch does the same, and adds tables whose rows hold a key.
+	// Watch does the same as WatchAll, and also watches the listed tables, whose rows hold
+	// a key in the named columns.
 	Watch []Watch
-	// Unwatched leaves out tables that the queries read.
+	// Unwatched lists tables that the queries read, but whose changes refresh nothing.
 	Unwatched []string
 	// Bloom makes a worker keep a filter of the keys that exist.
 	Bloom *Bloom
-	// Hot pins keys.
+	// Hot lists keys that are kept loaded and copied, whatever their traffic.
 	Hot Hot[K]
 }
 

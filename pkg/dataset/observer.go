@@ -25,8 +25,8 @@ const (
 	ReadShed    // could not get a load in time, and got the old value, Fallback or ErrUnavailable
 	QueryDone   // a call of the loader succeeded
 	QueryFailed // a call of the loader failed
-	KeyLoaded   // a key was rebuilt
-	KeyFailed   // a key could not be rebuilt
+	KeyLoaded   // a key was loaded
+	KeyFailed   // a key could not be loaded
 	KeySwept    // an unread key was removed from Redis
 	JobDropped  // a malformed job was dropped
 	KeyEvicted  // a key was removed because Redis was nearly full
@@ -35,7 +35,7 @@ const (
 // Measure is something that has a value.
 type Measure uint8
 
-// The first two measures are samples of a distribution. The others are levels.
+// The first two measures are samples of a distribution. The others are gauges.
 const (
 	AgeServed Measure = iota // seconds since the load, for a sample of the reads
 	QueryTime                // seconds that one call of the loader took

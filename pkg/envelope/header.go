@@ -41,6 +41,6 @@ type Header struct {
 // ExtendAt returns the time from which a read extends the key's retention.
 func (h *Header) ExtendAt() Time { return h.Used.Add(h.Retain / 2) }
 
-// SweepAt returns the time by which, unless it is extended, the key has gone
-// unread for a whole Retain.
+// SweepAt returns the time from which the sweeper may remove the key. Unless a read
+// extends its retention first, the key has by then been unread for a whole Retain.
 func (h *Header) SweepAt() Time { return h.ExtendAt().Add(h.Retain) }

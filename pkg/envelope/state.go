@@ -41,7 +41,7 @@ func (h *Header) State(g Generation, now Time) (State, Time) {
 	trusted := current && !h.Marked && now > h.Loaded.Add(-clockSlack)
 	switch {
 	case h.Void, !g.Includes(h.Generation), h.Absent && !current:
-		// An old absence is never served, because it could hide a new row.
+		// An absent marker of an earlier generation is never served, because it could hide a new row.
 		return invalidated, now
 	case trusted && now < refreshAt:
 		return fresh, refreshAt
@@ -68,7 +68,7 @@ func (s State) Servable() bool { return s <= stale }
 // Dead reports whether the value must not be served, even if no load can be had.
 func (s State) Dead() bool { return s >= expired }
 
-// Invalidated reports whether the value is dead for another reason than its age.
+// Invalidated reports whether the value is dead for a reason other than its age.
 func (s State) Invalidated() bool { return s == invalidated }
 
 // String returns fresh, stale, retained, expired or invalidated.

@@ -60,7 +60,8 @@ func (b *bucket[K]) add(key K) {
 			return
 		}
 	}
-	// A new key challenges one of those in the bucket, and rarely beats one that was seen often.
+	// The bucket is full. The new key replaces a random one with probability 1/n³, where n
+	// is that one's count.
 	i := rand.N(ways)
 	if n := uint64(b.counts[i]); rand.N(n*n*n) == 0 {
 		b.keys[i], b.counts[i] = key, 1

@@ -99,7 +99,8 @@ func (r *Router) Pick(id string, now func() envelope.Time) (key string, version 
 	return copies[rand.N(len(copies))], rt.version
 }
 
-// Ticket must be taken before a read of a main key, and given to Observe after it.
+// Ticket returns a number that tells Observe whether a route is older than a read.
+// Take it before reading a main key, and pass it to Observe afterwards.
 func (r *Router) Ticket() uint64 { return r.made.Load() }
 
 // Observe learns from a read of an id's main key, whose header is zero if it is
@@ -130,7 +131,7 @@ func (r *Router) Observe(id string, main *envelope.Header, ticket uint64, until 
 	}
 }
 
-// Hear notes that an id has reached a version, which retires copies of all older ones.
+// Hear notes that an id has reached a version, so that copies of older versions are no longer read.
 func (r *Router) Hear(id string, version envelope.Time) {
 	if rt := r.find(id); rt != nil {
 		rt.mu.Lock()

@@ -24,7 +24,7 @@ func newFamilies() *families {
 	f := &families{}
 	reads := f.counter("reads_total", "Reads, by what answered them.", "source")
 	queries := f.counter("queries_total", "Calls of the loader, by result.", "result")
-	keys := f.counter("keys_loaded_total", "Rebuilds of a key, by result.", "result")
+	keys := f.counter("keys_loaded_total", "Loads of a key, by result.", "result")
 	f.counters = map[dataset.Event]*prometheus.CounterVec{
 		dataset.ReadLocal:    reads.MustCurryWith(prometheus.Labels{"source": "local"}),
 		dataset.ReadRedis:    reads.MustCurryWith(prometheus.Labels{"source": "redis"}),

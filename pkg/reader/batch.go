@@ -37,8 +37,9 @@ func (r *Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	return values, nil
 }
 
-// LookupEach reads as GetMany does, and passes visit what Lookup would return
-// for each key, in no set order. Its own error is only for too many keys.
+// LookupEach reads as GetMany does, and passes visit what Lookup would return for each
+// key, in no particular order. LookupEach itself fails only if there are too many
+// keys.
 func (r *Reader[K, V]) LookupEach(ctx context.Context, keys []K, visit func(K, Entry[V], error)) error {
 	if err := r.checkCount(keys); err != nil {
 		return err

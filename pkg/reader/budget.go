@@ -14,8 +14,8 @@ type anyCache interface {
 	StopAllGoroutines() bool
 }
 
-// budget shares a client's LocalBytes between its readers' caches. Each gets
-// what it needs while there is enough, and otherwise a part that follows its reads.
+// budget shares a client's LocalBytes between its readers' caches. Each gets what it
+// needs while there is enough, and otherwise a part in proportion to its reads.
 type budget struct {
 	total uint64
 
@@ -80,7 +80,7 @@ func (b *budget) allot() {
 		left, weights = left-limits[i], weights-weight(s)
 	}
 	for i, s := range b.shares {
-		// A limit that is a little too low stays, which saves most changes.
+		// Leaving a limit that is only a little too low saves most calls of SetMaximum.
 		if limit := max(limits[i]+left/uint64(len(limits)), 1); s.limit > limit || s.limit < limit-limit/16 {
 			if s.limit = limit; len(limits) > 1 {
 				s.limit -= limit / 32

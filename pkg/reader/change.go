@@ -12,7 +12,8 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// Refresh has the keys rebuilt soon. Their old values are served meanwhile.
+// Refresh marks the keys stale, and has them loaded again in the background. Their old
+// values are served meanwhile.
 func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Refresher.Refresh(ctx, refresh.PriorityOf(len(ids)), ids)
@@ -21,9 +22,9 @@ func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 	})
 }
 
-// RefreshAndWait returns once each key has a stored load that began after the
-// call. From then on this client reads nothing older. It waits at most the
-// dataset's Timeout for each 500 keys.
+// RefreshAndWait returns once each key has been loaded again and stored, by a load
+// that began after the call. From then on this client reads nothing older. It waits at
+// most the dataset's Timeout for each 500 keys.
 func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
 		done := 0
@@ -45,18 +46,18 @@ func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 	})
 }
 
-// RefreshAll makes every key stale, at once whatever their number. Old values
-// are still served, and each is rebuilt when it is next read. Keys that were
-// known to be absent are looked up again. Calls take effect once a second at
-// most, so one may wait that long.
+// RefreshAll makes every key stale with one write, however many keys there are. Old
+// values are still served, and each is refreshed when it is next read. Keys that were
+// known to be absent are looked up again. A dataset is marked stale at most once a
+// second, so a call may wait that long.
 func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
 	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error { return r.data.State.MarkStaleAndWait(ctx) })
 }
 
-// Invalidate makes sure that the keys' old values are not served again. Call it
-// after the commit. Once it returns nil this client reads nothing older, and
-// other processes follow within moments. If it fails, they may not; this client
-// then tries again when Redis is back.
+// Invalidate makes sure that the keys' old values are not served again. Call it after
+// the commit. Once it returns nil this client reads nothing older, and other processes
+// follow within moments. If it fails, other processes may still serve the old values,
+// and this client tries again when Redis is back.
 func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	return r.change(ctx, "invalidate", keys, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Changer.Invalidate(ctx, ids)
@@ -65,7 +66,7 @@ func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	})
 }
 
-// InvalidateAll is Invalidate for every key, at once whatever their number.
+// InvalidateAll invalidates every key with one write, however many keys there are.
 func (r *Reader[K, V]) InvalidateAll(ctx context.Context) error {
 	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error { return r.data.State.InvalidateAll(ctx) })
 }
@@ -78,8 +79,9 @@ func failForeign(marked []store.Marked, fail func(int, error)) {
 	}
 }
 
-// change applies a change to the keys that are valid. Its error names those that
-// are not, and those whose place among the ids apply has passed to fail.
+// change calls apply with the ids of the valid keys. apply reports that one id has
+// failed by passing its index to fail. The error names the invalid keys and the failed
+// ones.
 func (r *Reader[K, V]) change(ctx context.Context, verb string, keys []K, apply func(ids []string, fail func(int, error)) error) error {
 	ids, valid, failed := make([]string, 0, len(keys)), make([]K, 0, len(keys)), dataset.KeyErrors[K]{}
 	for _, key := range keys {

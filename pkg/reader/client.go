@@ -1,8 +1,8 @@
 // Package reader reads cached values without waiting for the database.
 //
-// A read tries this process's local cache, then Redis. A stale value is
-// returned at once and rebuilt in the background; only a read that finds no
-// value waits for a load. docs/promises.md says what a read can rely on.
+// A read tries this process's local cache, then Redis. A stale value is returned at
+// once and refreshed in the background; only a read that finds no value waits for a
+// load. docs/promises.md says what a read can rely on.
 package reader
 
 import (
@@ -26,7 +26,8 @@ import (
 
 // Config holds a client's settings. The zero value is ready to use.
 type Config struct {
-	// Prefix goes before every Redis key, channel and queue name. It must be the refreshers'.
+	// Prefix goes before every Redis key, channel and queue name. It must be the same as
+	// the refreshers' prefix.
 	Prefix string
 	// Queue is the Redis that holds the Asynq queues, if it is not the cache's.
 	Queue redis.UniversalClient
@@ -35,8 +36,8 @@ type Config struct {
 
 	// DisableLocal turns the in-process cache off.
 	DisableLocal bool
-	// LocalBytes limits the in-process cache. The client's readers share it, by
-	// their needs and their traffic. The default is 128 MB.
+	// LocalBytes limits the in-process cache. The client's readers share it, and busier
+	// readers get more of it. The default is 128 MB.
 	LocalBytes int64
 
 	// DisableHotKeys stops this client from counting reads towards hot keys.
@@ -79,8 +80,7 @@ type anyReader interface {
 	flush(context.Context)
 }
 
-// New returns a client on rdb, which stays the caller's to close. It works, as
-// far as it can, even if Redis is down.
+// New returns a client on rdb, which the caller must still close. It succeeds even if Redis is down.
 func New(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 	switch {
 	case cfg.LocalBytes < 0:
@@ -120,8 +120,9 @@ func New(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 	return c, nil
 }
 
-// Close gives the refreshes that reads have asked for up to a second to be
-// queued or done, and ends the client's work. Reads then fail with ErrUnavailable.
+// Close ends the client's background work. It first waits up to a second for the
+// refreshes that reads have asked for to be queued or done. Later reads fail with
+// ErrUnavailable.
 func (c *Client) Close() error {
 	if !c.closed.Swap(true) {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)

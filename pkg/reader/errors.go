@@ -25,7 +25,7 @@ var (
 func classify(err error) error {
 	switch {
 	case errors.Is(err, ErrNotFound):
-		// A loader's own "not found" says nothing about this key.
+		// A loader may pass on the ErrNotFound of another read, which does not mean that this key is absent.
 		return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 	case err == nil, errors.Is(err, context.Canceled), errors.Is(err, ErrBadKey), errors.Is(err, ErrSchema), errors.Is(err, ErrUnavailable):
 		return err
@@ -33,7 +33,8 @@ func classify(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
-// waitError keeps a context's error for the caller whose context has ended.
+// waitError returns the error of a wait for a load. It matches a context's error only
+// if the caller's own context has ended.
 func (r *Reader[K, V]) waitError(caller context.Context, err error) error {
 	switch {
 	case caller.Err() != nil:
@@ -55,7 +56,7 @@ func (r *Reader[K, V]) checkKey() error {
 		return classify(background.ErrClosed)
 	case state == r.matched.Load():
 		return nil
-	case state.Announced && (len(state.Refreshers) > 0 || !r.data.Loader.CanLoad()) && !state.Key.Matches(r.keys.Shape):
+	case state.KeyKnown && (len(state.Refreshers) > 0 || !r.data.Loader.CanLoad()) && !state.Key.Matches(r.keys.Shape):
 		return fmt.Errorf("%w: this reader's key is (%s), and the refreshers' is (%s)", ErrBadKey, r.keys.Shape, state.Key)
 	}
 	r.matched.Store(state)

@@ -16,7 +16,8 @@ const (
 	// keeps to about reportsPerSecond, until each reader is down to one a second.
 	keysPerSecond    = 10_000
 	reportsPerSecond = 100
-	// coolingTime is how long after its last read a reader still has keys cooled.
+	// coolingTime is how long a reader goes on sending empty reports after its last read.
+	// Those reports take the copies from keys that are no longer hot.
 	coolingTime = 15 * time.Second
 )
 
@@ -43,7 +44,7 @@ func (h *hotKeyReporter[K]) tick() {
 	if h.sending.Load() || now.Sub(h.lastDrain) < h.period-reportPeriod/2 {
 		return
 	}
-	// The reads of a tick that came late must not pass for a burst.
+	// A late tick has gathered more reads, so scale them down or they would look like a burst.
 	weight := float64(h.weight) * min(1, 1.5*float64(h.period)/float64(now.Sub(h.lastDrain)))
 	h.lastDrain = now
 	samples := h.detector.Drain(h.limit)

@@ -18,10 +18,10 @@ const entryOverhead = 330
 
 // entry is a decoded answer. Once it is cached, only checkAt changes.
 type entry[V any] struct {
-	checkAt   atomic.Int64 // until this time, a read has nothing to do but serve it
+	checkAt   atomic.Int64 // until this time, a read serves it with no further check
 	epoch     uint32
 	cached    bool
-	transient bool // it has no envelope of its own, and no use after checkAt
+	transient bool // Redis holds no envelope for it, so it is not served after checkAt
 	err       error
 	value     V
 
@@ -45,7 +45,8 @@ func (e *entry[V]) copy() *entry[V] {
 //  2. Version 2 is announced, or is fetched by another read.
 //  3. The first read caches version 1, and no further announcement will come.
 //
-// So a read registers before it asks, step 2 is noted there, and step 3 looks at that.
+// So a read registers in inFlightReads before it asks Redis. Step 2 records the new
+// version there, and step 3 checks for it.
 type local[K comparable, V any] struct {
 	cache *otter.Cache[K, *entry[V]]
 	// epoch grows when announcements may have been missed. Entries of an
@@ -125,8 +126,8 @@ func (l *local[K, V]) end(id string, r registration) {
 	}
 }
 
-// fill caches what a read is about to return, unless it has been removed
-// meanwhile or is suspect. Either way, no later read gets anything older from here.
+// fill caches what a read is about to return, unless the key has been invalidated
+// meanwhile or suspect reports true. Either way, the cache keeps no older version.
 func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], suspect func() bool) {
 	s := l.lock(id)
 	defer s.mu.Unlock()
@@ -179,9 +180,9 @@ func (l *local[K, V]) afterAnnouncement(e *entry[V], a *notify.Announcement) *en
 	return next
 }
 
-// confirm acts on the header that a recheck has found in Redis, which is zero
-// if there is none. A version that was never announced may follow an
-// invalidation that was not either, so the entry cannot stay as a last resort.
+// confirm acts on the header that a recheck has found in Redis, which is zero if there
+// is none. If Redis has a version that was never announced, an invalidation may have
+// been missed too. The entry is then dropped, and not kept as a last resort.
 func (l *local[K, V]) confirm(id string, h *envelope.Header) {
 	l.update(id, func(*inFlightReads) {}, func(e *entry[V]) *entry[V] {
 		switch {
@@ -202,7 +203,8 @@ func (l *local[K, V]) drop(id string) {
 	l.update(id, func(*inFlightReads) {}, func(*entry[V]) *entry[V] { return nil })
 }
 
-// update tells the id's reads that are under way, and replaces its entry if it has one.
+// update calls tell with the id's reads that are under way, and replace with its
+// entry, if there are any. A nil result from replace removes the entry.
 func (l *local[K, V]) update(id string, tell func(*inFlightReads), replace func(*entry[V]) *entry[V]) {
 	key, err := l.keys.Parse(id)
 	if err != nil {

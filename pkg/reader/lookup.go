@@ -38,7 +38,7 @@ func (s Source) String() string {
 	return [...]string{"local", "redis", "load", "filter", "fallback", "none"}[min(s, fromNowhere)]
 }
 
-// Lookup is Get that also says how old the value is and where it came from.
+// Lookup reads as Get does, and also says how old the value is and where it came from.
 func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
 	a := answer[V]{entry: r.hit(key), source: FromLocal}
 	if a.entry == nil {
@@ -47,7 +47,7 @@ func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
 	return r.describe(a)
 }
 
-// describe is unwrap for an Entry.
+// describe turns an answer into the Entry that a caller gets.
 func (r *Reader[K, V]) describe(a answer[V]) (Entry[V], error) {
 	found := Entry[V]{Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.Topic.CutOff())}
 	if h := &a.entry.header; h.Loaded != 0 {

@@ -50,8 +50,9 @@ func For[K comparable, V any](client *Client, def dataset.Def[K, V]) (*Reader[K,
 	return newReader(client, ds, keys, def.Shared, def.Fallback)
 }
 
-// ForAny is For, for tools that learn of a dataset at run time. Its keys are
-// ids as Redis has them, and its values stay msgpack.
+// ForAny returns the reader of a dataset whose Go types are not known, for tools that
+// learn of it at run time. Its keys are ids as Redis has them, and its values stay
+// msgpack.
 func ForAny(client *Client, source dataset.Source) (*Reader[string, codec.Raw], error) {
 	ds, err := source.Dataset()
 	if err != nil {
@@ -89,7 +90,7 @@ func newReader[K comparable, V any](
 			data.Loader.ServeReaders(client.process.Bus)
 		}
 		// Where there have been refreshers, only they know which keys are scheduled or pinned.
-		client.sweeper().Add(data, func() bool { return !data.State.State().Announced && data.State.Deserted() })
+		client.sweeper().Add(data, func() bool { return !data.State.State().KeyKnown && data.State.HasNoRefresher() })
 	}
 	data.State.Follow()
 	data.Topic.Subscribe().Await(conn.Tasks.Context())
@@ -115,8 +116,8 @@ func (r *Reader[K, V]) flush(ctx context.Context) {
 	}
 }
 
-// Get returns a key's value, which is the caller's to change unless the
-// dataset is Shared. It returns ErrNotFound itself, unwrapped, for an absent key.
+// Get returns a key's value. The caller may change that value, unless the dataset is
+// Shared. It returns ErrNotFound itself, unwrapped, for an absent key.
 func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
 	e := r.hit(key)
 	if e == nil {

@@ -11,7 +11,7 @@ import (
 // ever loaded. Such a change succeeds, so a mistyped name would go unnoticed.
 func (r *Reader[K, V]) warnIfUnserved(ctx context.Context) {
 	state := r.data.State.State()
-	if state.Announced || state.ServedAt != 0 || r.data.Loader.CanLoad() || r.data.State.PollErr() != nil {
+	if state.KeyKnown || state.ServedAt != 0 || r.data.Loader.CanLoad() || r.data.State.PollErr() != nil {
 		return
 	}
 	if _, warned := r.client.unserved.LoadOrStore(r.data.Def.Name, true); warned {

@@ -8,11 +8,12 @@ import (
 	"github.com/everwarm/everwarm/internal/refresh"
 )
 
-// RefreshWhere is Refresh for every cached key that equals like in the named
-// parts, as in RefreshWhere(ctx, Page{Game: 2}, "game").
+// RefreshWhere refreshes every cached key whose named parts equal those of like. For
+// example, RefreshWhere(ctx, Page{Game: 2}, "game") refreshes every page of game 2.
 //
-// It scans all of Redis, and a Bloom filter is then rebuilt. For changes that
-// come all the time, watch the table instead.
+// It scans all of Redis. If the dataset has a Bloom filter, that is removed until a
+// refresher has rebuilt it. For changes that come all the time, watch the table
+// instead.
 func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string) error {
 	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)
@@ -23,8 +24,8 @@ func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string
 	})
 }
 
-// InvalidateWhere is Invalidate for the keys that RefreshWhere would refresh.
-// If Redis fails before they are found, it falls back on InvalidateAll.
+// InvalidateWhere invalidates the keys that RefreshWhere would refresh. If Redis fails
+// before they are found, it falls back on InvalidateAll.
 func (r *Reader[K, V]) InvalidateWhere(ctx context.Context, like K, parts ...string) error {
 	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)

@@ -58,7 +58,7 @@ func (s *feedService) run(ctx context.Context) {
 	member := s.process.Member
 	var identity string
 	for wait := time.Duration(0); background.Sleep(ctx, wait); {
-		// Each member remembers the identity, so that it outlasts a flush.
+		// Each member remembers the identity, so that it can restore it after a flush.
 		shared, err := member.Identify(ctx, cmp.Or(identity, redisconn.NewToken()))
 		if identity = cmp.Or(shared, identity); identity != "" {
 			err = s.drainInTurn(ctx, identity)

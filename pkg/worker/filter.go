@@ -25,8 +25,9 @@ func filterStamp(ctx context.Context, f *feed.Feed, d *engine.Dataset) (stamp st
 	return maintenance.FilterStamp(d.Def, name), err
 }
 
-// withoutUnsafeFilters returns the worker's datasets, less the filter of each that is
-// not watched and whose filter could hide a row. If Postgres is away, the next build finds out.
+// withoutUnsafeFilters returns the worker's datasets, with the Bloom filter turned off
+// in each unwatched one where it could hide a row. If Postgres is down, the filter
+// stays on, and its next build makes this check.
 func (w *Worker) withoutUnsafeFilters(ctx context.Context, process *engine.Process) []*dataset.Dataset {
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()

@@ -54,7 +54,8 @@ func (h jobHandler) refresh(ctx context.Context, job queue.Job, ids []string) er
 	case job.Priority == queue.Urgent:
 		_, err = d.Changer.MarkStale(ctx, ids)
 	default:
-		// Schedules and bulk refreshes leave a value as it is until its successor is there.
+		// Schedules and bulk refreshes do not mark a value stale, so it stays fresh until the
+		// new one is stored.
 		err = d.Changer.AddToFilter(ctx, ids)
 	}
 	if err != nil {
@@ -72,7 +73,8 @@ func (h jobHandler) refresh(ctx context.Context, job queue.Job, ids []string) er
 			failed, err = append(failed, ids[i]), result.Err
 		}
 	}
-	// Another definition has taken over since the job was taken, and its refreshers get it whole.
+	// Another definition has taken over since the job was taken, so these ids are queued
+	// again for its refreshers.
 	if err := d.Loader.Enqueue(ctx, unstored, job.IfStale, queue.Options{Priority: job.Priority, Retries: job.RetriesLeft}); err != nil {
 		return err
 	}

@@ -14,10 +14,10 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// levelsPeriod is how often the levels that cost Redis commands are measured.
-const levelsPeriod = 5 * time.Second
+// gaugePeriod is how often the gauges that cost Redis commands are measured.
+const gaugePeriod = 5 * time.Second
 
-// monitor reports a worker's levels, and acts on what its heartbeat finds.
+// monitor reports a worker's gauges, and acts on what its heartbeat finds.
 type monitor struct {
 	process  *engine.Process
 	queues   *queue.Server
@@ -29,9 +29,9 @@ type monitor struct {
 
 // run returns when ctx ends.
 func (m monitor) run(ctx context.Context) {
-	var levels sync.WaitGroup
-	defer levels.Wait()
-	levels.Go(func() { background.Repeat(ctx, levelsPeriod, func() { m.reportLevels(ctx) }) })
+	var gauges sync.WaitGroup
+	defer gauges.Wait()
+	gauges.Go(func() { background.Repeat(ctx, gaugePeriod, func() { m.reportGauges(ctx) }) })
 	m.beat(ctx)
 	background.Repeat(ctx, fleet.Heartbeat, func() { m.beat(ctx) })
 }
@@ -60,7 +60,9 @@ func (m monitor) logTakeover(d *engine.Dataset) {
 	}
 }
 
-// checkFilterStamp does for a dataset without a change feed what the feed does for the others.
+// checkFilterStamp tells readers which filter to trust, for a dataset that is not
+// watched. The change feed does that for a watched one, so there it only reports the
+// feed's lag.
 func (m monitor) checkFilterStamp(ctx context.Context, d *engine.Dataset) error {
 	if d.Def.Watched() {
 		d.Reporter.Observe(dataset.FeedLag, feedLag(m.process, d, m.started).Seconds())
@@ -83,7 +85,7 @@ func (m monitor) requeueAfterDeath(ctx context.Context, d *engine.Dataset) (err 
 	return err
 }
 
-func (m monitor) reportLevels(ctx context.Context) {
+func (m monitor) reportGauges(ctx context.Context) {
 	hot, hotErr := m.process.HotKeys(ctx, m.datasets)
 	for i, d := range m.datasets {
 		if hotErr == nil {

@@ -29,7 +29,8 @@ import (
 
 // Config holds a worker's settings. The zero value is ready to use.
 type Config struct {
-	// Prefix goes before every Redis key, channel and queue name. It must be the readers'.
+	// Prefix goes before every Redis key, channel and queue name. It must be the same as
+	// the readers' prefix.
 	Prefix string
 	// Queue is the Redis that holds the Asynq queues, if it is not the cache's.
 	Queue redis.UniversalClient
@@ -63,7 +64,7 @@ type running struct {
 	stop     context.CancelCauseFunc
 }
 
-// New returns a worker on rdb, which stays the caller's to close, after Run has returned.
+// New returns a worker on rdb, which the caller must close after Run has returned.
 func New(rdb redis.UniversalClient, cfg Config) (*Worker, error) {
 	_, guardErr := cfg.Guard.Checked()
 	if err := cmp.Or(redisconn.Check(rdb, cfg.Prefix), redisconn.Check(cmp.Or(cfg.Queue, rdb), cfg.Prefix), guardErr); err != nil {
@@ -94,10 +95,10 @@ func (w *Worker) Add(source dataset.Source) error {
 	return nil
 }
 
-// Run serves until ctx ends, finishes the jobs that it has taken, and returns
-// nil. It outlasts outages of Redis and Postgres, at its start too. It fails
-// if a watched table has no triggers, or if live refreshers load one of its
-// datasets from another database.
+// Run serves until ctx ends, finishes the jobs that it has taken, and returns nil. It
+// waits out outages of Redis and Postgres, even at its start. It fails if a watched
+// table has no triggers, or if live refreshers load one of its datasets from another
+// database.
 func (w *Worker) Run(ctx context.Context) error {
 	if len(w.datasets) == 0 {
 		return errors.New("the worker has no dataset")
@@ -221,8 +222,9 @@ func (w *Worker) filterBuilder(process *engine.Process, d *engine.Dataset) maint
 }
 
 // Ready returns nil while the worker is running and the fleet can see it, unless
-// another deployment holds its change feed. A worker whose definition is outdated
-// is ready too, or a rollback would wait for ever for the workers that it replaces.
+// another deployment holds its change feed. A worker whose definition is outdated is
+// ready too. Otherwise a rollback would wait for ever for the workers that it
+// replaces.
 func (w *Worker) Ready() error {
 	r := w.running.Load()
 	if r == nil {
@@ -230,7 +232,7 @@ func (w *Worker) Ready() error {
 	}
 	for _, d := range r.datasets {
 		err := d.State.PollErr()
-		if err == nil && r.feed != nil && r.feed.consumer.Ousted(d.Def.Name) && feedLag(r.process, d, r.started) > notify.RecheckAfter {
+		if err == nil && r.feed != nil && r.feed.consumer.ClaimedElsewhere(d.Def.Name) && feedLag(r.process, d, r.started) > notify.RecheckAfter {
 			err = feed.ErrClaimed
 		}
 		if err != nil {

@@ -185,7 +185,7 @@ func TestCallersWhoHaveLeftAHangingIDTakeNoRoom(t *testing.T) {
 	s.def.Timeout = 5 * time.Minute
 	hanging, _ := s.hang(1)
 	loader := s.Process().Open(s.def).Loader
-	loader.Rebuild([]string{"1"})
+	loader.LoadInBackground([]string{"1"})
 	eventually(t, "the id to hang", func() bool { return hanging.Load() == 1 })
 	left, leave := context.WithCancel(t.Context())
 	leave()

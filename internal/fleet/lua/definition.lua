@@ -1,6 +1,6 @@
 -- Goes before poll.lua, and decides which of a dataset's definitions is current.
 --
--- One that has not been seen takes over at once. An earlier one takes over only when no live
+-- A definition that has not been seen takes over at once. An earlier one takes over only when no live
 -- refresher has the current one, so an old process that restarts changes nothing, and a rollback
 -- works. Readers with a loader count only where there is no refresher.
 local MAX_DEFINITIONS, LIFE = 16, ARGV[4] * 1000

@@ -2,8 +2,8 @@
 -- ARGV[1] is a random number from 1 to 2^32 - 1.
 local MARK_INTERVAL = 1000000
 
--- A step that no series of marks will reach. It keeps a generation from being used twice, even if
--- a failover has lost the last ones.
+-- A random step, far larger than those of marks. It keeps a generation from being used twice, even if
+-- a failover has lost the last few.
 local leap = 65536 + ARGV[1] % 65536
 
 -- Reads the hash at key into a table, and gives it a generation if it has none.

@@ -73,7 +73,8 @@ for i = 1, n do
   end
 
   -- A failover or a restore may have lost invalidations, so nothing from before it counts as fresh.
-  -- For a moment, other processes still bring the history before it.
+  -- Other processes go on sending the old history for a moment, which must not count as another
+  -- failover.
   if history ~= '' and state.history ~= history and state.old_history ~= history then
     if state.history then markStale(key, state, now, leap) end
     update(key, state, { history = history, old_history = state.history })
