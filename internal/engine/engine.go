@@ -69,9 +69,9 @@ type Dataset struct {
 	Reporter *report.Reporter
 
 	// These are nil in a dataset that is known only by name.
-	Def       *dataset.Dataset
-	Loader    *load.Loader
-	Refresher *refresh.Refresher
+	Def        *dataset.Dataset
+	Loader     *load.Loader
+	Dispatcher *refresh.Dispatcher
 }
 
 // Open returns a process on rdb. It does not wait for Redis.
@@ -120,7 +120,7 @@ func (p *Process) Dataset(def *dataset.Dataset) *Dataset {
 		Index: d.Index, Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
 	}
 	d.Def, d.Loader = def, load.New(cfg)
-	d.Refresher = refresh.New(cfg, d.Loader)
+	d.Dispatcher = refresh.New(cfg, d.Loader)
 	return d
 }
 

@@ -33,8 +33,9 @@ func NewMerger[T, R any](c *Conn, send func(context.Context, []T) ([]R, error)) 
 	return &Merger[T, R]{tasks: c.Tasks, send: send}
 }
 
-// Do sends items and returns their results. They are sent even if ctx ends
-// first. Many items are sent by themselves, so that they hold up no others.
+// Do sends items and returns their results. Once they are queued, they are sent even
+// if ctx ends. A call with many items is sent by itself, so that it holds up no
+// others.
 func (m *Merger[T, R]) Do(ctx context.Context, items ...T) ([]R, error) {
 	if len(items) >= MaxItems/4 || ctx.Err() != nil {
 		return m.send(ctx, items)

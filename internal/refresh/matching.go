@@ -21,6 +21,6 @@ import (
 // index of keys cannot be relied on. The caller must then mark the dataset stale.
 //
 // It knows nothing of ids that the Bloom filter rejects, since they are never loaded.
-func (r *Refresher) Matching(ctx context.Context, patterns []cachekey.Pattern, limit int) (ids []string, complete bool, err error) {
-	return r.index.Find(ctx, len(r.key), patterns, limit)
+func (d *Dispatcher) Matching(ctx context.Context, patterns []cachekey.Pattern, limit int) (ids []string, complete bool, err error) {
+	return d.index.Find(ctx, len(d.key), patterns, limit)
 }

@@ -36,8 +36,9 @@ func PriorityOf(n int) queue.Priority {
 	return queue.Urgent
 }
 
-// Refresher refreshes one dataset's keys. It is safe for concurrent use.
-type Refresher struct {
+// Dispatcher marks one dataset's keys stale, and hands them to whoever loads them. It
+// is safe for concurrent use.
+type Dispatcher struct {
 	key      cachekey.Shape
 	state    *fleet.Dataset
 	index    *keyindex.Index
@@ -50,68 +51,70 @@ type Refresher struct {
 	urgentJobs *redisconn.Merger[string, struct{}]
 }
 
-// New returns the refresher of the dataset that cfg and loader are for.
-func New(cfg load.Config, loader *load.Loader) *Refresher {
-	r := &Refresher{
+// New returns the dispatcher of the dataset that cfg and loader are for.
+func New(cfg load.Config, loader *load.Loader) *Dispatcher {
+	d := &Dispatcher{
 		key: cfg.Dataset.Key, state: cfg.State, index: cfg.Index, entries: cfg.Entries, topic: cfg.Topic,
 		changer: cfg.Changer, loader: loader, reporter: cfg.Reporter,
 	}
-	r.urgentJobs = redisconn.NewMerger(cfg.Conn, func(ctx context.Context, ids []string) ([]struct{}, error) {
-		return nil, r.rebuild(ctx, ids, queue.Options{Priority: queue.Urgent, Retries: RequestedRetries})
+	d.urgentJobs = redisconn.NewMerger(cfg.Conn, func(ctx context.Context, ids []string) ([]struct{}, error) {
+		return nil, d.dispatch(ctx, ids, queue.Options{Priority: queue.Urgent, Retries: RequestedRetries})
 	})
-	return r
+	return d
 }
 
 // Refresh marks ids stale, and has them loaded.
-func (r *Refresher) Refresh(ctx context.Context, priority queue.Priority, ids []string) ([]store.Marked, error) {
-	marked, err := r.changer.MarkStale(ctx, ids)
+func (d *Dispatcher) Refresh(ctx context.Context, priority queue.Priority, ids []string) ([]store.Marked, error) {
+	marked, err := d.changer.MarkStale(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
 	ours := idsWhere(marked, func(*store.Marked) bool { return true })
 	if priority == queue.Urgent && len(ours) > 0 {
-		_, err = r.urgentJobs.Do(ctx, ours...)
+		_, err = d.urgentJobs.Do(ctx, ours...)
 		return marked, err
 	}
-	return marked, r.rebuild(ctx, ours, queue.Options{Priority: priority, Retries: RequestedRetries})
+	return marked, d.dispatch(ctx, ours, queue.Options{Priority: priority, Retries: RequestedRetries})
 }
 
 // RefreshCached marks ids stale, and has only those that are cached loaded.
-func (r *Refresher) RefreshCached(ctx context.Context, ids []string) error {
-	marked, err := r.changer.MarkStale(ctx, ids)
+func (d *Dispatcher) RefreshCached(ctx context.Context, ids []string) error {
+	marked, err := d.changer.MarkStale(ctx, ids)
 	if err != nil {
 		return err
 	}
 	cached := idsWhere(marked, func(m *store.Marked) bool {
 		old, missing := envelope.ParseHeader(m.Old)
-		return m.Cached && (missing != nil || !r.loader.AwaitsSweep(m.ID, &old))
+		return m.Cached && (missing != nil || !d.loader.AwaitsSweep(m.ID, &old))
 	})
-	err = r.rebuild(ctx, cached, queue.Options{Priority: queue.Background, Retries: StaleRetries})
-	r.reporter.Warn(ctx, "could not queue changed keys; they are stale until they are read", err)
+	err = d.dispatch(ctx, cached, queue.Options{Priority: queue.Background, Retries: StaleRetries})
+	d.reporter.Warn(ctx, "could not queue changed keys; they are stale until they are read", err)
 	return nil
 }
 
 // RefreshStale has stale ids loaded, unless somebody has just asked for that.
-func (r *Refresher) RefreshStale(ctx context.Context, ids []string, versions []envelope.Time) error {
-	if !r.loader.CanLoad() && len(r.state.State().Refreshers) == 0 {
+func (d *Dispatcher) RefreshStale(ctx context.Context, ids []string, versions []envelope.Time) error {
+	if !d.loader.CanLoad() && len(d.state.State().Refreshers) == 0 {
 		return nil
 	}
-	claimed, err := r.entries.ClaimStale(ctx, ids, versions)
+	claimed, err := d.entries.ClaimStale(ctx, ids, versions)
 	if err != nil {
 		return err
 	}
-	return r.rebuild(ctx, claimed, queue.Options{Priority: queue.Background, Retries: StaleRetries})
+	return d.dispatch(ctx, claimed, queue.Options{Priority: queue.Background, Retries: StaleRetries})
 }
 
-func (r *Refresher) rebuild(ctx context.Context, ids []string, options queue.Options) error {
-	if r.loader.CanLoad() && len(r.state.State().Refreshers) == 0 {
-		if r.loader.Outdated() {
-			return r.loader.AskReaders(ctx, ids)
+// dispatch queues jobs for ids. If this process has the loader and no refresher
+// is alive, it loads them itself, or asks other readers if it is outdated.
+func (d *Dispatcher) dispatch(ctx context.Context, ids []string, options queue.Options) error {
+	if d.loader.CanLoad() && len(d.state.State().Refreshers) == 0 {
+		if d.loader.Outdated() {
+			return d.loader.AskReaders(ctx, ids)
 		}
-		r.loader.LoadInBackground(ids)
+		d.loader.LoadInBackground(ids)
 		return nil
 	}
-	return r.loader.Enqueue(ctx, ids, true, options)
+	return d.loader.Enqueue(ctx, ids, true, options)
 }
 
 // idsWhere returns the ids whose keys are ours and that pass a test.
@@ -134,8 +137,8 @@ type Outcome struct {
 // Reload returns when each id has been stored by a load that began after the call, or
 // has failed. It ignores MinInterval. Reload itself fails only if Redis does or ctx
 // ends. An outdated process can store no load, and invalidates the ids instead.
-func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []string) ([]Outcome, error) {
-	marked, err := r.changer.MarkStale(ctx, ids)
+func (d *Dispatcher) Reload(ctx context.Context, priority queue.Priority, ids []string) ([]Outcome, error) {
+	marked, err := d.changer.MarkStale(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +149,7 @@ func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []s
 	outcomes := make([]Outcome, len(ids))
 	var loaded []notify.Announcement
 	var unstored []string
-	for i, result := range r.loader.Await(ctx, priority, requests) {
+	for i, result := range d.loader.Await(ctx, priority, requests) {
 		if errors.Is(result.Err, load.ErrOutdated) {
 			unstored = append(unstored, ids[i])
 			continue
@@ -160,8 +163,8 @@ func (r *Refresher) Reload(ctx context.Context, priority queue.Priority, ids []s
 		loaded = append(loaded, notify.Announcement{Kind: notify.Removed, ID: ids[i], Version: h.Version})
 	}
 	// From now on this process must not serve anything older, even as a last resort.
-	r.topic.Hear(loaded...)
-	if _, err := r.changer.Invalidate(ctx, unstored); err != nil {
+	d.topic.Hear(loaded...)
+	if _, err := d.changer.Invalidate(ctx, unstored); err != nil {
 		return nil, err
 	}
 	return outcomes, nil

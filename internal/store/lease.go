@@ -109,10 +109,10 @@ func (e *Entries) RenewStep(token string, ids []string) *redisconn.Step {
 	return &redisconn.Step{Script: e.store.renew, Keys: mapped(ids, e.leaseKey), Shared: []any{token, fleet.LeaseLife.Milliseconds()}}
 }
 
-// The failure that a released lease leaves behind is one of these kinds and a
-// message. A passing one answers only those who were waiting. The others would
-// only happen again, so they answer everybody until they expire, or the key or
-// the generation changes. They have the generation before their message.
+// A failed load leaves one of these kinds and a message in its lease's key. A passing
+// failure answers only those who were waiting. The other kinds would only happen
+// again, so they answer everybody until they expire, or the key or the generation
+// changes. They store the generation before their message.
 const (
 	passingFailure = "p"
 	schemaFailure  = "s"

@@ -15,7 +15,7 @@ type Mark string
 
 // The marks.
 const (
-	Refresh    Mark = "r" // it is served as stale until it is rebuilt
+	Refresh    Mark = "r" // it is served as stale until it is loaded again
 	Invalidate Mark = "i" // it is removed
 )
 
@@ -58,8 +58,9 @@ func (e *Entries) Touch(ctx context.Context, ids []string) error {
 	return e.conn.Run(ctx, e.withLeases(e.store.touch, ids))
 }
 
-// ClaimStale returns the ids whose version nobody has asked to have rebuilt in
-// the last LeaseLife, and records that the caller now does.
+// ClaimStale deduplicates refreshes across the fleet. It returns the ids for whose
+// seen version nobody has asked for a refresh in the last LeaseLife, and records that
+// the caller now has.
 func (e *Entries) ClaimStale(ctx context.Context, ids []string, seen []envelope.Time) ([]string, error) {
 	step := &redisconn.Step{Script: e.store.once, Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
 	for i, id := range ids {

@@ -15,13 +15,14 @@ import (
 // How long the local cache keeps an answer that has no envelope of its own.
 const (
 	transientLife = time.Second
-	// rejectionLife is for the filter's answers. They must not outlast its being
-	// paused for long, since a new row must show within 250 ms.
+	// rejectionLife is for the Bloom filter's answers. It is short because a new row must
+	// show within 250 ms, even if the change feed has paused the filter meanwhile.
 	rejectionLife = 80 * time.Millisecond
 )
 
-// accept answers a read from an envelope, or else says what load it needs. The
-// load path has checked a load's envelope already, so that is served whatever its age.
+// accept answers a read from an envelope, or else records in its request what load it
+// needs. The load path has checked a load's envelope already, so that is served
+// whatever its age.
 func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, source Source, now envelope.Time) {
 	// Redis knows better than the local entry, which may have been invalidated.
 	if rd.lastResort.entry != nil && source == FromRedis {
@@ -51,7 +52,7 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	switch {
 	case errors.Is(err, ErrSchema):
 		rd.request.Seen = store.StampOf(raw)
-		r.reloadMisfit(ctx, rd, e, now)
+		r.reloadMismatch(ctx, rd, e, now)
 		return
 	case err != nil:
 		r.discard(ctx, rd, raw, err)
@@ -99,18 +100,19 @@ func (r *Reader[K, V]) decode(h envelope.Header, payload string) (*entry[V], err
 	return e, err
 }
 
-// discard removes a damaged envelope, so that it is rebuilt. The load reports a foreign key.
+// discard removes a damaged envelope, so that it is loaded again. It leaves another
+// program's key alone, and the load then reports that.
 func (r *Reader[K, V]) discard(ctx context.Context, rd *read[K, V], raw string, cause error) {
 	if !errors.Is(cause, envelope.ErrForeign) {
-		r.data.Reporter.Log.Warn("rebuilding a damaged envelope", "key", r.data.Entries.Key(rd.request.ID), "error", cause)
+		r.data.Reporter.Log.Warn("reloading a damaged envelope", "key", r.data.Entries.Key(rd.request.ID), "error", cause)
 		rd.err = r.data.Entries.Discard(ctx, rd.request.ID, raw)
 	}
 }
 
-// reloadMisfit handles a value that does not fit the type. A newer loader may
-// mend that, so the fleet reloads the key once per TTL, and again when another
-// definition has taken over; after that the error stands.
-func (r *Reader[K, V]) reloadMisfit(ctx context.Context, rd *read[K, V], e *entry[V], now envelope.Time) {
+// reloadMismatch handles a value that does not fit the type. A newer loader may fix
+// that, so the fleet reloads the key once per TTL, and again when another definition
+// has taken over; after that the error stands.
+func (r *Reader[K, V]) reloadMismatch(ctx context.Context, rd *read[K, V], e *entry[V], now envelope.Time) {
 	if r.data.Loader.Outdated() {
 		rd.request.Force = true // its own loader gives what its type needs
 		return

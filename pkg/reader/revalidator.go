@@ -27,9 +27,9 @@ const (
 	maxQueued = 100_000
 )
 
-// revalidator does the work that reads leave for the background: it rechecks
-// local entries against Redis, extends the retention of keys, and has stale
-// values rebuilt.
+// revalidator does the work that reads leave for the background: it rechecks local
+// entries against Redis, extends the retention of keys, and has stale values
+// refreshed.
 type revalidator struct {
 	conn *redisconn.Conn
 	data *engine.Dataset
@@ -43,11 +43,11 @@ type revalidator struct {
 	dueAt     time.Time // when the queued ids are done; zero if there are none
 	timer     *time.Timer
 	lastBatch time.Time
-	asked     map[string]occasion // since askedFrom
+	asked     map[string]versionState // since askedFrom
 	askedFrom time.Time
 }
 
-type occasion struct {
+type versionState struct {
 	version envelope.Time
 	state   envelope.State
 }
@@ -55,22 +55,24 @@ type occasion struct {
 // task is why an id is queued.
 type task struct {
 	due time.Time
-	// moot is the version after which any announcement makes the task needless. It is zero if none does.
-	moot envelope.Time
+	// The announcement of a version later than obsoleteAfter makes the task needless. If
+	// it is zero, no announcement does.
+	obsoleteAfter envelope.Time
 }
 
-// ask queues an id whose envelope is in a state that lasts until the given time.
+// ask queues an id, unless that was done lately for the same version and state. until
+// is when the envelope's state ends.
 func (v *revalidator) ask(id string, h *envelope.Header, state envelope.State, until envelope.Time) {
 	now, redisNow, version := time.Now(), v.conn.Clock.Now(), h.Version
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if now.Sub(v.askedFrom) >= revalidatePeriod {
-		v.asked, v.askedFrom = map[string]occasion{}, now
+		v.asked, v.askedFrom = map[string]versionState{}, now
 	}
-	if last, ok := v.asked[id]; (ok && last == occasion{version, state}) || len(v.queued) >= maxQueued {
+	if last, ok := v.asked[id]; (ok && last == versionState{version, state}) || len(v.queued) >= maxQueued {
 		return
 	}
-	v.asked[id] = occasion{version, state}
+	v.asked[id] = versionState{version, state}
 
 	wait := max(minGather-now.Sub(v.lastBatch), 0)
 	if state.Fresh() && !state.NeedsLoad() {
@@ -82,7 +84,7 @@ func (v *revalidator) ask(id string, h *envelope.Header, state envelope.State, u
 	if redisNow >= h.ExtendAt() {
 		t.due = now.Add(min(wait, maxGather))
 	} else if state.Fresh() {
-		t.moot = version
+		t.obsoleteAfter = version
 	}
 	if old, ok := v.queued[id]; ok && old.due.Before(t.due) {
 		t.due = old.due
@@ -111,7 +113,7 @@ func (v *revalidator) hear(announcements []notify.Announcement) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for i := 0; i < len(announcements) && len(v.queued) > 0; i++ {
-		if a := &announcements[i]; v.queued[a.ID].moot != 0 && a.Version > v.queued[a.ID].moot {
+		if a := &announcements[i]; v.queued[a.ID].obsoleteAfter != 0 && a.Version > v.queued[a.ID].obsoleteAfter {
 			delete(v.queued, a.ID)
 		}
 	}
@@ -180,11 +182,12 @@ func (v *revalidator) revalidate(ctx context.Context, ids []string) error {
 			stale, versions = append(stale, id), append(versions, h.Version)
 		}
 	}
-	return errors.Join(v.data.Refresher.RefreshStale(ctx, stale, versions), v.data.Entries.Touch(ctx, used))
+	return errors.Join(v.data.Dispatcher.RefreshStale(ctx, stale, versions), v.data.Entries.Touch(ctx, used))
 }
 
-// nextCheck returns when a read of an envelope that Redis showed at now next
-// has work to do. Its state lasts until the given time.
+// nextCheck returns the checkAt of a local entry: the time from which a read of it has
+// background work to ask for. Redis showed its envelope at now, and its state ends at
+// until.
 func nextCheck(h *envelope.Header, state envelope.State, until, now envelope.Time) envelope.Time {
 	switch {
 	case !state.NeedsLoad():

@@ -25,11 +25,11 @@ func (c feedCache) Serving() bool {
 }
 
 func (c feedCache) Matching(ctx context.Context, patterns []cachekey.Pattern, limit int) ([]string, bool, error) {
-	return c.dataset.Refresher.Matching(ctx, patterns, limit)
+	return c.dataset.Dispatcher.Matching(ctx, patterns, limit)
 }
 
 func (c feedCache) Refresh(ctx context.Context, ids []string) error {
-	return c.dataset.Refresher.RefreshCached(ctx, ids)
+	return c.dataset.Dispatcher.RefreshCached(ctx, ids)
 }
 
 func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {

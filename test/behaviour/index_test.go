@@ -75,7 +75,7 @@ func (x indexed) awaitSweep() {
 
 func (x indexed) game(game int) (string, bool) {
 	x.t.Helper()
-	ids, complete, err := x.Refresher.Matching(x.t.Context(), []cachekey.Pattern{{Parts: []int{0}, ID: fmt.Sprint(game)}}, 100)
+	ids, complete, err := x.Dispatcher.Matching(x.t.Context(), []cachekey.Pattern{{Parts: []int{0}, ID: fmt.Sprint(game)}}, 100)
 	must(x.t, err)
 	return fmt.Sprint(ids), complete
 }
