@@ -29,7 +29,6 @@ func main() {
 	names := flag.String("row", string(speed), "rows or groups to run, separated by commas")
 	only := flag.String("only", "", "contestants to run, separated by commas (default all)")
 	list := flag.Bool("list", false, "list the rows and their contestants")
-	chart := flag.String("svg", "", "write a bar chart of the ratios to this `file`")
 	child := flag.Bool("trial", false, "for the harness itself: run one trial")
 	flag.IntVar(&r.rounds, "rounds", 0, "trials of each contestant (default 5, or fewer in a slow row with no peer)")
 	flag.DurationVar(&r.Duration, "duration", 500*time.Millisecond, "length of one measurement of a rate")
@@ -50,11 +49,7 @@ func main() {
 	default:
 		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
-		results, err := r.run(ctx, must(selectRows(commaList(*names), commaList(*only))))
-		if *chart != "" {
-			check(os.WriteFile(*chart, drawChart(results), 0o644))
-		}
-		check(err)
+		check(r.run(ctx, must(selectRows(commaList(*names), commaList(*only)))))
 	}
 }
 

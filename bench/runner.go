@@ -22,7 +22,7 @@ type runner struct {
 }
 
 // run prints each row as it ends. A row that fails does not stop the others.
-func (r *runner) run(ctx context.Context, rows []row) ([]result, error) {
+func (r *runner) run(ctx context.Context, rows []row) error {
 	fmt.Printf("%s on %s/%s, %d cores. Each cell is a median, with the range in brackets.\n",
 		runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	if r.Scale != 1 {
@@ -48,7 +48,7 @@ func (r *runner) run(ctx context.Context, rows []row) ([]result, error) {
 	if r.postgres != nil {
 		failures = errors.Join(failures, r.postgres.Close())
 	}
-	return results, failures
+	return failures
 }
 
 // runRow interleaves the contestants, and lets another go first in each round.
