@@ -67,7 +67,7 @@ func checkAbsentIDs(p *process) {
 func checkHotKey(p *process, served string) lab.Result {
 	return p.runUntil("hot", "a key to be found hot", func(r lab.Result) bool {
 		return strings.Contains(r.Summary, "hot within") && strings.Contains(r.Summary, served) &&
-			r.Everwarm.Value < int64(r.Everwarm.Reads) && r.Aside.Value > 0
+			r.Everwarm.Value > 0 && r.Everwarm.Value < int64(r.Everwarm.Reads) && r.Aside.Value > 0
 	})
 }
 

@@ -93,22 +93,27 @@ func (c *Changer) sendChunk(ctx context.Context, mark store.Mark, ids []string) 
 	// The filter's master may be down while the key's is not.
 	addErr := c.conn.Run(ctx, c.filter.AddStep(ids))
 	marked, err := c.entries.Mark(ctx, mark, ids, nil)
-	if addErr != nil {
-		if state, err := c.state.Poll(ctx); err == nil && state.FilterStamp == "" {
-			addErr = nil // there is no filter
-		}
-	}
-	return marked, errors.Join(addErr, err)
+	return marked, errors.Join(c.unlessUnfiltered(ctx, addErr), err)
 }
 
 // AddToFilter adds ids to the filter, if there is one, and changes nothing else.
 func (c *Changer) AddToFilter(ctx context.Context, ids []string) error {
 	for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
 		if err := c.withFilterStep(chunk, func(step *redisconn.Step) error { return c.conn.Run(ctx, step) }); err != nil {
-			return err
+			return c.unlessUnfiltered(ctx, err)
 		}
 	}
 	return nil
+}
+
+// unlessUnfiltered returns the error of adding to the filter, or nil if the dataset turns out to have none.
+func (c *Changer) unlessUnfiltered(ctx context.Context, addErr error) error {
+	if addErr != nil && c.conn.IsCluster() {
+		if state, err := c.state.Poll(ctx); err == nil && state.FilterStamp == "" {
+			return nil
+		}
+	}
+	return addErr
 }
 
 // withFilterStep calls run with the step that adds ids to the filter. If this

@@ -54,7 +54,9 @@ func (l *Loader) dueAt(q *batchQueue) time.Time {
 	case q.class == guard.Background && l.dataset.Watched():
 		return last.started.Add(watchedLinger)
 	case q.class == guard.Background:
-		return last.started.Add(min(max(time.Duration(l.topic.Subscribers())*lingerPerReader, minBackgroundLinger), maxBackgroundLinger))
+		// A key that is refreshed early has a tenth of its TTL left, and must not go stale here.
+		linger := min(time.Duration(l.topic.Subscribers())*lingerPerReader, maxBackgroundLinger, l.dataset.TTL/40)
+		return last.started.Add(max(linger, minBackgroundLinger))
 	case q.running == 0 && q.class == guard.Urgent && l.queries(q) && listed < last.demand*7/8:
 		return last.finished.Add(min(last.finished.Sub(last.started)*3/2, maxGather))
 	case q.running == 0:

@@ -6,6 +6,7 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -18,23 +19,28 @@ type Pinner struct {
 
 // Run returns when ctx ends.
 func (p Pinner) Run(ctx context.Context) {
-	pin := func() { p.Dataset.Reporter.Warn(ctx, "could not look after the pinned keys", p.pin(ctx)) }
+	d := p.Dataset
+	pin := func() {
+		redisconn.EachMaster(p.Process.Conn, d.Def.Hot.IDs, d.Entries.Key, func(ids []string) {
+			d.Reporter.Warn(ctx, "could not look after the pinned keys", p.pin(ctx, ids))
+		})
+	}
 	pin()
 	background.Repeat(ctx, fleet.Heartbeat, pin)
 }
 
-func (p Pinner) pin(ctx context.Context) error {
+func (p Pinner) pin(ctx context.Context, ids []string) error {
 	d := p.Dataset
 	if d.State.Outdated() {
 		return nil
 	}
-	heads, err := d.Entries.Peek(ctx, d.Def.Hot.IDs)
+	heads, err := d.Entries.Peek(ctx, ids)
 	if err != nil {
 		return err
 	}
 	var due []string
 	copies := map[string]uint8{}
-	for i, id := range d.Def.Hot.IDs {
+	for i, id := range ids {
 		h, missing := envelope.ParseHeader(heads[i])
 		if state, _ := h.State(d.State.Generation(), p.Process.Conn.Clock.Now()); missing != nil || state.NeedsLoad() {
 			due = append(due, id)

@@ -207,16 +207,32 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		}
 		return true
 	}
-	throughRedis := func(rd *read[K, V]) bool {
-		return rd.pending() || (rd.failedAt != 0 && errors.Is(rd.err, redisconn.ErrRedis) && r.clock.Now().Sub(rd.failedAt) > failureLife)
-	}
-	for loads := 0; loads < maxLoads && await(throughRedis, loader.AwaitUntil); {
-		loads++
+	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, loader.AwaitUntil); loads++ {
+		r.retryOldFailures(ctx, reads)
 	}
 	await(func(rd *read[K, V]) bool {
 		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoad() && !r.servesWithoutRedis(rd.lastResort.entry)
 		return rd.offline
 	}, loader.AwaitOffline)
+}
+
+// retryOldFailures asks Redis again for the reads that it failed long ago, while
+// their call waited for other keys. It may be back, and then a load needs a lease.
+func (r *Reader[K, V]) retryOldFailures(ctx context.Context, reads []read[K, V]) {
+	var gets []store.Read
+	retrying := false
+	for i := range reads {
+		rd := &reads[i]
+		if rd.failedAt != 0 && errors.Is(rd.err, redisconn.ErrRedis) && r.clock.Now().Sub(rd.failedAt) > failureLife {
+			rd.err, rd.failedAt, retrying = nil, 0, true
+		}
+		if rd.pending() {
+			gets = append(gets, store.Read{ID: rd.request.ID})
+		}
+	}
+	if retrying {
+		r.fromRedis(ctx, reads, gets, r.clock.Now())
+	}
 }
 
 // fromLastResort answers a read that failed: with the old value, Fallback or an error.

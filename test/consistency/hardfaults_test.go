@@ -43,11 +43,17 @@ func (n nemesis) fillRedis() fault {
 }
 
 // loseShard kills a cluster's master once it has no replica. Both come back empty.
+// The other masters go on serving meanwhile.
 func (n nemesis) loseShard() fault {
 	ctx, master := n.t.Context(), pickOne(n.random, n.masters())
 	_, port, _ := strings.Cut(master.Addr, ":")
 	nodes := n.redis.Nodes()
 	replica := nodes[slices.IndexFunc(nodes, func(node *sandbox.Node) bool { return n.says(node, "master_port:"+port, "info", "replication") })]
+	for _, node := range nodes {
+		admin := node.Client()
+		must(admin.ConfigSet(ctx, "cluster-require-full-coverage", "no").Err())
+		must(admin.Close())
+	}
 	must(replica.Kill())
 	must(master.Kill())
 	n.pause(n.longest)

@@ -40,7 +40,7 @@ func BenchmarkSoak(b *testing.B) {
 
 // soak keeps the first tenth of its time free of faults, to measure how fast changes spread.
 func soak(b *testing.B, topology sandbox.Topology, length time.Duration) history {
-	f := startFleet(b, topology, churning(15*time.Second, 8000), mixedFleet())
+	f := startFleet(b, topology, churning(15*time.Second, 10_000), mixedFleet())
 	f.underLoad(pastLease, func(n nemesis) {
 		end := now() + length
 		time.Sleep(max(length/10, 5*time.Second))

@@ -69,6 +69,21 @@ func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
 				must(t, plain.Invalidate(t.Context(), id))
 			}
 
+			// A key of the dead master must stay out of the batches of loads, however long its call waits for another.
+			g.table.Before(func(_ context.Context, ids []int64) error {
+				if slices.Contains(ids, live[10]) {
+					time.Sleep(1200 * time.Millisecond)
+				}
+				return nil
+			})
+			tap := g.Tap()
+			tapped := testbed.For(g.ClientOn(tap.UniversalClient, reader.Config{}), testbed.Remote(g.def))
+			g.until("a read of a live master", func() bool { _, err := tapped.Get(t.Context(), live[3]); return err == nil })
+			found, _ := tapped.GetMany(t.Context(), []int64{lost[3], live[10]})
+			if leases := tap.Trips(fmt.Sprint("rebuild:{", g.Prefix, "sku:", lost[3], "}")); len(found) != 1 || len(leases) > 0 {
+				t.Errorf("found %v, and asked %d times for the lost key's lease", found, len(leases))
+			}
+
 			g.table.Set(live[0], 50)
 			g.until("a stale key to be refreshed, though it is read with keys of the dead master", func() bool {
 				found, _ := r.GetMany(t.Context(), warm)

@@ -75,6 +75,9 @@ func (c *Commands) countLookups(node string, cmds ...redis.Cmder) {
 		}
 		for _, arg := range cmd.Args() {
 			text, _ := arg.(string)
+			if pointer, ok := arg.(*string); ok {
+				text = *pointer
+			}
 			if suffix, ok := strings.CutPrefix(text, c.trackedKey); ok && (suffix == "" || suffix[0] == ':') {
 				c.keyLookups[node]++
 			}

@@ -43,7 +43,7 @@ func (l *Lab) hotKey(ctx context.Context) (Result, error) {
 		for _, n := range lookups[everwarm] {
 			total += n
 		}
-		served = sprintf("The %d reads shared %d lookups on %d of the nodes; cache-aside asked %d.",
+		served = sprintf("The %d reads shared %d lookups on %d of the nodes. Cache-aside used %d of the nodes.",
 			reads[everwarm].total, total, len(lookups[everwarm]), len(lookups[cacheAside]))
 	}
 	if loaded := reads[cacheAside].bySource[reader.FromLoad]; loaded > 0 {
