@@ -15,6 +15,16 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
+// DatasetError says which dataset could not be analyzed.
+type DatasetError struct {
+	Dataset string
+	Err     error
+}
+
+func (e *DatasetError) Error() string { return fmt.Sprintf("dataset %q: %v", e.Dataset, e.Err) }
+
+func (e *DatasetError) Unwrap() error { return e.Err }
+
 // SQL returns the statement that Install runs, for a migration tool. It has
 // Postgres analyze the datasets' queries, and changes nothing.
 func (f *Feed) SQL(ctx context.Context, datasets []*dataset.Dataset) (string, error) {
@@ -23,7 +33,7 @@ func (f *Feed) SQL(ctx context.Context, datasets []*dataset.Dataset) (string, er
 		if plans[d.Name] = nil; d.Watched() {
 			var err error
 			if plans[d.Name], err = f.makePlan(ctx, d); err != nil {
-				return "", fmt.Errorf("dataset %q: %w", d.Name, err)
+				return "", &DatasetError{d.Name, err}
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	changefeed "github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -59,24 +60,19 @@ func (a *app) feedDatasets() []*dataset.Dataset {
 	return datasets
 }
 
-// openFeedChecked is openFeed, and refuses a dataset that cannot be watched.
-func (a *app) openFeedChecked(ctx context.Context) (*postgres.Feed, error) {
-	feed, err := a.openFeed(ctx)
-	if err != nil {
-		return nil, err
+// locateRefusal turns an error that says why a dataset cannot be watched into one that gives its line.
+func (a *app) locateRefusal(err error) error {
+	wrong, refused := errors.AsType[*setting.Error](err)
+	failed, named := errors.AsType[*changefeed.DatasetError](err)
+	if !refused || !named {
+		return err
 	}
 	for _, def := range a.datasets {
-		_, err := feed.SQL(ctx, []*dataset.Dataset{def.Dataset})
-		switch wrong, ok := errors.AsType[*setting.Error](err); {
-		case ok && def.sql != nil:
-			return nil, misuse(fmt.Errorf("%s:%d: dataset %q: %s: %s", a.path, def.line, def.Name, strings.ToLower(wrong.Setting), wrong.Problem), "")
-		case ok:
-			return nil, misuse(err, "")
-		case err != nil:
-			return nil, err
+		if def.Name == failed.Dataset && def.sql != nil {
+			err = fmt.Errorf("%s:%d: dataset %q: %s: %s", a.path, def.line, def.Name, strings.ToLower(wrong.Setting), wrong.Problem)
 		}
 	}
-	return feed, nil
+	return misuse(err, "")
 }
 
 func (a *app) installFeed(ctx context.Context, _ []string) error {
@@ -84,12 +80,12 @@ func (a *app) installFeed(ctx context.Context, _ []string) error {
 		return misuse(fmt.Errorf("no dataset in %s has a watch, so there is nothing to install", a.path),
 			"add watch: true to one; `refresher feed uninstall` removes old triggers")
 	}
-	feed, err := a.openFeedChecked(ctx)
+	feed, err := a.openFeed(ctx)
 	if err != nil {
 		return err
 	}
 	if err := feed.Install(ctx, a.feedDatasets()); err != nil {
-		return err
+		return a.locateRefusal(err)
 	}
 	result := a.newFeedResult()
 	for _, def := range a.datasets {
@@ -133,13 +129,13 @@ func (a *app) uninstallDataset(ctx context.Context, feed *postgres.Feed, name st
 }
 
 func (a *app) printFeedSQL(ctx context.Context, _ []string) error {
-	feed, err := a.openFeedChecked(ctx)
+	feed, err := a.openFeed(ctx)
 	if err != nil {
 		return err
 	}
 	sql, err := feed.SQL(ctx, a.feedDatasets())
 	if err != nil {
-		return err
+		return a.locateRefusal(err)
 	}
 	if a.json {
 		return writeJSON(a.stdout, map[string]string{"sql": sql})
