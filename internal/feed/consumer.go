@@ -184,10 +184,13 @@ func (c *Consumer) each(ctx context.Context, chosen func(*follower) bool, work f
 	running.Wait()
 }
 
-// warn logs a dataset's error, unless it has logged one lately.
+// warn logs a dataset's error, unless it has logged the same message lately.
 func (c *Consumer) warn(ctx context.Context, f *follower, message string, err error) {
-	if err != nil && ctx.Err() == nil && time.Since(f.warned) > warnPeriod {
-		f.warned = time.Now()
+	if err != nil && ctx.Err() == nil && time.Since(f.warned[message]) > warnPeriod {
+		if f.warned == nil {
+			f.warned = map[string]time.Time{}
+		}
+		f.warned[message] = time.Now()
 		c.log.Warn(message, "dataset", f.dataset.Name, "error", err)
 	}
 }

@@ -25,7 +25,8 @@ type follower struct {
 	stamp        string // catalogStamp, for this dataset and owner
 	active       bool   // it is claimed and repaired, and its changes are being applied
 
-	verified, markedStale, warned time.Time // when each of these was last done
+	verified, markedStale time.Time            // when each of these was last done
+	warned                map[string]time.Time // when each message was last logged
 
 	mu       sync.Mutex // held during a report, so that reports arrive in order
 	progress Progress

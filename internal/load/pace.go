@@ -47,7 +47,7 @@ func (l *Loader) dueAt(q *batchQueue) time.Time {
 	typical, known := l.history.typicalTime()
 	listed, last := len(q.list), &q.pace
 	switch {
-	case q.running > 0 && l.queries(q) && !known:
+	case q.running > 0 && l.callsLoader(q) && !known:
 		return last.started.Add(maxLinger) // the first answer will say how large a batch may be
 	case listed >= l.batchSize(q):
 		return time.Time{}
@@ -57,11 +57,11 @@ func (l *Loader) dueAt(q *batchQueue) time.Time {
 		// A key that is refreshed early has a tenth of its TTL left, and must not go stale here.
 		linger := min(time.Duration(l.topic.Subscribers())*lingerPerReader, maxBackgroundLinger, l.dataset.TTL/40)
 		return last.started.Add(max(linger, minBackgroundLinger))
-	case q.running == 0 && q.class == guard.Urgent && l.queries(q) && listed < last.demand*7/8:
+	case q.running == 0 && q.class == guard.Urgent && l.callsLoader(q) && listed < last.demand*7/8:
 		return last.finished.Add(min(last.finished.Sub(last.started)*3/2, maxGather))
 	case q.running == 0:
 		return time.Time{}
-	case !l.queries(q):
+	case !l.callsLoader(q):
 		return last.started.Add(requestLinger)
 	}
 	linger := min(max(typical/time.Duration(l.guard.Width(l.dataset)), minLinger), maxLinger)

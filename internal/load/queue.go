@@ -138,12 +138,12 @@ func (l *Loader) startBatchAt(q *batchQueue, due time.Time) {
 	q.timer, q.timerAt = timer, due
 }
 
-// queries reports whether a queue's batches call the loader.
-func (l *Loader) queries(q *batchQueue) bool { return l.CanLoad() && q != l.rechecks }
+// callsLoader reports whether a queue's batches call the loader.
+func (l *Loader) callsLoader(q *batchQueue) bool { return l.CanLoad() && q != l.rechecks }
 
 func (l *Loader) batchSize(q *batchQueue) int {
 	switch {
-	case !l.queries(q):
+	case !l.callsLoader(q):
 		return cachekey.MaxBatch
 	case q.class == guard.Slow:
 		return 1

@@ -23,7 +23,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		Use:   "verify DATASET [ID...]",
 		Short: "Compare the cache with Postgres",
 		Long: `Compare cached values with what the dataset's query returns now: a random
-sample of them, some ids, or all. It changes nothing, and stays within the guard.
+sample of them, some ids, or all. It stores nothing, and stays within the guard.
 
 A key that differs is compared again a second later, so one that is merely
 changing is not reported. A stale key that differs is already due for a refresh.

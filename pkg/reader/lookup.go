@@ -49,7 +49,7 @@ func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
 
 // describe turns an answer into the Entry that a caller gets.
 func (r *Reader[K, V]) describe(a answer[V]) (Entry[V], error) {
-	found := Entry[V]{Source: a.source, Stale: a.doubtful || (a.source == FromLocal && r.data.Topic.CutOff())}
+	found := Entry[V]{Source: a.source, Stale: a.unconfirmed || (a.source == FromLocal && r.data.Topic.CutOff())}
 	if h := &a.entry.header; h.Loaded != 0 {
 		now := r.clock.Now()
 		state, _ := h.State(r.data.State.Generation(), now)

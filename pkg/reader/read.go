@@ -38,9 +38,9 @@ type read[K comparable, V any] struct {
 }
 
 type answer[V any] struct {
-	entry    *entry[V]
-	source   Source
-	doubtful bool // stale, whatever its age
+	entry       *entry[V]
+	source      Source
+	unconfirmed bool // stale, whatever its age
 }
 
 // pending reports whether the read has neither an answer nor an error yet.
@@ -52,9 +52,9 @@ func (r *Reader[K, V]) readOne(ctx context.Context, key K) answer[V] {
 	return reads[0].answer
 }
 
-// read is the slow path. It gives every read an entry, which may hold an error.
-// gets is room for a request to Redis for each. deadline is when the call's wait
-// for loads ends, and is set by the first that waits.
+// read is the slow path. It gives every read an entry, which may hold an error. gets
+// is an empty buffer for their requests to Redis. deadline is when the call's wait for
+// loads ends, and is set by the first that waits.
 func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []store.Read, deadline *time.Time) {
 	keyErr := r.checkKey()
 	for i := range reads {
@@ -103,7 +103,7 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 	if state.Dead() {
 		return false
 	}
-	rd.lastResort = answer[V]{entry: e, source: FromLocal, doubtful: e.supersededBy != 0}
+	rd.lastResort = answer[V]{entry: e, source: FromLocal, unconfirmed: e.supersededBy != 0}
 	current := state.Servable() && e.supersededBy == 0 && e.epoch == r.local.epoch.Load()
 	if !current && (!r.data.Topic.CutOff() || !r.servesWithoutRedis(e)) {
 		return false
@@ -117,7 +117,8 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 }
 
 // servesWithoutRedis reports whether an old entry is better than a load by this
-// process alone. A value is. An absence that has expired may hide a new row.
+// process alone. An old value is better. An absent marker that has expired is not,
+// since it may hide a new row.
 func (r *Reader[K, V]) servesWithoutRedis(old *entry[V]) bool {
 	if old == nil {
 		return false
@@ -176,7 +177,8 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 	}
 }
 
-// fromLoad waits for loads: through Redis while that works, else this process's own.
+// fromLoad waits for loads through Redis. Where Redis fails, it loads without it if
+// this process has the loader.
 func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadline *time.Time) {
 	loader := r.data.Loader
 	if deadline.IsZero() {
