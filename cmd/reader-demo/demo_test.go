@@ -89,7 +89,7 @@ func TestCluster(t *testing.T) {
 	t.Parallel()
 	p := start(t, nil, "--cluster", "--rate", "0")
 	checkEdit(p)
-	checkHotKey(p, "on 3 of the nodes; cache-aside asked 1")
+	checkHotKey(p, "on 3 of the nodes. Cache-aside used 1 of")
 	checkFlush(p)
 	checkColdOutage(p)
 	samples := get[lab.State](p, "/demo/state").Samples

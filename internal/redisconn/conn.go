@@ -28,8 +28,10 @@ type Conn struct {
 
 	cluster  *redis.ClusterClient // nil unless Client is one
 	topology atomic.Pointer[Topology]
-	publish  *Script
-	get      *Script
+	// topologyTried is closed when the first attempts to learn the topology have ended.
+	topologyTried chan struct{}
+	publish       *Script
+	get           *Script
 }
 
 // Check returns the error that New would.
@@ -49,7 +51,8 @@ func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Conn, err
 	}
 	c.topology.Store(new(Topology))
 	if c.cluster, _ = rdb.(*redis.ClusterClient); c.cluster != nil {
-		c.Tasks.Every(topologyPeriod, func() { _, _ = c.loadTopology(c.Tasks.Context()) })
+		c.topologyTried = make(chan struct{})
+		c.Tasks.Go(c.followTopology)
 	}
 	return c, nil
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/background"
 )
 
 const topologyPeriod = 3 * time.Second
@@ -38,6 +40,30 @@ func (c *Conn) AwaitTopology(ctx context.Context) (*Topology, error) {
 		return t, nil
 	}
 	return c.loadTopology(ctx)
+}
+
+// AwaitStart returns when the topology is known or could not be learned, and after
+// CallTimeout at the latest. Until it is known, all masters share their batches, so
+// one that is down would fail the reads of the others.
+func (c *Conn) AwaitStart() {
+	if c.cluster != nil {
+		select {
+		case <-c.topologyTried:
+		case <-time.After(CallTimeout):
+		}
+	}
+}
+
+func (c *Conn) followTopology() {
+	ctx := c.Tasks.Context()
+	// The client asks its nodes in turn, and one of them may be down.
+	for range 3 {
+		if _, err := c.loadTopology(ctx); err == nil {
+			break
+		}
+	}
+	close(c.topologyTried)
+	background.Repeat(ctx, topologyPeriod, func() { _, _ = c.loadTopology(ctx) })
 }
 
 func (c *Conn) loadTopology(ctx context.Context) (*Topology, error) {

@@ -94,6 +94,7 @@ func newReader[K comparable, V any](
 	}
 	data.State.Follow()
 	data.Topic.Subscribe().Await(conn.Tasks.Context())
+	conn.AwaitStart()
 	client.addReader(r)
 	return r, nil
 }

@@ -58,6 +58,9 @@ func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
 			g.until("a warm cache", func() bool { found, _ := r.GetMany(t.Context(), warm); return len(found) == len(warm) })
 			g.expect(plain, live[3], 100)
 
+			tap := g.Tap()
+			tapped := testbed.For(g.ClientOn(tap.UniversalClient, reader.Config{}), testbed.Remote(g.def))
+
 			must(t, lose(victim))
 			defer func() { must(t, victim.Kill()) }()
 			keep(t, func(ctx context.Context) { _, _ = plain.Get(ctx, lost[0]) })
@@ -76,12 +79,12 @@ func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
 				}
 				return nil
 			})
-			tap := g.Tap()
-			tapped := testbed.For(g.ClientOn(tap.UniversalClient, reader.Config{}), testbed.Remote(g.def))
-			g.until("a read of a live master", func() bool { _, err := tapped.Get(t.Context(), live[3]); return err == nil })
-			found, _ := tapped.GetMany(t.Context(), []int64{lost[3], live[10]})
+			if name == "killed" { // A client that starts beside a frozen master can take longer to learn the slots.
+				tapped = testbed.For(g.ClientOn(tap.UniversalClient, reader.Config{}), testbed.Remote(g.def))
+			}
+			found, err := tapped.GetMany(t.Context(), []int64{lost[3], live[10]})
 			if leases := tap.Trips(fmt.Sprint("rebuild:{", g.Prefix, "sku:", lost[3], "}")); len(found) != 1 || len(leases) > 0 {
-				t.Errorf("found %v, and asked %d times for the lost key's lease", found, len(leases))
+				t.Errorf("got %v and %v, and asked %d times for the lost key's lease", found, err, len(leases))
 			}
 
 			g.table.Set(live[0], 50)
