@@ -196,7 +196,7 @@ func TestAnAbsenceThatExpiresAtOnceStillAnswersThoseWhoWait(t *testing.T) {
 			time.Sleep(10 * time.Millisecond) // a link whose round trip is longer than null_ttl
 			return send()
 		})
-		r := testbed.For(w.ClientOn(tap.UniversalClient, reader.Config{}), s.served.def)
+		r := testbed.For(w.ClientOn(tap.UniversalClient, reader.Config{}), s.def)
 		wantError(t, failure(t, r, 1), reader.ErrNotFound)
 		s.Set(1, 50)
 		awaitPrice(t, r, 1, 50)
