@@ -47,7 +47,7 @@ func withWrites(write func(*skuReader, context.Context, ...int64) error) func(*t
 // workingSet reports the share of local hits too, which shows how much really fits.
 func workingSet(fits float64) func(*trial) {
 	return func(t *trial) {
-		const entryBytes, samples = 700, 2000
+		const entryBytes, samples = 800, 2000
 		n := t.scaled(100_000)
 		fill(t, small(), n, time.Hour)
 		cfg := reader.Config{LocalBytes: int64(fits * entryBytes * float64(n)), DisableLocal: fits == 0}
