@@ -210,7 +210,9 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		return true
 	}
 	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, loader.AwaitUntil); loads++ {
-		r.retryOldFailures(ctx, reads)
+		if loads+1 < maxLoads { // or a key that turns out to be missing would get no load
+			r.retryOldFailures(ctx, reads)
+		}
 	}
 	await(func(rd *read[K, V]) bool {
 		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoad() && !r.servesWithoutRedis(rd.lastResort.entry)
@@ -221,19 +223,20 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 // retryOldFailures asks Redis again for the reads that it failed long ago, while
 // their call waited for other keys. It may be back, and then a load needs a lease.
 func (r *Reader[K, V]) retryOldFailures(ctx context.Context, reads []read[K, V]) {
+	var places []int
+	var retried []read[K, V]
 	var gets []store.Read
-	retrying := false
 	for i := range reads {
-		rd := &reads[i]
-		if rd.failedAt != 0 && errors.Is(rd.err, redisconn.ErrRedis) && r.clock.Now().Sub(rd.failedAt) > failureLife {
-			rd.err, rd.failedAt, retrying = nil, 0, true
-		}
-		if rd.pending() {
-			gets = append(gets, store.Read{ID: rd.request.ID})
+		if rd := &reads[i]; rd.failedAt != 0 && errors.Is(rd.err, redisconn.ErrRedis) && r.clock.Now().Sub(rd.failedAt) > failureLife {
+			rd.err, rd.failedAt = nil, 0
+			places, retried, gets = append(places, i), append(retried, *rd), append(gets, store.Read{ID: rd.request.ID})
 		}
 	}
-	if retrying {
-		r.fromRedis(ctx, reads, gets, r.clock.Now())
+	if len(retried) > 0 {
+		r.fromRedis(ctx, retried, gets, r.clock.Now())
+	}
+	for n, i := range places {
+		reads[i] = retried[n]
 	}
 }
 

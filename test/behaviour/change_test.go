@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -168,6 +170,23 @@ func TestAKeyThatChangesFasterThanItLoadsStillAdvances(t *testing.T) {
 	})
 }
 
+// idOnEachMaster returns ids of the dataset "sku", from first on, of which each master holds one.
+func (w *world) idOnEachMaster(first int64) (ids []int64) {
+	cluster, ok := w.RDB.(*redis.ClusterClient)
+	if !ok {
+		return []int64{first}
+	}
+	seen := map[string]bool{}
+	for id := first; id < first+100; id++ {
+		master, err := cluster.MasterForKey(w.t.Context(), fmt.Sprint(w.Prefix, "sku:", id))
+		must(w.t, err)
+		if address := master.Options().Addr; !seen[address] {
+			seen[address], ids = true, append(ids, id)
+		}
+	}
+	return ids
+}
+
 func TestReadYourWritesAndOthersFollowByAnnouncement(t *testing.T) {
 	inModes(t, all, func(t *testing.T, w *world) {
 		s := w.shop(1)
@@ -181,12 +200,13 @@ func TestReadYourWritesAndOthersFollowByAnnouncement(t *testing.T) {
 			must(t, change.apply(writer, t.Context(), 1))
 			wantPrice(t, writer, 1, price)
 
-			// Announcements keep their order. Once one about another id has arrived, so has this one.
-			marker := price
-			wantError(t, failure(t, other, marker), reader.ErrNotFound)
-			s.Set(marker, 1)
-			must(t, writer.Invalidate(t.Context(), marker))
-			awaitPrice(t, other, marker, 1)
+			// Each master's announcements keep their order. Once a later one has arrived from each, so has this one.
+			for _, marker := range w.idOnEachMaster(1000 * price) {
+				wantError(t, failure(t, other, marker), reader.ErrNotFound)
+				s.Set(marker, 1)
+				must(t, writer.Invalidate(t.Context(), marker))
+				awaitPrice(t, other, marker, 1)
+			}
 			// A recheck would serve the old price once more.
 			wantPrice(t, other, 1, price)
 		}
