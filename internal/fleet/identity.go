@@ -13,7 +13,9 @@ import (
 // Identity returns the name that all refreshers on a Redis and prefix share, or "" if there is none yet.
 func (m *Member) Identity(ctx context.Context) (string, error) {
 	return redisconn.Call(ctx, func(ctx context.Context) (string, error) {
-		name, err := m.conn.Client.GetEx(ctx, m.conn.Key("identity"), 0).Result() // unlike GET, it goes to the master
+		name, err := redisconn.RetryMigrating(ctx, func() *redis.StringCmd {
+			return m.conn.Client.GetEx(ctx, m.conn.Key("identity"), 0) // unlike GET, it goes to the master
+		}).Result()
 		if errors.Is(err, redis.Nil) {
 			return "", nil
 		}

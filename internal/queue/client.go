@@ -46,6 +46,7 @@ type Client struct {
 
 // NewClient returns a client for the queues under prefix. It does not own rdb.
 func NewClient(rdb redis.UniversalClient, prefix string) *Client {
+	rdb = reshardingRedis{rdb}
 	return &Client{
 		rdb:       rdb,
 		prefix:    prefix,

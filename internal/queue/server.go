@@ -44,7 +44,7 @@ func serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler
 		return nil, errors.New("there is no dataset whose jobs to run")
 	}
 	s := &Server{prefix: prefix, queues: map[string]*servedQueue{}, tasks: background.NewGroup()}
-	config := &workerConfig{rdb: rdb, drop: redis.NewScript(dropSource), log: log, tasks: s.tasks, idleTime: idleTime}
+	config := &workerConfig{rdb: reshardingRedis{rdb}, drop: redis.NewScript(dropSource), log: log, tasks: s.tasks, idleTime: idleTime}
 	s.config = config
 	for dataset, handler := range handlers {
 		if handler == nil {

@@ -5,7 +5,33 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/background"
 )
+
+// migrationPause is the wait for a slot whose keys are split between two masters.
+const migrationPause = 20 * time.Millisecond
+
+// isMigrating reports whether a slot is moving faster than the client's own redirects can follow.
+func isMigrating(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, asked := redis.IsAskError(err)
+	return moved || asked || redis.IsTryAgainError(err)
+}
+
+// RetryMigrating sends a command again for as long as its slot is moving, up to
+// CallTimeout. Run does the same for its steps.
+func RetryMigrating[C redis.Cmder](ctx context.Context, send func() C) C {
+	for began := time.Now(); ; {
+		cmd := send()
+		if !isMigrating(cmd.Err()) || time.Since(began) >= CallTimeout || !background.Sleep(ctx, migrationPause) {
+			return cmd
+		}
+	}
+}
 
 // WithSettledSlots runs work, and fails if a cluster's slots moved meanwhile.
 // A scan can miss a key that moves to a master which it has been through.

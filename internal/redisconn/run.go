@@ -3,7 +3,6 @@ package redisconn
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -15,9 +14,6 @@ const (
 	MaxItems = 500
 	MaxBytes = 4 << 20
 )
-
-// migrationPause is the wait for a slot whose keys are split between two masters.
-const migrationPause = 20 * time.Millisecond
 
 // command is what is sent for a step, or for those of its items that share a slot.
 type command struct {
@@ -139,13 +135,6 @@ func (c *Conn) send(ctx context.Context, commands []*command) error {
 		commands = again
 	}
 	return nil
-}
-
-// isMigrating reports whether a slot is moving faster than the client's own redirects can follow.
-func isMigrating(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, asked := redis.IsAskError(err)
-	return moved || asked || redis.IsTryAgainError(err)
 }
 
 func (cmd *command) args(withSource bool) []any {

@@ -88,11 +88,32 @@ func (r *Redis) MoveSlots(ctx context.Context, slots []int, to *Node) error {
 	return nil
 }
 
+// BeginMove starts to move a slot to another master, and leaves it moving until finish is called.
+func (r *Redis) BeginMove(ctx context.Context, slot int) (finish func() error, err error) {
+	masters, err := r.Masters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	from, err := slotOwner(ctx, slot, masters)
+	if err != nil {
+		return nil, err
+	}
+	to := masters[(slices.Index(masters, from)+1)%len(masters)]
+	return func() error { return r.finishMove(ctx, slot, from, to, masters) }, beginMove(ctx, slot, from, to)
+}
+
 func (r *Redis) moveSlot(ctx context.Context, slot int, to *Node, masters []*Node) error {
 	from, err := slotOwner(ctx, slot, masters)
 	if err != nil || from == to {
 		return err
 	}
+	if err := beginMove(ctx, slot, from, to); err != nil {
+		return err
+	}
+	return r.finishMove(ctx, slot, from, to, masters)
+}
+
+func beginMove(ctx context.Context, slot int, from, to *Node) error {
 	fromID, fromErr := from.clusterID(ctx)
 	toID, toErr := to.clusterID(ctx)
 	if err := errors.Join(fromErr, toErr); err != nil {
@@ -101,7 +122,12 @@ func (r *Redis) moveSlot(ctx context.Context, slot int, to *Node, masters []*Nod
 	if err := to.do(ctx, "cluster", "setslot", slot, "importing", fromID).Err(); err != nil {
 		return err
 	}
-	if err := from.do(ctx, "cluster", "setslot", slot, "migrating", toID).Err(); err != nil {
+	return from.do(ctx, "cluster", "setslot", slot, "migrating", toID).Err()
+}
+
+func (r *Redis) finishMove(ctx context.Context, slot int, from, to *Node, masters []*Node) error {
+	toID, err := to.clusterID(ctx)
+	if err != nil {
 		return err
 	}
 	if err := r.migrateKeys(ctx, slot, from, to); err != nil {
