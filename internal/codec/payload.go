@@ -24,7 +24,8 @@ const (
 var (
 	// ErrDamaged means that an envelope or its payload is corrupt.
 	ErrDamaged = errors.New("damaged envelope")
-	// ErrLimit means that a value is larger than MaxValue or deeper than MaxDepth.
+	// ErrLimit means that a value is larger than MaxValue or deeper than MaxDepth,
+	// or has more rows than its dataset allows.
 	ErrLimit = errors.New("value is past a limit")
 	// ErrBatchFull means that a loader left an id unread, because the values of
 	// the batch's other ids already took too much memory. Load the id again.

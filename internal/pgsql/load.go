@@ -19,7 +19,7 @@ import (
 const maxBatchBytes = 16 << 20
 
 var (
-	errSecondRow      = errors.New("the query returned more than one row; narrow it, or use rows: many")
+	errSecondRow      = fmt.Errorf("%w: the query returned more than one row; narrow it, or use rows: many", codec.ErrLimit)
 	errColumnsChanged = errors.New("the query's columns changed while it ran")
 )
 

@@ -29,7 +29,7 @@ func TestOneRowForEachKey(t *testing.T) {
 	if !maps.Equal(got, map[int64]named{1: {"a"}}) {
 		t.Errorf("got %v", got)
 	}
-	says(t, err, `failed keys: "2": the query returned more than one row`)
+	says(t, err, `failed keys: "2": value is past a limit: the query returned more than one row`)
 }
 
 func TestListsKeepTheirOrder(t *testing.T) {

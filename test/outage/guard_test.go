@@ -13,6 +13,7 @@ import (
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -302,4 +303,22 @@ func TestBadIDsAndCancelledCallersLeaveTheBreakerClosed(t *testing.T) {
 	}
 	g.table.Before(nil)
 	g.expect(r, 300, 100)
+}
+
+func TestAKeyWithASecondRowIsNotQueriedAtEachRead(t *testing.T) {
+	g := sharedRig(t, sandbox.Single)
+	probe := testbed.NewProbe(t, postgres.Load[int64, testbed.SKU](g.table.DB, g.table.SQL("select id, name, price from TABLE where id in (key.id, 2)")))
+	g.def.Load, g.def.TTL = probe.Load, time.Hour
+	g.start()
+	r := g.remote()
+	for range 3 {
+		if err := g.expectUnavailable(r, 1); !strings.Contains(err.Error(), "more than one row") {
+			t.Fatal(err)
+		}
+	}
+	testbed.Equal(t, "queries", probe.Loads(1), 1)
+
+	g.table.Exec("delete from TABLE where id = 2")
+	must(t, r.Invalidate(t.Context(), 1))
+	g.expect(r, 1, 100)
 }
