@@ -59,6 +59,8 @@ func newDataset(name string, t Table) Dataset {
 		if column.Cast != "" {
 			value += "::" + column.Cast
 			d.Notes = append(d.Notes, fmt.Sprintf("A key cannot have the type %q, so %s is text. Each write to the table then makes every key stale.", column.Cast, part))
+		} else if column.Ambiguous {
+			d.Notes = append(d.Notes, fmt.Sprintf("One row can match several spellings of %s. So a write cannot be traced to one key, and makes others stale too.", part))
 		}
 		d.Parts, key = append(d.Parts, part), append(key, part+": "+string(column.Part))
 		conditions, columns = append(conditions, column.SQL+" = "+value), append(columns, column.SQL)

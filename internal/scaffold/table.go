@@ -32,6 +32,8 @@ type KeyColumn struct {
 	Part      cachekey.PartType
 	// Cast is the column's type if a part of a key cannot have it. Part is then text.
 	Cast string
+	// Ambiguous says that the column treats several spellings as equal, as char(n) and citext do.
+	Ambiguous bool
 }
 
 // ReadTable looks up a table by its plain name, such as Order Lines or

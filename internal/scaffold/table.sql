@@ -6,12 +6,12 @@ with recursive target as (
   where c.oid = $1::bigint
 ), part as (
   -- Each column of the key with its type, and then with each type below a domain.
-  select k.place, a.attnum, a.attname, a.atttypid as type, a.atttypmod as modifier
+  select k.place, a.attnum, a.attname, a.atttypid as type, a.atttypmod as modifier, a.attcollation
   from target t
   cross join unnest(t.conkey) with ordinality as k(attnum, place)
   join pg_attribute a on a.attrelid = t.oid and a.attnum = k.attnum
   union all
-  select p.place, p.attnum, p.attname, y.typbasetype, y.typtypmod
+  select p.place, p.attnum, p.attname, y.typbasetype, y.typtypmod, p.attcollation
   from part p join pg_type y on y.oid = p.type where y.typtype = 'd'
 ), typed as (
   select p.*, case
@@ -20,14 +20,16 @@ with recursive target as (
     when p.type = 'uuid'::regtype then 'uuid'
     when p.type = 'date'::regtype then 'date'
     when y.typcategory in ('S', 'E') then 'text'
-  end as part_type
+  end as part_type,
+  (y.typcategory = 'S' and p.type not in ('text'::regtype, 'varchar'::regtype))
+    or exists (select from pg_collation where oid = p.attcollation and not collisdeterministic) as ambiguous
   from part p join pg_type y on y.oid = p.type where y.typtype <> 'd'
 )
 select t.relname::text, t.oid::regclass::text, t.relkind in ('r', 'p'),
   (select json_agg(quote_ident(attname) order by attnum) from pg_attribute
     where attrelid = t.oid and attnum > 0 and not attisdropped and has_column_privilege(t.oid, attnum, 'select')),
   (select json_agg(json_build_object(
-    'Name', attname, 'SQL', quote_ident(attname), 'Part', coalesce(part_type, 'text'),
+    'Name', attname, 'SQL', quote_ident(attname), 'Part', coalesce(part_type, 'text'), 'Ambiguous', ambiguous,
     'Cast', case when part_type is null then format_type(type, -1) end) order by place) from typed),
   not exists (select from typed where not has_column_privilege(t.oid, attnum, 'select'))
 from target t

@@ -104,3 +104,14 @@ func TestInitNamesEveryTableThatWillNotDoAndWritesNothing(t *testing.T) {
 		t.Error("a file was written")
 	}
 }
+
+func TestInitWarnsOfAKeyWithSeveralSpellings(t *testing.T) {
+	s, _, run := initSite(t)
+	s.exec(`create extension citext; create table users (name citext primary key); create table currencies (code char(3) primary key);
+		create collation caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+		create table tags (tag text collate caseless primary key)`)
+	o := run("users", "currencies", "tags", "key").exits(0, "users: One row can match", "currencies: One row can match", "tags: One row can match")
+	if strings.Contains(o.stdout+o.stderr, "key: One row") {
+		t.Errorf("a plain key has a warning: %s", o.stderr)
+	}
+}
