@@ -9,8 +9,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -119,4 +121,28 @@ func TestPinnedKeysLoadThoughAMasterOfTheirCopiesIsFrozen(t *testing.T) {
 			t.Errorf("id %d read as %+v", id, found[id])
 		}
 	}
+}
+
+func TestADeadMasterHoldsUpNoOtherMastersPinsOrJobs(t *testing.T) {
+	g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+	victim := g.spareMaster()
+	key := func(id int64) string { return fmt.Sprint("sku:", id) }
+	onVictim := func(id int64) bool { return g.holds(victim, g.Prefix+key(id)) }
+	live := slices.DeleteFunc(span(1, 60), onVictim)
+	pinned, lost := live[0], int64(1+slices.IndexFunc(span(1, 60), onVictim))
+	g.def.TTL, g.def.Hot.IDs = time.Hour, []int64{lost, pinned}
+	g.start()
+	g.until("the pinned key", func() bool { return g.Raw(key(pinned)) != "" })
+
+	must(t, victim.Kill())
+	must(t, g.RDB.Del(t.Context(), g.Prefix+key(pinned)).Err())
+	g.until("the pinned key to be loaded again", func() bool { return g.Raw(key(pinned)) != "" })
+
+	// A job adds its ids to the filter, if there is one. The dead master would hold some of its shards.
+	job := jobs.Refresh{Dataset: "sku"}
+	for _, id := range live[1:] {
+		job.IDs = append(job.IDs, fmt.Sprint(id))
+	}
+	must(t, queue.NewClient(g.RDB, g.Prefix).Enqueue(t.Context(), job, queue.Options{Priority: queue.Background}))
+	g.until("the job's keys", func() bool { return !slices.ContainsFunc(live, func(id int64) bool { return g.Raw(key(id)) == "" }) })
 }
