@@ -57,6 +57,11 @@ func TestUsersServers(t *testing.T) {
 	output += refuse(t, "another reader-demo", flags...)
 	killed.end(syscall.SIGKILL)
 	sandboxtest.Eventually(t, "the refresher to follow its parent", func() bool { return !killed.refresherRuns() })
+	sandboxtest.Eventually(t, "Postgres to release the demo's lock", func() (released bool) {
+		must(t, db.QueryRow(ctx, `select not exists (
+			select from pg_locks l join pg_database d on d.oid = l.database where locktype = 'advisory' and datname = current_database())`).Scan(&released))
+		return released
+	})
 
 	p := start(t, nil, flags...)
 	get[shop.SKU](p, "/sku/1001")

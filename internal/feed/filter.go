@@ -45,12 +45,13 @@ func FilterName(ctx context.Context, f *Feed, d *dataset.Dataset) (name string, 
 	} else if err := unsafeFilter(p.filterProblem(d)); err != nil {
 		return "", err
 	}
+	// A row that has a name is not updated, since the consumer's claim would wait for its lock.
 	err = f.queryRow(ctx, []any{&name}, fmt.Sprintf(`
-		with named as (
-			update %s.datasets set filter = coalesce(filter, gen_random_uuid()),
+		with old as (select filter from %[1]s.datasets where name = $1), named as (
+			update %[1]s.datasets set filter = coalesce(filter, gen_random_uuid()),
 				filter_renewed = case when filter is null then now() else filter_renewed end
-			where name = $1 returning filter)
-		select coalesce((select filter::text from named), '')`, f.schema), d.Name)
+			where name = $1 and (select filter from old) is null returning filter)
+		select coalesce((select filter::text from old), (select filter::text from named), '')`, f.schema), d.Name)
 	return name, feedError(ctx, d.Name, err)
 }
 

@@ -74,6 +74,8 @@ func (c *crowded) memory() maintenance.Memory {
 // evictUntil makes Redis 97% full, and runs an evictor until it logs a text.
 func (c *crowded) evictUntil(text string) {
 	time.Sleep(200 * time.Millisecond) // a value that has only just been loaded is always kept
+	// The buffers of connections that sent large values would shrink later, and Redis would be less full.
+	must(c.t, c.RDB.ClientKillByFilter(c.t.Context(), "type", "normal", "skipme", "no").Err())
 	must(c.t, c.RDB.ConfigSet(c.t.Context(), "maxmemory", fmt.Sprint(c.memory().Used*100/97)).Err())
 	run(c.t, (&maintenance.Evictor{Process: c.process.Process, Datasets: c.served}).Run)
 	sandboxtest.Eventually(c.t, "the log to say "+text, func() bool { return c.Log.Has(text) })

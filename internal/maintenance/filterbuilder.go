@@ -146,16 +146,25 @@ func (b FilterBuilder) eachKey(ctx context.Context, visit func(id string)) error
 	return nil
 }
 
+// awaitUse waits until readers use a filter with the current stamp. If the stamp
+// changed during the build, a refresher must first build the filter again.
 func (b FilterBuilder) awaitUse(ctx context.Context) error {
-	stamp, err := b.Stamp(ctx)
-	if err != nil {
-		return err
-	}
 	for deadline := time.Now().Add(2 * fleet.LeaseLife); time.Now().Before(deadline); background.Sleep(ctx, fleet.Heartbeat/10) {
-		state, err := b.Dataset.State.Poll(ctx)
-		if err != nil || (state.FilterStamp == stamp && state.TrustsFilter(b.Process.Conn.Clock.Now())) {
+		if used, err := b.inUse(ctx); used || err != nil {
 			return err
 		}
 	}
 	return errors.New("the filter is built, but readers will not use it until a refresher with the same settings is running and its change feed has caught up")
+}
+
+func (b FilterBuilder) inUse(ctx context.Context) (bool, error) {
+	state, err := b.Dataset.State.Poll(ctx)
+	if err != nil || !state.TrustsFilter(b.Process.Conn.Clock.Now()) {
+		return false, err
+	}
+	if status, err := b.Dataset.Filter.Status(ctx, state.FilterStamp); err != nil || !status.Whole {
+		return false, err
+	}
+	stamp, err := b.Stamp(ctx)
+	return stamp == state.FilterStamp, err
 }

@@ -2,11 +2,13 @@ package pgsql
 
 import (
 	"context"
+	"io"
 	"strconv"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"golang.org/x/sync/singleflight"
 )
 
@@ -42,10 +44,25 @@ func (d *poolerDetector) detect(ctx context.Context, config *pgx.ConnConfig) err
 	}
 	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
 	defer cancel()
-	defer conn.Close(ctx)
+	defer closeAndWait(ctx, conn)
 	result := conn.ExecParams(ctx, "select pg_backend_pid()", nil, nil, nil, nil).Read()
 	if result.Err == nil {
 		d.pooled.Store(new(!isDirect(conn, result.Rows[0][0])))
 	}
 	return result.Err
+}
+
+// closeAndWait returns once the backend has exited, or at ctx's deadline. Until
+// then the backend counts against the role's connection limit, which the pool may need whole.
+func closeAndWait(ctx context.Context, conn *pgconn.PgConn) {
+	raw, err := conn.Hijack()
+	if err != nil {
+		return // pgconn has closed it after a failure.
+	}
+	defer raw.Conn.Close()
+	deadline, _ := ctx.Deadline()
+	_ = raw.Conn.SetDeadline(deadline)
+	raw.Frontend.Send(&pgproto3.Terminate{})
+	_ = raw.Frontend.Flush()
+	_, _ = io.Copy(io.Discard, raw.Conn)
 }

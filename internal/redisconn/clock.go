@@ -12,7 +12,6 @@ import (
 type Clock struct {
 	start  time.Time
 	offset atomic.Int64 // Redis's time at start
-	synced atomic.Bool
 }
 
 func newClock() *Clock {
@@ -29,7 +28,7 @@ func (c *Clock) Now() envelope.Time { return envelope.Time(c.offset.Load()).Add(
 func (c *Clock) Sync(sent time.Time, redisTime envelope.Time) {
 	trip := time.Since(sent)
 	offset := redisTime.Add(-sent.Sub(c.start) - trip/2)
-	if !c.synced.Swap(true) || offset.Sub(envelope.Time(c.offset.Load())).Abs() > trip {
+	if offset.Sub(envelope.Time(c.offset.Load())).Abs() > trip {
 		c.offset.Store(int64(offset))
 	}
 }

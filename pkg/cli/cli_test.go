@@ -77,6 +77,7 @@ func TestGoDatasetsStandBesideTheFiles(t *testing.T) {
 	s.serve()
 	s.run("get square 12 -- -3").prints(0, "144", "9")
 	s.run("refresh square 12 --wait").exits(0, "1 unchanged")
+	s.awaitNoJobs("square")
 	s.withoutDatabase().run("verify square").exits(0, "2 same")
 	s.run("invalidate square 12").exits(0)
 	s.run("inspect square 12").exits(0, "missing")

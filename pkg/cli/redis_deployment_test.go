@@ -201,7 +201,7 @@ func TestAManagedRedisWorksOrIsRefused(t *testing.T) {
 func TestTheWrongKindOfRedisIsRefused(t *testing.T) {
 	s := newSite(t, sku)
 	single, cluster := s.redis, servers.Redis(t, sandbox.Cluster)
-	master := servers.Redis(t, sandbox.Single).Nodes()[0].Addr
+	master := sandboxtest.Redis(t, sandbox.RedisOptions{}).Nodes()[0].Addr // Its first replica changes its replication id, as a failover does.
 	replica := sandboxtest.Redis(t, sandbox.RedisOptions{})
 	s.must(sandboxtest.Client(t, replica).Do(t.Context(), "replicaof", "127.0.0.1", master[strings.LastIndex(master, ":")+1:]).Err())
 	sandboxtest.Eventually(t, "the replica is in step", func() bool {

@@ -130,6 +130,12 @@ func queuedJobs(s site, name string) (tasks []string) {
 	return tasks
 }
 
+// awaitNoJobs is for after --wait, which queues a second job if the first is slow to start.
+func (s site) awaitNoJobs(name string) {
+	s.Helper()
+	sandboxtest.Eventually(s, "the jobs have ended", func() bool { return len(queuedJobs(s, name)) == 0 })
+}
+
 func TestInvalidate(t *testing.T) {
 	s := newSite(t, sku)
 	s.serve()

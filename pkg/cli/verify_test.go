@@ -36,6 +36,7 @@ func TestVerifyTellsStaleFromFresh(t *testing.T) {
 	s := newSite(t, sku+"    ttl: 1ms\n")
 	s.serve()
 	s.run("refresh sku 1 2 --wait").exits(0)
+	s.awaitNoJobs("sku")
 	s.exec("update skus set price = 0 where id = 1")
 	s.run("verify sku").exits(0, "1 stale", "changed in the database", "1 same, 0 fresh and different, 1 stale and different")
 }

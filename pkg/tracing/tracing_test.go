@@ -77,6 +77,7 @@ func TestEveryWaitIsLinkedToTheLoadThatAnsweredIt(t *testing.T) {
 			loader := <-inLoader
 			go read(second) // it comes after the load has begun, in another process
 			sandboxtest.Eventually(t, "the second read waits", func() bool { return len(second.spans.Started()) == 2 })
+			sandboxtest.Eventually(t, "the load's span is noted", func() bool { return len(f.Keys("everwarm:{n}:span:*")) > 0 })
 			close(release)
 
 			load := first.ended(t, "everwarm.load")

@@ -19,7 +19,7 @@ import (
 //
 //	func TestMain(m *testing.M) { os.Exit(servers.Run(m)) }
 //
-// A test that flushes, freezes or kills a server starts its own instead.
+// A test that flushes, freezes, kills or replicates a server starts its own instead.
 type Shared struct {
 	single, sentinel, cluster lazy[*sandbox.Redis]
 	postgres                  lazy[*sandbox.Postgres]
