@@ -30,9 +30,9 @@ func count(t *testing.T, set *hotset.Set, counts map[string]int) {
 func TestReadersCountsAreSummed(t *testing.T) {
 	f := servers.Fleet(t)
 	first, second := f.Process().Named("sku").HotSet, f.Process().Named("sku").HotSet
-	count(t, first, map[string]int{"shared": 900, "hottest": 5000, "cold": 900})
+	count(t, first, map[string]int{"shared": 999, "hottest": 5000, "cold": 999})
 	testbed.Equal(t, "by one reader", hotIDs(t, second), []string{"hottest"})
-	count(t, second, map[string]int{"shared": 900})
+	count(t, second, map[string]int{"shared": 999})
 	testbed.Equal(t, "by both", hotIDs(t, first), []string{"hottest", "shared"})
 	must(t, first.Remove(t.Context()))
 	testbed.Equal(t, "after Remove", hotIDs(t, second), nil)
@@ -54,7 +54,10 @@ func TestOnAClusterAKeyHasCopiesUntilItCools(t *testing.T) {
 	d := p.Open(testbed.NewPrices(t, 1).Def())
 	testbed.Load(t, d, "1")
 	count(t, d.HotSet, map[string]int{"1": 1000})
-	sandboxtest.Eventually(t, "a copy for each master", func() bool { return len(f.Keys("sku:1:*")) >= 3 })
+	sandboxtest.Eventually(t, "a copy for each master", func() bool {
+		copies := int(f.Header("sku:1").Copies)
+		return copies >= 3 && len(f.Keys("sku:1:*")) == copies
+	})
 
 	// Its time is up, and no reader is left to report that.
 	must(t, f.RDB.ZAdd(t.Context(), p.Conn.DatasetKey("sku", "hot"), redis.Z{Member: "1"}).Err())

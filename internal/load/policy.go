@@ -38,9 +38,10 @@ func (l *Loader) PinnedCopies(ctx context.Context, id string) (uint8, error) {
 
 // ExemptFromSweep reports whether a key stays in Redis even if nobody reads it,
 // because it is pinned or scheduled. Each run of a schedule touches all its keys, so a
-// key that the last run did not touch is no longer scheduled.
+// key that the last run did not touch is no longer scheduled. The run's start is
+// from a refresher's estimate of Redis's clock, which may be a little ahead.
 func (l *Loader) ExemptFromSweep(id string, h *envelope.Header) bool {
-	return l.pinned[id] || (l.dataset.Schedule != "" && h.Used >= l.state.State().Done[fleet.Schedule])
+	return l.pinned[id] || (l.dataset.Schedule != "" && h.Used >= l.state.State().Done[fleet.Schedule].Add(-fleet.Heartbeat))
 }
 
 // AwaitsSweep reports whether a key has been unread for so long that the sweeper will

@@ -71,11 +71,11 @@ func (l *Loader) wakeFlight(f *flight) {
 // recheck finds out what has become of flights that waited for another process.
 func (l *Loader) recheck(b *batch) {
 	flights := l.readWoken(l.fillBatch(b))
-	if len(flights) == 0 || !l.CanLoad() {
-		l.retry(flights)
+	if len(flights) == 0 {
 		return
 	}
-	// Reading the leases needs no place in the guard.
+	// Reading the leases needs no place in the guard. It also goes without a request to the
+	// refreshers, which would run a query that has just failed again.
 	leases, err := l.acquire(b, "", flights, nil, nil)
 	if err != nil {
 		l.fail(l.conn.Tasks.Context(), b, flights, err)

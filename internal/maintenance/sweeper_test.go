@@ -45,6 +45,7 @@ func TestADatasetIsRetiredOnceNothingServesOrReadsIt(t *testing.T) {
 	client := f.Client(reader.Config{})
 	_, err := testbed.For(client, testbed.Remote(old)).GetMany(t.Context(), testbed.Span(1, 3))
 	must(t, errors.Join(err, client.Close()))
+	sandboxtest.Eventually(t, "the dataset to be listed", func() bool { return f.RDB.SIsMember(t.Context(), f.Prefix+"everwarm:datasets", "old").Val() })
 	w.Stop()
 	must(t, f.Process().Named("old").State.StartIndex(t.Context()))
 

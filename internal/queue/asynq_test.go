@@ -76,6 +76,7 @@ func TestAsynqReadsOurJobsAsItsOwn(t *testing.T) {
 	r.enqueue("sku", Options{Priority: Urgent, Retries: 3}, "1")
 	r.enqueue("sku", Options{Priority: Urgent, Delay: time.Hour}, "2")
 	inspector, queue := asynq.NewInspectorFromRedisClient(r.rdb), r.prefix+"everwarm:sku:urgent"
+	sandboxtest.Eventually(t, "the queue to be listed", func() bool { return r.rdb.SIsMember(t.Context(), queueListKey, queue).Val() })
 	ready, err := inspector.ListPendingTasks(queue)
 	r.must(err)
 	if len(ready) != 1 || ready[0].Type != jobs.TypeRefresh || ready[0].MaxRetry != 3 || string(ready[0].Payload) != `{"v":1,"dataset":"sku","ids":["1"]}` {

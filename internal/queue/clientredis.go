@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
 //go:embed enqueue.lua
@@ -60,9 +58,13 @@ func (clientRedis) SIsMember(context.Context, string, any) *redis.BoolCmd {
 // listQueues shows queues to Asynq's monitors. No job depends on that, and the
 // list may be on a dead master, so it waits briefly and ignores a failure.
 func listQueues(ctx context.Context, rdb redis.UniversalClient, queues ...any) {
-	ctx, cancel := context.WithTimeout(ctx, listingWait)
-	defer cancel()
-	_ = redisconn.Do(ctx, func(ctx context.Context) error {
-		return rdb.SAdd(context.WithoutCancel(ctx), queueListKey, queues...).Err()
-	})
+	listed := make(chan struct{})
+	go func() {
+		defer close(listed)
+		rdb.SAdd(context.WithoutCancel(ctx), queueListKey, queues...)
+	}()
+	select {
+	case <-listed:
+	case <-time.After(listingWait):
+	}
 }

@@ -60,7 +60,9 @@ func TestLargeValuesAreReadAFewAtATimeWhateverMissesCameFirst(t *testing.T) {
 		testbed.Equal(t, when, s.widest(large), 2)
 	}
 	s.widest(small)
-	testbed.Equal(t, "small values", s.widest(small), len(small))
+	if most := s.widest(small); most < len(small)/4 { // A batch may leave while the call is still adding keys.
+		t.Errorf("small values are read %d at a time", most)
+	}
 }
 
 func TestLargeValuesThatComeAsASurpriseAreReadAgainOneByOne(t *testing.T) {

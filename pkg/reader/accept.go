@@ -141,6 +141,5 @@ func (r *Reader[K, V]) keep(rd *read[K, V], checkAt envelope.Time, payloadSize i
 	e, id := rd.entry, rd.request.ID
 	e.checkAt.Store(int64(checkAt))
 	e.weight = uint32(min(entryOverhead+len(id)+r.values.Size(&e.value, payloadSize), math.MaxInt32))
-	// What comes through Redis may be older than what this process has loaded offline, whatever its version.
-	r.local.fill(rd.key, id, rd.registration, e, func() bool { return !rd.offline && r.data.Changer.Pending(id) })
+	r.local.fill(rd.key, id, rd.registration, e, rd.offline, r.data.Changer.Pending)
 }

@@ -44,8 +44,9 @@ func (r *Reader[K, V]) LookupEach(ctx context.Context, keys []K, visit func(K, E
 	if err := r.checkCount(keys); err != nil {
 		return err
 	}
+	wasCutOff := r.data.Topic.CutOff()
 	r.readMany(ctx, keys, func(key K, a answer[V]) {
-		found, err := r.describe(a)
+		found, err := r.describe(a, wasCutOff)
 		visit(key, found, err)
 	})
 	return nil

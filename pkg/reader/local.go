@@ -72,12 +72,14 @@ type inFlightReads struct {
 	count      int
 	superseded envelope.Time // older versions are only a last resort
 	removed    envelope.Time // older versions must not be cached at all
+	fetched    int           // how many of them have got an envelope through Redis
 }
 
 // registration is one read's part in inFlightReads.
 type registration struct {
-	reads *inFlightReads
-	epoch uint32
+	reads   *inFlightReads
+	epoch   uint32
+	fetched int
 }
 
 func newLocal[K comparable, V any](client *Client, keys cachekey.Codec[K], nextCheck func(*envelope.Header) envelope.Time) *local[K, V] {
@@ -111,7 +113,7 @@ func (l *local[K, V]) begin(id string) registration {
 		s.inFlight[id] = reads
 	}
 	reads.count++
-	return registration{reads, l.epoch.Load()}
+	return registration{reads, l.epoch.Load(), reads.fetched}
 }
 
 // end undoes begin, if that registered anything.
@@ -127,13 +129,22 @@ func (l *local[K, V]) end(id string, r registration) {
 }
 
 // fill caches what a read is about to return, unless the key has been invalidated
-// meanwhile or suspect reports true. Either way, the cache keeps no older version.
-func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], suspect func() bool) {
+// meanwhile. Either way, the cache keeps no older version.
+//
+// A value that was loaded offline has a version from this process's clock, which cannot
+// be compared exactly with Redis's. So it is not cached if another read has got an envelope
+// meanwhile, and an envelope is not cached while pending reports an offline load of its key.
+func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offline bool, pending func(id string) bool) {
 	s := l.lock(id)
 	defer s.mu.Unlock()
 	version := e.header.Version
 	overtaken := version < r.reads.superseded
-	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect() {
+	suspect := r.reads.fetched != r.fetched
+	if !offline {
+		suspect = pending(id)
+		r.reads.fetched++
+	}
+	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect {
 		if e.epoch, e.cached = r.epoch, true; overtaken {
 			e.supersededBy = r.reads.superseded
 			e.checkAt.Store(0)

@@ -40,16 +40,18 @@ func (s Source) String() string {
 
 // Lookup reads as Get does, and also says how old the value is and where it came from.
 func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
+	wasCutOff := r.data.Topic.CutOff()
 	a := answer[V]{entry: r.hit(key), source: FromLocal}
 	if a.entry == nil {
 		a = r.readOne(ctx, key)
 	}
-	return r.describe(a)
+	return r.describe(a, wasCutOff)
 }
 
-// describe turns an answer into the Entry that a caller gets.
-func (r *Reader[K, V]) describe(a answer[V]) (Entry[V], error) {
-	found := Entry[V]{Source: a.source, Stale: a.unconfirmed || (a.source == FromLocal && r.data.Topic.CutOff())}
+// describe turns an answer into the Entry that a caller gets. wasCutOff is from before the
+// read, since a local entry that was found then is not confirmed by a later reconnection.
+func (r *Reader[K, V]) describe(a answer[V], wasCutOff bool) (Entry[V], error) {
+	found := Entry[V]{Source: a.source, Stale: a.unconfirmed || (a.source == FromLocal && (wasCutOff || r.data.Topic.CutOff()))}
 	if h := &a.entry.header; h.Loaded != 0 {
 		now := r.clock.Now()
 		state, _ := h.State(r.data.State.Generation(), now)

@@ -222,8 +222,10 @@ func TestALostAnnouncementIsMadeUpForByTheRecheck(t *testing.T) {
 		for i, change := range []change{refreshAndWait, invalidateAll} {
 			warm(w, other, 1)
 			s.Set(1, int64(i))
+			wire.lost.Store(false)
 			must(t, change.apply(writer, t.Context(), 1))
 			wantPrice(t, writer, 1, int64(i))
+			equal(t, "an announcement was lost", wire.lost.Load(), true)
 			awaitPrice(t, other, 1, int64(i))
 		}
 	})

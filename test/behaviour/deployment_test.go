@@ -101,17 +101,21 @@ func TestFleetsInTwoDatabasesOfOneRedisKeepApart(t *testing.T) {
 
 	readsItsWrites(t, fleet, fleet.RDB)
 	must(t, testbed.For(fleet.Client(reader.Config{}), testbed.Remote(table.Def())).InvalidateAll(t.Context()))
-	if got, err := skus.Lookup(t.Context(), 2); err != nil || got.Value.Price != -1 || got.Stale {
-		t.Errorf("got %+v, %v", got, err)
-	}
+	// The other fleet's announcement leaves this one in doubt until it has asked Redis.
+	eventually(t, "a confirmed read", func() bool {
+		got := lookup(t, skus, 2)
+		equal(t, "the price", got.Value.Price, -1)
+		return !got.Stale
+	})
+	equal(t, "loads", table.Loads(2), 1)
 }
 
 func TestAChangeToAMistypedDatasetIsLogged(t *testing.T) {
 	t.Parallel()
 	fleet, def := testbed.New(t, servers.Redis(t, sandbox.Single)), testbed.NewTable(t, database(t), 1).Def()
 	fleet.Worker(def)
-	sandboxtest.Eventually(t, "the dataset to be listed", func() bool {
-		return fleet.RDB.SIsMember(t.Context(), fleet.Prefix+"everwarm:datasets", def.Name).Val()
+	sandboxtest.Eventually(t, "the first sweep, which lists every dataset that it finds", func() bool {
+		return fleet.RDB.HExists(t.Context(), fleet.Prefix+"everwarm:{sku}:state", "sweep").Val()
 	})
 	client := fleet.Client(reader.Config{})
 	for _, name := range []string{def.Name, "typo", "typo"} {

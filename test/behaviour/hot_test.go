@@ -112,10 +112,13 @@ func TestAPinnedKeyIsKeptWarmAndReadFromItsCopies(t *testing.T) {
 
 		s.Set(1, 50)
 		must(t, r.RefreshAndWait(t.Context(), 1))
-		eventually(t, "the copies to follow", func() bool { return w.Header("sku:1:4").Version == w.Header("sku:1").Version })
+		for _, key := range []string{"sku:1:1", "sku:1:2", "sku:1:3", "sku:1:4"} {
+			eventually(t, key+" to follow", func() bool { return w.Header(key).Version == w.Header("sku:1").Version })
+		}
 		s.Hold()
 		must(t, r.Invalidate(t.Context(), 1))
-		equal(t, "payloads after Invalidate", w.Raw("sku:1")+w.Raw("sku:1:1")+w.Raw("sku:1:4"), "")
+		equal(t, "the payload after Invalidate", w.Raw("sku:1"), "")
+		eventually(t, "the copies to go", func() bool { return w.copies("sku:1") == 0 })
 	})
 }
 

@@ -130,7 +130,7 @@ func TestDamagedEnvelopesAreRebuilt(t *testing.T) {
 	}
 	inModes(t, mixed, func(t *testing.T, w *world) {
 		n := int64(len(damages))
-		s := w.shop(2 * len(damages))
+		s := w.shop(2*len(damages), func(def *skuDef) { def.Timeout = time.Minute }) // so that no batch is split
 		_, err := s.process().GetMany(t.Context(), span(1, 2*n))
 		must(t, err)
 		s.Exec("update TABLE set price = 50")

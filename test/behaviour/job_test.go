@@ -48,6 +48,7 @@ func TestAPlainAsynqClientCanEnqueueARefresh(t *testing.T) {
 		equal(t, "loads of the missing id", s.Loads(1), 1)
 
 		w.enqueue("everwarm:refresh", `{ "ids": ["007", "7"], "dataset": "sku", "v": 1 }`)
+		eventually(t, "the job to end", func() bool { return w.tasks() == 0 })
 		awaitPrice(t, r, 7, 50)
 		equal(t, "loads", s.Loads(7), 2)
 	})
@@ -117,6 +118,7 @@ func TestReadsBringBackAKeyWhoseJobWasArchivedOrLost(t *testing.T) {
 
 		for i, lose := range []func(queue string) (int, error){inspector.ArchiveAllPendingTasks, inspector.DeleteAllPendingTasks} {
 			must(t, r.Refresh(t.Context(), int64(i+1)))
+			eventually(t, "the queue to be listed", func() bool { return w.RDB.SIsMember(t.Context(), "asynq:queues", w.urgentQueue()).Val() })
 			lost, err := lose(w.urgentQueue())
 			must(t, err)
 			equal(t, "a job was lost", lost > 0, true)

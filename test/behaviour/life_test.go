@@ -183,8 +183,8 @@ func TestAnAbsentMarkerExpiresByItself(t *testing.T) {
 		s := w.shop(0, func(def *skuDef) { def.NullTTL = 500 * time.Millisecond })
 		r := s.process()
 		wantError(t, failure(t, r, 1), reader.ErrNotFound)
-		s.Set(1, 50)
 		eventually(t, "the marker to go", func() bool { return w.Raw("sku:1") == "" })
+		s.Set(1, 50)
 		awaitPrice(t, r, 1, 50)
 	})
 }

@@ -71,6 +71,7 @@ func TestWhereTakesTextAsText(t *testing.T) {
 		for _, region := range regions {
 			get(t, r, key{region, "a"})
 		}
+		eventually(t, "the jobs of slow reads to end", func() bool { return w.tasks() == 0 })
 		for i, region := range regions {
 			must(t, r.InvalidateWhere(t.Context(), key{Region: region}, "region"))
 			equal(t, "keys left after "+region, len(w.Keys("feed:*")), len(regions)-1-i)

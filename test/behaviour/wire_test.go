@@ -20,7 +20,8 @@ import (
 // wire sits between one process and a shared Redis, on any topology.
 type wire struct {
 	t     *testing.T
-	mute  atomic.Bool // what the process publishes is lost
+	mute  atomic.Bool // what the process announces is lost
+	lost  atomic.Bool // that has happened
 	delay atomic.Pointer[func()]
 
 	mu       sync.Mutex
@@ -102,11 +103,21 @@ func (w *wire) saw(cmds ...redis.Cmder) {
 	}
 }
 
+// misdirect sends a mute wire's announcements, also those of scripts, to a channel that nobody hears.
+func (w *wire) misdirect(cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
+		for i, arg := range cmd.Args() {
+			if channel, _ := arg.(string); w.mute.Load() && strings.HasSuffix(channel, "}:changes") {
+				cmd.Args()[i] = channel + ":lost"
+				w.lost.Store(true)
+			}
+		}
+	}
+}
+
 func (w *wire) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "publish" && w.mute.Load() {
-			return nil
-		}
+		w.misdirect(cmd)
 		defer w.saw(cmd)
 		return next(ctx, cmd)
 	}
@@ -114,6 +125,7 @@ func (w *wire) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 
 func (w *wire) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
+		w.misdirect(cmds...)
 		defer w.saw(cmds...)
 		return next(ctx, cmds)
 	}

@@ -312,6 +312,10 @@ func TestMinIntervalSpacesRebuildsAndKeepsTheLastChange(t *testing.T) {
 		s.start()
 		s.start()
 		r, began := s.reader(), time.Now()
+		// A read that waits for a refresher may ask twice, and MinInterval does not hold up a read.
+		loading := s.Client(reader.Config{})
+		s.expect(testbed.For(loading, s.def), 1, 100)
+		must(t, loading.Close())
 		var price int64
 		for ; s.table.Calls() < 3; price++ {
 			s.price(r, 1)

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
@@ -363,6 +364,7 @@ func TestAWorkerWithKeysInGoRebuildsTheFilterWhenItStarts(t *testing.T) {
 	s.awaitFilter(r)
 	s.insert(11, 11) // unannounced, as if a new version of Keys listed more
 	s.expect(r, 11, gone)
+	s.awaitDone(fleet.Filter)
 	w.Stop()
 	s.start()
 	s.until("a second build", func() bool { return strings.Count(s.Log.String(), "built the filter") == 2 })

@@ -15,6 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
@@ -213,6 +214,12 @@ func (f *freezer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proc
 // reader returns the reader of a new process that has no loader.
 func (s *shop) reader() *skuReader {
 	return testbed.For(s.Client(reader.Config{}), testbed.Remote(s.def))
+}
+
+// awaitDone waits until a run of a task is on record, so that the next worker need not repeat it.
+func (s *shop) awaitDone(task fleet.Task) {
+	s.t.Helper()
+	s.until("a run of "+string(task), func() bool { return s.RDB.HExists(s.t.Context(), s.Prefix+"everwarm:{sku}:state", string(task)).Val() })
 }
 
 // until waits for done. It asks rarely, since most checks here list keys or cause queries.

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -34,6 +35,7 @@ func TestAScheduleWarmsEveryKeyAtFirstStartOnly(t *testing.T) {
 		s.def.Schedule, s.def.TTL = "0 0 29 2 *", time.Hour
 		w := s.start()
 		s.until("every key", func() bool { return len(s.Keys("sku:*")) == 1200 })
+		s.awaitDone(fleet.Schedule)
 		w.Stop()
 		s.start()
 		r := s.reader()

@@ -27,7 +27,7 @@ func (s *shop) awaitKeys(want ...string) {
 
 func TestTheSweeperRemovesOnlyUnreadKeysOfOurs(t *testing.T) {
 	onEach(t, 100, func(t *testing.T, s *shop) {
-		s.def.TTL, s.def.Retain = time.Hour, retain
+		s.def.TTL, s.def.Retain, s.def.Timeout = time.Hour, retain, time.Minute // No batch is split, and so loaded twice.
 		s.def.Hot = dataset.Hot[int64]{IDs: []int64{3}, Copies: 2}
 		must(t, s.RDB.Set(t.Context(), s.Prefix+"sku:500", "theirs", 0).Err())
 		must(t, s.RDB.Set(t.Context(), s.Prefix+"sku:501", "", 0).Err())

@@ -17,7 +17,8 @@ func TestADeadMasterDoesNotStopTheFeed(t *testing.T) {
 	victim := g.spareMaster()
 	onVictim := func(id int64) bool { return g.holds(victim, fmt.Sprint(g.Prefix, "sku:", id)) }
 	ids := span(1, 60)
-	lost, live := ids[slices.IndexFunc(ids, onVictim)], slices.DeleteFunc(ids, onVictim)[0]
+	lost := ids[slices.IndexFunc(ids, onVictim)]
+	live := slices.DeleteFunc(ids, onVictim)[0]
 	g.start()
 	r := g.remote()
 	g.until("the filter", func() bool { return g.Log.Has("built the filter") })

@@ -141,14 +141,14 @@ func TestABatchThatOutlastsTheRolesTimeoutIsSplit(t *testing.T) {
 	t.Parallel()
 	address := servers.Database(t)
 	_, err := testbed.Pool(t, address).Exec(t.Context(),
-		`do $$ begin execute format('alter role current_user in database %I set statement_timeout = 500', current_database()); end $$`)
+		`do $$ begin execute format('alter role current_user in database %I set statement_timeout = 2000', current_database()); end $$`)
 	must(t, err)
-	heavy := &dataset.Dataset{Name: "heavy", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}, Timeout: time.Minute}
+	heavy := &dataset.Dataset{Name: "heavy", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}, Timeout: 10 * time.Minute}
 	pgsql.SQL{Key: heavy.Key, Query: "select key.id as id from pg_sleep(0.04 + 0 * key.id)"}.Bind(testbed.Pool(t, address), heavy)
 	f := testbed.New(t, servers.Redis(t, sandbox.Single))
 	w := f.Worker(heavy)
 	r := testbed.For(f.Client(reader.Config{}), dataset.Def[int64, struct{ ID int64 }]{Name: heavy.Name, Timeout: heavy.Timeout})
-	if found, err := r.GetMany(t.Context(), span(1, 40)); err != nil || len(found) != 40 {
+	if found, err := r.GetMany(t.Context(), span(1, 100)); err != nil || len(found) != 100 {
 		t.Fatalf("found %d ids: %.300v", len(found), err)
 	}
 	if w.Counts.Of(dataset.QueryFailed) == 0 {

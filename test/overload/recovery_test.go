@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -163,6 +164,7 @@ func TestASlowLoadWithoutRedisDoesNotReplaceANewerValue(t *testing.T) {
 	other := s.reader()
 	r, tap := s.tapped()
 	tap.Break()
+	r.Engine().Clock.Sync(time.Now(), envelope.Time(time.Now().Add(time.Minute).UnixMicro())) // Its estimate of Redis's clock is ahead.
 	hold := s.Hold()
 	slow := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
 	hold.Wait()
@@ -190,12 +192,14 @@ func TestACallThatOutlastsAFailureOfRedisLoadsUnderALease(t *testing.T) {
 	slow := testbed.Start(func() (int64, error) { return other.Get(t.Context(), 1) })
 	eventually(t, "the other process's load", func() bool { return hanging.Load() == 1 })
 
-	var failed atomic.Bool
+	var failed, timed atomic.Bool
 	tap.Around(func(trip testbed.Trip, send func() error) error {
+		if failed.Load() && trip.Has("sku:2") && !timed.Swap(true) { // The lease is released after the read has failed.
+			time.AfterFunc(1500*time.Millisecond, release)
+		}
 		if !trip.Has("hdel") || failed.Swap(true) { // only the trip that stores a load also leaves the guard
 			return send()
 		}
-		time.AfterFunc(1500*time.Millisecond, release)
 		trip[0].SetErr(errors.New("the connection is broken"))
 		return trip[0].Err()
 	})

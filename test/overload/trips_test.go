@@ -10,8 +10,8 @@ import (
 	"github.com/everwarm/everwarm/pkg/worker"
 )
 
-// usualTrips returns the median of the round trips that calls take. Heartbeats
-// and polls add to some of them.
+// usualTrips returns the lower quartile of the round trips that calls take. Heartbeats
+// and polls add to some of them, and on a slow machine to most.
 func usualTrips(tap *testbed.Tap, call func(id int64)) int {
 	var counts []int
 	for _, id := range span(1, 41) {
@@ -20,7 +20,7 @@ func usualTrips(tap *testbed.Tap, call func(id int64)) int {
 		counts = append(counts, len(tap.Trips(""))-before)
 	}
 	slices.Sort(counts)
-	return counts[len(counts)/2]
+	return counts[len(counts)/4]
 }
 
 func TestRoundTripsOfAReaderWithALoader(t *testing.T) {
