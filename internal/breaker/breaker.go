@@ -47,16 +47,27 @@ func (b *Breaker) Open() bool {
 	return b.failures >= failuresToOpen
 }
 
+// Refusal returns what Allow would, without using up a probe.
+func (b *Breaker) Refusal() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.refusal()
+}
+
 // Allow returns an error that names the cause, unless a query may be sent now.
 func (b *Breaker) Allow() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.failures < failuresToOpen {
-		return nil
+	err := b.refusal()
+	if err == nil && b.failures >= failuresToOpen {
+		b.nextProbe = time.Now().Add(probeGap)
 	}
-	if time.Now().Before(b.nextProbe) {
+	return err
+}
+
+func (b *Breaker) refusal() error {
+	if b.failures >= failuresToOpen && time.Now().Before(b.nextProbe) {
 		return fmt.Errorf("%w after: %s", ErrOpen, b.cause.Error())
 	}
-	b.nextProbe = time.Now().Add(probeGap)
 	return nil
 }

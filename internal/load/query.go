@@ -108,6 +108,9 @@ func (l *Loader) awaitTurn(ctx context.Context, b *batch) error {
 	if ctx.Err() != nil {
 		return background.ErrClosed
 	}
+	if b.refusal != nil {
+		return b.refusal
+	}
 	if err := l.breaker.Allow(); err != nil {
 		return err
 	}

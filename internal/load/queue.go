@@ -45,6 +45,7 @@ type batch struct {
 	leasedAt   time.Time
 	renewedAt  time.Time
 	queries    int
+	refusal    error // the breaker's, when the batch was filled; it then runs no query
 }
 
 // queueFor returns the queue that suits a waiter. It needs l.mu.
@@ -181,6 +182,9 @@ func (l *Loader) runBatches(q *batchQueue) {
 // those that nobody waits for any more.
 func (l *Loader) fillBatch(b *batch) []*flight {
 	q, size, now := b.queue, l.batchSize(b.queue), time.Now()
+	if b.refusal = l.breaker.Refusal(); b.refusal != nil {
+		size = cachekey.MaxBatch // so that a long queue fails in few round trips
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	flights := make([]*flight, 0, min(size, len(q.list)))

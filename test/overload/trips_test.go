@@ -1,10 +1,12 @@
 package overload_test
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"testing"
 
+	"github.com/everwarm/everwarm/internal/breaker"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/reader"
 	"github.com/everwarm/everwarm/pkg/worker"
@@ -99,4 +101,21 @@ func TestAReloadWithTheSameBytesCostsOtherProcessesNoFetch(t *testing.T) {
 	if e := wantPrice(t, r, 1, 100); e.Stale || e.Source != reader.FromLocal {
 		t.Errorf("after a reload with the same bytes, got %+v", e)
 	}
+}
+
+func TestAnOpenBreakerFailsManyIDsInFewRoundTrips(t *testing.T) {
+	s := newShop(t, false)
+	r, tap := s.tapped()
+	s.Fail(reader.ErrUnavailable) // So no answer ever lets the batches grow.
+	for id := range int64(5) {
+		wantError(t, r, id, reader.ErrUnavailable)
+	}
+	before := len(tap.Trips("rebuild:{"))
+	if found, err := r.GetMany(patient(t), span(1, 2000)); len(found) > 0 || !errors.Is(err, breaker.ErrOpen) {
+		t.Fatalf("found %d ids: %.200v", len(found), err)
+	}
+	if trips := len(tap.Trips("rebuild:{")) - before; trips > 100 {
+		t.Errorf("2,000 ids took %d round trips", trips)
+	}
+	testbed.Equal(t, "the largest query is small", slices.Max(s.Batches()) <= 8, true)
 }
