@@ -53,7 +53,7 @@ func (c *Changer) InvalidateLater(ids []string, asOf envelope.Time) error {
 
 	removed := make([]notify.Announcement, len(ids))
 	for i, id := range ids {
-		removed[i] = notify.Announcement{Kind: notify.Removed, ID: id, Version: asOf}
+		removed[i] = notify.Announcement{Kind: notify.Removed, ID: id, Version: asOf, Estimated: true}
 	}
 	c.topic.Hear(removed...)
 	if full {

@@ -154,7 +154,8 @@ func (b FilterBuilder) awaitUse(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.New("the filter is built, but readers will not use it until a refresher with the same settings is running and its change feed has caught up")
+	return errors.New("the filter is built, but readers will not use it until a refresher with the same settings is running, " +
+		"its change feed has caught up, and it has finished any build that a change meanwhile called for")
 }
 
 func (b FilterBuilder) inUse(ctx context.Context) (bool, error) {

@@ -48,6 +48,8 @@ type Announcement struct {
 	Kind    Kind
 	ID      string
 	Version envelope.Time
+	// Estimated says that Version is from this process's clock. Such an announcement never leaves the process.
+	Estimated bool
 
 	// Only for Extended.
 	Replaced envelope.Time // the Loaded time of the envelope that had the same bytes

@@ -10,6 +10,7 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -130,6 +131,7 @@ func (e *Entries) Release(ctx context.Context, token string, generation uint32, 
 		switch {
 		case err == nil:
 			return ""
+		case errors.Is(err, dataset.ErrUnavailable): // Even if it wraps one of those below, which a loader's own read has met.
 		case errors.Is(err, codec.ErrSchema):
 			kind, life = schemaFailure+generationTag(generation), min(ttl, time.Minute)
 		case errors.Is(err, codec.ErrLimit):

@@ -72,14 +72,14 @@ type inFlightReads struct {
 	count      int
 	superseded envelope.Time // older versions are only a last resort
 	removed    envelope.Time // older versions must not be cached at all
-	fetched    int           // how many of them have got an envelope through Redis
+	stored     envelope.Time // the newest that Redis itself gave
 }
 
 // registration is one read's part in inFlightReads.
 type registration struct {
-	reads   *inFlightReads
-	epoch   uint32
-	fetched int
+	reads  *inFlightReads
+	epoch  uint32
+	stored envelope.Time // that of reads, when the read began to wait for an offline load
 }
 
 func newLocal[K comparable, V any](client *Client, keys cachekey.Codec[K], nextCheck func(*envelope.Header) envelope.Time) *local[K, V] {
@@ -113,7 +113,15 @@ func (l *local[K, V]) begin(id string) registration {
 		s.inFlight[id] = reads
 	}
 	reads.count++
-	return registration{reads, l.epoch.Load(), reads.fetched}
+	return registration{reads: reads, epoch: l.epoch.Load()}
+}
+
+// goOffline records that a read is about to wait for a load without Redis.
+func (l *local[K, V]) goOffline(id string, r *registration) {
+	if r.reads != nil {
+		defer l.lock(id).mu.Unlock()
+		r.stored = r.reads.stored
+	}
 }
 
 // end undoes begin, if that registered anything.
@@ -132,17 +140,16 @@ func (l *local[K, V]) end(id string, r registration) {
 // meanwhile. Either way, the cache keeps no older version.
 //
 // A value that was loaded offline has a version from this process's clock, which cannot
-// be compared exactly with Redis's. So it is not cached if another read has got an envelope
-// meanwhile, and an envelope is not cached while pending reports an offline load of its key.
+// be compared exactly with Redis's. So it is not cached if Redis has given a new version
+// meanwhile. And an envelope is not cached while pending reports an offline load of its key.
 func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offline bool, pending func(id string) bool) {
 	s := l.lock(id)
 	defer s.mu.Unlock()
 	version := e.header.Version
 	overtaken := version < r.reads.superseded
-	suspect := r.reads.fetched != r.fetched
+	suspect := r.reads.stored != r.stored
 	if !offline {
-		suspect = pending(id)
-		r.reads.fetched++
+		suspect, r.reads.stored = pending(id), max(r.reads.stored, version)
 	}
 	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect {
 		if e.epoch, e.cached = r.epoch, true; overtaken {
@@ -164,6 +171,9 @@ func (l *local[K, V]) hear(announcements []notify.Announcement) {
 			l.update(a.ID, func(reads *inFlightReads) {
 				if a.Kind == notify.Removed {
 					reads.removed = max(reads.removed, a.Version)
+				}
+				if !a.Estimated {
+					reads.stored = max(reads.stored, a.Version)
 				}
 				reads.superseded = max(reads.superseded, a.Version)
 			}, func(e *entry[V]) *entry[V] { return l.afterAnnouncement(e, a) })

@@ -216,6 +216,9 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 	}
 	await(func(rd *read[K, V]) bool {
 		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoad() && !r.servesWithoutRedis(rd.lastResort.entry)
+		if rd.offline {
+			r.local.goOffline(rd.request.ID, &rd.registration)
+		}
 		return rd.offline
 	}, loader.AwaitOffline)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -153,4 +154,15 @@ func TestALoadersReadsThroughAWorkerShareItsOnePlace(t *testing.T) {
 	}})
 	wantPrice(t, total, 1, 2000)
 	testbed.Equal(t, "queries that ran beside another", overlaps.Load(), 0)
+}
+
+func TestALastingFailureOfALoadersReadIsNotKeptForItsOwnKeys(t *testing.T) {
+	s := newShop(t, false)
+	s.Fail(codec.ErrLimit)
+	prices := s.reader()
+	pages := testbed.For(s.Client(reader.Config{}), priceDef{Name: "page", Load: prices.GetMany})
+	wantError(t, pages, 1, codec.ErrLimit)
+	s.Fail(nil)
+	must(t, prices.Invalidate(t.Context(), 1))
+	wantPrice(t, pages, 1, 100)
 }

@@ -160,28 +160,38 @@ func TestAReaderThatStallsBeforeTheFilterDoesNotGoBack(t *testing.T) {
 }
 
 func TestASlowLoadWithoutRedisDoesNotReplaceANewerValue(t *testing.T) {
-	s := newShop(t, false)
-	other := s.reader()
-	r, tap := s.tapped()
-	tap.Break()
-	r.Engine().Clock.Sync(time.Now(), envelope.Time(time.Now().Add(time.Minute).UnixMicro())) // Its estimate of Redis's clock is ahead.
-	hold := s.Hold()
-	slow := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
-	hold.Wait()
-	s.Hold().Release() // for the loads that follow
+	t.Parallel()
+	for name, overtake := range map[string]func(t *testing.T, r, other *priceReader){
+		"a read": func(t *testing.T, r, other *priceReader) {
+			wantPrice(t, other, 1, 50)
+			eventually(t, "Redis to answer", func() bool {
+				ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+				defer cancel()
+				price, _ := r.Get(ctx, 1)
+				return price == 50
+			})
+		},
+		"Invalidate": func(t *testing.T, r, _ *priceReader) { must(t, r.Invalidate(t.Context(), 1)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t, false)
+			other := s.reader()
+			r, tap := s.tapped()
+			tap.Break()
+			r.Engine().Clock.Sync(time.Now(), envelope.Time(time.Now().Add(time.Minute).UnixMicro())) // Its estimate of Redis's clock is ahead.
+			hold := s.Hold()
+			slow := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
+			hold.Wait()
+			s.Hold().Release() // for the loads that follow
 
-	s.Set(1, 50)
-	tap.Mend()
-	wantPrice(t, other, 1, 50)
-	eventually(t, "Redis to answer", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		defer cancel()
-		price, _ := r.Get(ctx, 1)
-		return price == 50
-	})
-	hold.Release()
-	_, _ = slow() // it may have either price
-	wantPrice(t, r, 1, 50)
+			s.Set(1, 50)
+			tap.Mend()
+			overtake(t, r, other)
+			hold.Release()
+			_, _ = slow() // it may have either price
+			wantPrice(t, r, 1, 50)
+		})
+	}
 }
 
 func TestACallThatOutlastsAFailureOfRedisLoadsUnderALease(t *testing.T) {
