@@ -72,7 +72,7 @@ type Loader struct {
 	flights map[string]*flight
 	waiters int
 	queues  map[guard.Class]*batchQueue
-	// remoteQueues has the Nested queues of queries in other processes, by the last key of their path.
+	// remoteQueues has the Nested queues of queries in other processes, by the last name in their path.
 	remoteQueues map[string]*batchQueue
 	// rechecks holds the parked flights that must read Redis again. Its batches run no query.
 	rechecks  *batchQueue

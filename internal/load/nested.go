@@ -32,7 +32,7 @@ func runningQuery(ctx context.Context) *query {
 }
 
 // remoteChain returns stand-ins for the queries in other processes that wait for a
-// request, one for each key of its path.
+// request, one for each name in its path.
 func remoteChain(path []string) (innermost *query) {
 	for _, key := range path {
 		innermost = &query{remoteKey: key, remoteCaller: innermost}
@@ -75,23 +75,26 @@ func (q *query) callers() (callers []*query) {
 	return callers
 }
 
-// path returns the keys of the query and of those that wait for it, outermost first,
-// for a request. It stops at a query of several ids, since it cannot tell which of
-// them waits. A made-up name stands for that query.
-func (q *query) path() (keys []string) {
-	for q != nil {
-		own := q.keys()
-		if len(own) > 1 || slices.Contains(keys, own[0]) {
-			return slices.Insert(keys, 0, "#"+strconv.FormatInt(q.began.UnixNano(), 36))
-		}
-		keys = slices.Insert(keys, 0, own[0])
+// name returns what stands for the query in a request's path. That is its key, if it has only
+// one. Otherwise nobody can tell which of its keys waits, so the name is made up, and has no colon.
+func (q *query) name() string {
+	if len(q.flights) > 1 {
+		return strconv.FormatInt(q.began.UnixNano(), 36)
+	}
+	return q.keys()[0]
+}
+
+// path returns the names of the query and of those that wait for it, outermost first.
+func (q *query) path() (names []string) {
+	for q != nil && !slices.Contains(names, q.name()) {
+		names = slices.Insert(names, 0, q.name())
 		// The longest chain is the one that shows a cycle soonest, and repeats of a request only grow.
 		callers := q.callers()
 		if q = nil; len(callers) > 0 {
 			q = callers[len(callers)-1]
 		}
 	}
-	return keys
+	return names
 }
 
 // chainTo returns queries that wait for each other, from one that loads a
@@ -133,7 +136,7 @@ func (q *query) checkForCycle() {
 	if len(callers) == 0 {
 		return
 	}
-	wanted, seen := map[string]bool{}, map[*query]bool{}
+	wanted, seen := map[string]bool{q.name(): true}, map[*query]bool{}
 	for _, key := range q.keys() {
 		wanted[key] = true
 	}
@@ -149,8 +152,8 @@ func (q *query) checkForCycle() {
 }
 
 // resolveCycle ends a cycle of queries. If one of them has several ids, the cycle may
-// come from batching alone, so it is split. Otherwise the loader really reads in a
-// cycle, and that is an error.
+// come from batching alone, so it is split, here or by the process that runs it. Otherwise
+// the loader really reads in a cycle, and that is an error.
 func resolveCycle(chain []*query) error {
 	var names []string
 	for _, q := range chain {
@@ -160,7 +163,7 @@ func resolveCycle(chain []*query) error {
 		}
 		names = append(names, q.keys()[0])
 	}
-	if len(names) == 0 {
+	if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(name, ":") }) {
 		return nil
 	}
 	return fmt.Errorf("%w: %s needs %s", errCycle, strings.Join(names, " needs "), names[0])

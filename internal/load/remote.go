@@ -25,7 +25,7 @@ const requestLife = 3 * pollPeriod
 // That is quicker than a job, and it lapses by itself once the reader has gone.
 //
 // Its fields are separated by NUL, which no id holds: the refresher that should
-// act, or "" for all; the number of keys whose loaders wait for it; those keys,
+// act, or "" for all; the number of queries that wait for it; their names,
 // outermost first; and the ids.
 type request struct {
 	refresher string

@@ -166,3 +166,29 @@ func TestALastingFailureOfALoadersReadIsNotKeptForItsOwnKeys(t *testing.T) {
 	must(t, prices.Invalidate(t.Context(), 1))
 	wantPrice(t, pages, 1, 100)
 }
+
+// Key 7 needs 3 and 4, and 3 needs 1. That is no cycle, unless 1 shares a batch with 7.
+func TestACycleOfBatchesThroughAWorkerIsSplitAtOnce(t *testing.T) {
+	t.Parallel()
+	for name, needed := range map[string][]int64{"through one key": {3}, "through a batch": {3, 4}} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t, true)
+			r := testbed.For(s.Client(reader.Config{}), testbed.Remote(s.def))
+			s.def.Load = func(ctx context.Context, ids []int64) (map[int64]int64, error) {
+				values := map[int64]int64{}
+				for _, id := range ids {
+					others, err := r.GetMany(ctx, map[int64][]int64{7: needed, 3: {1}}[id])
+					if err != nil {
+						return nil, err
+					}
+					values[id] = int64(len(others))
+				}
+				return values, nil
+			}
+			s.Worker(s.def)
+			values, err := r.GetMany(patient(t), []int64{1, 7})
+			must(t, err)
+			testbed.Equal(t, "the values", values, map[int64]int64{1: 0, 7: int64(len(needed))})
+		})
+	}
+}
