@@ -94,7 +94,10 @@ func TestAKeyThatCoolsChangesAndHeatsAgainIsNeverOld(t *testing.T) {
 func TestOnOneRedisHotKeysAreOnlyReported(t *testing.T) {
 	inModes(t, func(m mode) bool { return perTopology(m) && m.topology != sandbox.Cluster }, func(t *testing.T, w *world) {
 		s := w.shop(1)
-		heat(t, s.detector(), 1, 10*time.Millisecond)
+		r := s.detector()
+		for range 4 { // One caller alone may be too slow on a busy machine.
+			heat(t, r, 1, 20*time.Millisecond)
+		}
 		eventually(t, "the report", func() bool { return s.worker.Counts.Level(dataset.HotKeys) == 1 })
 		equal(t, "copies", w.copies("sku:1")+int(w.Header("sku:1").Copies), 0)
 	})

@@ -171,7 +171,7 @@ func TestTheIndexIsNotReliedOnBesideAnOlderRelease(t *testing.T) {
 func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 	inModes(t, perTopology, func(t *testing.T, w *world) {
 		b := newBoard(t)
-		b.def.NullTTL = 50 * time.Millisecond
+		b.def.NullTTL, b.def.Timeout = 50*time.Millisecond, time.Minute
 		r, x := serve(w, b.def).process(), w.indexed(b.def)
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()

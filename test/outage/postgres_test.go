@@ -28,15 +28,13 @@ func TestOldValuesAreServedWhilePostgresIsDown(t *testing.T) {
 	began, before := time.Now(), g.table.Calls()
 
 	g.awaitStale(r)
-	id := int64(1)
-	g.until("the breaker to open", func() bool {
-		id++
+	for _, id := range span(2, 50) {
 		if err := g.expectUnavailable(r, id); !strings.Contains(err.Error(), "postgres") {
 			t.Fatalf("the error does not name the cause: %v", err)
 		}
 		g.expect(r, 1, 100)
-		return id > 50 && w.Counts.Level(dataset.BreakerOpen) == 1
-	})
+	}
+	g.until("the breaker to open", func() bool { return w.Counts.Level(dataset.BreakerOpen) == 1 })
 	if queries, took := g.table.Calls()-before, time.Since(began); queries > 10+int(took/time.Second) {
 		t.Errorf("%d queries in %v", queries, took)
 	}

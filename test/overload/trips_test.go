@@ -12,28 +12,30 @@ import (
 	"github.com/everwarm/everwarm/pkg/worker"
 )
 
-// usualTrips returns the lower quartile of the round trips that calls take. Heartbeats
-// and polls add to some of them, and on a slow machine to most.
-func usualTrips(tap *testbed.Tap, call func(id int64)) int {
+// usualTrips returns the lower quartile of the round trips that calls take. It leaves out
+// heartbeats and polls, by counting only those that hold a step of a read or a load.
+func (s *shop) usualTrips(tap *testbed.Tap, call func(id int64)) int {
+	steps := []string{s.Prefix + "sku:", "everwarm:guard", "everwarm:filter", "hmget", "publish"}
 	var counts []int
 	for _, id := range span(1, 41) {
 		before := len(tap.Trips(""))
 		call(id)
-		counts = append(counts, len(tap.Trips(""))-before)
+		trips := slices.DeleteFunc(tap.Trips("")[before:], func(trip testbed.Trip) bool { return !slices.ContainsFunc(steps, trip.Has) })
+		counts = append(counts, len(trips))
 	}
 	slices.Sort(counts)
-	return counts[len(counts)/4]
+	return counts[len(counts)/4] // A read that is slow asks again.
 }
 
 func TestRoundTripsOfAReaderWithALoader(t *testing.T) {
 	s := newShop(t, false)
 	r, tap := s.tapped()
 	read := func(id int64) { wantPrice(t, r, id, 100) }
-	testbed.Equal(t, "a cold read", usualTrips(tap, read), 3)
-	testbed.Equal(t, "a local hit", usualTrips(tap, read), 0)
+	testbed.Equal(t, "a cold read", s.usualTrips(tap, read), 3)
+	testbed.Equal(t, "a local hit", s.usualTrips(tap, read), 0)
 
 	r, tap = s.tapped()
-	testbed.Equal(t, "a hit in Redis", usualTrips(tap, read), 1)
+	testbed.Equal(t, "a hit in Redis", s.usualTrips(tap, read), 1)
 
 	for _, id := range span(1, 20) {
 		must(t, r.Invalidate(t.Context(), -id))
@@ -47,8 +49,8 @@ func TestRoundTripsOfAColdReadThroughAWorker(t *testing.T) {
 	s.WorkerOn(workers.UniversalClient, worker.Config{}, s.def)
 	s.def = testbed.Remote(s.def)
 	r, tap := s.tapped()
-	testbed.Equal(t, "the reader's", usualTrips(tap, func(id int64) { wantPrice(t, r, id, 100) }), 3)
-	testbed.Equal(t, "the worker's", usualTrips(workers, func(id int64) { wantPrice(t, r, 100+id, 100) }), 2)
+	testbed.Equal(t, "the reader's", s.usualTrips(tap, func(id int64) { wantPrice(t, r, id, 100) }), 3)
+	testbed.Equal(t, "the worker's", s.usualTrips(workers, func(id int64) { wantPrice(t, r, 100+id, 100) }), 2)
 }
 
 func TestConcurrentCallersShareRoundTrips(t *testing.T) {
