@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -78,18 +79,16 @@ func (w *watcher) claimByMaster(ctx context.Context) map[*redis.Client][]*served
 }
 
 // masters returns each queue's master, or nothing if Redis is not a Cluster.
-func (w *watcher) masters(ctx context.Context) (map[*servedQueue]*redis.Client, error) {
-	masters := map[*servedQueue]*redis.Client{}
+// A queue whose master is known to have failed gets nil, and gives the error.
+func (w *watcher) masters(ctx context.Context) (masters map[*servedQueue]*redis.Client, failure error) {
+	masters = map[*servedQueue]*redis.Client{}
 	if cluster, ok := w.rdb.(*redis.ClusterClient); ok {
 		for _, q := range w.queues {
 			master, err := cluster.MasterForKey(ctx, pending.of(q.name))
-			if err != nil {
-				return nil, err
-			}
-			masters[q] = master
+			masters[q], failure = master, cmp.Or(failure, err)
 		}
 	}
-	return masters, nil
+	return masters, failure
 }
 
 // poll tells the queues of one master which of their keys of some kinds exist.

@@ -61,7 +61,9 @@ func (n nemesis) loseShard() fault {
 	must(replica.Start(ctx))
 	sandboxtest.Eventually(n.t, "the cluster to be whole", func() bool {
 		return n.says(replica, "master_link_status:up", "info", "replication") &&
-			!slices.ContainsFunc(nodes, func(node *sandbox.Node) bool { return !n.says(node, "cluster_state:ok", "cluster", "info") })
+			!slices.ContainsFunc(nodes, func(node *sandbox.Node) bool {
+				return !n.says(node, "cluster_state:ok", "cluster", "info") || !n.says(node, "cluster_slots_ok:16384", "cluster", "info")
+			})
 	})
 	return fault{name: "a master and its replica dead", effects: noRedis | wiped}
 }
