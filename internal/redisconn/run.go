@@ -2,9 +2,11 @@ package redisconn
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/everwarm/everwarm/internal/background"
 )
@@ -112,7 +114,12 @@ func (c *Conn) send(ctx context.Context, commands []*command) error {
 			}
 			_ = pipe.Process(ctx, cmd.reply)
 		}
-		_, _ = pipe.Exec(ctx) // each command has its own error
+		// Each command has its own error. But a cluster client sends none of them if one is for a master that has failed.
+		if _, err := pipe.Exec(ctx); errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
+			if groups := c.byMaster(commands); len(groups) > 1 {
+				return c.sendApart(ctx, groups)
+			}
+		}
 
 		var again []*command
 		migrating := false
@@ -135,6 +142,30 @@ func (c *Conn) send(ctx context.Context, commands []*command) error {
 		commands = again
 	}
 	return nil
+}
+
+// byMaster groups commands by their master. A plain command's key is not known, so it is a group by itself.
+func (c *Conn) byMaster(commands []*command) map[int][]*command {
+	groups, topology := map[int][]*command{}, c.Topology()
+	for i, cmd := range commands {
+		group := -1 - i
+		if len(cmd.items) > 0 {
+			group = topology.Master(cmd.step.Keys[cmd.items[0]])
+		} else if len(cmd.step.Keys) > 0 {
+			group = topology.Master(cmd.step.Keys[0])
+		}
+		groups[group] = append(groups[group], cmd)
+	}
+	return groups
+}
+
+// sendApart sends all groups at once, each in its own pipeline, and returns the first failure.
+func (c *Conn) sendApart(ctx context.Context, groups map[int][]*command) error {
+	var sending errgroup.Group
+	for _, commands := range groups {
+		sending.Go(func() error { return c.send(ctx, commands) })
+	}
+	return sending.Wait()
 }
 
 func (cmd *command) args(withSource bool) []any {

@@ -2,6 +2,7 @@ package outage_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -145,4 +147,26 @@ func TestADeadMasterHoldsUpNoOtherMastersPinsOrJobs(t *testing.T) {
 	}
 	must(t, queue.NewClient(g.RDB, g.Prefix).Enqueue(t.Context(), job, queue.Options{Priority: queue.Background}))
 	g.until("the job's keys", func() bool { return !slices.ContainsFunc(live, func(id int64) bool { return g.Raw(key(id)) == "" }) })
+}
+
+func TestAChangeReachesTheLiveMastersThoughTheClusterHasGivenOneUp(t *testing.T) {
+	g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+	victim := g.spareMaster()
+	key := func(id int64) string { return fmt.Sprint("sku:", id) }
+	onVictim := func(id int64) bool { return g.holds(victim, g.Prefix+key(id)) }
+	live, lost := slices.DeleteFunc(span(1, 60), onVictim)[0], int64(1+slices.IndexFunc(span(1, 60), onVictim))
+	rdb := sandboxtest.Client(t, g.Redis).(*redis.ClusterClient)
+	r := testbed.For(g.ClientOn(rdb, reader.Config{}), g.def)
+	g.expect(r, live, 100)
+
+	must(t, victim.Kill())
+	g.until("the client to know that the master has failed", func() bool {
+		rdb.ReloadState(t.Context())
+		_, err := rdb.MasterForKey(t.Context(), g.Prefix+key(lost))
+		return errors.Is(err, redis.ErrClusterTopologyUnhealthy)
+	})
+	if err := r.Invalidate(t.Context(), live, lost); !errors.Is(err, reader.ErrUnavailable) {
+		t.Errorf("Invalidate returned %v", err)
+	}
+	g.until("the live master's key to go", func() bool { return g.Raw(key(live)) == "" })
 }
