@@ -99,7 +99,7 @@ type relation struct {
 	Query     string // of a view
 	Columns   []*column
 	Policies  []string // the trees of its row security policies
-	Filtered  bool     // the policies apply to this session
+	Filtered  bool     // the policies apply to the current role
 }
 
 type column struct {
