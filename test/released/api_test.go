@@ -2,6 +2,7 @@ package released
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"iter"
@@ -9,22 +10,31 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hibiken/asynq"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel/trace"
 
+	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/cli"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+	_ "github.com/everwarm/everwarm/pkg/hotkey" // The manual names the package, and nothing in it.
 	"github.com/everwarm/everwarm/pkg/metrics"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
+	"github.com/everwarm/everwarm/pkg/tracing"
 	"github.com/everwarm/everwarm/pkg/worker"
 )
 
-// The functions below use every name that the first release's README, manual
-// and examples show. The compiler is their test: nothing calls them.
-var _ = []any{useDefinitions, useReader, useWorker, usePostgres}
+// These functions use every name that a release's README, manual and examples
+// show. The compiler is their test: nothing calls them.
+var (
+	_ = []any{useDefinitions, useReader, useWorker, usePostgres}                    // the first release
+	_ = []any{useWatchAll, useWideCalls, useSQLTx, useTracing, useJob, useEnvelope} // what the second added
+)
 
 // is compiles only if its argument can be assigned to a T.
 func is[T any](T) {}
@@ -98,6 +108,51 @@ func usePostgres(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx) {
 	returns[map[stockKey][]stock](postgres.LoadMany[stockKey, stock](db, "select 1")(ctx, []stockKey{}))
 	is[error](postgres.Announce(ctx, tx, "default", "sku", int64(1001), int64(1002)))
 	is[error](postgres.ErrNotInstalled)
+}
+
+func useWatchAll(db *pgxpool.Pool) {
+	type pageKey struct {
+		Game int
+		Day  dataset.Date
+	}
+	day := dataset.Date{Year: int(2027), Month: time.January, Day: int(31)}
+	var text string
+	cli.Main(dataset.Def[pageKey, []stock]{
+		Load:  postgres.LoadMany[pageKey, stock](db, text),
+		Keys:  postgres.Keys[pageKey](db, text),
+		Query: text, KeysQuery: text, Version: text,
+		WatchAll: true, Unwatched: []string{"page_views"},
+		Hot: dataset.Hot[pageKey]{IDs: []pageKey{{Game: 1, Day: day}}},
+	}, dataset.Def[dataset.Date, sku]{})
+}
+
+func useWideCalls(ctx context.Context, r *reader.Reader[stockKey, []stock]) {
+	is[error](r.LookupEach(ctx, []stockKey{}, func(_ stockKey, entry reader.Entry[[]stock], _ error) {
+		is[time.Duration](entry.FreshFor)
+	}))
+	is[error](r.RefreshAll(ctx))
+	is[error](r.RefreshWhere(ctx, stockKey{Depot: "west"}, "depot"))
+	is[error](r.InvalidateWhere(ctx, stockKey{Depot: "west", SKU: 1}, "depot", "sku"))
+}
+
+func useSQLTx(ctx context.Context, tx *sql.Tx) {
+	is[error](postgres.Announce(ctx, tx, "default", "stock", stockKey{"west", 1}))
+}
+
+func useTracing(provider trace.TracerProvider) {
+	observer, _ := metrics.New(prometheus.DefaultRegisterer)
+	_ = reader.Config{Observer: tracing.New(provider, observer)}
+	_ = worker.Config{Observer: tracing.New(provider, nil)}
+}
+
+func useJob(prefix string) {
+	returns[*asynq.Task](jobs.Refresh{Dataset: "sku", IDs: []string{"1001"}, IfStale: true}.Task(prefix))
+}
+
+func useEnvelope(header *envelope.Header, generation envelope.Generation, now envelope.Time) {
+	state, until := header.State(generation, now)
+	is[envelope.State](state)
+	is[envelope.Time](until)
 }
 
 func TestSourcesKeepTheirNames(t *testing.T) {
