@@ -1,5 +1,5 @@
 // Package engine puts the cache's parts together, for one reader client, worker
-// or command. It holds no logic of its own.
+// or command. Its Dispatcher joins the change path to the load path.
 package engine
 
 import (
@@ -19,12 +19,9 @@ import (
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/quiet"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/refresh"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/internal/traffic"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -48,7 +45,7 @@ type Process struct {
 	HotSets *hotset.Sets
 	Guard   *guard.Guard
 	Jobs    *queue.Client
-	Traffic *traffic.Meters
+	Traffic *report.Meters
 	Log     *slog.Logger
 
 	observer dataset.Observer
@@ -71,7 +68,7 @@ type Dataset struct {
 	// These are nil in a dataset that is known only by name.
 	Def        *dataset.Dataset
 	Loader     *load.Loader
-	Dispatcher *refresh.Dispatcher
+	Dispatcher *Dispatcher
 }
 
 // Open returns a process on rdb. It does not wait for Redis.
@@ -80,14 +77,14 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := redisconn.New(rdb, cfg.Prefix, quiet.Logger(cfg.Logger))
+	conn, err := redisconn.New(rdb, cfg.Prefix, report.Quiet(cfg.Logger))
 	if err != nil {
 		return nil, err
 	}
 	p := &Process{
 		Conn: conn, Bus: notify.NewBus(conn), Member: fleet.NewMember(conn), Store: store.New(conn), Filters: bloom.NewFilters(conn),
 		HotSets: hotset.NewSets(conn), Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
-		Indexes: keyindex.NewIndexes(conn), Traffic: traffic.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
+		Indexes: keyindex.NewIndexes(conn), Traffic: report.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
 	}
 	p.Member.OnHeartbeat = p.Traffic.Send
 	return p, nil
@@ -120,7 +117,7 @@ func (p *Process) Dataset(def *dataset.Dataset) *Dataset {
 		Index: d.Index, Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
 	}
 	d.Def, d.Loader = def, load.New(cfg)
-	d.Dispatcher = refresh.New(cfg, d.Loader)
+	d.Dispatcher = newDispatcher(cfg, d.Loader)
 	return d
 }
 

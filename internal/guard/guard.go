@@ -1,5 +1,6 @@
 // Package guard protects the database. Each query takes a place in Redis first,
-// within limits that hold for the whole fleet.
+// within limits that hold for the whole fleet. A circuit breaker stops the queries
+// of one process while the database is down.
 package guard
 
 import (

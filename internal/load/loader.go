@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
-	"github.com/everwarm/everwarm/internal/breaker"
 	"github.com/everwarm/everwarm/internal/change"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
@@ -60,7 +59,7 @@ type Loader struct {
 	reporter *report.Reporter
 
 	pinned  map[string]bool
-	breaker *breaker.Breaker
+	breaker *guard.Breaker
 	history *history
 	// offline is a second Loader, which loads without Redis when that has failed. Its own offline is nil.
 	offline *Loader
@@ -82,7 +81,7 @@ type Loader struct {
 
 // New returns the loader of a checked dataset.
 func New(cfg Config) *Loader {
-	pinned, shared, past := map[string]bool{}, new(breaker.Breaker), newHistory(cfg.Dataset)
+	pinned, shared, past := map[string]bool{}, new(guard.Breaker), newHistory(cfg.Dataset)
 	for _, id := range cfg.Dataset.Hot.IDs {
 		pinned[id] = true
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
-	"github.com/everwarm/everwarm/internal/breaker"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -58,7 +57,7 @@ type queryResult struct {
 
 // isGeneral reports whether an error would fail any ids, so that halving the batch would not help.
 func isGeneral(err error) bool {
-	return breaker.SourceDown(err) || errors.Is(err, breaker.ErrOpen) || errors.Is(err, guard.ErrBusy) || errors.Is(err, redisconn.ErrRedis)
+	return guard.SourceDown(err) || errors.Is(err, guard.ErrBreakerOpen) || errors.Is(err, guard.ErrBusy) || errors.Is(err, redisconn.ErrRedis)
 }
 
 // query calls the loader, and tells the breaker, the history and the observer how that went.
@@ -92,7 +91,7 @@ func (l *Loader) query(ctx context.Context, b *batch, flights []*flight) (map[st
 		if len(flights) == 1 && !l.history.answeredSince(q.began) {
 			l.breaker.Report(r.err)
 		}
-	case breaker.SourceDown(r.err) && !errors.Is(r.err, errCycle):
+	case guard.SourceDown(r.err) && !errors.Is(r.err, errCycle):
 		l.breaker.Report(r.err)
 	default:
 		l.breaker.Report(nil)

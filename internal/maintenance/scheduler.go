@@ -8,7 +8,6 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/refresh"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -42,7 +41,7 @@ func (s Scheduler) enqueueAll(ctx context.Context) error {
 			err = d.Entries.Touch(ctx, ids)
 		}
 		if err == nil {
-			err = d.Loader.Enqueue(ctx, ids, false, queue.Options{Priority: queue.Background, Retries: refresh.StaleRetries})
+			err = d.Loader.Enqueue(ctx, ids, false, queue.Options{Priority: queue.Background, Retries: engine.StaleRetries})
 		}
 		if err != nil {
 			return err

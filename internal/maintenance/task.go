@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
-	"github.com/everwarm/everwarm/internal/cronspec"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/setting"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -83,7 +83,7 @@ func (t task) run(ctx context.Context) (err error) {
 
 // nextTick returns when a checked cron spec next fires after a run. With no run yet, that is now.
 func nextTick(spec string) func(last envelope.Time) envelope.Time {
-	schedule, _ := cronspec.Parse(spec)
+	schedule, _ := setting.ParseSchedule(spec)
 	return func(last envelope.Time) envelope.Time {
 		if last == 0 {
 			return 0

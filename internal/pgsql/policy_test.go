@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/everwarm/everwarm/internal/breaker"
+	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -41,7 +41,7 @@ func TestALockTimeoutIsAnOutage(t *testing.T) {
 	if _, err := load(t.Context(), []int{1}); !errors.Is(err, dataset.ErrUnavailable) {
 		t.Errorf("the SQL loader gave %v", err)
 	}
-	if _, err := db.Exec(t.Context(), "table t"); !breaker.SourceDown(err) {
+	if _, err := db.Exec(t.Context(), "table t"); !guard.SourceDown(err) {
 		t.Errorf("from a Go loader, %v would be blamed on an id", err)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/everwarm/everwarm/internal/breaker"
+	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -78,7 +78,7 @@ func Classify(ctx context.Context, err error) error {
 		return fmt.Errorf("postgres: %w: %w", context.DeadlineExceeded, err)
 	case late && state == "":
 		return unavailable(fmt.Errorf("no answer: %w", context.DeadlineExceeded))
-	case state == "", connecting, breaker.SourceDown(err):
+	case state == "", connecting, guard.SourceDown(err):
 		return unavailable(err)
 	}
 	return fmt.Errorf("postgres: %w", err)

@@ -1,11 +1,11 @@
-// Package report sends one dataset's measurements to the user's observer, and its warnings to the log.
+// Package report tells the outside what the cache does. It sends measurements to the
+// user's observer, traffic to the fleet's sums, and warnings to a log that they cannot flood.
 package report
 
 import (
 	"context"
 	"log/slog"
 
-	"github.com/everwarm/everwarm/internal/traffic"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -13,7 +13,7 @@ import (
 type Reporter struct {
 	Log     *slog.Logger // names the dataset in each line
 	Tracer  Tracer       // nil unless the observer is one
-	Traffic traffic.Meter
+	Traffic Meter
 
 	dataset  string
 	observer dataset.Observer

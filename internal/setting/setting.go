@@ -1,5 +1,6 @@
-// Package setting reports settings that are refused. Its errors carry the
-// setting's Go name, which lets the YAML loader point at the right line.
+// Package setting parses durations and schedules, and reports settings that are
+// refused. Its errors carry the setting's Go name, which lets the YAML loader point
+// at the right line.
 package setting
 
 import (

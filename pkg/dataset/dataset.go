@@ -13,7 +13,6 @@ import (
 
 	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/internal/cronspec"
 	"github.com/everwarm/everwarm/internal/setting"
 )
 
@@ -193,7 +192,7 @@ func (d *Dataset) checkMaintenance() error {
 		if d.Keys == nil {
 			return setting.Refuse("Schedule", "needs keys, to know what to keep warm")
 		}
-		if _, err := cronspec.Parse(d.Schedule); err != nil {
+		if _, err := setting.ParseSchedule(d.Schedule); err != nil {
 			return setting.Refuse("Schedule", "%v", err)
 		}
 	}
@@ -244,7 +243,7 @@ func (d *Dataset) fillBloom() error {
 	case !(b.FalsePositiveRate >= bloom.MinRate && b.FalsePositiveRate <= bloom.MaxRate):
 		return setting.Refuse("Bloom.FalsePositiveRate", "%v is not between %v and %v", b.FalsePositiveRate, bloom.MinRate, bloom.MaxRate)
 	}
-	if _, err := cronspec.Parse(b.Schedule); err != nil {
+	if _, err := setting.ParseSchedule(b.Schedule); err != nil {
 		return setting.Refuse("Bloom.Schedule", "%v", err)
 	}
 	return nil

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/refresh"
 )
 
 // RefreshWhere refreshes every cached key whose named parts equal those of like. For
@@ -18,7 +18,7 @@ func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string
 	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)
 		if err == nil {
-			_, err = r.data.Dispatcher.Refresh(ctx, refresh.PriorityOf(len(ids)), ids)
+			_, err = r.data.Dispatcher.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
 		}
 		return err
 	})

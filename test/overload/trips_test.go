@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/everwarm/everwarm/internal/breaker"
+	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/reader"
 	"github.com/everwarm/everwarm/pkg/worker"
@@ -113,7 +113,7 @@ func TestAnOpenBreakerFailsManyIDsInFewRoundTrips(t *testing.T) {
 		wantError(t, r, id, reader.ErrUnavailable)
 	}
 	before := len(tap.Trips("rebuild:{"))
-	if found, err := r.GetMany(patient(t), span(1, 2000)); len(found) > 0 || !errors.Is(err, breaker.ErrOpen) {
+	if found, err := r.GetMany(patient(t), span(1, 2000)); len(found) > 0 || !errors.Is(err, guard.ErrBreakerOpen) {
 		t.Fatalf("found %d ids: %.200v", len(found), err)
 	}
 	if trips := len(tap.Trips("rebuild:{")) - before; trips > 100 {

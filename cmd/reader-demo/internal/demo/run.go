@@ -19,7 +19,7 @@ import (
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/lab"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/page"
-	"github.com/everwarm/everwarm/internal/quiet"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
 const (
@@ -46,7 +46,7 @@ func run(ctx context.Context, opts options) (err error) {
 
 	d := &demo{registry: prometheus.NewRegistry()}
 	d.Rate = opts.rate
-	d.Log = quiet.Logger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
+	d.Log = report.Quiet(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	defer func() { err = errors.Join(err, d.stop()) }()
 	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()

@@ -13,7 +13,7 @@ import (
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/lab"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/refresher"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
-	"github.com/everwarm/everwarm/internal/config"
+	"github.com/everwarm/everwarm/internal/command/config"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/pkg/metrics"

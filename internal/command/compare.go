@@ -1,0 +1,215 @@
+package command
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/command/result"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// settleTime is how long a committed change gets to reach the cache.
+const settleTime = time.Second
+
+// comparison compares the cache with its loader. The two cannot be read at the same
+// instant. So a key is different only if all of this happens:
+//
+//  1. The row is loaded, and then the key is read. They differ.
+//  2. settleTime passes.
+//  3. The row is loaded, and then the key is read. Neither has changed.
+type comparison struct {
+	*bulk
+	data      *engine.Dataset
+	seed      maphash.Seed
+	batchSize atomic.Int64
+
+	// Under mu.
+	result   verification
+	suspects map[string]snapshot
+	listed   map[bool][]difference // by staleness
+}
+
+// snapshot is a row and its key, as one comparison found them.
+type snapshot struct {
+	row     uint64 // a digest of the value
+	version envelope.Time
+}
+
+func newComparison(b *bulk, data *engine.Dataset) *comparison {
+	c := &comparison{bulk: b, data: data, seed: maphash.MakeSeed(), suspects: map[string]snapshot{}, listed: map[bool][]difference{}}
+	if c.batchSize.Store(int64(data.Def.Batch)); data.Def.Linear {
+		c.batchSize.Store(1)
+	}
+	return c
+}
+
+func (c *comparison) run(ctx context.Context, ids batches, total int) (*verification, error) {
+	if done, err := c.each(ctx, ids, total, c.lookWith(c.suspect)); err != nil {
+		return nil, stoppedAfter(done, err)
+	}
+	if len(c.suspects) > 0 {
+		background.Sleep(ctx, settleTime)
+		if _, err := c.each(ctx, inBatches(slices.Sorted(maps.Keys(c.suspects))), len(c.suspects), c.lookWith(c.confirm)); err != nil {
+			return nil, err
+		}
+	}
+	listed := append(append([]difference{}, c.listed[false]...), c.listed[true]...)
+	c.result.Dataset, c.result.Differences, c.result.Failures = c.data.Def.Name, listed[:min(len(listed), result.MaxListed)], c.Failures
+	return &c.result, nil
+}
+
+// mismatch handles a key that differs from its row, which is empty if there is none. It runs under mu.
+type mismatch func(id string, seen snapshot, key cached, row string)
+
+func (c *comparison) suspect(id string, seen snapshot, _ cached, _ string) { c.suspects[id] = seen }
+
+func (c *comparison) confirm(id string, seen snapshot, key cached, row string) {
+	if seen != c.suspects[id] {
+		c.result.Changing++
+		return
+	}
+	d := difference{c.key.Format(id), key.state != fresh, inSeconds(c.data.Clock.Now().Sub(key.header.Loaded)), "changed"}
+	if row == "" {
+		d.Reason = "deleted"
+	} else if key.header.Absent {
+		d.Reason = "inserted"
+	}
+	if d.Stale {
+		c.result.StaleDifferent++
+	} else {
+		c.result.FreshDifferent++
+	}
+	if len(c.listed[d.Stale]) < result.MaxListed {
+		c.listed[d.Stale] = append(c.listed[d.Stale], d)
+	}
+}
+
+// lookWith returns the work of comparing one batch once.
+func (c *comparison) lookWith(differs mismatch) func(context.Context, []string) error {
+	return func(ctx context.Context, ids []string) error {
+		rows, err := c.load(ctx, ids)
+		if err != nil {
+			return err
+		}
+		reads := make([]store.Read, 0, len(rows))
+		for _, id := range ids {
+			if _, loaded := rows[id]; loaded {
+				reads = append(reads, store.Read{ID: id})
+			}
+		}
+		c.data.Entries.Get(ctx, reads)
+		if _, err := c.data.State.Poll(ctx); err != nil { // for the generation
+			return err
+		}
+		for _, read := range reads {
+			if read.Err != nil {
+				return read.Err
+			}
+			if key, err := openKey(c.data, read.Raw); err != nil {
+				c.fail(read.ID, err)
+			} else {
+				c.compare(read.ID, key, rows[read.ID], differs)
+			}
+		}
+		return nil
+	}
+}
+
+func (c *comparison) compare(id string, key cached, row string, differs mismatch) {
+	value := key.payload
+	if key.header.Absent {
+		value = ""
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case !key.usable:
+		c.result.NotCached++
+	case value == row || c.digest(value) == c.digest(row):
+		c.result.Same++
+	default:
+		differs(id, snapshot{c.digest(row), key.header.Version}, key, row)
+	}
+}
+
+// digest is the same for payloads of the same value, whatever the order of their fields or the width of their numbers.
+func (c *comparison) digest(payload string) uint64 {
+	text, err := codec.AppendJSON(nil, payload)
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	var value any
+	if err != nil || decoder.Decode(&value) != nil {
+		return maphash.String(c.seed, payload)
+	}
+	sorted, _ := json.Marshal(value) // it came from JSON
+	return maphash.Bytes(c.seed, sorted)
+}
+
+// load returns each id's payload, which is empty if it has no row. It leaves
+// out and records the ids that fail. Batches shrink to find a bad id or to fit
+// the timeout, and grow again.
+func (c *comparison) load(ctx context.Context, ids []string) (map[string]string, error) {
+	ds := c.data.Def
+	rows := make(map[string]string, len(ids))
+	for len(ids) > 0 {
+		batch := ids[:min(len(ids), int(c.batchSize.Load()))]
+		payloads, failed, took, err := c.query(ctx, batch)
+		switch {
+		case err == nil:
+			if took < ds.Timeout/8 {
+				c.batchSize.Store(int64(min(max(2*len(batch), int(c.batchSize.Load())), ds.Batch)))
+			}
+		case ctx.Err() != nil, guard.SourceDown(err), errors.Is(err, redisconn.ErrRedis):
+			return nil, cmp.Or(ctx.Err(), err)
+		case len(batch) > 1:
+			c.batchSize.Store(int64(len(batch) / 2))
+			continue
+		default:
+			failed = dataset.KeyErrors[string]{batch[0]: err}
+		}
+		ids = ids[len(batch):]
+		for _, id := range batch {
+			switch {
+			case errors.Is(failed[id], codec.ErrBatchFull):
+				ids = append(slices.Clip(ids), id)
+			case failed[id] != nil:
+				c.fail(id, failed[id])
+			case load.IsAbsent(ds.Rows, payloads[id]):
+				rows[id] = ""
+			default:
+				rows[id] = string(payloads[id])
+			}
+		}
+	}
+	return rows, nil
+}
+
+// query calls the loader as background work within the fleet's guard.
+func (c *comparison) query(ctx context.Context, ids []string) (map[string][]byte, dataset.KeyErrors[string], time.Duration, error) {
+	leave, err := c.app.process.Guard.Enter(ctx, c.data.Def, guard.Background)
+	if err != nil {
+		return nil, nil, 0, err
+	}
+	defer leave()
+	ctx, cancel := context.WithTimeout(ctx, c.data.Def.Timeout)
+	defer cancel()
+	began := time.Now()
+	payloads, failed, err := c.data.Def.LoadBatch(ctx, ids)
+	return payloads, failed, time.Since(began), err
+}

@@ -1,0 +1,152 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/command/result"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/store"
+)
+
+const exampleBody = `{"ids": ["1"]}`
+
+// changeRequest is the body of a refresh or an invalidation.
+type changeRequest struct {
+	IDs  []jsonID `json:"ids"`
+	Wait bool     `json:"wait"`
+}
+
+// jsonID is an id written as a string, or as a number.
+type jsonID string
+
+func (id *jsonID) UnmarshalJSON(data []byte) error {
+	switch first := data[0]; {
+	case first == '"':
+		return json.Unmarshal(data, (*string)(id))
+	case first == '-' || (first >= '0' && first <= '9'):
+		*id = jsonID(data)
+		return nil
+	}
+	return errors.New("an id is a string or a number")
+}
+
+// change answers a refresh or an invalidation. It goes through the reader's own
+// parts, so that once it has answered, this gateway reads nothing older.
+func (e *endpoint) change(ctx context.Context, w http.ResponseWriter, r *http.Request, verb string) {
+	ids, wait, err := e.parseChange(http.MaxBytesReader(w, r.Body, maxRequest))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		sendError(w, http.StatusRequestEntityTooLarge, "the body is larger than the limit of 1 MB")
+		return
+	}
+	if err == nil && wait && verb != "refresh" {
+		err = errors.New("only a refresh takes wait")
+	}
+	if err != nil {
+		sendError(w, http.StatusBadRequest, err.Error())
+		return
+	}
+	var done any
+	// A client that hangs up has still committed its write, so its change must not stop halfway.
+	switch detached := context.WithoutCancel(ctx); {
+	case !e.sharesKey():
+		err = fmt.Errorf("the key is (%s) in the gateway's file, and (%s) in the refreshers'", e.key, e.data.State.State().Key)
+	case wait:
+		done, err = e.reload(detached, ids)
+	case verb == "refresh":
+		done, err = e.enqueue(detached, ids)
+	default:
+		done, err = e.invalidate(detached, ids)
+	}
+	if err != nil {
+		e.log.Warn("a change failed", "change", verb, "error", err)
+		sendError(w, http.StatusServiceUnavailable, err.Error()) // the client has the token
+		return
+	}
+	sendJSON(w, http.StatusOK, done)
+}
+
+// parseChange returns each id once. If any is bad, it returns none.
+func (e *endpoint) parseChange(body io.Reader) (ids []string, wait bool, err error) {
+	var request changeRequest
+	decoder := json.NewDecoder(body)
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(&request); err == nil && decoder.More() {
+		err = errors.New("more follows the first object")
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, false, fmt.Errorf("the body is not JSON such as %s: %w", exampleBody, err)
+	}
+	if len(e.key) == 0 && len(request.IDs) == 0 {
+		request.IDs = []jsonID{""}
+	}
+	if err := checkCount(len(request.IDs), exampleBody); err != nil {
+		return nil, false, err
+	}
+	ids = make([]string, len(request.IDs))
+	for i, text := range request.IDs {
+		if ids[i], err = e.key.Parse(string(text)); err != nil {
+			return nil, false, err
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), request.Wait, nil
+}
+
+// sharesKey reports whether an id means to the refreshers what it means here.
+func (e *endpoint) sharesKey() bool {
+	state := e.data.State.State()
+	return len(state.Refreshers) == 0 || state.Key.Matches(e.key)
+}
+
+func (e *endpoint) invalidate(ctx context.Context, ids []string) (result.Invalidated, error) {
+	marked, err := e.data.Changer.Invalidate(ctx, ids)
+	failures := e.failuresOf(marked)
+	return result.Invalidated{Dataset: e.name, Invalidated: len(ids) - failures.Failed, Failures: failures}, err
+}
+
+func (e *endpoint) enqueue(ctx context.Context, ids []string) (result.Queued, error) {
+	marked, err := e.data.Dispatcher.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
+	failures := e.failuresOf(marked)
+	return result.Queued{Dataset: e.name, Queued: len(ids) - failures.Failed, Refreshers: len(e.data.State.State().Refreshers), Failures: failures}, err
+}
+
+// reload waits at most the dataset's timeout for each 500 ids.
+func (e *endpoint) reload(ctx context.Context, ids []string) (result.Reloaded, error) {
+	done := result.Reloaded{Dataset: e.name, Failures: result.NoFailures()}
+	timeout := e.data.Loader.Timeout() * time.Duration(1+(len(ids)-1)/cachekey.MaxBatch)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	outcomes, err := e.data.Dispatcher.Reload(ctx, engine.PriorityOf(len(ids)), ids)
+	for i, outcome := range outcomes {
+		switch {
+		case errors.Is(outcome.Err, load.ErrNoRefresher):
+			return done, outcome.Err
+		case outcome.Err != nil && ctx.Err() != nil:
+			return done, fmt.Errorf("not done within the timeout of %v; what is queued still runs", timeout)
+		case outcome.Err != nil:
+			done.Add(result.Failure{ID: e.key.Format(ids[i]), Error: outcome.Err.Error()})
+		default:
+			done.Count(outcome)
+		}
+	}
+	return done, err
+}
+
+func (e *endpoint) failuresOf(marked []store.Marked) result.Failures {
+	failures := result.NoFailures()
+	for _, m := range marked {
+		if m.Err != nil {
+			failures.Add(result.Failure{ID: e.key.Format(m.ID), Error: m.Err.Error()})
+		}
+	}
+	return failures
+}

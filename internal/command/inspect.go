@@ -1,0 +1,161 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+func (a *app) inspectCommand() *cobra.Command {
+	return a.printing(&cobra.Command{
+		Use:   "inspect DATASET [ID]",
+		Short: "Show one key's age, version, copies, lease and value",
+		Long:  "Show one key's age, version, copies, lease and value. Unlike get, it causes no load.",
+		Example: `  refresher inspect sku 1001
+  refresher inspect feed eu/de --json`,
+		Args:              cobra.MatchAll(needsDataset, cobra.MaximumNArgs(2)),
+		ValidArgsFunction: a.completeDataset,
+	}, a.inspect)
+}
+
+type inspection struct {
+	Dataset  string       `json:"dataset"`
+	ID       string       `json:"id"`
+	Key      string       `json:"key"`
+	Node     string       `json:"node,omitempty"`
+	State    keyState     `json:"state"`
+	Rejected bool         `json:"rejected_by_filter"`
+	Lease    string       `json:"lease"` // free, held or failed
+	Failure  string       `json:"lease_error,omitempty"`
+	Entry    *storedEntry `json:"entry"` // nil if the key is missing or damaged
+}
+
+type storedEntry struct {
+	Version  envelope.Time   `json:"version"`
+	Age      seconds         `json:"age_seconds"`
+	TTL      seconds         `json:"ttl_seconds"`
+	MaxStale seconds         `json:"max_stale_seconds"`
+	Retain   seconds         `json:"retain_seconds"`
+	Marked   bool            `json:"refresh_requested"`
+	Absent   bool            `json:"absent"`
+	Pinned   bool            `json:"pinned"`
+	Bytes    int             `json:"bytes"`
+	Copies   []storedCopy    `json:"copies"`
+	Value    json.RawMessage `json:"value"`
+}
+
+type storedCopy struct {
+	Key     string `json:"key"`
+	Node    string `json:"node,omitempty"`
+	Current bool   `json:"current"`
+}
+
+func (a *app) inspect(ctx context.Context, args []string) error {
+	def, err := a.find(args[0])
+	if err != nil {
+		return err
+	}
+	ids, err := parseIDs(def, args[1:])
+	if err != nil {
+		return err
+	}
+	data, err := a.attachForIDs(ctx, def)
+	if err != nil {
+		return err
+	}
+	result, err := a.lookAtKey(ctx, data, ids[0])
+	if err != nil {
+		return err
+	}
+	return a.print(result, result.write)
+}
+
+func (a *app) lookAtKey(ctx context.Context, data *engine.Dataset, id string) (*inspection, error) {
+	raw, lease, err := readWithLease(ctx, data, id)
+	if err != nil {
+		return nil, err
+	}
+	c, err := openKey(data, raw)
+	if err != nil {
+		return nil, err
+	}
+	topology, err := a.process.Conn.AwaitTopology(ctx)
+	if err != nil {
+		return nil, err
+	}
+	key, shared := data.Entries.Key(id), data.State.State()
+	in := &inspection{
+		Dataset: data.Def.Name, ID: data.Def.Key.Format(id), Key: key, Node: nodeOf(topology, key), State: c.state,
+		Rejected: c.state == missing && shared.TrustsFilter(data.Clock.Now()) && data.Filter.Rejects(ctx, shared.FilterStamp, []string{id})[0], Lease: "free",
+	}
+	if lease.Status == store.Held {
+		in.Lease = "held"
+	} else if lease.Err != nil {
+		in.Lease, in.Failure = "failed", lease.Err.Error()
+	}
+	if c.state == missing || c.state == damaged {
+		return in, nil
+	}
+	h := &c.header
+	in.Entry = &storedEntry{
+		Version: h.Version, Age: inSeconds(data.Clock.Now().Sub(h.Loaded)),
+		TTL: inSeconds(h.TTL), MaxStale: inSeconds(h.MaxStale), Retain: inSeconds(h.Retain),
+		Marked: h.Marked, Absent: h.Absent, Pinned: h.Pinned,
+		Bytes: len(raw), Copies: []storedCopy{},
+	}
+	if in.Entry.Value, err = codec.AppendJSON(nil, c.payload); err != nil {
+		return nil, err
+	}
+	copies, err := data.Entries.Copies(ctx, id, h)
+	for _, one := range copies {
+		in.Entry.Copies = append(in.Entry.Copies, storedCopy{one.Key, nodeOf(topology, one.Key), one.Current})
+	}
+	return in, err
+}
+
+// readWithLease returns a key's bytes and its lease. It fails if either is not ours.
+func readWithLease(ctx context.Context, data *engine.Dataset, id string) (string, store.Lease, error) {
+	for {
+		reads := []store.Read{{ID: id}}
+		if data.Entries.Get(ctx, reads); reads[0].Err != nil {
+			return "", store.Lease{}, reads[0].Err
+		}
+		// Since is the earliest time there is, so that any failure still on record shows.
+		leases, err := data.Entries.Look(ctx, data.State.Generation().Current, []store.Claim{{ID: id, Seen: store.StampOf(reads[0].Raw), Since: 1}})
+		switch {
+		case err != nil:
+			return "", store.Lease{}, err
+		case errors.Is(leases[0].Err, envelope.ErrForeign):
+			return "", store.Lease{}, leases[0].Err
+		case leases[0].Status != store.Changed:
+			return reads[0].Raw, leases[0], nil
+		}
+	}
+}
+
+func (in *inspection) write(w io.Writer) {
+	e := cmp.Or(in.Entry, &storedEntry{})
+	fmt.Fprintf(w, "key\t%s%s\n", shown(in.Key), when(in.Node != "", " on "+in.Node))
+	fmt.Fprintf(w, "state\t%s%s%s%s%s\n", in.State, when(in.Rejected, ", and the filter knows that it has no row"),
+		when(e.Absent, ", known to have no row"), when(e.Marked, ", refresh requested"), when(e.Pinned, ", pinned"))
+	fmt.Fprintf(w, "lease\t%s%s\n", in.Lease, when(in.Failure != "", ": "+shown(in.Failure)))
+	if in.Entry == nil {
+		return
+	}
+	fmt.Fprintf(w, "age\t%v (ttl %v, max_stale %v, retain %v)\n", e.Age, e.TTL, e.MaxStale, e.Retain)
+	fmt.Fprintf(w, "version\t%d\nsize\t%s\ncopies\t%d\n", e.Version, counted(e.Bytes, "byte"), len(e.Copies))
+	for _, c := range e.Copies {
+		fmt.Fprintf(w, "\t%s%s%s\n", shown(c.Key), when(c.Node != "", " on "+c.Node), when(!c.Current, " (outdated, so not served)"))
+	}
+	fmt.Fprintf(w, "value\t%s\n", e.Value)
+}
