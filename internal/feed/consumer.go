@@ -20,7 +20,6 @@ const (
 	pollTimeout  = time.Minute
 	// maxMarking keeps a gap in many datasets from opening a Redis connection for each.
 	maxMarking = 4
-	warnPeriod = 10 * time.Second
 )
 
 // Consumer applies the outbox to the caches of some datasets, with one poll for
@@ -184,13 +183,9 @@ func (c *Consumer) each(ctx context.Context, chosen func(*follower) bool, work f
 	running.Wait()
 }
 
-// warn logs a dataset's error, unless it has logged the same message lately.
+// warn logs a dataset's error, if there is one and ctx has not ended.
 func (c *Consumer) warn(ctx context.Context, f *follower, message string, err error) {
-	if err != nil && ctx.Err() == nil && time.Since(f.warned[message]) > warnPeriod {
-		if f.warned == nil {
-			f.warned = map[string]time.Time{}
-		}
-		f.warned[message] = time.Now()
+	if err != nil && ctx.Err() == nil {
 		c.log.Warn(message, "dataset", f.dataset.Name, "error", err)
 	}
 }

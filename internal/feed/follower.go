@@ -25,8 +25,7 @@ type follower struct {
 	stamp        string // catalogStamp, for this dataset and owner
 	active       bool   // it is claimed and repaired, and its changes are being applied
 
-	verified, markedStale time.Time            // when each of these was last done
-	warned                map[string]time.Time // when each message was last logged
+	verified, markedStale time.Time // when each of these was last done
 
 	mu       sync.Mutex // held during a report, so that reports arrive in order
 	progress Progress
