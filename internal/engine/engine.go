@@ -77,6 +77,9 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := queue.CheckAsynq(); err != nil {
+		return nil, err
+	}
 	conn, err := redisconn.New(rdb, cfg.Prefix, report.Quiet(cfg.Logger))
 	if err != nil {
 		return nil, err

@@ -19,8 +19,12 @@ import (
 //go:embed backlog.lua
 var backlogSource string
 
+//go:embed wake.lua
+var wakeSource string
+
 // MaxBacklog is the length at which a queue takes no more IfStale jobs. Their
-// keys stay stale, so later reads ask again.
+// keys stay stale, so later reads ask again. Calls that run at the same moment
+// can each pass it by one job.
 const MaxBacklog = 10_000
 
 // ErrFull means that a queue has reached MaxBacklog.
@@ -37,34 +41,31 @@ type Options struct {
 // context ends, give each call to Redis redisconn.CallTimeout, and wrap its
 // failure in redisconn.ErrRedis. It is safe for concurrent use.
 type Client struct {
-	rdb                redis.UniversalClient
-	prefix             string
-	limited, unlimited *asynq.Client // with and without MaxBacklog
-	inspector          *asynq.Inspector
-	backlog            *redis.Script
+	rdb           redis.UniversalClient
+	prefix        string
+	asynq         *asynq.Client
+	inspector     *asynq.Inspector
+	backlog, wake *redis.Script
 }
 
 // NewClient returns a client for the queues under prefix. It does not own rdb.
 func NewClient(rdb redis.UniversalClient, prefix string) *Client {
-	rdb = reshardingRedis{rdb}
+	rdb = asynqRedis{rdb}
 	return &Client{
 		rdb:       rdb,
 		prefix:    prefix,
-		limited:   asynq.NewClientFromRedisClient(newClientRedis(rdb, MaxBacklog)),
-		unlimited: asynq.NewClientFromRedisClient(newClientRedis(rdb, 0)),
-		inspector: asynq.NewInspectorFromRedisClient(newClientRedis(rdb, 0)),
+		asynq:     asynq.NewClientFromRedisClient(rdb),
+		inspector: asynq.NewInspectorFromRedisClient(rdb),
 		backlog:   redis.NewScript(backlogSource),
+		wake:      redis.NewScript(wakeSource),
 	}
 }
 
-// Enqueue queues a job, or several if it has more ids than one may hold. Each
-// takes one round trip. It uses neither a task id nor uniqueness: both would
-// drop a job that is enqueued while its twin is running.
+// Enqueue queues a job, or several if it has more ids than one may hold. It
+// uses neither a task id nor uniqueness: both would drop a job that is enqueued
+// while its twin is running.
 func (c *Client) Enqueue(ctx context.Context, job jobs.Refresh, options Options) error {
-	client := c.unlimited
-	if job.IfStale {
-		client = c.limited
-	}
+	queue := queueName(c.prefix, job.Dataset, options.Priority)
 	chunks := [][]string{job.IDs}
 	if len(job.IDs) > cachekey.MaxBatch {
 		chunks = slices.Collect(slices.Chunk(job.IDs, cachekey.MaxBatch))
@@ -75,22 +76,47 @@ func (c *Client) Enqueue(ctx context.Context, job jobs.Refresh, options Options)
 		if err != nil {
 			return err
 		}
-		if err := enqueue(ctx, client, queueName(c.prefix, job.Dataset, options.Priority), payload, options); err != nil {
+		if job.IfStale {
+			if err := c.checkRoom(ctx, queue); err != nil {
+				return err
+			}
+		}
+		if err := c.enqueue(ctx, queue, payload, options); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func enqueue(ctx context.Context, client *asynq.Client, queue string, payload []byte, options Options) error {
+// checkRoom returns ErrFull if a queue has reached MaxBacklog.
+func (c *Client) checkRoom(ctx context.Context, queue string) error {
 	return redisconn.Do(ctx, func(ctx context.Context) error {
-		_, err := client.EnqueueContext(ctx, asynq.NewTask(jobs.TypeRefresh, payload),
-			asynq.Queue(queue), asynq.MaxRetry(options.Retries), asynq.ProcessIn(options.Delay))
-		if errors.Is(err, asynq.ErrTaskIDConflict) { // This is how Asynq reads a 0 from enqueue.lua.
-			return fmt.Errorf("%w: %d jobs wait in %s", ErrFull, MaxBacklog, queue)
+		waiting, err := redisconn.RetryMigrating(ctx, func() *redis.IntCmd { return c.rdb.LLen(ctx, pending.of(queue)) }).Result()
+		if waiting >= MaxBacklog {
+			return fmt.Errorf("%w: %d jobs wait in %s", ErrFull, waiting, queue)
 		}
 		return err
 	})
+}
+
+// enqueue stores one job, and wakes the queue's workers if it is ready.
+func (c *Client) enqueue(ctx context.Context, queue string, payload []byte, options Options) error {
+	err := redisconn.Do(ctx, func(ctx context.Context) error {
+		_, err := c.asynq.EnqueueContext(ctx, asynq.NewTask(jobs.TypeRefresh, payload),
+			asynq.Queue(queue), asynq.MaxRetry(options.Retries), asynq.ProcessIn(options.Delay))
+		if errors.Is(err, asynq.ErrTaskIDConflict) { // Ids are random, so go-redis lost a reply and sent the job again.
+			return nil
+		}
+		return err
+	})
+	if err != nil || options.Delay > 0 {
+		return err
+	}
+	// If this fails, workers still find the job by polling.
+	_ = redisconn.Do(ctx, func(ctx context.Context) error {
+		return c.wake.Run(ctx, c.rdb, []string{pending.of(queue)}, queue).Err()
+	})
+	return nil
 }
 
 // Backlog is the work that waits in a queue.
@@ -129,7 +155,7 @@ func (c *Client) RequeueRunning(ctx context.Context, dataset string, priority Pr
 		return err
 	}
 	for _, task := range running {
-		if err := enqueue(ctx, c.unlimited, queue, task.Payload, Options{Retries: task.MaxRetry}); err != nil {
+		if err := c.enqueue(ctx, queue, task.Payload, Options{Retries: task.MaxRetry}); err != nil {
 			return err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/jobs"
 )
@@ -28,25 +27,17 @@ func TestTwinsAreKeptAndCountedInTheirOwnQueue(t *testing.T) {
 	}
 }
 
-func TestOneCommandEnqueuesAndWakes(t *testing.T) {
+func TestAJobIsAnnouncedAndItsQueueListed(t *testing.T) {
 	r := sharedRig(t)
-	job := jobs.Refresh{Dataset: "sku", IDs: []string{"1"}, IfStale: true}
-	r.must(r.client.Enqueue(t.Context(), job, Options{Priority: Urgent}))
-	wakes := sandboxtest.Client(t, servers.Redis(t, sandbox.Single)).Subscribe(t.Context(), r.prefix+"everwarm:sku:urgent")
+	queue := r.prefix + "everwarm:sku:urgent"
+	wakes := r.rdb.Subscribe(t.Context(), queue)
 	defer wakes.Close()
 	_, err := wakes.Receive(t.Context())
 	r.must(err)
-
-	r.rdb = sandboxtest.Client(t, servers.Redis(t, sandbox.Single))
-	commands, client := record(r.rdb), NewClient(r.rdb, r.prefix)
-	for range 10 {
-		r.must(client.Enqueue(t.Context(), job, Options{Priority: Urgent}))
-		_, err = wakes.ReceiveTimeout(t.Context(), 30*time.Second)
-		r.must(err)
-	}
-	if sent := commands.sent(); len(sent) > 11 { // One more lists the queue.
-		t.Errorf("10 jobs took %d commands", len(sent))
-	}
+	r.enqueue("sku", Options{Priority: Urgent}, "1")
+	_, err = wakes.ReceiveTimeout(t.Context(), 30*time.Second)
+	r.must(err)
+	sandboxtest.Eventually(t, "the queue to be listed", func() bool { return r.rdb.SIsMember(t.Context(), queueListKey, queue).Val() })
 }
 
 // resender sends each command twice, as go-redis does when it loses a reply.

@@ -1,23 +1,19 @@
 package queue
 
-import "strings"
-
-// queueListKey is the set of queue names that Asynq's monitors show.
-const queueListKey = "asynq:queues"
+// These keys list the queues and the servers for Asynq's monitors.
+const queueListKey, serverListKey = "asynq:queues", "asynq:servers"
 
 // keyKind is the last part of the name of one of the keys that Asynq keeps for a queue.
 type keyKind string
 
 const (
-	pending   keyKind = "pending"          // a list of the jobs that are ready, the oldest last
-	active    keyKind = "active"           // a list of the jobs that workers have taken
-	lease     keyKind = "lease"            // the taken jobs, by when their workers count as dead
-	scheduled keyKind = "scheduled"        // the delayed jobs, by when they are due
-	retry     keyKind = "retry"            // the failed jobs, by when they are due
-	completed keyKind = "completed"        // the finished jobs that were enqueued with asynq.Retention
-	archived  keyKind = "archived"         // the jobs that failed for good
-	groupSets keyKind = "aggregation_sets" // for asynq.Group, which everwarm does not support
-	taskStem  keyKind = "t:"               // with a job's id, the hash that holds the job
+	pending   keyKind = "pending"   // a list of the jobs that are ready, the oldest last
+	active    keyKind = "active"    // a list of the jobs that workers have taken
+	lease     keyKind = "lease"     // the taken jobs, by when their workers count as dead
+	scheduled keyKind = "scheduled" // the delayed jobs, by when they are due
+	retry     keyKind = "retry"     // the failed jobs, by when they are due
+	completed keyKind = "completed" // the finished jobs that were enqueued with asynq.Retention
+	taskStem  keyKind = "t:"        // with a job's id, the hash that holds the job
 )
 
 // of returns the key's name. All keys of a queue are in one Cluster slot.
@@ -26,19 +22,4 @@ func (k keyKind) of(queue string) string { return "asynq:{" + queue + "}:" + str
 // NameStarts returns what the keys of all queues under a prefix start with, and what their channels do.
 func NameStarts(prefix string) (keys, channels string) {
 	return "asynq:{" + prefix + "everwarm:", prefix + "everwarm:"
-}
-
-// splitKey is the inverse of keyKind.of. The kind is empty for a key that belongs to no queue.
-func splitKey(key string) (queue string, kind keyKind) {
-	rest, ofQueue := strings.CutPrefix(key, "asynq:{")
-	if !ofQueue {
-		return "", ""
-	}
-	queue, last, _ := strings.Cut(rest, "}:")
-	return queue, keyKind(last)
-}
-
-// isServerListKey reports whether Asynq uses a key to list its servers for monitors.
-func isServerListKey(key string) bool {
-	return strings.HasPrefix(key, "asynq:servers") || strings.HasPrefix(key, "asynq:workers")
 }

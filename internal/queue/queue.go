@@ -1,10 +1,11 @@
 // Package queue enqueues and runs refresh jobs with Asynq. It holds all that
-// depends on Asynq's private keys and scripts; asynq_test.go pins those.
+// depends on Asynq's private keys and scripts; CheckAsynq refuses an Asynq in
+// which those differ.
 //
 // Each dataset has an urgent and a background queue. A queue with work has an
 // Asynq server to itself, so that neither a slow dataset, background jobs nor a
-// dead master can hold up another queue. An idle queue has no server: one
-// watcher looks at all queues together, and starts a server when one is needed.
+// dead master can hold up another queue. An idle queue has no server: the
+// queues are watched together, and a server starts when one is needed.
 package queue
 
 import "github.com/everwarm/everwarm/jobs"

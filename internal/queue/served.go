@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -9,65 +8,32 @@ import (
 // servedQueue is what a Server knows of one queue. It starts the queue's worker
 // when there is work, and lets it go when there has been none for a while.
 type servedQueue struct {
+	server   *Server
 	name     string
+	keys     []string // those that exist only while the queue holds a job
 	dataset  string
 	priority Priority
 	handler  Handler
-	config   *workerConfig
 
-	polling atomic.Bool // the watcher is waiting for Redis to answer about this queue
+	polling atomic.Bool // a poll is waiting for Redis to answer about this queue
+	empty   atomic.Bool // the last poll succeeded and found no job, and none has been announced since
 
-	mu       sync.Mutex
-	existing []keyKind // the watched keys that existed when last seen
-	answered bool      // the last poll succeeded
-	worker   *worker   // nil while the queue is idle
-	needed   bool      // there has been work since the last call of retire
+	mu     sync.Mutex
+	worker *worker // nil while the queue is idle
+	needed bool    // there has been work since the last call of retire
 }
 
-// observe records which of the checked keys a poll found. If the poll failed,
-// the others may exist too.
-func (q *servedQueue) observe(checked, found []keyKind, failed bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.answered = !failed
-	if !failed {
-		q.existing = slices.DeleteFunc(q.existing, func(kind keyKind) bool { return slices.Contains(checked, kind) })
-	}
-	for _, kind := range found {
-		q.foundLocked(kind)
-	}
-}
-
-// wake records that a job has become ready.
+// wake records that the queue holds a job, and has a worker look at it.
 func (q *servedQueue) wake() {
+	q.empty.Store(false)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.foundLocked(pending)
-}
-
-func (q *servedQueue) foundLocked(kind keyKind) {
-	if !slices.Contains(q.existing, kind) {
-		q.existing = append(q.existing, kind)
-	}
 	q.needed = true
 	if q.worker == nil {
-		q.worker = startWorker(q)
-	} else if kind == pending {
-		q.worker.wake()
+		q.worker = &worker{queue: q, wakes: make(chan struct{}, 1)}
+		q.server.tasks.Go(q.worker.run)
 	}
-}
-
-// has reports whether a key existed when it was last seen.
-func (q *servedQueue) has(kind keyKind) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return slices.Contains(q.existing, kind)
-}
-
-func (q *servedQueue) idle() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.answered && !slices.ContainsFunc(q.existing, func(kind keyKind) bool { return kind != completed })
+	q.worker.wake()
 }
 
 // retire reports whether the worker must stop, because there has been no work

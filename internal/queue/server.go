@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -27,10 +28,13 @@ type Handler func(ctx context.Context, job Job) error
 
 // Server runs the jobs of some datasets.
 type Server struct {
-	prefix string
-	queues map[string]*servedQueue // by name
-	config *workerConfig
-	tasks  *background.Group
+	rdb      redis.UniversalClient
+	prefix   string
+	log      *slog.Logger
+	tasks    *background.Group
+	idleTime time.Duration           // the least time that a worker outlives its work
+	queues   map[string]*servedQueue // by name
+	paused   atomic.Pointer[func(dataset string) bool]
 }
 
 // Serve starts to run the jobs of each dataset with its handler. It does not
@@ -43,31 +47,29 @@ func serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler
 	if len(handlers) == 0 {
 		return nil, errors.New("there is no dataset whose jobs to run")
 	}
-	s := &Server{prefix: prefix, queues: map[string]*servedQueue{}, tasks: background.NewGroup()}
-	config := &workerConfig{rdb: reshardingRedis{rdb}, drop: redis.NewScript(dropSource), log: log, tasks: s.tasks, idleTime: idleTime}
-	s.config = config
+	s := &Server{rdb: rdb, prefix: prefix, log: log, tasks: background.NewGroup(), idleTime: idleTime, queues: map[string]*servedQueue{}}
 	for dataset, handler := range handlers {
 		if handler == nil {
 			return nil, fmt.Errorf("dataset %q has no handler for its jobs", dataset)
 		}
 		for _, priority := range Priorities() {
 			name := queueName(prefix, dataset, priority)
-			s.queues[name] = &servedQueue{name: name, dataset: dataset, priority: priority, handler: handler, config: config}
+			s.queues[name] = &servedQueue{server: s, name: name, keys: watchedKeys(name), dataset: dataset, priority: priority, handler: handler}
 		}
 	}
-	w := &watcher{rdb: rdb, queues: s.queues, log: log, tasks: s.tasks}
-	w.start()
+	s.watch()
 	return s, nil
 }
 
 // PauseWhile leaves a dataset's jobs to other servers for as long as paused reports true for it.
-func (s *Server) PauseWhile(paused func(dataset string) bool) { s.config.paused.Store(&paused) }
+func (s *Server) PauseWhile(paused func(dataset string) bool) { s.paused.Store(&paused) }
 
 // Idle reports whether both of a dataset's queues were last seen with no job
-// waiting, running or delayed. It does not call Redis.
+// waiting, running, delayed or retained. It does not call Redis.
 func (s *Server) Idle(dataset string) bool {
 	for _, priority := range Priorities() {
-		if q := s.queues[queueName(s.prefix, dataset, priority)]; q == nil || !q.idle() {
+		q := s.queues[queueName(s.prefix, dataset, priority)]
+		if q == nil || !q.empty.Load() {
 			return false
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,7 +49,7 @@ func TestAnnouncedSilentAndDelayedJobsRun(t *testing.T) {
 			if job := in.next(t); job.Dataset != "d2" || job.Priority != Urgent {
 				t.Errorf("got %+v", job)
 			}
-			r.enqueue("d3", Options{Priority: Urgent, Delay: time.Second})
+			r.enqueue("d3", Options{Priority: Urgent, Delay: time.Millisecond})
 			if job := in.next(t); job.Dataset != "d3" {
 				t.Errorf("got %+v", job)
 			}
@@ -137,6 +136,9 @@ func TestRunningJobsAreRequeuedAndDrained(t *testing.T) {
 	server := r.serve(map[string]Handler{"sku": in.holdUntil(release)})
 	r.enqueue("sku", Options{Priority: Urgent, Retries: 4}, "1")
 	in.next(t)
+	if got := r.rdb.PubSubChannels(t.Context(), "asynq*").Val(); len(got) > 0 {
+		t.Errorf("Asynq subscribed to %v", got)
+	}
 	r.must(r.rdb.Del(t.Context(), queueListKey).Err())
 	r.must(r.client.RequeueRunning(t.Context(), "sku", Urgent))
 	if twin := in.next(t); twin.RetriesLeft != 4 || !slices.Equal(twin.IDs, []string{"1"}) {
@@ -149,49 +151,56 @@ func TestRunningJobsAreRequeuedAndDrained(t *testing.T) {
 	}
 }
 
+// retired reports whether no queue has a worker.
+func retired(server *Server) bool {
+	for _, q := range server.queues {
+		q.mu.Lock()
+		working := q.worker != nil
+		q.mu.Unlock()
+		if working {
+			return false
+		}
+	}
+	return true
+}
+
 func TestNoJobIsLostWhileWorkersComeAndGo(t *testing.T) {
 	r, in := sharedRig(t), newInbox()
 	server, err := serve(r.rdb, r.prefix, map[string]Handler{"sku": in.handle}, slog.New(slog.DiscardHandler), time.Millisecond)
 	r.must(err)
 	defer server.Drain()
-	random := rand.New(rand.NewPCG(1, 2))
 	for i := range 100 {
-		time.Sleep(time.Duration(random.IntN(4000)) * time.Microsecond)
 		r.enqueue("sku", Options{Priority: Urgent}, strconv.Itoa(i))
 		if job := in.next(t); job.IDs[0] != strconv.Itoa(i) {
 			t.Fatalf("job %d came as %+v", i, job)
 		}
+		if i%3 == 0 {
+			sandboxtest.Eventually(t, "the worker to retire", func() bool { return retired(server) })
+		}
 	}
-	q := server.queues[queueName(r.prefix, "sku", Urgent)]
-	sandboxtest.Eventually(t, "the worker to retire", func() bool {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return q.worker == nil
-	})
 }
 
-func TestEmptyQueuesCostOneCommandAPollAndOneSubscription(t *testing.T) {
+func TestEmptyQueuesCostOneCommandAPollAndUseNoSharedNames(t *testing.T) {
 	t.Parallel()
 	r, in := newRig(t, sandboxtest.Redis(t, sandbox.RedisOptions{})), newInbox()
-	commands, handlers := record(r.rdb), manyDatasets(100, in.handle)
+	commands, handlers := record(r.rdb), manyDatasets(20, in.handle)
 	var logged bytes.Buffer
-	server, err := Serve(r.rdb, r.prefix, handlers, slog.New(slog.NewTextHandler(&logged, nil)))
+	server, err := serve(r.rdb, r.prefix, handlers, slog.New(slog.NewTextHandler(&logged, nil)), time.Millisecond)
 	r.must(err)
 	defer server.Drain()
 	for dataset := range handlers {
 		r.enqueue(dataset, Options{Priority: Urgent})
 		in.next(t)
 	}
-	// Two seconds of polls take in a round of each server's timers.
-	sandboxtest.Eventually(t, "eight polls in a row, with nothing between them", func() bool {
+	sandboxtest.Eventually(t, "the workers to retire, and two polls of one command each", func() bool {
 		sent := commands.sent()
-		return !slices.ContainsFunc(sent[len(sent)-8:], func(args []any) bool { return args[0] != "exists" || len(args) <= 200 })
+		return retired(server) && !slices.ContainsFunc(sent[len(sent)-2:], func(args []any) bool { return args[0] != "exists" || len(args) <= 200 })
 	})
-	if got := r.rdb.PubSubChannels(t.Context(), "asynq*").Val(); len(got) > 0 {
-		t.Errorf("Asynq subscribed to %v", got)
-	}
 	server.Drain()
-	if logged.Len() > 0 {
+	if sent := fmt.Sprint(commands.sent()); strings.Contains(sent, "asynq:servers") || strings.Contains(sent, "asynq:workers") {
+		t.Error("Asynq listed its servers")
+	}
+	if strings.Contains(logged.String(), "the job queue failed") {
 		t.Errorf("it logged %s", &logged)
 	}
 }

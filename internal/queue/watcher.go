@@ -3,87 +3,65 @@ package queue
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
-const (
-	// pollPeriod is how often the watcher looks for ready jobs that nobody announced.
-	pollPeriod = 250 * time.Millisecond
-	// Every fullPollEvery-th poll also looks for delayed, running and retained jobs.
-	fullPollEvery = 4
-	// warnPeriod is the least time between two log lines about failed polls.
-	warnPeriod = 10 * time.Second
-)
+// pollPeriod is how often a Server looks for jobs that nobody announced.
+const pollPeriod = 250 * time.Millisecond
 
-// watcher tells the queues when they have work. It listens to their wake
-// channels on one connection, and polls for what that misses. While all are
-// empty, a poll is one command; on a Cluster it is one for each queue.
-type watcher struct {
-	rdb    redis.UniversalClient
-	queues map[string]*servedQueue
-	log    *slog.Logger
-	tasks  *background.Group
-
-	warnedAt atomic.Int64 // in Unix nanoseconds
+// watchedKeys returns the keys that exist only while a queue needs a worker.
+func watchedKeys(queue string) []string {
+	return []string{pending.of(queue), scheduled.of(queue), retry.of(queue), lease.of(queue), completed.of(queue)}
 }
 
-func (w *watcher) start() {
-	ctx := w.tasks.Context()
-	go w.listen(ctx) // Drain does not wait for it, because subscribing to a frozen Redis cannot be interrupted.
-	polls := 0
-	w.tasks.Every(pollPeriod, func() {
-		kinds := []keyKind{pending}
-		if polls%fullPollEvery == 0 {
-			kinds = append(kinds, scheduled, retry, lease, completed)
-		}
-		polls++
-		for _, queues := range w.claimByMaster(ctx) {
-			w.tasks.Go(func() { w.poll(ctx, queues, kinds) })
-		}
-	})
+// watch wakes the queues that hold jobs. It listens to their channels on one
+// connection, and polls for what that misses. While all are empty, a poll is
+// one command; on a Cluster it is one for each queue.
+func (s *Server) watch() {
+	ctx := s.tasks.Context()
+	go s.listen(ctx) // Drain does not wait for it, because subscribing to a frozen Redis cannot be interrupted.
+	s.tasks.Every(pollPeriod, func() { s.startPolls(ctx) })
 }
 
-func (w *watcher) listen(ctx context.Context) {
-	pubsub := w.rdb.Subscribe(ctx, slices.Collect(maps.Keys(w.queues))...)
+func (s *Server) listen(ctx context.Context) {
+	pubsub := s.rdb.Subscribe(ctx, slices.Collect(maps.Keys(s.queues))...)
 	defer context.AfterFunc(ctx, func() { _ = pubsub.Close() })()
 	for message := range pubsub.Channel() {
-		if q := w.queues[message.Channel]; q != nil {
+		if q := s.queues[message.Channel]; q != nil {
 			q.wake()
 		}
 	}
 }
 
-// claimByMaster marks the queues whose last poll has ended as being polled. It
-// groups them by master, so that a dead one delays only its own queues.
-func (w *watcher) claimByMaster(ctx context.Context) map[*redis.Client][]*servedQueue {
-	masters, err := redisconn.Call(ctx, w.masters)
-	if err != nil {
-		w.warn(ctx, err)
-	}
-	groups := map[*redis.Client][]*servedQueue{}
-	for _, q := range w.queues {
-		if q.polling.CompareAndSwap(false, true) {
-			groups[masters[q]] = append(groups[masters[q]], q)
+// startPolls polls the queues whose last poll has ended. Each master has a poll
+// of its own, so that a dead one delays only its own queues.
+func (s *Server) startPolls(ctx context.Context) {
+	masters, err := redisconn.Call(ctx, s.masters)
+	s.warn(ctx, err)
+	byMaster := map[*redis.Client][]*servedQueue{}
+	for _, q := range s.queues {
+		wasPolling := q.polling.Swap(true)
+		if !wasPolling {
+			byMaster[masters[q]] = append(byMaster[masters[q]], q)
 		}
 	}
-	return groups
+	for _, queues := range byMaster {
+		s.tasks.Go(func() { s.poll(ctx, queues) })
+	}
 }
 
 // masters returns each queue's master, or nothing if Redis is not a Cluster.
 // A queue whose master is known to have failed gets nil, and gives the error.
-func (w *watcher) masters(ctx context.Context) (masters map[*servedQueue]*redis.Client, failure error) {
+func (s *Server) masters(ctx context.Context) (masters map[*servedQueue]*redis.Client, failure error) {
 	masters = map[*servedQueue]*redis.Client{}
-	if cluster, ok := w.rdb.(*redis.ClusterClient); ok {
-		for _, q := range w.queues {
+	if cluster, ok := s.rdb.(*redis.ClusterClient); ok {
+		for _, q := range s.queues {
 			master, err := cluster.MasterForKey(ctx, pending.of(q.name))
 			masters[q], failure = master, cmp.Or(failure, err)
 		}
@@ -91,70 +69,59 @@ func (w *watcher) masters(ctx context.Context) (masters map[*servedQueue]*redis.
 	return masters, failure
 }
 
-// poll tells the queues of one master which of their keys of some kinds exist.
-func (w *watcher) poll(ctx context.Context, queues []*servedQueue, kinds []keyKind) {
-	keys := make([]string, 0, len(queues)*len(kinds))
-	for _, q := range queues {
-		for _, kind := range kinds {
-			keys = append(keys, kind.of(q.name))
-		}
+// poll wakes those of a master's queues that hold a job. EXISTS only counts
+// keys, so a group of queues that has some is halved and asked about again.
+func (s *Server) poll(ctx context.Context, queues []*servedQueue) {
+	groups := [][]*servedQueue{queues}
+	if _, ok := s.rdb.(*redis.ClusterClient); ok {
+		groups = slices.Collect(slices.Chunk(queues, 1)) // A command's keys must share a slot.
 	}
-	keysPerCommand := len(keys)
-	if _, ok := w.rdb.(*redis.ClusterClient); ok {
-		keysPerCommand = len(kinds) // A command's keys must share a slot.
-	}
-	existing, err := findExisting(ctx, w.rdb, slices.Collect(slices.Chunk(keys, keysPerCommand)))
-	if err != nil {
-		w.warn(ctx, err)
-	}
-	found := map[string][]keyKind{}
-	for _, key := range existing {
-		queue, kind := splitKey(key)
-		found[queue] = append(found[queue], kind)
-	}
-	for _, q := range queues {
-		q.observe(kinds, found[q.name], err != nil)
-		q.polling.Store(false)
-	}
-}
-
-func (w *watcher) warn(ctx context.Context, err error) {
-	now, last := time.Now().UnixNano(), w.warnedAt.Load()
-	if ctx.Err() == nil && now-last >= int64(warnPeriod) && w.warnedAt.CompareAndSwap(last, now) {
-		w.log.Warn("could not look for jobs", "error", err)
-	}
-}
-
-// findExisting returns the keys that exist. EXISTS only counts them, so a group
-// of which some exist is halved and asked about again, in one round trip for
-// all groups. After an error it still returns the keys that it found.
-func findExisting(ctx context.Context, rdb redis.UniversalClient, groups [][]string) (existing []string, failure error) {
 	for len(groups) > 0 {
-		pipeline := rdb.Pipeline()
-		counts := make([]*redis.IntCmd, len(groups))
-		for i, keys := range groups {
-			counts[i] = pipeline.Exists(ctx, keys...)
-		}
-		// One slot's refusal must not hide the other replies, so it is passed on as a value.
-		refusal, err := redisconn.Call(ctx, func(ctx context.Context) (error, error) {
-			_, refusal := pipeline.Exec(ctx)
-			return refusal, nil
-		})
-		if err != nil {
-			return existing, err
-		}
-		if refusal != nil {
-			failure = redisconn.Failed(refusal)
-		}
-		var halves [][]string
-		for i, keys := range groups {
-			if n := int(counts[i].Val()); n == len(keys) {
-				existing = append(existing, keys...)
-			} else if n > 0 {
-				halves = append(halves, keys[:len(keys)/2], keys[len(keys)/2:])
+		var halves [][]*servedQueue
+		for i, count := range s.countKeys(ctx, groups) {
+			switch group := groups[i]; {
+			case count.Val() == 0:
+				for _, q := range group {
+					q.empty.Store(count.Err() == nil)
+				}
+			case len(group) == 1:
+				group[0].wake()
+			default:
+				halves = append(halves, group[:len(group)/2], group[len(group)/2:])
 			}
 		}
 		groups = halves
 	}
-	return existing, failure
+	for _, q := range queues {
+		q.polling.Store(false)
+	}
+}
+
+// countKeys asks how many keys each group has, in one round trip. Each reply
+// has its own error, so that one slot's refusal does not hide the others' jobs.
+func (s *Server) countKeys(ctx context.Context, groups [][]*servedQueue) []*redis.IntCmd {
+	pipeline := s.rdb.Pipeline()
+	counts := make([]*redis.IntCmd, len(groups))
+	for i, group := range groups {
+		keys := make([]string, 0, len(group)*len(group[0].keys))
+		for _, q := range group {
+			keys = append(keys, q.keys...)
+		}
+		counts[i] = pipeline.Exists(ctx, keys...)
+	}
+	refusal, err := redisconn.Call(ctx, func(ctx context.Context) (error, error) {
+		_, refusal := pipeline.Exec(ctx)
+		return refusal, nil
+	})
+	s.warn(ctx, cmp.Or(err, refusal))
+	if err != nil { // The pipeline may still be running, so its replies must not be read.
+		return slices.Repeat([]*redis.IntCmd{redis.NewIntResult(0, err)}, len(groups))
+	}
+	return counts
+}
+
+func (s *Server) warn(ctx context.Context, err error) {
+	if err != nil && ctx.Err() == nil {
+		s.log.Warn("could not look for jobs", "error", err)
+	}
 }

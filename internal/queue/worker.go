@@ -3,12 +3,10 @@ package queue
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/cachekey"
@@ -25,32 +23,11 @@ const (
 	workerIdleTime = 10 * time.Second
 )
 
-// workerConfig is what all workers of a Server share.
-type workerConfig struct {
-	rdb      redis.UniversalClient
-	drop     *redis.Script
-	log      *slog.Logger
-	tasks    *background.Group
-	idleTime time.Duration
-	paused   atomic.Pointer[func(dataset string) bool]
-}
-
-func (w *worker) paused() bool {
-	paused := w.queue.config.paused.Load()
-	return paused != nil && (*paused)(w.queue.dataset)
-}
-
 // worker runs an Asynq server for one queue.
 type worker struct {
 	queue   *servedQueue
 	wakes   chan struct{} // holds a token if there is reason to look for a job again
 	heldIDs atomic.Int64  // in the running jobs; a job with none counts as one
-}
-
-func startWorker(q *servedQueue) *worker {
-	w := &worker{queue: q, wakes: make(chan struct{}, 1)}
-	q.config.tasks.Go(w.run)
-	return w
 }
 
 func (w *worker) wake() {
@@ -60,26 +37,37 @@ func (w *worker) wake() {
 	}
 }
 
+// hasRoom reports whether the worker may take another job. Asynq limits the number of jobs, but not their size.
+func (w *worker) hasRoom() bool {
+	paused := w.queue.server.paused.Load()
+	if paused != nil && (*paused)(w.queue.dataset) {
+		return false
+	}
+	return w.heldIDs.Load() < maxHeldIDs
+}
+
 // run serves the queue until it has been idle for a while, or the Server drains.
 func (w *worker) run() {
-	config := w.queue.config
-	ctx, stop := context.WithCancel(config.tasks.Context())
+	s := w.queue.server
+	rdb := asynqRedis{s.rdb}
+	ctx, stop := context.WithCancel(s.tasks.Context())
 	defer stop()
-	server := asynq.NewServerFromRedisClient(workerRedis{config.rdb, w, ctx}, asynq.Config{
+	server := asynq.NewServerFromRedisClient(workerRedis{rdb, w, ctx}, asynq.Config{
 		Queues:                   map[string]int{w.queue.name: 1},
 		Concurrency:              maxHeldJobs,
-		TaskCheckInterval:        time.Nanosecond, // workerRedis.dequeue does the waiting.
+		TaskCheckInterval:        time.Nanosecond, // workerRedis does the waiting.
 		DelayedTaskCheckInterval: time.Second,
 		RetryDelayFunc:           retryDelay,
 		ShutdownTimeout:          drainTimeout,
-		Logger:                   asynqLog{config.log},
+		Logger:                   asynqLog{s.log},
 		LogLevel:                 asynq.ErrorLevel,
 	})
 	_ = server.Start(w) // It fails only for a nil handler or a used server.
 
-	listQueues(ctx, config.rdb, w.queue.name) // Clients do not list a queue again after a flush.
-	for background.Sleep(ctx, config.idleTime) {
-		if w.queue.retire() {
+	rdb.SAdd(ctx, queueListKey, w.queue.name) // Clients do not list a queue again after a flush.
+	for background.Sleep(ctx, s.idleTime) {
+		retired := w.queue.retire()
+		if retired {
 			break
 		}
 	}
@@ -98,11 +86,17 @@ func (w *worker) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	ids := int64(max(len(job.IDs), 1))
 	w.heldIDs.Add(ids)
 	defer func() {
-		if left := w.heldIDs.Add(-ids); left < maxHeldIDs && left+ids >= maxHeldIDs {
+		left := w.heldIDs.Add(-ids)
+		if left < maxHeldIDs && left+ids >= maxHeldIDs {
 			w.wake()
 		}
 	}()
-	return w.queue.handler(ctx, job)
+	err := w.queue.handler(ctx, job)
+	if err != nil && job.RetriesLeft == 0 {
+		// Asynq would archive the job for months. Its keys stay stale, so reads bring them back.
+		return asynq.RevokeTask
+	}
+	return err
 }
 
 func parseTask(task *asynq.Task, dataset string) (jobs.Refresh, error) {
