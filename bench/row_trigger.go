@@ -9,7 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
@@ -36,8 +37,8 @@ func (t *trial) runReleased(db *pgxpool.Pool, name string) {
 
 func watchedBy(n int) func(*trial, *pgxpool.Pool) {
 	return func(t *trial, db *pgxpool.Pool) {
-		check(must(postgres.NewFeed(db, "")).Install(t.ctx, mapped(datasetNames(n), func(name string) *dataset.Dataset {
-			return &dataset.Dataset{
+		check(seal.Open(must(postgres.NewFeed(db, ""))).Install(t.ctx, mapped(datasetNames(n), func(name string) *spec.Dataset {
+			return &spec.Dataset{
 				Name: name, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}, WatchAll: true,
 				Query: "select name, price from skus where id = key.id",
 			}

@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -198,10 +198,10 @@ func TestKeyCodecRefuses(t *testing.T) {
 func TestADateIsOnePartWithOneSpelling(t *testing.T) {
 	type daily struct {
 		Game int
-		Day  cachekey.Day
+		Day  dataset.Date
 	}
 	codec, err := cachekey.NewCodec[daily]()
-	key := daily{2, cachekey.Day{Year: 2027, Month: time.January, Day: 31}}
+	key := daily{2, dataset.Date{Year: 2027, Month: time.January, Day: 31}}
 	id, idErr := codec.ID(key)
 	parsed, parseErr := codec.Parse(id)
 	if err := errors.Join(err, idErr, parseErr); err != nil || id != "2/2027-01-31" || parsed != key || codec.Shape[1].Type != cachekey.Date {

@@ -8,7 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 // Codec converts between Go keys and ids. It is safe for concurrent use.
@@ -22,7 +22,7 @@ type Codec[K comparable] struct {
 func (k Shape) IDCodec() Codec[string] { return Codec[string]{Shape: k, isID: true} }
 
 // NewCodec returns the codec for K, which must be an integer, a string, a
-// UUID (any [16]byte), a Day, or a struct of those.
+// UUID (any [16]byte), a dataset.Date, or a struct of those.
 func NewCodec[K comparable]() (Codec[K], error) {
 	t := reflect.TypeFor[K]()
 	if part, ok := partType(t); ok {
@@ -52,7 +52,7 @@ func partType(t reflect.Type) (PartType, bool) {
 		return Int, true
 	case t.Kind() == reflect.String:
 		return Text, true
-	case t == reflect.TypeFor[Day]():
+	case isDate(t):
 		return Date, true
 	default:
 		return UUID, t.Kind() == reflect.Array && t.Len() == 16 && t.Elem().Kind() == reflect.Uint8
@@ -115,7 +115,7 @@ func formatPart(v reflect.Value) string {
 	case v.Kind() == reflect.String:
 		return v.String()
 	case v.Kind() == reflect.Struct:
-		day, _ := reflect.TypeAssert[Day](v)
+		day, _ := reflect.TypeAssert[fmt.Stringer](v)
 		return day.String()
 	default:
 		return uuid.UUID(v.Bytes()).String()
@@ -137,7 +137,7 @@ func parsePart(v reflect.Value, part string) error {
 		return nil
 	case v.Kind() == reflect.Struct:
 		day, err := parseDay(part)
-		v.Set(reflect.ValueOf(day))
+		setDate(v, day)
 		return err
 	default:
 		u, err := uuid.Parse(part)

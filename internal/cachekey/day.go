@@ -2,24 +2,28 @@ package cachekey
 
 import (
 	"fmt"
+	"reflect"
 	"time"
 )
 
-// Day is the Go form of a date part. A day that is not in the calendar is a bad key.
-type Day struct {
-	Year  int
-	Month time.Month
-	Day   int
+// isDate reports whether t is dataset.Date. It goes by the name, since that package imports
+// this one, and a user's struct that has the same fields is a key of three integers.
+func isDate(t reflect.Type) bool {
+	return t.Name() == "Date" && t.PkgPath() == "github.com/everwarm/everwarm/pkg/dataset"
 }
 
-// String returns the day as in 2027-01-31.
-func (d Day) String() string { return fmt.Sprintf("%04d-%02d-%02d", d.Year, d.Month, d.Day) }
+// setDate stores a day in v, which is a dataset.Date.
+func setDate(v reflect.Value, day time.Time) {
+	v.Field(0).SetInt(int64(day.Year()))
+	v.Field(1).SetInt(int64(day.Month()))
+	v.Field(2).SetInt(int64(day.Day()))
+}
 
-func parseDay(text string) (Day, error) {
+func parseDay(text string) (time.Time, error) {
 	t, err := time.Parse(time.DateOnly, text)
 	// Postgres has no year 0.
 	if err != nil || t.Year() == 0 {
-		return Day{}, fmt.Errorf("%w: %.60q is not a date such as 2027-01-31", ErrBadKey, text)
+		return time.Time{}, fmt.Errorf("%w: %.60q is not a date such as 2027-01-31", ErrBadKey, text)
 	}
-	return Day{t.Year(), t.Month(), t.Day()}, nil
+	return t, nil
 }

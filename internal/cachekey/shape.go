@@ -14,7 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 const (

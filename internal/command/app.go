@@ -16,6 +16,8 @@ import (
 	"github.com/everwarm/everwarm/internal/command/config"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/worker"
@@ -125,7 +127,7 @@ func (a *app) openPostgres(ctx context.Context) error {
 	if err != nil {
 		return misuse(err, "this command needs the database")
 	}
-	guard, err := a.file.Guard.Checked()
+	guard, err := spec.CheckGuard(a.file.Guard)
 	if err != nil {
 		return err
 	}
@@ -139,7 +141,16 @@ func (a *app) openPostgres(ctx context.Context) error {
 	return nil
 }
 
-func (a *app) openFeed(ctx context.Context) (*postgres.Feed, error) {
+func (a *app) openFeed(ctx context.Context) (*feed.Feed, error) {
+	public, err := a.openPublicFeed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return seal.Open(public), nil
+}
+
+// openPublicFeed returns the feed as a worker takes it.
+func (a *app) openPublicFeed(ctx context.Context) (*postgres.Feed, error) {
 	if err := a.openPostgres(ctx); err != nil {
 		return nil, err
 	}
@@ -161,7 +172,7 @@ func (a *app) newWorker(ctx context.Context, observer dataset.Observer, defs ...
 	if slices.ContainsFunc(defs, func(def definition) bool {
 		return def.Watched() || (def.sql != nil && len(a.file.Deployment) <= feed.MaxDeployment)
 	}) {
-		if cfg.Feed, err = a.openFeed(ctx); err != nil {
+		if cfg.Feed, err = a.openPublicFeed(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/command/config"
 	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -21,15 +22,15 @@ const checkTimeout = 10 * time.Second
 
 // definition is a dataset from the YAML file or from Go. One from the file has no Load until it is bound.
 type definition struct {
-	*dataset.Dataset
+	*spec.Dataset
 	sql    *pgsql.SQL // nil for one from Go
 	line   int
 	public bool
 }
 
 // remote returns the dataset as a process without the database sees it.
-func (d definition) remote() *dataset.Dataset {
-	return &dataset.Dataset{Name: d.Name, Key: d.Key, Timeout: d.Timeout}
+func (d definition) remote() *spec.Dataset {
+	return &spec.Dataset{Name: d.Name, Key: d.Key, Timeout: d.Timeout}
 }
 
 // load reads the file, and puts the Go datasets after its own.
@@ -46,7 +47,7 @@ func (a *app) load() (err error) {
 		a.datasets = append(a.datasets, definition{&d.Settings, sql, d.Line, d.Public})
 	}
 	for _, source := range a.sources {
-		ds, err := source.Dataset()
+		ds, err := spec.Of(source)
 		switch {
 		case err != nil:
 			return misuse(err, "")
@@ -89,7 +90,7 @@ func (a *app) chosen(args []string) ([]definition, error) {
 }
 
 // bind returns a dataset that can load, with its defaults filled in.
-func (a *app) bind(ctx context.Context, def definition) (*dataset.Dataset, error) {
+func (a *app) bind(ctx context.Context, def definition) (*spec.Dataset, error) {
 	if def.sql == nil {
 		return def.Dataset, nil
 	}
@@ -99,12 +100,12 @@ func (a *app) bind(ctx context.Context, def definition) (*dataset.Dataset, error
 	bound, sql := *def.Dataset, *def.sql
 	sql.Scans = a.scans
 	sql.Bind(a.pool, &bound)
-	return bound.Dataset()
+	return spec.Of(&bound)
 }
 
 // bindChecked is bind, and has Postgres check the SQL. Its error wraps
 // dataset.ErrUnavailable if Postgres gave no verdict.
-func (a *app) bindChecked(ctx context.Context, def definition) (*dataset.Dataset, error) {
+func (a *app) bindChecked(ctx context.Context, def definition) (*spec.Dataset, error) {
 	ds, err := a.bind(ctx, def)
 	if err != nil || def.sql == nil {
 		return ds, err

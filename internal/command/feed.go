@@ -12,9 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	changefeed "github.com/everwarm/everwarm/internal/feed"
-	"github.com/everwarm/everwarm/internal/setting"
-	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 func (a *app) feedCommand() *cobra.Command {
@@ -52,8 +51,8 @@ func (a *app) newFeedResult() feedResult {
 }
 
 // feedDatasets returns every dataset: one that has lost its watch must lose its triggers.
-func (a *app) feedDatasets() []*dataset.Dataset {
-	datasets := make([]*dataset.Dataset, len(a.datasets))
+func (a *app) feedDatasets() []*spec.Dataset {
+	datasets := make([]*spec.Dataset, len(a.datasets))
 	for i, def := range a.datasets {
 		datasets[i] = def.Dataset
 	}
@@ -114,7 +113,7 @@ func (a *app) uninstallFeed(ctx context.Context, args []string) error {
 }
 
 // uninstallDataset removes the triggers of one dataset, which need not be in the file.
-func (a *app) uninstallDataset(ctx context.Context, feed *postgres.Feed, name string) error {
+func (a *app) uninstallDataset(ctx context.Context, feed *changefeed.Feed, name string) error {
 	err := feed.UninstallDataset(ctx, name)
 	if _, unknown := errors.AsType[*setting.Error](err); unknown {
 		return misuse(err, "")

@@ -13,6 +13,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/command/gateway"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -98,7 +100,7 @@ func (g *gatewayServer) apply(ctx context.Context, next *app) error {
 		if h.readers, err = g.openReaders(ctx, next); err == nil && old != nil {
 			// A gateway may start while Redis is down, but a reload must not replace working
 			// readers with ones that cannot reach it.
-			_, err = h.readers.byName[next.datasets[0].Name].Engine().State.Poll(ctx)
+			_, err = seal.Open(h.readers.byName[next.datasets[0].Name]).State.Poll(ctx)
 		}
 	}
 	if err == nil {
@@ -153,7 +155,7 @@ func (g *gatewayServer) openReaders(ctx context.Context, a *app) (*readers, erro
 	var all errgroup.Group
 	for i, def := range a.datasets {
 		all.Go(func() (err error) {
-			opened[i], err = reader.ForAny(client, def.remote())
+			opened[i], err = seal.Open(client).ForAny(def.remote())
 			return err
 		})
 	}
@@ -178,7 +180,7 @@ func (h *gatewayHandler) datasets() ([]gateway.Dataset, error) {
 		if def.sql != nil {
 			def.sql.Bind(nil, &filled) // only a dataset with a loader gets its defaults
 		}
-		ds, err := filled.Dataset()
+		ds, err := spec.Of(&filled)
 		if err != nil {
 			return nil, err
 		}

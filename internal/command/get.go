@@ -14,6 +14,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -100,7 +101,7 @@ func (a *app) openReader(ctx context.Context, def definition) (*reader.Reader[st
 		return nil, err
 	}
 	a.closers = append(a.closers, func() { _ = client.Close() })
-	return reader.ForAny(client, def.remote())
+	return seal.Open(client).ForAny(def.remote())
 }
 
 func read(ctx context.Context, values *reader.Reader[string, codec.Raw], id string) (reading, error) {

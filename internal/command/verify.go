@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/everwarm/everwarm/internal/command/result"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 func (a *app) verifyCommand() *cobra.Command {
@@ -88,7 +88,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 
 // cachedIDs yields the ids that have a key in Redis, in full batches, since each costs a query.
 func cachedIDs(ctx context.Context, def definition, data *store.Entries) batches {
-	return (&dataset.Dataset{Keys: func(ctx context.Context) iter.Seq2[string, error] {
+	return (&spec.Dataset{Keys: func(ctx context.Context) iter.Seq2[string, error] {
 		return func(yield func(string, error) bool) {
 			for page, err := range data.Scan(ctx) {
 				if err != nil {

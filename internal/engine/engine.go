@@ -21,6 +21,7 @@ import (
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -66,14 +67,14 @@ type Dataset struct {
 	Reporter *report.Reporter
 
 	// These are nil in a dataset that is known only by name.
-	Def        *dataset.Dataset
+	Def        *spec.Dataset
 	Loader     *load.Loader
 	Dispatcher *Dispatcher
 }
 
 // Open returns a process on rdb. It does not wait for Redis.
 func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
-	limits, err := cfg.Guard.Checked()
+	limits, err := spec.CheckGuard(cfg.Guard)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +114,7 @@ func (p *Process) Named(name string) *Dataset {
 }
 
 // Dataset returns all the parts of a checked dataset.
-func (p *Process) Dataset(def *dataset.Dataset) *Dataset {
+func (p *Process) Dataset(def *spec.Dataset) *Dataset {
 	d := p.Named(def.Name)
 	cfg := load.Config{
 		Dataset: def, Conn: p.Conn, State: d.State, Entries: d.Entries, Changer: d.Changer, Topic: d.Topic,

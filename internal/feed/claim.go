@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // claimLapsed is the SQL for the time before which a claim no longer holds.
@@ -90,7 +90,7 @@ func (f *Feed) updateClaims(ctx context.Context, change string, stamps []string)
 
 // CheckClaim fails with ErrClaimed if an owner other than this one drains d's
 // changes. An empty owner is one that has never claimed.
-func (f *Feed) CheckClaim(ctx context.Context, d *dataset.Dataset, owner string) error {
+func (f *Feed) CheckClaim(ctx context.Context, d *spec.Dataset, owner string) error {
 	var taken bool
 	err := f.queryRow(ctx, []any{&taken},
 		"select exists (select from "+f.schema+".datasets where name = $1 and owner <> $2 and claimed >= "+claimLapsed+")", d.Name, owner)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 const (
@@ -45,7 +45,7 @@ func NewConsumer(f *Feed, log *slog.Logger) *Consumer {
 }
 
 // Add makes the consumer follow a dataset. It must be called before Run.
-func (c *Consumer) Add(d *dataset.Dataset, cache Cache) {
+func (c *Consumer) Add(d *spec.Dataset, cache Cache) {
 	c.followers = append(c.followers, &follower{dataset: d, cache: cache, marking: c.marking})
 }
 

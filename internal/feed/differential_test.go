@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 var (
@@ -69,7 +69,7 @@ func newTrial(t *testing.T, seed uint64, m mistake) *trial {
 		exec(t, db, tr.random.insert(fmt.Sprint("t", i%tableCount)))
 	}
 	exec(t, db, "analyze t0, t1, t2, t3, t4")
-	var datasets []*dataset.Dataset
+	var datasets []*spec.Dataset
 	for i := uint64(1); len(datasets) < map[bool]int{true: 70, false: 40}[m == noMistake]; i++ {
 		key, keys := intKey, fmt.Sprintf("select id, id::text from generate_series(0, %d) id", spread)
 		if i%8 == 0 {

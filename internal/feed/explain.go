@@ -9,7 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // Finding is one line of a report on a dataset.
@@ -21,7 +21,7 @@ type Finding struct {
 
 // Explain says how a change to each table reaches d's keys, and warns of what
 // makes that slow or coarse. It fails as Check does.
-func Explain(ctx context.Context, f *Feed, d *dataset.Dataset) ([]Finding, error) {
+func Explain(ctx context.Context, f *Feed, d *spec.Dataset) ([]Finding, error) {
 	p, _, err := f.verify(ctx, d)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func Explain(ctx context.Context, f *Feed, d *dataset.Dataset) ([]Finding, error
 	return distinct, nil
 }
 
-func describe(d *dataset.Dataset, s source) Finding {
+func describe(d *spec.Dataset, s source) Finding {
 	precise, coarse := "refreshes keys", "marks every key stale"
 	if s.Origin == fromKeys {
 		precise, coarse = "adds keys to the filter", "turns the filter off until it is rebuilt"

@@ -7,14 +7,14 @@ import (
 	"slices"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // ErrUnsafeFilter means that a dataset's Bloom filter could hide a row, and so is not used.
 var ErrUnsafeFilter = errors.New("the filter is not used")
 
 // filterProblem says why the dataset's Bloom filter must not be used, if there is a reason.
-func (p *plan) filterProblem(d *dataset.Dataset) string {
+func (p *plan) filterProblem(d *spec.Dataset) string {
 	switch {
 	case d.Bloom == nil:
 		return ""
@@ -25,7 +25,7 @@ func (p *plan) filterProblem(d *dataset.Dataset) string {
 }
 
 // keepsFilter reports whether the dataset has a Bloom filter that the feed keeps whole.
-func (p *plan) keepsFilter(d *dataset.Dataset) bool {
+func (p *plan) keepsFilter(d *spec.Dataset) bool {
 	return d.Bloom != nil && p.filterProblem(d) == ""
 }
 
@@ -38,7 +38,7 @@ func unsafeFilter(problem string) error {
 
 // FilterName returns the Progress.Filter that a Bloom filter has if its scan
 // begins now. If the last filter is distrusted, it names a new one.
-func FilterName(ctx context.Context, f *Feed, d *dataset.Dataset) (name string, err error) {
+func FilterName(ctx context.Context, f *Feed, d *spec.Dataset) (name string, err error) {
 	p, _, err := f.verify(ctx, d)
 	if err != nil {
 		return "", err
@@ -57,7 +57,7 @@ func FilterName(ctx context.Context, f *Feed, d *dataset.Dataset) (name string, 
 
 // CheckUnwatchedFilter fails with ErrUnsafeFilter if the SQL of a dataset that
 // is not watched shows that its filter could hide a row, though writes are announced.
-func CheckUnwatchedFilter(ctx context.Context, f *Feed, d *dataset.Dataset) error {
+func CheckUnwatchedFilter(ctx context.Context, f *Feed, d *spec.Dataset) error {
 	if f == nil || d.Watched() || d.Bloom == nil || d.Query == "" && d.KeysQuery == "" {
 		return nil
 	}

@@ -10,12 +10,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // follower is a consumer's state for one dataset.
 type follower struct {
-	dataset          *dataset.Dataset
+	dataset          *spec.Dataset
 	cache            Cache
 	claimedElsewhere atomic.Bool   // another deployment holds the dataset
 	marking          chan struct{} // holds a token for each of the consumer's datasets that is being marked as a whole

@@ -13,7 +13,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // newRole creates a role, runs grants in which ROLE stands for it, and returns a pool that logs in as it.
@@ -64,7 +64,7 @@ func TestLogicalReplicationGoesOnAndIsSeen(t *testing.T) {
 
 	notOwner, err := feed.New(newRole(t, subscriber, "grant create on database "+subscriber.Config().ConnConfig.Database+" to ROLE; grant trigger on t to ROLE"), "guest")
 	ok(t, err)
-	says(t, notOwner.Install(t.Context(), []*dataset.Dataset{d}), "as the owner")
+	says(t, notOwner.Install(t.Context(), []*spec.Dataset{d}), "as the owner")
 }
 
 func TestPollsAbortNoSerializableTransaction(t *testing.T) {
@@ -122,7 +122,7 @@ func TestEachRoleNeedsOnlyItsDocumentedRights(t *testing.T) {
 	exec(t, app, "alter table kinds add note text")
 	r.after("", "STALE", "")
 	says(t, errors.New(r.log.String()), "public.kinds has changed")
-	ok(t, f.Install(t.Context(), []*dataset.Dataset{d}))
+	ok(t, f.Install(t.Context(), []*spec.Dataset{d}))
 	r.after("", "STALE", "")
 
 	exec(t, db, "revoke select on t from "+refresher.Config().ConnConfig.User)
@@ -150,7 +150,7 @@ func TestTheFeedYieldsToAMigration(t *testing.T) {
 	ok(t, err)
 	installed := make(chan error, 1)
 	go func() {
-		installed <- f.Install(t.Context(), []*dataset.Dataset{listing("a", intKey, "categories", "id"), listing("b", intKey, "products", "id")})
+		installed <- f.Install(t.Context(), []*spec.Dataset{listing("a", intKey, "categories", "id"), listing("b", intKey, "products", "id")})
 	}()
 	sandboxtest.Eventually(t, "the installation waits", func() bool {
 		return scalar[bool](t, db, "select exists (select from pg_locks where not granted and relation = 'products'::regclass)")
@@ -185,7 +185,7 @@ func TestWaitsForSeveralLocksAbortNoWriter(t *testing.T) {
 	f, err := feed.New(db, "")
 	ok(t, err)
 	for _, alter := range []func() error{
-		func() error { return f.Install(t.Context(), []*dataset.Dataset{listing("d", intKey, "t", "id")}) },
+		func() error { return f.Install(t.Context(), []*spec.Dataset{listing("d", intKey, "t", "id")}) },
 		func() error { return f.Uninstall(t.Context()) },
 	} {
 		done := make(chan error, 5)

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/internal/setting"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 // DatasetError says which dataset could not be analyzed.
@@ -27,7 +27,7 @@ func (e *DatasetError) Unwrap() error { return e.Err }
 
 // SQL returns the statement that Install runs, for a migration tool. It has
 // Postgres analyze the datasets' queries, and changes nothing.
-func (f *Feed) SQL(ctx context.Context, datasets []*dataset.Dataset) (string, error) {
+func (f *Feed) SQL(ctx context.Context, datasets []*spec.Dataset) (string, error) {
 	plans := map[string]*plan{}
 	for _, d := range datasets {
 		if plans[d.Name] = nil; d.Watched() {
@@ -46,7 +46,7 @@ func (f *Feed) SQL(ctx context.Context, datasets []*dataset.Dataset) (string, er
 
 // Install makes the triggers serve these datasets as they are now defined, in
 // one transaction. Other datasets keep theirs. Running it again changes nothing.
-func (f *Feed) Install(ctx context.Context, datasets []*dataset.Dataset) error {
+func (f *Feed) Install(ctx context.Context, datasets []*spec.Dataset) error {
 	statement, err := f.SQL(ctx, datasets)
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (f *Feed) UninstallDataset(ctx context.Context, name string) error {
 	if !slices.Contains(installed, name) {
 		return setting.Refuse("Dataset", "%.80q has no triggers; the change feed is installed for %s", name, cmp.Or(strings.Join(installed, ", "), "no dataset"))
 	}
-	return f.Install(ctx, []*dataset.Dataset{{Name: name}})
+	return f.Install(ctx, []*spec.Dataset{{Name: name}})
 }
 
 // nextID numbers a transaction's outbox rows. A sequence would change what the

@@ -13,6 +13,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -23,7 +24,7 @@ func TestInstallLifecycle(t *testing.T) {
 	d, sibling := listing("d", intKey, "t", "id"), listing("sibling", intKey, "t", "id")
 	f, err := feed.New(db, "")
 	ok(t, err)
-	missing := func(d *dataset.Dataset) {
+	missing := func(d *spec.Dataset) {
 		t.Helper()
 		err := f.Check(t.Context(), d)
 		if says(t, err, "`refresher feed install`"); !errors.Is(err, postgres.ErrNotInstalled) {
@@ -35,7 +36,7 @@ func TestInstallLifecycle(t *testing.T) {
 	// The script is made on one database, and run on another.
 	elsewhere, err := feed.New(database(t, "create table padding (); "+tables), "")
 	ok(t, err)
-	script, err := elsewhere.SQL(t.Context(), []*dataset.Dataset{d, sibling})
+	script, err := elsewhere.SQL(t.Context(), []*spec.Dataset{d, sibling})
 	ok(t, err)
 	exec(t, db, script)
 	r := newRig(t, db, "", d, sibling).start()

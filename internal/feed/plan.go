@@ -13,8 +13,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/internal/setting"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 // plan says how changes reach a dataset's keys. Installing stores it as JSON,
@@ -57,7 +57,7 @@ type trigger struct {
 }
 
 // definition returns a digest of the settings that a plan is made from.
-func definition(d *dataset.Dataset) string {
+func definition(d *spec.Dataset) string {
 	var lists []string
 	for _, w := range d.Watch {
 		lists = append(lists, fmt.Sprintf("%q %q", w.Table, w.Key))
@@ -71,12 +71,12 @@ func definition(d *dataset.Dataset) string {
 type planner struct {
 	*plan
 	conn      *pgx.Conn
-	dataset   *dataset.Dataset
+	dataset   *spec.Dataset
 	unwatched []string
 }
 
 // makePlan analyzes a dataset. What cannot be watched gives a *setting.Error.
-func (f *Feed) makePlan(ctx context.Context, d *dataset.Dataset) (*plan, error) {
+func (f *Feed) makePlan(ctx context.Context, d *spec.Dataset) (*plan, error) {
 	p := planner{dataset: d, plan: &plan{Definition: definition(d), KeyParts: len(d.Key), Triggers: map[string]*trigger{}, Digests: map[string]string{}}}
 	err := f.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		p.conn = conn.Conn()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -121,13 +122,13 @@ func TestWhatCannotBeWatchedIsRefusedByName(t *testing.T) {
 		"select 1) as q; drop table users; select from (select": "cannot be analyzed",
 		"select now(), lower('A'), random()":                    "",
 	} {
-		says(t, f.Install(t.Context(), []*dataset.Dataset{querying("d", intKey, query)}), want)
+		says(t, f.Install(t.Context(), []*spec.Dataset{querying("d", intKey, query)}), want)
 	}
 	d := querying("d", intKey, "select * from totals, remote")
 	d.Unwatched = []string{"totals", "remote"}
-	ok(t, f.Install(t.Context(), []*dataset.Dataset{d}))
+	ok(t, f.Install(t.Context(), []*spec.Dataset{d}))
 	d.Unwatched = []string{"typo"}
-	says(t, f.Install(t.Context(), []*dataset.Dataset{d}), "Unwatched: typo is not a table")
+	says(t, f.Install(t.Context(), []*spec.Dataset{d}), "Unwatched: typo is not a table")
 }
 
 func TestTheTablesOfAPolicyAreWatched(t *testing.T) {
@@ -144,7 +145,7 @@ func TestExplain(t *testing.T) {
 	opaque := listing("d", intKey, "users", "id")
 	opaque.Query = "select price(key.id)"
 	for _, c := range []struct {
-		d    *dataset.Dataset
+		d    *spec.Dataset
 		want []string
 	}{
 		{querying("d", intKey, productPage), []string{
@@ -164,7 +165,7 @@ func TestExplain(t *testing.T) {
 		{withFilter(querying("d", intKey, byID), "select generate_series(1, 5)"), []string{"refreshes", "keys names no table"}},
 		{withFilter(querying("d", textKey, "select id from users where login = key.id"), "select login from users"), []string{"every key", "has several spellings"}},
 		{withFilter(listing("d", textKey, "users", "login"), ""), []string{"every key", "has several spellings"}},
-		{withFilter(&dataset.Dataset{Name: "d", Key: intKey, Watch: opaque.Watch}, "select id from users where price(id) > 0"),
+		{withFilter(&spec.Dataset{Name: "d", Key: intKey, Watch: opaque.Watch}, "select id from users where price(id) > 0"),
 			[]string{"refreshes", "are not seen", "the filter is not used: keys calls public.price, which may read the clock"}},
 		{unwatched, []string{"refreshes", "keys reads public.posts, which is not watched"}},
 		{opaque, []string{"refreshes", "! public.price(): changes behind it are not seen"}},
@@ -213,7 +214,7 @@ func TestAFilterWithoutAWatchIsCheckedToo(t *testing.T) {
 	} {
 		f, err := feed.New(c.db, "")
 		ok(t, err)
-		d := &dataset.Dataset{Name: "d", Key: c.key, Query: c.query, KeysQuery: c.keys, Bloom: &dataset.Bloom{WritesAnnounced: true}}
+		d := &spec.Dataset{Name: "d", Key: c.key, Query: c.query, KeysQuery: c.keys, Bloom: &dataset.Bloom{WritesAnnounced: true}}
 		err = feed.CheckUnwatchedFilter(t.Context(), f, d)
 		if says(t, err, c.want); err != nil && !errors.Is(err, feed.ErrUnsafeFilter) {
 			t.Errorf("got %v", err)
@@ -237,12 +238,12 @@ func TestOddNamesAndKeys(t *testing.T) {
 	r.after("update "+table+" set loop = null", "a%2Fb/x true/2024-01-31", "7", "2024-01-31")
 
 	f := install(t, db, "")
-	for want, wrong := range map[string]*dataset.Dataset{
+	for want, wrong := range map[string]*spec.Dataset{
 		"is not a table":   listing("d", intKey, "t; drop table t", "id"),
 		"has no column":    listing("d", intKey, table, "id"),
 		"pg_catalog.date,": listing("d", intKey, table, "Day"),
 	} {
-		says(t, f.Install(t.Context(), []*dataset.Dataset{wrong}), want)
+		says(t, f.Install(t.Context(), []*spec.Dataset{wrong}), want)
 	}
 	_, err := feed.New(db, "a b")
 	says(t, err, "Deployment")
@@ -271,7 +272,7 @@ func TestATextPartHasOneSpellingOnlyInExactEqualities(t *testing.T) {
 		},
 	} {
 		for _, source := range sources {
-			d := &dataset.Dataset{Name: "d", Key: textKey, Query: "select * from " + source, Bloom: &dataset.Bloom{WritesAnnounced: true}}
+			d := &spec.Dataset{Name: "d", Key: textKey, Query: "select * from " + source, Bloom: &dataset.Bloom{WritesAnnounced: true}}
 			t.Run(source, func(t *testing.T) { says(t, feed.CheckUnwatchedFilter(t.Context(), f, d), want) })
 		}
 	}

@@ -12,25 +12,26 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 // listing returns a dataset that has one listed entry and no SQL.
-func listing(name string, key cachekey.Shape, table string, columns ...string) *dataset.Dataset {
-	return &dataset.Dataset{Name: name, Key: key, Watch: []dataset.Watch{{Table: table, Key: columns}}}
+func listing(name string, key cachekey.Shape, table string, columns ...string) *spec.Dataset {
+	return &spec.Dataset{Name: name, Key: key, Watch: []dataset.Watch{{Table: table, Key: columns}}}
 }
 
 // querying returns a dataset that watches what its query reads.
-func querying(name string, key cachekey.Shape, query string) *dataset.Dataset {
-	return &dataset.Dataset{Name: name, Key: key, Query: query, WatchAll: true}
+func querying(name string, key cachekey.Shape, query string) *spec.Dataset {
+	return &spec.Dataset{Name: name, Key: key, Query: query, WatchAll: true}
 }
 
-func withFilter(d *dataset.Dataset, keys string) *dataset.Dataset {
+func withFilter(d *spec.Dataset, keys string) *spec.Dataset {
 	d.KeysQuery, d.Bloom = keys, &dataset.Bloom{}
 	return d
 }
 
-func install(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*dataset.Dataset) *feed.Feed {
+func install(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*spec.Dataset) *feed.Feed {
 	t.Helper()
 	f, err := feed.New(db, deployment)
 	ok(t, err)
@@ -106,7 +107,7 @@ type rig struct {
 }
 
 // newRig returns a consumer that has not polled yet.
-func newRig(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*dataset.Dataset) *rig {
+func newRig(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*spec.Dataset) *rig {
 	t.Helper()
 	f, err := feed.New(db, deployment)
 	ok(t, err)
@@ -120,7 +121,7 @@ func newRig(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*data
 }
 
 // follow installs the datasets, and returns a consumer that is past the gap of their installation.
-func follow(t testing.TB, db *pgxpool.Pool, datasets ...*dataset.Dataset) *rig {
+func follow(t testing.TB, db *pgxpool.Pool, datasets ...*spec.Dataset) *rig {
 	t.Helper()
 	install(t, db, "", datasets...)
 	return newRig(t, db, "", datasets...).start()

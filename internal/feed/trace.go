@@ -12,7 +12,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // tracer follows the changes of one page to the keys of its datasets.
@@ -36,7 +36,7 @@ func newTracer(f *Feed, changes []change) *tracer {
 	return t
 }
 
-func (t *tracer) effectOn(ctx context.Context, d *dataset.Dataset, p *plan) effect {
+func (t *tracer) effectOn(ctx context.Context, d *spec.Dataset, p *plan) effect {
 	e := effect{refresh: newKeySet(), exists: map[string]bool{}}
 	byTable := t.changes[d.Name]
 	for _, announced := range byTable[""] {
@@ -78,7 +78,7 @@ func (s source) isAffectedBy(c *change) bool {
 }
 
 // trace adds the keys that the writes affect through one source, and reports whether those are all.
-func (t *tracer) trace(ctx context.Context, d *dataset.Dataset, s source, writes []*change, keys keySet) (complete bool, err error) {
+func (t *tracer) trace(ctx context.Context, d *spec.Dataset, s source, writes []*change, keys keySet) (complete bool, err error) {
 	if len(d.Key) == 0 {
 		keys.ids[""] = true
 		return true, nil

@@ -10,11 +10,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // Check fails with ErrNotInstalled unless the triggers see every change that d needs.
-func (f *Feed) Check(ctx context.Context, d *dataset.Dataset) error {
+func (f *Feed) Check(ctx context.Context, d *spec.Dataset) error {
 	_, _, err := f.verify(ctx, d)
 	return err
 }
@@ -24,7 +24,7 @@ func (f *Feed) Check(ctx context.Context, d *dataset.Dataset) error {
 //
 // That is the installed plan, unless a migration or a new query has outdated it.
 // Most such changes need nothing new of the triggers, so a new plan is tried.
-func (f *Feed) verify(ctx context.Context, d *dataset.Dataset) (p *plan, stamp string, err error) {
+func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, stamp string, err error) {
 	if p, err = f.installedPlan(ctx, d.Name); err != nil {
 		return nil, "", err
 	}
@@ -51,7 +51,7 @@ func (f *Feed) verify(ctx context.Context, d *dataset.Dataset) (p *plan, stamp s
 }
 
 // outdated says why a plan no longer fits, or returns "".
-func (f *Feed) outdated(ctx context.Context, d *dataset.Dataset, p *plan) (string, error) {
+func (f *Feed) outdated(ctx context.Context, d *spec.Dataset, p *plan) (string, error) {
 	if p.Definition != definition(d) {
 		return "it was installed with other queries or another watch", nil
 	}

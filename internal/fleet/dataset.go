@@ -9,7 +9,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -58,7 +58,7 @@ func (d *Dataset) Follow() { d.follow.Do(func() { d.member.follow(d) }) }
 // FollowAsLoader is like Follow, for a reader with a loader. While the dataset has no
 // refresher, that reader's polls keep it from being retired, and may make the reader's
 // definition the current one.
-func (d *Dataset) FollowAsLoader(ds *dataset.Dataset) {
+func (d *Dataset) FollowAsLoader(ds *spec.Dataset) {
 	d.role.Store(loaderRole(ds))
 	d.Follow()
 }
@@ -66,7 +66,7 @@ func (d *Dataset) FollowAsLoader(ds *dataset.Dataset) {
 // Register is like Follow, for a refresher. Each poll tells the fleet that it serves
 // the dataset, and repeats the settings that Redis would lose in a flush. origin names
 // the database that it loads from, and is empty if that is unknown.
-func (d *Dataset) Register(ds *dataset.Dataset, origin string) {
+func (d *Dataset) Register(ds *spec.Dataset, origin string) {
 	d.role.Store(refresherRole(ds, origin))
 	d.Follow()
 }

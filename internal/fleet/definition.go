@@ -12,7 +12,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // ErrOtherDatabase means that live refreshers load a dataset of the same name from other tables.
@@ -27,7 +27,7 @@ type Definition string
 const Undeclared Definition = "none"
 
 // DefinitionOf returns a dataset's definition. It starts with "v" if there is a Version, and else with "q".
-func DefinitionOf(ds *dataset.Dataset) Definition {
+func DefinitionOf(ds *spec.Dataset) Definition {
 	// A file that is checked out on Windows holds the same query.
 	query, kind := strings.TrimSpace(strings.ReplaceAll(ds.Query, "\r\n", "\n")), "v"
 	if ds.Version == "" {
@@ -40,7 +40,7 @@ func DefinitionOf(ds *dataset.Dataset) Definition {
 }
 
 // keyParts spells a key so that two which give an id the same meaning are equal.
-func keyParts(ds *dataset.Dataset) string {
+func keyParts(ds *spec.Dataset) string {
 	var parts []string
 	for _, part := range ds.Key {
 		if parts = append(parts, string(part.Type)); len(ds.Key) > 1 {
@@ -59,12 +59,12 @@ type role struct {
 }
 
 // loaderRole returns the role of a reader with a loader.
-func loaderRole(ds *dataset.Dataset) *role {
+func loaderRole(ds *spec.Dataset) *role {
 	return &role{definition: DefinitionOf(ds), settings: fmt.Sprintf("%s\n%d", keyParts(ds), ds.Retain.Microseconds())}
 }
 
 // refresherRole returns the role of a refresher that loads from origin, which may be unknown.
-func refresherRole(ds *dataset.Dataset, origin string) *role {
+func refresherRole(ds *spec.Dataset, origin string) *role {
 	r := loaderRole(ds)
 	key, _ := json.Marshal(ds.Key) // it holds only strings
 	r.refresher, r.origin = true, quoteOrigin(origin)

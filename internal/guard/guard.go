@@ -13,6 +13,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -59,7 +60,7 @@ func New(conn *redisconn.Conn, limits dataset.Guard) *Guard {
 }
 
 // Width returns how many of a dataset's queries may run at once.
-func (g *Guard) Width(ds *dataset.Dataset) int {
+func (g *Guard) Width(ds *spec.Dataset) int {
 	return min(cmp.Or(ds.MaxConcurrent, max(1, g.limits.MaxConcurrent/2)), g.limits.MaxConcurrent)
 }
 

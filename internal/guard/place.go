@@ -10,7 +10,7 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // ErrBusy means that a query was not admitted in time.
@@ -33,7 +33,7 @@ type Place struct {
 }
 
 // Place returns a place that is not held yet.
-func (g *Guard) Place(ds *dataset.Dataset, class Class) *Place {
+func (g *Guard) Place(ds *spec.Dataset, class Class) *Place {
 	return &Place{guard: g, token: redisconn.NewToken(), dataset: ds.Name, width: g.Width(ds), class: class}
 }
 
@@ -152,7 +152,7 @@ func (g *Guard) retry(ctx context.Context, patience time.Duration, try func(cont
 }
 
 // Enter waits for a place, and keeps it until leave is called. It is for a query outside the load path.
-func (g *Guard) Enter(ctx context.Context, ds *dataset.Dataset, class Class) (leave func(), err error) {
+func (g *Guard) Enter(ctx context.Context, ds *spec.Dataset, class Class) (leave func(), err error) {
 	p := g.Place(ds, class)
 	if err := p.Await(ctx, math.MaxInt64); err != nil {
 		p.Vacate()

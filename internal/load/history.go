@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 // that none is too slow or too large merely because it was batched, and says
 // how long a query should take. It is safe for concurrent use.
 type history struct {
-	dataset *dataset.Dataset
+	dataset *spec.Dataset
 	size    atomic.Int64
 	typical atomic.Int64 // the moving average of a query's time; zero before the first answer
 	anySlow atomic.Bool
@@ -42,7 +42,7 @@ type history struct {
 	slow          map[string]time.Time // when each id was last slow
 }
 
-func newHistory(ds *dataset.Dataset) *history {
+func newHistory(ds *spec.Dataset) *history {
 	h := &history{dataset: ds}
 	if h.size.Store(int64(min(cmp.Or(ds.Batch, firstBatchSize), firstBatchSize))); ds.Linear {
 		h.size.Store(1)

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 func TestBatchSizesFollowWhatQueriesTake(t *testing.T) {
@@ -23,7 +23,7 @@ func TestBatchSizesFollowWhatQueriesTake(t *testing.T) {
 		"a stall is not taken for such a cost":  {[]answer{{8, time.Millisecond}, {1, 4 * time.Millisecond}, {500, 2 * time.Second}}, 500},
 		"a batch near the timeout gets smaller": {[]answer{{8, time.Millisecond}, {500, 9 * time.Second}}, 416},
 	} {
-		h := newHistory(&dataset.Dataset{Timeout: 10 * time.Second, Batch: 500})
+		h := newHistory(&spec.Dataset{Timeout: 10 * time.Second, Batch: 500})
 		for _, a := range c.answers {
 			h.answered(slices.Repeat([]*flight{{id: "1"}}, a.ids), nil, time.Now(), a.took)
 		}

@@ -24,8 +24,8 @@ import (
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 // defaultTimeout is a read's wait when neither it nor a refresher has given a timeout.
@@ -33,7 +33,7 @@ const defaultTimeout = 10 * time.Second
 
 // Config is what a Loader works with.
 type Config struct {
-	Dataset  *dataset.Dataset
+	Dataset  *spec.Dataset
 	Conn     *redisconn.Conn
 	State    *fleet.Dataset
 	Entries  *store.Entries
@@ -47,7 +47,7 @@ type Config struct {
 
 // Loader loads one dataset's keys, or waits for others to. It is safe for concurrent use.
 type Loader struct {
-	dataset  *dataset.Dataset
+	dataset  *spec.Dataset
 	conn     *redisconn.Conn
 	state    *fleet.Dataset
 	entries  *store.Entries

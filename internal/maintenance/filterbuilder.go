@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -26,7 +27,7 @@ const (
 
 // FilterStamp names what a dataset's filter is built from: the keys query, and
 // the name that the change feed gives it. It is empty without a filter.
-func FilterStamp(ds *dataset.Dataset, feedName string) string {
+func FilterStamp(ds *spec.Dataset, feedName string) string {
 	if ds.Bloom == nil {
 		return ""
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -22,7 +23,7 @@ func TestAFilterThatWasJustBuiltIsNeverOverfull(t *testing.T) {
 		}
 	}
 	var keys int
-	ds, err := dataset.Def[int, int]{
+	ds, err := spec.Of(dataset.Def[int, int]{
 		Name: "small", Bloom: &dataset.Bloom{Schedule: "0 0 29 2 *", FalsePositiveRate: 0.0001, WritesAnnounced: true},
 		Load: func(context.Context, []int) (map[int]int, error) { return nil, nil },
 		Keys: func(context.Context) iter.Seq2[int, error] {
@@ -34,7 +35,7 @@ func TestAFilterThatWasJustBuiltIsNeverOverfull(t *testing.T) {
 				}
 			}
 		},
-	}.Dataset()
+	})
 	must(err)
 	process, err := engine.Open(sandboxtest.Client(t, sandboxtest.Redis(t, sandbox.RedisOptions{})), engine.Config{Logger: slog.New(slog.DiscardHandler)})
 	must(err)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -18,7 +18,7 @@ const (
 )
 
 // NeedsIndex reports whether the change feed may have to find a dataset's keys by some of their parts.
-func NeedsIndex(ds *dataset.Dataset) bool { return len(ds.Key) > 1 && ds.Watched() }
+func NeedsIndex(ds *spec.Dataset) bool { return len(ds.Key) > 1 && ds.Watched() }
 
 // Indexer makes sure that a dataset's index of keys exists, and keeps it small. Sweeps
 // and evictions take out the keys that they remove. The Indexer takes out those that

@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -50,8 +51,8 @@ func TestADatasetIsRetiredOnceNothingServesOrReadsIt(t *testing.T) {
 	must(t, f.Process().Named("old").State.StartIndex(t.Context()))
 
 	// Neither another refresher's dataset nor that of a reader with a loader is abandoned.
-	for name, join := range map[string]func(*fleet.Dataset, *dataset.Dataset){
-		"served": func(d *fleet.Dataset, def *dataset.Dataset) { d.Register(def, "") },
+	for name, join := range map[string]func(*fleet.Dataset, *spec.Dataset){
+		"served": func(d *fleet.Dataset, def *spec.Dataset) { d.Register(def, "") },
 		"loaded": (*fleet.Dataset).FollowAsLoader,
 	} {
 		d := f.Process().Open(shortLived(prices, name))

@@ -17,6 +17,7 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -227,7 +228,7 @@ func TestABatchStopsWhenItIsFull(t *testing.T) {
 
 	// A typed loader stops too when the cache calls it, and reads to the end for any other caller.
 	def := dataset.Def[int, []struct{ V string }]{Name: "d", Load: postgres.LoadMany[int, struct{ V string }](db, query)}
-	typed, err := def.Dataset()
+	typed, err := spec.Of(def)
 	ok(t, err)
 	if _, failed, err = typed.LoadBatch(t.Context(), ids); err != nil || len(failed) != 2 || !errors.Is(failed["5"], codec.ErrBatchFull) {
 		t.Errorf("the typed loader gave %v, %v", failed, err)

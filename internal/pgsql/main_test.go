@@ -12,7 +12,7 @@ import (
 	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
@@ -54,8 +54,8 @@ func scalar[T any](t testing.TB, db *pgxpool.Pool, sql string) (value T) {
 	return value
 }
 
-func bind(db *pgxpool.Pool, s pgsql.SQL) *dataset.Dataset {
-	d := &dataset.Dataset{Name: "d", Key: s.Key, Rows: s.Rows}
+func bind(db *pgxpool.Pool, s pgsql.SQL) *spec.Dataset {
+	d := &spec.Dataset{Name: "d", Key: s.Key, Rows: s.Rows}
 	s.Bind(db, d)
 	return d
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -31,7 +32,7 @@ type SQL struct {
 // An error of d.Load is a dataset.KeyErrors beside the other ids' values, or
 // matches the context's error, or wraps dataset.ErrUnavailable. Any other may
 // be the fault of one id in the batch.
-func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
+func (s SQL) Bind(db *pgxpool.Pool, d *spec.Dataset) {
 	d.Load, d.Linear, d.Query = s.payloadLoader(db).load, true, s.Query
 	d.Origin = func(ctx context.Context) (string, error) { return Origin(ctx, db) }
 	if s.Keys != "" {
@@ -43,7 +44,7 @@ func (s SQL) Bind(db *pgxpool.Pool, d *dataset.Dataset) {
 
 // Check prepares both queries and tests the role's right to them, without reading
 // a row. The error wraps dataset.ErrUnavailable only if Postgres could not be reached.
-func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *dataset.Dataset) error {
+func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *spec.Dataset) error {
 	conn, err := db.Acquire(ctx)
 	if err != nil {
 		return Classify(ctx, err)

@@ -15,7 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/background"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 // Conn wraps a user's Redis client. It is safe for concurrent use.

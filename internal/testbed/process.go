@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -41,7 +42,7 @@ func (f *Fleet) ProcessOn(rdb redis.UniversalClient, cfg engine.Config) *Process
 // Open returns the parts of a dataset, whose state it has polled once.
 func (p *Process) Open(source dataset.Source) *engine.Dataset {
 	p.t.Helper()
-	def, err := source.Dataset()
+	def, err := spec.Of(source)
 	Must(p.t, err)
 	d := p.Dataset(def)
 	_, err = d.State.Poll(p.t.Context())

@@ -3,66 +3,33 @@
 package dataset
 
 import (
-	"cmp"
-	"context"
 	"fmt"
-	"iter"
-	"regexp"
-	"slices"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/bloom"
-	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/seal"
 )
 
-// Source is a dataset of any key and value type: a Def or a *Dataset.
+// Source is a Def of any key and value type, as worker.Add and cli.Main take it.
 type Source interface {
-	// Dataset returns the checked dataset, with its defaults filled in.
-	Dataset() (*Dataset, error)
+	Untyped() Untyped
 }
 
-// Dataset is the untyped form that a Def and a YAML dataset both become. Keys
-// are ids (see docs/redis.md) and values are msgpack. Def documents the settings.
-type Dataset struct {
-	Name string
-	Key  cachekey.Shape
-	Rows Rows
+// Untyped is a Def without its type parameters. Only this module's packages can look inside.
+type Untyped struct{ sealed }
 
-	// Load returns the payload of each id that exists. Its error may be a KeyErrors[string].
-	Load func(ctx context.Context, ids []string) (map[string][]byte, error)
-	// Linear says that Load takes time in proportion to its ids, so batches
-	// start small and grow to what fits the timeout.
-	Linear bool
-	// Keys yields every id that Load answers.
-	Keys func(ctx context.Context) iter.Seq2[string, error]
-	// Count, if set, is a faster way to learn how many ids Keys yields.
-	Count func(ctx context.Context) (int64, error)
-	// Query and KeysQuery are the SQL behind Load and Keys, if any. The filter
-	// is rebuilt when KeysQuery changes.
-	Query, KeysQuery string
-	Version          string
-	// Origin, if set, names the database that Load reads. All refreshers of the dataset
-	// must name the same one.
-	Origin func(ctx context.Context) (string, error)
+// sealed holds what spec.Of makes a dataset from: a Def's method withIDs, or a *spec.Dataset.
+type sealed = seal.Box[any]
 
-	TTL, MaxStale, Retain, NullTTL, Timeout, MinInterval time.Duration
-
-	Batch, MaxConcurrent int
-
-	Schedule  string
-	WatchAll  bool
-	Watch     []Watch
-	Unwatched []string
-	Bloom     *Bloom
-	Hot       Hot[string]
+// Date is a key part that is a day, as in Date{2027, time.January, 31}. A day that is
+// not in the calendar is a bad key.
+type Date struct {
+	Year  int
+	Month time.Month
+	Day   int
 }
 
-// Watched reports whether the dataset follows the change feed.
-func (d *Dataset) Watched() bool { return d.WatchAll || len(d.Watch) > 0 }
-
-// Date is a key part that is a day, as in Date{2027, time.January, 31}.
-type Date = cachekey.Day
+// String returns the day as in 2027-01-31.
+func (d Date) String() string { return fmt.Sprintf("%04d-%02d-%02d", d.Year, d.Month, d.Day) }
 
 // Rows says whether a value is one row or a list of rows.
 type Rows uint8
@@ -96,155 +63,4 @@ type Hot[K comparable] struct {
 	IDs []K
 	// Copies is how many copies each has. The default covers every master.
 	Copies int
-}
-
-const (
-	maxDuration = 10 * 365 * 24 * time.Hour
-	maxTimeout  = 10 * time.Minute
-	maxPinned   = 1024
-)
-
-// Dataset returns a checked copy of d, with its defaults filled in. A wrong
-// setting gives an error that names it.
-func (d *Dataset) Dataset() (*Dataset, error) {
-	checked := *d
-	for _, step := range []func() error{
-		checked.checkName, checked.Key.Validate, checked.checkEffect, checked.fillLimits, checked.checkMaintenance, checked.checkWatch, checked.fillBloom,
-	} {
-		if err := step(); err != nil {
-			return nil, fmt.Errorf("dataset %q: %w", d.Name, err)
-		}
-	}
-	return &checked, nil
-}
-
-func (d *Dataset) checkName() error {
-	if !regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`).MatchString(d.Name) {
-		return setting.Refuse("Name", "use 1 to 64 letters, digits, and after the first also _ . -")
-	}
-	if slices.Contains([]string{"everwarm", "asynq", "rebuild"}, d.Name) {
-		return setting.Refuse("Name", "%q is reserved for the cache's own Redis keys", d.Name)
-	}
-	return nil
-}
-
-// checkEffect refuses the settings that would have no effect because the dataset has no Load.
-func (d *Dataset) checkEffect() error {
-	if d.Load != nil {
-		return nil
-	}
-	for _, s := range []struct {
-		name string
-		set  bool
-	}{
-		{"TTL", d.TTL != 0}, {"MaxStale", d.MaxStale != 0}, {"Retain", d.Retain != 0}, {"NullTTL", d.NullTTL != 0},
-		{"MinInterval", d.MinInterval != 0}, {"Batch", d.Batch != 0}, {"MaxConcurrent", d.MaxConcurrent != 0},
-		{"Rows", d.Rows != One}, {"Keys", d.Keys != nil}, {"Schedule", d.Schedule != ""}, {"Watch", len(d.Watch) > 0},
-		{"WatchAll", d.WatchAll}, {"Query", d.Query != ""}, {"KeysQuery", d.KeysQuery != ""},
-		{"Version", d.Version != ""}, {"Bloom", d.Bloom != nil}, {"Hot", len(d.Hot.IDs) > 0 || d.Hot.Copies != 0},
-	} {
-		if s.set {
-			return setting.Refuse(s.name, "has no effect without Load; set it where the dataset is loaded")
-		}
-	}
-	return nil
-}
-
-func (d *Dataset) fillLimits() error {
-	for _, s := range []struct {
-		name         string
-		value, limit time.Duration
-	}{
-		{"TTL", d.TTL, maxDuration}, {"MaxStale", d.MaxStale, maxDuration}, {"Retain", d.Retain, maxDuration},
-		{"NullTTL", d.NullTTL, maxDuration}, {"MinInterval", d.MinInterval, maxDuration}, {"Timeout", d.Timeout, maxTimeout},
-	} {
-		if s.value != 0 && (s.value < time.Millisecond || s.value > s.limit) {
-			return setting.Refuse(s.name, "%v is not between 1ms and %v", s.value, s.limit)
-		}
-	}
-	if d.Load == nil {
-		return nil
-	}
-	d.Timeout = cmp.Or(d.Timeout, 10*time.Second)
-	d.TTL = cmp.Or(d.TTL, time.Minute)
-	d.NullTTL = cmp.Or(d.NullTTL, 30*time.Second)
-	d.MaxStale = cmp.Or(d.MaxStale, min(max(time.Hour, 10*d.TTL), cmp.Or(d.Retain, maxDuration)))
-	d.Retain = cmp.Or(d.Retain, max(24*time.Hour, d.MaxStale))
-	d.Batch = cmp.Or(d.Batch, cachekey.MaxBatch)
-	switch {
-	case d.Retain < d.MaxStale:
-		return setting.Refuse("Retain", "%v is shorter than the %v for which stale values are served", d.Retain, d.MaxStale)
-	case d.Batch < 1 || d.Batch > cachekey.MaxBatch:
-		return setting.Refuse("Batch", "%d is not between 1 and %d", d.Batch, cachekey.MaxBatch)
-	case d.MaxConcurrent < 0:
-		return setting.Refuse("MaxConcurrent", "%d is negative", d.MaxConcurrent)
-	}
-	return nil
-}
-
-func (d *Dataset) checkMaintenance() error {
-	if len(d.Key) == 0 && d.Keys == nil && d.Load != nil {
-		d.Keys = func(context.Context) iter.Seq2[string, error] {
-			return func(yield func(string, error) bool) { yield("", nil) }
-		}
-	}
-	if d.Schedule != "" {
-		if d.Keys == nil {
-			return setting.Refuse("Schedule", "needs keys, to know what to keep warm")
-		}
-		if _, err := setting.ParseSchedule(d.Schedule); err != nil {
-			return setting.Refuse("Schedule", "%v", err)
-		}
-	}
-	switch {
-	case d.Hot.Copies < 0 || d.Hot.Copies > cachekey.MaxCopies:
-		return setting.Refuse("Hot.Copies", "%d is not between 1 and %d", d.Hot.Copies, cachekey.MaxCopies)
-	case d.Hot.Copies > 0 && len(d.Hot.IDs) == 0:
-		return setting.Refuse("Hot.Copies", "has no effect without ids to pin")
-	case len(d.Hot.IDs) > maxPinned:
-		return setting.Refuse("Hot.IDs", "%d ids are pinned, and the limit is %d", len(d.Hot.IDs), maxPinned)
-	}
-	return nil
-}
-
-func (d *Dataset) checkWatch() error {
-	for _, w := range d.Watch {
-		if w.Table == "" {
-			return setting.Refuse("Watch", "an entry has no table")
-		}
-		if len(w.Key) != len(d.Key) {
-			return setting.Refuse("Watch", "table %s names %d key columns, and the key has %d parts", w.Table, len(w.Key), len(d.Key))
-		}
-	}
-	switch {
-	case d.WatchAll && d.Query == "":
-		return setting.Refuse("WatchAll", "needs Query, the SQL that says what Load reads")
-	case len(d.Unwatched) > 0 && (!d.Watched() || d.Query == "" && d.KeysQuery == ""):
-		return setting.Refuse("Unwatched", "has no effect unless the tables of a query are watched")
-	}
-	return nil
-}
-
-func (d *Dataset) fillBloom() error {
-	if d.Bloom == nil {
-		return nil
-	}
-	b := *d.Bloom
-	b.Schedule = cmp.Or(b.Schedule, "@every 1h")
-	b.FalsePositiveRate = cmp.Or(b.FalsePositiveRate, 0.01)
-	d.Bloom = &b
-	switch {
-	case len(d.Key) == 0:
-		return setting.Refuse("Bloom", "has no effect on a dataset of one value")
-	case d.Keys == nil:
-		return setting.Refuse("Bloom", "needs keys, to know which ids exist")
-	case !d.Watched() && !b.WritesAnnounced:
-		return setting.Refuse("Bloom", "would hide new rows; watch the tables that keys reads, or declare that writes are announced")
-	case !(b.FalsePositiveRate >= bloom.MinRate && b.FalsePositiveRate <= bloom.MaxRate):
-		return setting.Refuse("Bloom.FalsePositiveRate", "%v is not between %v and %v", b.FalsePositiveRate, bloom.MinRate, bloom.MaxRate)
-	}
-	if _, err := setting.ParseSchedule(b.Schedule); err != nil {
-		return setting.Refuse("Bloom.Schedule", "%v", err)
-	}
-	return nil
 }

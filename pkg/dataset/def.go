@@ -2,14 +2,14 @@ package dataset
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"reflect"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 // Def defines a dataset with keys of type K and values of type V. Only Name is
@@ -84,38 +84,37 @@ type Def[K comparable, V any] struct {
 	Hot Hot[K]
 }
 
-// Dataset checks the definition and returns its untyped form.
-func (d Def[K, V]) Dataset() (*Dataset, error) {
-	untyped, err := d.untyped()
-	if err != nil {
-		return nil, fmt.Errorf("dataset %q: %w", d.Name, err)
-	}
-	return untyped.Dataset()
+// Untyped makes a Def a Source. A program has no need to call it.
+func (d Def[K, V]) Untyped() (untyped Untyped) {
+	seal.Put[any](&untyped, d.withIDs)
+	return untyped
 }
 
-func (d Def[K, V]) untyped() (*Dataset, error) {
-	keys, err := cachekey.NewCodec[K]()
-	if err != nil {
-		return nil, err
-	}
-	values, err := codec.New[V]()
-	if err != nil {
-		return nil, err
-	}
-	if d.Rows == Many && reflect.TypeFor[V]().Kind() != reflect.Slice {
-		return nil, setting.Refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
-	}
-	u := &Dataset{
-		Name: d.Name, Key: keys.Shape, Rows: d.Rows, Version: d.Version,
+// withIDs returns the same definition with ids for keys and msgpack for values, and
+// the shape of its key. The result has its Name even if there is an error.
+func (d Def[K, V]) withIDs() (Def[string, []byte], cachekey.Shape, error) {
+	u := Def[string, []byte]{
+		Name: d.Name, Rows: d.Rows, Version: d.Version,
 		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
 		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
 		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched,
 		Schedule: d.Schedule, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies},
 	}
+	keys, err := cachekey.NewCodec[K]()
+	if err != nil {
+		return u, nil, err
+	}
+	values, err := codec.New[V]()
+	if err != nil {
+		return u, nil, err
+	}
+	if d.Rows == Many && reflect.TypeFor[V]().Kind() != reflect.Slice {
+		return u, nil, setting.Refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
+	}
 	for _, key := range d.Hot.IDs {
 		id, err := keys.ID(key)
 		if err != nil {
-			return nil, setting.Refuse("Hot.IDs", "%v", err)
+			return u, nil, setting.Refuse("Hot.IDs", "%v", err)
 		}
 		u.Hot.IDs = append(u.Hot.IDs, id)
 	}
@@ -127,7 +126,7 @@ func (d Def[K, V]) untyped() (*Dataset, error) {
 	if d.Keys != nil {
 		u.Keys = func(ctx context.Context) iter.Seq2[string, error] { return idsOf(keys, d.Keys(ctx)) }
 	}
-	return u, nil
+	return u, keys.Shape, nil
 }
 
 func (d Def[K, V]) load(ctx context.Context, keyCodec cachekey.Codec[K], values *codec.Codec[V], ids []string) (map[string][]byte, error) {
@@ -144,8 +143,10 @@ func (d Def[K, V]) load(ctx context.Context, keyCodec cachekey.Codec[K], values 
 		return nil, nil
 	}
 	found, err := d.Load(ctx, keys)
-	keyErrs, ok := partial(found, err)
-	if err != nil && !ok {
+	// A KeyErrors that is wrapped, or comes with a nil map, was passed on from another call such
+	// as GetMany. It fails the whole batch, or the other keys would be cached as absent.
+	keyErrs, ok := err.(KeyErrors[K]) //nolint:errorlint // see above
+	if err != nil && (!ok || found == nil) {
 		return nil, err
 	}
 	payloads := make(map[string][]byte, len(found))

@@ -44,15 +44,3 @@ func (e KeyErrors[K]) Error() string {
 
 // Unwrap lets errors.Is see every cause.
 func (e KeyErrors[K]) Unwrap() []error { return slices.Collect(maps.Values(e)) }
-
-// partial returns a loader's error as KeyErrors, if it fails those keys only. A
-// KeyErrors that is wrapped, or comes with a nil map, was passed on from another call
-// such as GetMany. It fails the whole batch, or the other keys would be cached as
-// absent.
-func partial[K comparable, V any](found map[K]V, err error) (KeyErrors[K], bool) {
-	failed, ok := err.(KeyErrors[K]) //nolint:errorlint // see above
-	if !ok || found == nil {
-		return nil, false
-	}
-	return failed, true
-}

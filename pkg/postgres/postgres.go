@@ -9,6 +9,9 @@ import (
 
 	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 // ErrNotInstalled means that a dataset's triggers or its outbox are missing or out of date.
@@ -23,10 +26,38 @@ func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) 
 
 // Feed is one deployment's change feed: its triggers, and the outbox that they
 // fill. A worker needs one if a dataset has WatchAll or Watch.
-type Feed = feed.Feed
+type Feed struct{ sealed }
+
+type sealed = seal.Box[*feed.Feed]
 
 // NewFeed returns the feed of a deployment, where "" means "default". It does no I/O.
-func NewFeed(db *pgxpool.Pool, deployment string) (*Feed, error) { return feed.New(db, deployment) }
+func NewFeed(db *pgxpool.Pool, deployment string) (*Feed, error) {
+	inner, err := feed.New(db, deployment)
+	if err != nil {
+		return nil, err
+	}
+	f := new(Feed)
+	seal.Put(f, inner)
+	return f, nil
+}
+
+// Install does what `refresher feed install` does. It makes the triggers serve these
+// datasets as they are now defined, in one transaction. Other datasets keep theirs, and
+// running it again changes nothing.
+func (f *Feed) Install(ctx context.Context, sources ...dataset.Source) error {
+	var datasets []*spec.Dataset
+	for _, source := range sources {
+		ds, err := spec.Of(source)
+		if err != nil {
+			return err
+		}
+		datasets = append(datasets, ds)
+	}
+	return seal.Open(f).Install(ctx, datasets)
+}
+
+// Uninstall removes the deployment's triggers and its outbox, if it has any.
+func (f *Feed) Uninstall(ctx context.Context) error { return seal.Open(f).Uninstall(ctx) }
 
 // Announce adds keys to a deployment's outbox inside the caller's transaction, so they
 // are refreshed if and when it commits. tx is a pgx.Tx or a *sql.Tx, or anything else

@@ -20,7 +20,8 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -72,6 +73,16 @@ type Client struct {
 
 	mu      sync.Mutex
 	readers []anyReader
+
+	sealedClient
+}
+
+type sealedClient = seal.Box[clientParts]
+
+// clientParts is what this module's packages reach behind a client, with seal.Open.
+type clientParts struct {
+	Process *engine.Process
+	client  *Client
 }
 
 // anyReader is a Reader, whatever its types.
@@ -103,6 +114,7 @@ func New(rdb redis.UniversalClient, cfg Config) (*Client, error) {
 		return nil, err
 	}
 	c, tasks := &Client{cfg: cfg, process: process, budget: budget{total: uint64(cfg.LocalBytes)}}, process.Conn.Tasks
+	seal.Put(c, clientParts{Process: process, client: c})
 	c.sweeper = sync.OnceValue(func() *maintenance.Sweeper {
 		sweeper := &maintenance.Sweeper{Process: process}
 		tasks.Go(func() { sweeper.Run(tasks.Context()) })

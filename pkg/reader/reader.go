@@ -13,6 +13,8 @@ import (
 	"github.com/everwarm/everwarm/internal/hotset"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -34,12 +36,17 @@ type Reader[K comparable, V any] struct {
 	revalidator *revalidator
 	spare       sync.Pool                   // of entries that were never cached
 	matched     atomic.Pointer[fleet.State] // the last state whose key matched ours
+
+	sealedReader
 }
+
+// sealedReader lets this module's packages reach the parts behind a reader, with seal.Open.
+type sealedReader = seal.Box[*engine.Dataset]
 
 // For returns the reader of a dataset. It waits up to 2 seconds for Redis, and
 // fails only if the definition is wrong.
 func For[K comparable, V any](client *Client, def dataset.Def[K, V]) (*Reader[K, V], error) {
-	ds, err := def.Dataset()
+	ds, err := spec.Of(def)
 	if err != nil {
 		return nil, err
 	}
@@ -50,19 +57,18 @@ func For[K comparable, V any](client *Client, def dataset.Def[K, V]) (*Reader[K,
 	return newReader(client, ds, keys, def.Shared, def.Fallback)
 }
 
-// ForAny returns the reader of a dataset whose Go types are not known, for tools that
-// learn of it at run time. Its keys are ids as Redis has them, and its values stay
-// msgpack.
-func ForAny(client *Client, source dataset.Source) (*Reader[string, codec.Raw], error) {
-	ds, err := source.Dataset()
+// ForAny returns the reader of a dataset whose Go types are not known, for the command
+// and its gateway. Its keys are ids as Redis has them, and its values stay msgpack.
+func (p clientParts) ForAny(source dataset.Source) (*Reader[string, codec.Raw], error) {
+	ds, err := spec.Of(source)
 	if err != nil {
 		return nil, err
 	}
-	return newReader[string, codec.Raw](client, ds, ds.Key.IDCodec(), false, nil)
+	return newReader[string, codec.Raw](p.client, ds, ds.Key.IDCodec(), false, nil)
 }
 
 func newReader[K comparable, V any](
-	client *Client, ds *dataset.Dataset, keys cachekey.Codec[K], shared bool, fallback func(context.Context, K) (V, error),
+	client *Client, ds *spec.Dataset, keys cachekey.Codec[K], shared bool, fallback func(context.Context, K) (V, error),
 ) (*Reader[K, V], error) {
 	values, err := codec.New[V]()
 	if err != nil {
@@ -70,6 +76,7 @@ func newReader[K comparable, V any](
 	}
 	conn, data := client.process.Conn, client.process.Dataset(ds)
 	r := &Reader[K, V]{client: client, keys: keys, values: values, fallback: fallback, data: data, clock: conn.Clock}
+	seal.Put(r, data)
 	r.counter.start(client.cfg.HotKeyRate)
 	r.revalidator = &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) {}, turn: make(chan struct{}, 1)}
 	data.Topic.Listen(notify.Listener{Changed: r.revalidator.hear})
@@ -98,10 +105,6 @@ func newReader[K comparable, V any](
 	client.addReader(r)
 	return r, nil
 }
-
-// Engine returns the parts behind the reader, for this module's gateway. It is
-// not for other programs, and may change in any release.
-func (r *Reader[K, V]) Engine() *engine.Dataset { return r.data }
 
 func (r *Reader[K, V]) nextCheck(h *envelope.Header) envelope.Time {
 	now := r.clock.Now()

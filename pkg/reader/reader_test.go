@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )

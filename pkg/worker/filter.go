@@ -8,7 +8,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/maintenance"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // filterStamp returns the stamp of a filter whose build starts now. If the
@@ -28,12 +28,12 @@ func filterStamp(ctx context.Context, f *feed.Feed, d *engine.Dataset) (stamp st
 // withoutUnsafeFilters returns the worker's datasets, with the Bloom filter turned off
 // in each unwatched one where it could hide a row. If Postgres is down, the filter
 // stays on, and its next build makes this check.
-func (w *Worker) withoutUnsafeFilters(ctx context.Context, process *engine.Process) []*dataset.Dataset {
+func (w *Worker) withoutUnsafeFilters(ctx context.Context, process *engine.Process) []*spec.Dataset {
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
 	datasets := slices.Clone(w.datasets)
 	for i, ds := range datasets {
-		if err := feed.CheckUnwatchedFilter(ctx, w.cfg.Feed, ds); errors.Is(err, feed.ErrUnsafeFilter) {
+		if err := feed.CheckUnwatchedFilter(ctx, w.feed, ds); errors.Is(err, feed.ErrUnsafeFilter) {
 			process.Log.Warn("the Bloom filter could hide a row", "dataset", ds.Name, "error", err)
 			unfiltered := *ds
 			unfiltered.Bloom, datasets[i] = nil, &unfiltered

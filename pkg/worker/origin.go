@@ -27,7 +27,7 @@ func (w *Worker) origins(ctx context.Context, datasets []*engine.Dataset) []stri
 				d.Reporter.Warn(ctx, "waiting for Postgres", err)
 			}
 		case d.Def.Watched() && err == nil:
-			origins[i], err = ask(func(ctx context.Context) (string, error) { return feed.Origin(ctx, w.cfg.Feed) })
+			origins[i], err = ask(func(ctx context.Context) (string, error) { return feed.Origin(ctx, w.feed) })
 		}
 	}
 	return origins

@@ -23,6 +23,8 @@ import (
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
@@ -49,7 +51,8 @@ type Config struct {
 type Worker struct {
 	rdb      redis.UniversalClient
 	cfg      Config
-	datasets []*dataset.Dataset
+	feed     *feed.Feed // what is behind cfg.Feed, or nil
+	datasets []*spec.Dataset
 
 	started atomic.Bool
 	running atomic.Pointer[running] // nil unless it is serving
@@ -66,19 +69,23 @@ type running struct {
 
 // New returns a worker on rdb, which the caller must close after Run has returned.
 func New(rdb redis.UniversalClient, cfg Config) (*Worker, error) {
-	_, guardErr := cfg.Guard.Checked()
+	_, guardErr := spec.CheckGuard(cfg.Guard)
 	if err := cmp.Or(redisconn.Check(rdb, cfg.Prefix), redisconn.Check(cmp.Or(cfg.Queue, rdb), cfg.Prefix), guardErr); err != nil {
 		return nil, err
 	}
 	if cfg.Queue == nil {
 		cfg.Queue = rdb
 	}
-	return &Worker{rdb: rdb, cfg: cfg}, nil
+	w := &Worker{rdb: rdb, cfg: cfg}
+	if cfg.Feed != nil {
+		w.feed = seal.Open(cfg.Feed)
+	}
+	return w, nil
 }
 
 // Add makes the worker serve a dataset, such as a dataset.Def with a Load.
 func (w *Worker) Add(source dataset.Source) error {
-	ds, err := source.Dataset()
+	ds, err := spec.Of(source)
 	switch {
 	case err != nil:
 		return err
@@ -86,9 +93,9 @@ func (w *Worker) Add(source dataset.Source) error {
 		return fmt.Errorf("dataset %q: add it before Run", ds.Name)
 	case ds.Load == nil:
 		return fmt.Errorf("dataset %q: a worker needs its Load", ds.Name)
-	case ds.Watched() && w.cfg.Feed == nil:
+	case ds.Watched() && w.feed == nil:
 		return fmt.Errorf("dataset %q: Watch needs Config.Feed", ds.Name)
-	case slices.ContainsFunc(w.datasets, func(other *dataset.Dataset) bool { return other.Name == ds.Name }):
+	case slices.ContainsFunc(w.datasets, func(other *spec.Dataset) bool { return other.Name == ds.Name }):
 		return fmt.Errorf("dataset %q is defined twice", ds.Name)
 	}
 	w.datasets = append(w.datasets, ds)
@@ -118,7 +125,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		d := process.Dataset(ds)
 		r.datasets, handlers[ds.Name] = append(r.datasets, d), jobHandler{d}.handle
 	}
-	if r.feed, err = newFeedService(ctx, process, w.cfg.Feed, r.datasets); err != nil {
+	if r.feed, err = newFeedService(ctx, process, w.feed, r.datasets); err != nil {
 		return err
 	}
 	states := r.register(ctx, w.origins(ctx, r.datasets))
@@ -204,20 +211,20 @@ func (w *Worker) services(r *running, queues *queue.Server) []func(context.Conte
 
 // retire deletes what the change feed holds of a dataset that nothing serves any more.
 func (w *Worker) retire(ctx context.Context, process *engine.Process, name string) error {
-	if w.cfg.Feed == nil {
+	if w.feed == nil {
 		return nil
 	}
 	identity, err := process.Member.Identity(ctx)
 	if err != nil {
 		return err
 	}
-	return w.cfg.Feed.Retire(ctx, name, identity)
+	return w.feed.Retire(ctx, name, identity)
 }
 
 func (w *Worker) filterBuilder(process *engine.Process, d *engine.Dataset) maintenance.FilterBuilder {
 	return maintenance.FilterBuilder{
 		Process: process, Dataset: d,
-		Stamp: func(ctx context.Context) (string, error) { return filterStamp(ctx, w.cfg.Feed, d) },
+		Stamp: func(ctx context.Context) (string, error) { return filterStamp(ctx, w.feed, d) },
 	}
 }
 
@@ -245,7 +252,7 @@ func (w *Worker) Ready() error {
 // RebuildFilter builds a dataset's Bloom filter in this process, whether or
 // not the worker is running, and returns when readers use it.
 func (w *Worker) RebuildFilter(ctx context.Context, name string) error {
-	i := slices.IndexFunc(w.datasets, func(ds *dataset.Dataset) bool { return ds.Name == name && ds.Bloom != nil })
+	i := slices.IndexFunc(w.datasets, func(ds *spec.Dataset) bool { return ds.Name == name && ds.Bloom != nil })
 	if i < 0 {
 		return fmt.Errorf("dataset %q has no Bloom filter", name)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -54,7 +55,7 @@ type indexed struct {
 }
 
 func (w *world) indexed(def dataset.Def[pageKey, int]) indexed {
-	ds, err := def.Dataset()
+	ds, err := spec.Of(def)
 	must(w.t, err)
 	process, err := engine.Open(w.RDB, engine.Config{Prefix: w.Prefix, Logger: w.Log.Logger()})
 	must(w.t, err)

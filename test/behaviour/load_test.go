@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -242,7 +243,7 @@ func TestAHeavyQueryDoesNotTimeOutForBeingBatched(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
 		db := testbed.Pool(t, servers.Postgres(t).URL())
 		fromGo := skuDef{Name: "go", Timeout: timeout, Load: postgres.Load[int64, sku](db, query)}
-		fromSQL := &dataset.Dataset{Name: "sql", Timeout: timeout, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
+		fromSQL := &spec.Dataset{Name: "sql", Timeout: timeout, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
 		pgsql.SQL{Key: fromSQL.Key, Query: query}.Bind(db, fromSQL)
 
 		for name, source := range map[string]dataset.Source{"go": fromGo, "sql": fromSQL} {

@@ -17,7 +17,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
@@ -69,13 +70,13 @@ func startFleet(t testing.TB, topology sandbox.Topology, w workload, members []m
 	w.Table.create(t.Context(), f.db)
 	feed, err := postgres.NewFeed(f.db, "")
 	must(err)
-	var followed []*dataset.Dataset
+	var followed []*spec.Dataset
 	for _, name := range w.Table.followed() {
-		ds, err := w.define(f.db, name).Dataset()
+		ds, err := spec.Of(w.define(f.db, name))
 		must(err)
 		followed = append(followed, ds)
 	}
-	must(feed.Install(t.Context(), followed))
+	must(seal.Open(feed).Install(t.Context(), followed))
 
 	for _, m := range members {
 		c := &child{setup: setup{member: m, workload: w, Postgres: f.postgres.URL(), Redis: f.redisAddress()}}

@@ -15,6 +15,7 @@ import (
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -35,7 +36,7 @@ func TestEveryKindOfWriteReachesReaders(t *testing.T) {
 			onEach(t, 5, func(t *testing.T, s *shop) {
 				s.watchForGood()
 				s.filter()
-				ds, err := s.def.Dataset()
+				ds, err := spec.Of(s.def)
 				must(t, err)
 				if source == "SQL" {
 					ds.Key = cachekey.Shape{{Name: "id", Type: cachekey.Int}}
@@ -187,7 +188,7 @@ func TestAKeylessDatasetFollowsItsTable(t *testing.T) {
 
 func TestListsFollowRowsThatMoveBetweenThem(t *testing.T) {
 	onEach(t, 2, func(t *testing.T, s *shop) {
-		ds := &dataset.Dataset{
+		ds := &spec.Dataset{
 			Name: "named", Key: cachekey.Shape{{Name: "name", Type: cachekey.Text}}, Rows: dataset.Many, TTL: time.Hour, NullTTL: time.Hour,
 			Watch: []dataset.Watch{{Table: s.table.Name, Key: []string{"name"}}}, Bloom: &dataset.Bloom{},
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -129,9 +130,7 @@ func (s *shop) feed() *postgres.Feed {
 
 func (s *shop) install(source dataset.Source) {
 	s.t.Helper()
-	ds, err := source.Dataset()
-	must(s.t, err)
-	must(s.t, s.feed().Install(s.t.Context(), []*dataset.Dataset{ds}))
+	must(s.t, s.feed().Install(s.t.Context(), source))
 }
 
 func (s *shop) watch() {
@@ -148,7 +147,7 @@ func (s *shop) filter() {
 func (s *shop) serve(source dataset.Source) *testbed.Worker {
 	s.t.Helper()
 	w := s.WorkerOn(sandboxtest.Client(s.t, s.Redis), worker.Config{Feed: s.feed()}, source)
-	if ds, _ := source.Dataset(); ds.Watched() {
+	if ds, _ := spec.Of(source); ds.Watched() {
 		s.awaitFeed(ds.Name)
 	}
 	return w

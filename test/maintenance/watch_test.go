@@ -7,6 +7,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -131,10 +133,10 @@ func TestAHundredWatchedDatasetsShareOneConnection(t *testing.T) {
 	s := onSingle(t, 1)
 	s.watchForGood()
 	var sources []dataset.Source
-	var datasets []*dataset.Dataset
+	var datasets []*spec.Dataset
 	for i := range 100 {
 		s.def.Name = fmt.Sprint("sku", i)
-		ds, err := s.def.Dataset()
+		ds, err := spec.Of(s.def)
 		must(t, err)
 		sources, datasets = append(sources, ds), append(datasets, ds)
 	}
@@ -143,7 +145,7 @@ func TestAHundredWatchedDatasetsShareOneConnection(t *testing.T) {
 	t.Cleanup(db.Close)
 	feed, err := postgres.NewFeed(db, s.deployment)
 	must(t, err)
-	must(t, feed.Install(t.Context(), append(datasets, &dataset.Dataset{Name: "sku"})))
+	must(t, seal.Open(feed).Install(t.Context(), append(datasets, &spec.Dataset{Name: "sku"})))
 	s.WorkerOn(sandboxtest.Client(t, s.Redis), worker.Config{Feed: feed}, sources...)
 	r := s.reader()
 	s.awaitFeed(s.def.Name)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -265,7 +266,7 @@ func TestTheBreakerOpensProbesAndCloses(t *testing.T) {
 func TestBadIDsAndCancelledCallersLeaveTheBreakerClosed(t *testing.T) {
 	g := sharedRig(t, sandbox.Single)
 	r := g.loading()
-	untyped, err := reader.ForAny(g.client().Client, g.def)
+	untyped, err := seal.Open(g.client().Client).ForAny(g.def)
 	must(t, err)
 	for range 10 {
 		if _, err := untyped.Get(t.Context(), "abc"); !errors.Is(err, reader.ErrBadKey) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -92,11 +93,11 @@ func (g *rig) remote() *skuReader { return testbed.For(g.client(), testbed.Remot
 func (g *rig) watch() {
 	g.t.Helper()
 	g.def.TTL, g.def.NullTTL, g.def.Watch = time.Hour, time.Hour, []dataset.Watch{{Table: g.table.Name, Key: []string{"id"}}}
-	ds, err := g.def.Dataset()
+	ds, err := spec.Of(g.def)
 	must(g.t, err)
 	g.feed, err = postgres.NewFeed(g.table.DB, g.table.Name)
 	must(g.t, err)
-	must(g.t, g.feed.Install(g.t.Context(), []*dataset.Dataset{ds}))
+	must(g.t, g.feed.Install(g.t.Context(), ds))
 }
 
 func (g *rig) eachNode(act func(*sandbox.Node) error) {

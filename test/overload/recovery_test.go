@@ -9,6 +9,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -178,7 +179,7 @@ func TestASlowLoadWithoutRedisDoesNotReplaceANewerValue(t *testing.T) {
 			other := s.reader()
 			r, tap := s.tapped()
 			tap.Break()
-			r.Engine().Clock.Sync(time.Now(), envelope.Time(time.Now().Add(time.Minute).UnixMicro())) // Its estimate of Redis's clock is ahead.
+			seal.Open(r).Clock.Sync(time.Now(), envelope.Time(time.Now().Add(time.Minute).UnixMicro())) // Its estimate of Redis's clock is ahead.
 			hold := s.Hold()
 			slow := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
 			hold.Wait()

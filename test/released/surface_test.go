@@ -13,13 +13,8 @@ import (
 func TestThePublicAPIStaysSmall(t *testing.T) {
 	const limit = 90
 	var names []string
-	for _, pattern := range []string{"../../pkg/*/*.go", "../../jobs/*.go"} {
-		paths, _ := filepath.Glob(pattern)
-		for _, path := range paths {
-			if !strings.HasSuffix(path, "_test.go") {
-				names = append(names, exportedNames(t, path)...)
-			}
-		}
+	for _, file := range publicFiles(t) {
+		names = append(names, exportedNames(file)...)
 	}
 	if len(names) == 0 || len(names) > limit {
 		t.Errorf("%d top-level names are exported, and the limit is %d: %v", len(names), limit, names)
@@ -27,11 +22,31 @@ func TestThePublicAPIStaysSmall(t *testing.T) {
 	t.Log(len(names), "names")
 }
 
-func exportedNames(t *testing.T, path string) (names []string) {
-	file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+// publicFiles returns the source of the packages that users can import.
+func publicFiles(t *testing.T) (files []*ast.File) {
+	for _, pattern := range []string{"../../pkg/*/*.go", "../../jobs/*.go"} {
+		paths, _ := filepath.Glob(pattern)
+		for _, path := range paths {
+			if !strings.HasSuffix(path, "_test.go") {
+				files = append(files, parse(t, path, nil))
+			}
+		}
+	}
+	if len(files) == 0 {
+		t.Fatal("found no public package")
+	}
+	return files
+}
+
+func parse(t *testing.T, path string, source any) *ast.File {
+	file, err := parser.ParseFile(token.NewFileSet(), path, source, parser.SkipObjectResolution)
 	if err != nil {
 		t.Fatal(err)
 	}
+	return file
+}
+
+func exportedNames(file *ast.File) (names []string) {
 	add := func(idents ...*ast.Ident) {
 		for _, ident := range idents {
 			if ident.IsExported() {

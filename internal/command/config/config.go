@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 

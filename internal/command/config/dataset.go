@@ -10,7 +10,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -18,7 +19,7 @@ import (
 type Dataset struct {
 	// Settings has a zero for each setting that the file leaves out. Its Load and
 	// Keys are nil until the caller binds them to the SQL.
-	Settings dataset.Dataset
+	Settings spec.Dataset
 	// Query loads one key, and Keys, if not empty, lists every key.
 	Query, Keys string
 	// Public lets anybody read the dataset through the gateway.
@@ -97,7 +98,7 @@ func (d *Dataset) validate(n node) error {
 	if d.Keys != "" {
 		bound.Keys = func(context.Context) iter.Seq2[string, error] { return nil }
 	}
-	_, err := bound.Dataset()
+	_, err := spec.Of(&bound)
 	invalid, ok := errors.AsType[*setting.Error](err)
 	if !ok {
 		return err

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 var errUnset = errors.New("is not set")

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/everwarm/everwarm/internal/fleet"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // A Go loader would store its own field names, which the gateway would then serve.
@@ -21,7 +21,7 @@ func TestNoGoLoaderSharesTheDefinitionOfADatasetThatIsServedOverHTTP(t *testing.
 		}
 		inFile := f.Datasets[0].Settings
 		inFile.Query = "select 1"
-		if shared := fleet.DefinitionOf(&inFile) == fleet.DefinitionOf(&dataset.Dataset{Query: "select 1"}); shared != want {
+		if shared := fleet.DefinitionOf(&inFile) == fleet.DefinitionOf(&spec.Dataset{Query: "select 1"}); shared != want {
 			t.Errorf("%q: a Go loader with the same query shares its definition: %t", text, shared)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -35,7 +36,7 @@ type endpoint struct {
 }
 
 func newEndpoint(d Dataset, documents documents, log *slog.Logger) *endpoint {
-	data := d.Reader.Engine()
+	data := seal.Open(d.Reader)
 	return &endpoint{Dataset: d, name: data.Def.Name, key: data.Def.Key, data: data, documents: documents, log: log.With("dataset", data.Def.Name)}
 }
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
 func TestAPrefixHoldsNothingThatRedisWouldInterpret(t *testing.T) {

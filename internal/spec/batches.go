@@ -1,4 +1,4 @@
-package dataset
+package spec
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 // KeyBatches yields the ids from Keys in batches of up to 500, which the caller may
@@ -39,9 +40,10 @@ func (d *Dataset) KeyBatches(ctx context.Context) iter.Seq2[[]string, error] {
 
 // LoadBatch calls Load, and separates the ids that failed by themselves from a
 // failure of the whole batch. A loader may leave some ids of a large batch for later.
-func (d *Dataset) LoadBatch(ctx context.Context, ids []string) (payloads map[string][]byte, failed KeyErrors[string], err error) {
+func (d *Dataset) LoadBatch(ctx context.Context, ids []string) (payloads map[string][]byte, failed dataset.KeyErrors[string], err error) {
 	payloads, err = d.Load(codec.AllowBatchFull(ctx), ids)
-	if failed, ok := partial(payloads, err); ok {
+	failed, ok := err.(dataset.KeyErrors[string]) //nolint:errorlint // a wrapped one is from another call, and fails the batch
+	if ok && payloads != nil {
 		return payloads, failed, nil
 	}
 	return payloads, nil, err

@@ -1,4 +1,4 @@
-package dataset_test
+package spec_test
 
 import (
 	"context"
@@ -13,7 +13,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/setting"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -27,9 +28,9 @@ func loaded() def {
 	}
 }
 
-func checked(t *testing.T, source dataset.Source) *dataset.Dataset {
+func checked(t *testing.T, source dataset.Source) *spec.Dataset {
 	t.Helper()
-	d, err := source.Dataset()
+	d, err := spec.Of(source)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,6 +69,40 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
+// A setting is copied twice on its way from a Def, and a new one must not be left out of either copy.
+func TestEverySettingOfADefArrives(t *testing.T) {
+	d := loaded()
+	d.Version, d.Query, d.KeysQuery, d.Schedule = "2", "select 1", "select 2", "@daily"
+	d.TTL, d.MaxStale, d.Retain, d.NullTTL, d.Timeout, d.MinInterval = 1e9, 2e9, 3e9, 4e9, 5e9, 6e9
+	d.Batch, d.MaxConcurrent = 7, 8
+	d.WatchAll, d.Watch, d.Unwatched = true, []dataset.Watch{{Table: "skus", Key: []string{"id"}}}, []string{"views"}
+	d.Bloom = &dataset.Bloom{Schedule: "@weekly", FalsePositiveRate: 0.02}
+	d.Hot = dataset.Hot[int8]{IDs: []int8{9}, Copies: 2}
+	ds := checked(t, d)
+	for field, given := range reflect.ValueOf(d).Fields() {
+		// Only a reader uses the first two, and the others change their types or depend on V.
+		if slices.Contains([]string{"Fallback", "Shared", "Load", "Keys", "Hot", "Rows"}, field.Name) {
+			continue
+		}
+		got := reflect.ValueOf(*ds).FieldByName(field.Name)
+		if given.IsZero() || !got.IsValid() || !reflect.DeepEqual(got.Interface(), given.Interface()) {
+			t.Errorf("%s was set to %v, and became %v", field.Name, given, got)
+		}
+	}
+	if want := (dataset.Hot[string]{IDs: []string{"9"}, Copies: 2}); !reflect.DeepEqual(ds.Hot, want) {
+		t.Errorf("Hot became %v", ds.Hot)
+	}
+}
+
+func TestOnlyADateIsADatePart(t *testing.T) {
+	type Date dataset.Date
+	date := checked(t, dataset.Def[dataset.Date, int]{Name: "a"}).Key
+	lookalike := checked(t, dataset.Def[Date, int]{Name: "a"}).Key
+	if len(date) != 1 || date[0].Type != cachekey.Date || len(lookalike) != 3 {
+		t.Errorf("a date has the parts %v, and a struct with its fields has %v", date, lookalike)
+	}
+}
+
 func TestDefRefuses(t *testing.T) {
 	for _, c := range []struct {
 		setting string
@@ -101,10 +136,10 @@ func TestDefRefuses(t *testing.T) {
 	} {
 		d := loaded()
 		c.change(&d)
-		_, err := d.Dataset()
+		_, err := spec.Of(d)
 		refuses(t, err, c.setting)
 	}
-	if _, err := (dataset.Def[int, struct{ Done chan int }]{Name: "a"}).Dataset(); err == nil || !strings.Contains(err.Error(), "Done") {
+	if _, err := spec.Of(dataset.Def[int, struct{ Done chan int }]{Name: "a"}); err == nil || !strings.Contains(err.Error(), "Done") {
 		t.Errorf("got %v, want it to name the field", err)
 	}
 	refuses(t, setting.CheckPrefix("{a}"), "Prefix")
