@@ -61,7 +61,7 @@ func (t *trial) countRejected(data *engine.Dataset, n int, id func(i int) int) (
 		for i := range ids {
 			ids[i] = formatID(int64(id(from + i)))
 		}
-		for _, rejected := range data.Filter.Rejects(t.ctx, data.State.State().FilterStamp, ids) {
+		for _, rejected := range data.Filter.Rejects(t.ctx, data.State.State().FilterLabel, ids) {
 			if rejected {
 				count++
 			}

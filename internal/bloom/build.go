@@ -23,7 +23,7 @@ const SwapDelay = 100 * time.Millisecond
 
 // Source is what a filter is built from.
 type Source struct {
-	Stamp string
+	Label string
 	// Measure returns the shape for the number of ids that there are.
 	Measure func() (Shape, error)
 	// Scan adds every id.
@@ -50,7 +50,7 @@ func (f *Filter) Build(ctx context.Context, source Source) error {
 	}()
 	begin := func(keys []string, shape Shape) error {
 		tail := token + string([]byte{byte(shape.Probes)}) + redisconn.Pack32(uint32(shape.Blocks))
-		return conn.Run(ctx, &redisconn.Step{Script: f.all.begin, Keys: keys, Shared: []any{source.Stamp, tail, (shape.Blocks+1)*BlockSize - 1}})
+		return conn.Run(ctx, &redisconn.Step{Script: f.all.begin, Keys: keys, Shared: []any{source.Label, tail, (shape.Blocks+1)*BlockSize - 1}})
 	}
 	// Measuring costs a scan too, so first see that Redis will take a shard at all.
 	if err := begin(successors[:1], Shape{Blocks: 1}); err != nil {

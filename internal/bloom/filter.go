@@ -12,8 +12,8 @@ import (
 	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
-// StampSize is the length of a filter's stamp, which names what it was built from.
-const StampSize = 8
+// LabelSize is the length of a filter's label, which names what it was built from.
+const LabelSize = 8
 
 var (
 	//go:embed lua/prelude.lua
@@ -72,9 +72,9 @@ func allShards(key func(shard int) string) []string {
 }
 
 // Rejects returns, for each id, whether the filter is sure that it has no row.
-// A shard that is missing, doubtful, out of reach or of another stamp rejects
+// A shard that is missing, doubtful, out of reach or of another label rejects
 // nothing. See SwapDelay for how to combine the answer with a miss.
-func (f *Filter) Rejects(ctx context.Context, stamp string, ids []string) []bool {
+func (f *Filter) Rejects(ctx context.Context, label string, ids []string) []bool {
 	batcher, tickets := f.checks(), make([]redisconn.Ticket, len(ids))
 	for i, id := range ids {
 		tickets[i] = batcher.Add(id, true)
@@ -83,8 +83,8 @@ func (f *Filter) Rejects(ctx context.Context, stamp string, ids []string) []bool
 	rejected := make([]bool, len(ids))
 	for i, ticket := range tickets {
 		reply, _ := ticket.Wait(ctx)
-		rejected[i] = len(reply) == StampSize+1+BlockSize && reply[:StampSize] == stamp &&
-			!Sum(ids[i]).In(reply[StampSize+1:], int(reply[StampSize]))
+		rejected[i] = len(reply) == LabelSize+1+BlockSize && reply[:LabelSize] == label &&
+			!Sum(ids[i]).In(reply[LabelSize+1:], int(reply[LabelSize]))
 	}
 	return rejected
 }
@@ -137,8 +137,8 @@ type Status struct {
 	Rate  float64 // the expected share of absent ids that get through
 }
 
-// Status looks at every shard with this stamp.
-func (f *Filter) Status(ctx context.Context, stamp string) (Status, error) {
+// Status looks at every shard with this label.
+func (f *Filter) Status(ctx context.Context, label string) (Status, error) {
 	const sampled = 8 // large shards whose bits are counted
 	step := &redisconn.Step{Script: f.all.status, Keys: allShards(f.shardKey), Args: make([]string, Shards)}
 	for _, shard := range rand.Perm(Shards)[:sampled] {
@@ -150,13 +150,13 @@ func (f *Filter) Status(ctx context.Context, stamp string) (Status, error) {
 	var shards int
 	var set, counted float64
 	for _, reply := range replies {
-		if reply == "" || reply[:StampSize] != stamp {
+		if reply == "" || reply[:LabelSize] != label {
 			continue
 		}
-		shape = Shape{Probes: int(reply[StampSize]), Blocks: int(redisconn.Read32(reply[StampSize+1:]))}
+		shape = Shape{Probes: int(reply[LabelSize]), Blocks: int(redisconn.Read32(reply[LabelSize+1:]))}
 		shards++
 		status.Bytes += int64(shape.Blocks+1) * BlockSize
-		if count := reply[StampSize+5:]; count != "" {
+		if count := reply[LabelSize+5:]; count != "" {
 			set, counted = set+float64(redisconn.ReadTime(count)), counted+float64(shape.Blocks*BlockSize*8)
 		}
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/everwarm/everwarm/internal/testbed"
 )
 
-const stamp = "12345678"
+const label = "12345678"
 
 // source scans ids, and then calls during.
 func source(during func() error, ids ...string) bloom.Source {
 	return bloom.Source{
-		Stamp:   stamp,
+		Label:   label,
 		Measure: func() (bloom.Shape, error) { return bloom.Size(1000, 0.0001), nil },
 		Scan: func(bitmap *bloom.Bitmap) error {
 			for _, id := range ids {
@@ -32,7 +32,7 @@ func nothing() error { return nil }
 func wantRejected(t *testing.T, filter *bloom.Filter, want map[string]bool) {
 	t.Helper()
 	ids, got := slices.Collect(maps.Keys(want)), map[string]bool{}
-	for i, rejected := range filter.Rejects(t.Context(), stamp, ids) {
+	for i, rejected := range filter.Rejects(t.Context(), label, ids) {
 		got[ids[i]] = rejected
 	}
 	testbed.Equal(t, "the rejections", got, want)
@@ -52,7 +52,7 @@ func TestAFilterAdmitsWhatWasScannedOrAddedAtAnyTime(t *testing.T) {
 	}, "scanned")))
 	must(t, data.Changer.AddToFilter(t.Context(), []string{"after"}))
 	wantRejected(t, filter, map[string]bool{"scanned": false, "during": false, "invalidated": false, "after": false, "deleted": true, "absent": true})
-	testbed.Equal(t, "under another stamp", filter.Rejects(t.Context(), "87654321", []string{"absent"}), []bool{false})
+	testbed.Equal(t, "under another label", filter.Rejects(t.Context(), "87654321", []string{"absent"}), []bool{false})
 }
 
 func TestABuildThatFailsOrLosesItsShardsHidesNothing(t *testing.T) {
@@ -60,7 +60,7 @@ func TestABuildThatFailsOrLosesItsShardsHidesNothing(t *testing.T) {
 	filter := f.Process().Named("sku").Filter
 	wantWhole := func(want bool) {
 		t.Helper()
-		status, err := filter.Status(t.Context(), stamp)
+		status, err := filter.Status(t.Context(), label)
 		must(t, err)
 		testbed.Equal(t, "the filter is whole", status.Whole, want)
 	}

@@ -109,7 +109,7 @@ func (c *Changer) AddToFilter(ctx context.Context, ids []string) error {
 // unlessUnfiltered returns the error of adding to the filter, or nil if the dataset turns out to have none.
 func (c *Changer) unlessUnfiltered(ctx context.Context, addErr error) error {
 	if addErr != nil && c.conn.IsCluster() {
-		if state, err := c.state.Poll(ctx); err == nil && state.FilterStamp == "" {
+		if state, err := c.state.Poll(ctx); err == nil && state.FilterLabel == "" {
 			return nil
 		}
 	}
@@ -120,7 +120,7 @@ func (c *Changer) unlessUnfiltered(ctx context.Context, addErr error) error {
 // process knows of no filter, a cheaper step first makes sure that none is
 // starting its first build. If one is, run is called a second time.
 func (c *Changer) withFilterStep(ids []string, run func(*redisconn.Step) error) error {
-	if c.state.State().FilterStamp == "" && !c.conn.IsCluster() {
+	if c.state.State().FilterLabel == "" && !c.conn.IsCluster() {
 		exists := c.filter.ExistsStep(ids)
 		if err := run(exists); err != nil || exists.Count == 0 {
 			return err

@@ -96,7 +96,7 @@ func (a *app) lookAtKey(ctx context.Context, data *engine.Dataset, id string) (*
 	key, shared := data.Entries.Key(id), data.State.State()
 	in := &inspection{
 		Dataset: data.Def.Name, ID: data.Def.Key.Format(id), Key: key, Node: nodeOf(topology, key), State: c.state,
-		Rejected: c.state == missing && shared.TrustsFilter(data.Clock.Now()) && data.Filter.Rejects(ctx, shared.FilterStamp, []string{id})[0], Lease: "free",
+		Rejected: c.state == missing && shared.TrustsFilter(data.Clock.Now()) && data.Filter.Rejects(ctx, shared.FilterLabel, []string{id})[0], Lease: "free",
 	}
 	if lease.Status == store.Held {
 		in.Lease = "held"

@@ -182,7 +182,7 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 		}
 		s.Backlog[priority] = backlog{b.Waiting, b.Running, b.Retrying, inSeconds(b.Age)}
 	}
-	if def.Bloom != nil || state.FilterStamp != "" {
+	if def.Bloom != nil || state.FilterLabel != "" {
 		filter, err := lookAtFilter(ctx, data)
 		if err != nil {
 			return s, err
@@ -199,6 +199,6 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 func lookAtFilter(ctx context.Context, data *engine.Dataset) (filterStatus, error) {
 	state := data.State.State()
 	trusted := state.TrustsFilter(data.Clock.Now())
-	filter, err := data.Filter.Status(ctx, state.FilterStamp)
+	filter, err := data.Filter.Status(ctx, state.FilterLabel)
 	return filterStatus{trusted && filter.Whole, filter.Bytes, filter.Rate}, err
 }

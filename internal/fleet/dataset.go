@@ -123,8 +123,8 @@ func (d *Dataset) FoundDead() bool { return d.foundDead.Swap(false) }
 
 // SetFilter says which filter readers may trust, for a dataset that has no change
 // feed. A FeedReporter does that for the others.
-func (d *Dataset) SetFilter(ctx context.Context, stamp string) error {
-	return d.set(ctx, "filter_stamp", stamp, "caught_up", 0)
+func (d *Dataset) SetFilter(ctx context.Context, label string) error {
+	return d.set(ctx, "filter_stamp", label, "caught_up", 0)
 }
 
 // SetServed records when the dataset was last served. It is retired if nobody serves

@@ -15,7 +15,7 @@ var reportFeedLua string
 // FeedReport says how far the change feed has got with a dataset.
 type FeedReport struct {
 	Dataset     *Dataset
-	FilterStamp string
+	FilterLabel string
 	CaughtUp    envelope.Time
 	// Announce makes readers poll the state at once, as they must when a filter can no longer be trusted.
 	Announce bool
@@ -51,5 +51,5 @@ func (r FeedReport) argument() string {
 	if r.Announce {
 		announce = "1"
 	}
-	return string(binary.BigEndian.AppendUint64(nil, uint64(r.CaughtUp))) + announce + r.FilterStamp
+	return string(binary.BigEndian.AppendUint64(nil, uint64(r.CaughtUp))) + announce + r.FilterLabel
 }

@@ -18,9 +18,9 @@ func TestAnAnnouncedFeedReportArrivesWithoutAHeartbeat(t *testing.T) {
 	d := process.Named("sku") // Nothing follows it, so the heartbeat does not poll it.
 	d.Topic.Subscribe().Await(t.Context())
 	reporter := fleet.NewFeedReporter(process.Conn)
-	for _, stamp := range []string{"0123abcd", ""} {
+	for _, label := range []string{"0123abcd", ""} {
 		now := process.Conn.Clock.Now()
-		testbed.Must(t, reporter.Report(t.Context(), fleet.FeedReport{Dataset: d.State, FilterStamp: stamp, CaughtUp: now, Announce: true}))
-		sandboxtest.Eventually(t, "the report", func() bool { return d.State.State().CaughtUp == now && d.State.State().FilterStamp == stamp })
+		testbed.Must(t, reporter.Report(t.Context(), fleet.FeedReport{Dataset: d.State, FilterLabel: label, CaughtUp: now, Announce: true}))
+		sandboxtest.Eventually(t, "the report", func() bool { return d.State.State().CaughtUp == now && d.State.State().FilterLabel == label })
 	}
 }

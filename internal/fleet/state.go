@@ -35,7 +35,7 @@ type State struct {
 	Retain   time.Duration
 	ServedAt envelope.Time
 
-	FilterStamp string        // what a shard must be stamped with; empty without a filter
+	FilterLabel string        // what a shard must be labelled with; empty without a filter
 	CaughtUp    envelope.Time // when the change feed was last drained; zero without a feed
 
 	Index     string // names the index of keys that loads must add to; empty without one
@@ -58,7 +58,7 @@ type Refresher struct {
 
 // TrustsFilter reports whether there is a filter that misses no row as of now.
 func (s *State) TrustsFilter(now envelope.Time) bool {
-	return s.FilterStamp != "" && (s.CaughtUp == 0 || now.Sub(s.CaughtUp).Abs() < notify.RecheckAfter)
+	return s.FilterLabel != "" && (s.CaughtUp == 0 || now.Sub(s.CaughtUp).Abs() < notify.RecheckAfter)
 }
 
 // PickRefresher returns the name of a random refresher. It returns "" if there is
@@ -113,7 +113,7 @@ func (s *State) set(field, value string) {
 		s.Index = value
 		return
 	case "filter_stamp":
-		s.FilterStamp = value
+		s.FilterLabel = value
 		return
 	}
 	switch n := redisconn.ParseInt(value); field {

@@ -25,20 +25,20 @@ const (
 	statusPeriod = 3 * time.Second
 )
 
-// FilterStamp names what a dataset's filter is built from: the keys query, and
+// FilterLabel names what a dataset's filter is built from: the keys query, and
 // the name that the change feed gives it. It is empty without a filter.
-func FilterStamp(ds *spec.Dataset, feedName string) string {
+func FilterLabel(ds *spec.Dataset, feedName string) string {
 	if ds.Bloom == nil {
 		return ""
 	}
-	return fmt.Sprintf("%0*x", bloom.StampSize, crc32.ChecksumIEEE([]byte(feedName+"\x00"+ds.KeysQuery)))
+	return fmt.Sprintf("%0*x", bloom.LabelSize, crc32.ChecksumIEEE([]byte(feedName+"\x00"+ds.KeysQuery)))
 }
 
 // TrustFilter tells readers which filter to trust, for a dataset that has no change
 // feed. It removes a filter that is no longer wanted.
-func TrustFilter(ctx context.Context, d *engine.Dataset, stamp string) error {
-	unwanted := stamp == "" && d.State.State().FilterStamp != ""
-	if err := d.State.SetFilter(ctx, stamp); err != nil || !unwanted {
+func TrustFilter(ctx context.Context, d *engine.Dataset, label string) error {
+	unwanted := label == "" && d.State.State().FilterLabel != ""
+	if err := d.State.SetFilter(ctx, label); err != nil || !unwanted {
 		return err
 	}
 	return d.Filter.Remove(ctx)
@@ -49,8 +49,8 @@ func TrustFilter(ctx context.Context, d *engine.Dataset, stamp string) error {
 type FilterBuilder struct {
 	Process *engine.Process
 	Dataset *engine.Dataset
-	// Stamp returns the FilterStamp that a build would have now.
-	Stamp func(context.Context) (string, error)
+	// Label returns the FilterLabel that a build would have now.
+	Label func(context.Context) (string, error)
 }
 
 // Run returns when ctx ends.
@@ -76,25 +76,25 @@ func (b FilterBuilder) task() task {
 	d, clock, started := b.Dataset, b.Process.Conn.Clock, time.Now()
 	next := nextTick(d.Def.Bloom.Schedule)
 	var checked struct {
-		stamp string
+		label string
 		at    time.Time
 	}
 	due := func(ctx context.Context, last envelope.Time) envelope.Time {
 		state := d.State.State()
 		status, err := bloom.Status{Whole: true}, error(nil)
-		if state.FilterStamp != checked.stamp || time.Since(checked.at) > statusPeriod {
-			status, err = d.Filter.Status(ctx, state.FilterStamp)
-			checked.stamp, checked.at = state.FilterStamp, time.Now()
+		if state.FilterLabel != checked.label || time.Since(checked.at) > statusPeriod {
+			status, err = d.Filter.Status(ctx, state.FilterLabel)
+			checked.label, checked.at = state.FilterLabel, time.Now()
 		}
 		d.Reporter.ObserveFlag(dataset.FilterInUse, status.Whole && state.TrustsFilter(clock.Now()))
 		faulty := !status.Whole || status.Rate > overfull*d.Def.Bloom.FalsePositiveRate
 		if faulty {
 			checked.at = time.Time{}
 		}
-		// A Keys function in Go may have changed with this worker's code, which the stamp
+		// A Keys function in Go may have changed with this worker's code, which the label
 		// cannot show. So a filter from before the worker started is rebuilt.
 		older := d.Def.KeysQuery == "" && last < clock.Now().Add(-time.Since(started))
-		if state.FilterStamp == "" {
+		if state.FilterLabel == "" {
 			return clock.Now().Add(fleet.Heartbeat) // Readers would not use it.
 		}
 		if err == nil && (faulty || older) {
@@ -107,13 +107,13 @@ func (b FilterBuilder) task() task {
 
 func (b FilterBuilder) build(ctx context.Context) error {
 	d, began := b.Dataset, time.Now()
-	stamp, err := b.Stamp(ctx)
+	label, err := b.Label(ctx)
 	if err != nil {
 		return err
 	}
 	var count int64
 	err = d.Filter.Build(ctx, bloom.Source{
-		Stamp: stamp,
+		Label: label,
 		Measure: func() (_ bloom.Shape, err error) {
 			count, err = b.countKeys(ctx)
 			return bloom.Size(count, d.Def.Bloom.FalsePositiveRate), err
@@ -147,7 +147,7 @@ func (b FilterBuilder) eachKey(ctx context.Context, visit func(id string)) error
 	return nil
 }
 
-// awaitUse waits until readers use a filter with the current stamp. If the stamp
+// awaitUse waits until readers use a filter with the current label. If the label
 // changed during the build, a refresher must first build the filter again.
 func (b FilterBuilder) awaitUse(ctx context.Context) error {
 	for deadline := time.Now().Add(2 * fleet.LeaseLife); time.Now().Before(deadline); background.Sleep(ctx, fleet.Heartbeat/10) {
@@ -164,9 +164,9 @@ func (b FilterBuilder) inUse(ctx context.Context) (bool, error) {
 	if err != nil || !state.TrustsFilter(b.Process.Conn.Clock.Now()) {
 		return false, err
 	}
-	if status, err := b.Dataset.Filter.Status(ctx, state.FilterStamp); err != nil || !status.Whole {
+	if status, err := b.Dataset.Filter.Status(ctx, state.FilterLabel); err != nil || !status.Whole {
 		return false, err
 	}
-	stamp, err := b.Stamp(ctx)
-	return stamp == state.FilterStamp, err
+	label, err := b.Label(ctx)
+	return label == state.FilterLabel, err
 }

@@ -40,9 +40,9 @@ func TestAFilterThatWasJustBuiltIsNeverOverfull(t *testing.T) {
 	process, err := engine.Open(sandboxtest.Client(t, sandboxtest.Redis(t, sandbox.RedisOptions{})), engine.Config{Logger: slog.New(slog.DiscardHandler)})
 	must(err)
 	defer process.Close()
-	stamp := FilterStamp(ds, "")
-	b := FilterBuilder{process, process.Dataset(ds), func(context.Context) (string, error) { return stamp, nil }}
-	must(TrustFilter(t.Context(), b.Dataset, stamp))
+	label := FilterLabel(ds, "")
+	b := FilterBuilder{process, process.Dataset(ds), func(context.Context) (string, error) { return label, nil }}
+	must(TrustFilter(t.Context(), b.Dataset, label))
 	for keys = 20_000; keys <= 24_000; keys += 1000 {
 		must(b.BuildNow(t.Context()))
 		for range 40 {

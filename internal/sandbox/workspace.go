@@ -85,10 +85,10 @@ func (w *workspace) onFreePort(start func(addr string) error) error {
 	var err error
 	for range 20 {
 		addr := net.JoinHostPort(loopback, strconv.Itoa(10_000+rand.IntN(10_000)))
-		var claim net.PacketConn
-		if claim, err = net.ListenPacket("udp", addr); err == nil {
+		var reservation net.PacketConn
+		if reservation, err = net.ListenPacket("udp", addr); err == nil {
 			w.mu.Lock()
-			w.ports = append(w.ports, claim)
+			w.ports = append(w.ports, reservation)
 			w.mu.Unlock()
 			err = start(addr)
 		}

@@ -161,7 +161,7 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 	}
 	var rejected []*read[K, V]
 	var again []store.Read
-	for i, isRejected := range r.data.Filter.Rejects(ctx, state.FilterStamp, ids) {
+	for i, isRejected := range r.data.Filter.Rejects(ctx, state.FilterLabel, ids) {
 		if isRejected {
 			rejected, again = append(rejected, &reads[places[i]]), append(again, store.Read{ID: ids[i], Main: true})
 		}

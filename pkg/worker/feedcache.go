@@ -52,18 +52,18 @@ func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {
 		report.CaughtUp = now.Add(-time.Since(progress.CaughtUp))
 	}
 	if progress.Filter != "" {
-		report.FilterStamp = maintenance.FilterStamp(d.Def, progress.Filter)
+		report.FilterLabel = maintenance.FilterLabel(d.Def, progress.Filter)
 		if progress.Behind {
 			report.CaughtUp, report.Announce = min(report.CaughtUp, tooOld), true
 		}
 	}
-	replaced := report.FilterStamp != known.FilterStamp
+	replaced := report.FilterLabel != known.FilterLabel
 	report.Announce = report.Announce || replaced
 	if err := c.reporter.Report(ctx, report); err != nil || !replaced {
 		return err
 	}
 	// This also lets through the reads of a client that has missed the announcement.
-	if known.FilterStamp != "" {
+	if known.FilterLabel != "" {
 		d.Reporter.Warn(ctx, "could not remove a filter that is no longer used", d.Filter.Remove(ctx))
 	}
 	_, err := d.State.Poll(ctx)

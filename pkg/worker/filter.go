@@ -11,9 +11,9 @@ import (
 	"github.com/everwarm/everwarm/internal/spec"
 )
 
-// filterStamp returns the stamp of a filter whose build starts now. If the
+// filterLabel returns the label of a filter whose build starts now. If the
 // dataset's SQL shows that a filter could hide a row, it removes any and fails.
-func filterStamp(ctx context.Context, f *feed.Feed, d *engine.Dataset) (stamp string, err error) {
+func filterLabel(ctx context.Context, f *feed.Feed, d *engine.Dataset) (label string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
 	var name string
@@ -22,7 +22,7 @@ func filterStamp(ctx context.Context, f *feed.Feed, d *engine.Dataset) (stamp st
 	} else if err = feed.CheckUnwatchedFilter(ctx, f, d.Def); errors.Is(err, feed.ErrUnsafeFilter) {
 		err = errors.Join(err, d.Filter.Remove(ctx))
 	}
-	return maintenance.FilterStamp(d.Def, name), err
+	return maintenance.FilterLabel(d.Def, name), err
 }
 
 // withoutUnsafeFilters returns the worker's datasets, with the Bloom filter turned off

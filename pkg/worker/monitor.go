@@ -45,7 +45,7 @@ func (m monitor) beat(ctx context.Context) {
 		m.logTakeover(d)
 		err := d.State.PollErr()
 		if d.ReportHealth(err == nil); err == nil {
-			err = errors.Join(m.checkFilterStamp(ctx, d), m.requeueAfterDeath(ctx, d))
+			err = errors.Join(m.checkFilterLabel(ctx, d), m.requeueAfterDeath(ctx, d))
 		}
 		d.Reporter.Warn(ctx, "the heartbeat failed", err)
 	}
@@ -60,19 +60,19 @@ func (m monitor) logTakeover(d *engine.Dataset) {
 	}
 }
 
-// checkFilterStamp tells readers which filter to trust, for a dataset that is not
+// checkFilterLabel tells readers which filter to trust, for a dataset that is not
 // watched. The change feed does that for a watched one, so there it only reports the
 // feed's lag.
-func (m monitor) checkFilterStamp(ctx context.Context, d *engine.Dataset) error {
+func (m monitor) checkFilterLabel(ctx context.Context, d *engine.Dataset) error {
 	if d.Def.Watched() {
 		d.Reporter.Observe(dataset.FeedLag, feedLag(m.process, d, m.started).Seconds())
 		return nil
 	}
-	stamp, state := maintenance.FilterStamp(d.Def, ""), d.State.State()
-	if (stamp == state.FilterStamp && state.CaughtUp == 0) || d.State.Outdated() {
+	label, state := maintenance.FilterLabel(d.Def, ""), d.State.State()
+	if (label == state.FilterLabel && state.CaughtUp == 0) || d.State.Outdated() {
 		return nil
 	}
-	return maintenance.TrustFilter(ctx, d, stamp)
+	return maintenance.TrustFilter(ctx, d, label)
 }
 
 // requeueAfterDeath repeats the jobs of a refresher that has died, which Asynq would hold back for a minute or two.

@@ -224,7 +224,7 @@ func (w *Worker) retire(ctx context.Context, process *engine.Process, name strin
 func (w *Worker) filterBuilder(process *engine.Process, d *engine.Dataset) maintenance.FilterBuilder {
 	return maintenance.FilterBuilder{
 		Process: process, Dataset: d,
-		Stamp: func(ctx context.Context) (string, error) { return filterStamp(ctx, w.feed, d) },
+		Label: func(ctx context.Context) (string, error) { return filterLabel(ctx, w.feed, d) },
 	}
 }
 

@@ -89,8 +89,8 @@ func TestACitextKeyIsFoundAndRefreshedInAnySpelling(t *testing.T) {
 			} else if !s.Log.Has("several spellings") {
 				t.Error("the log does not say why the filter is not used")
 			}
-			if stamp := s.RDB.HGet(t.Context(), s.Prefix+"everwarm:{number}:state", "filter_stamp").Val(); stamp != "" {
-				t.Errorf("readers are told to use the filter %s", stamp)
+			if label := s.RDB.HGet(t.Context(), s.Prefix+"everwarm:{number}:state", "filter_stamp").Val(); label != "" {
+				t.Errorf("readers are told to use the filter %s", label)
 			}
 		})
 	}

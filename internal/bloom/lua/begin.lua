@@ -1,5 +1,5 @@
 -- Creates each shard's successor, whole and empty.
--- KEYS: successor. ARGV: stamp, the header from the token on, the offset of the last byte. Result: none.
+-- KEYS: successor. ARGV: label, the header from the token on, the offset of the last byte. Result: none.
 local current = history()
 if not current then return redis.error_reply('ERR the Bloom filter needs the INFO command, to notice failovers') end
 for _, key in ipairs(KEYS) do

@@ -1,6 +1,6 @@
 -- Reads each id's block.
 -- KEYS: shard. ARGV: each item's: its block (4 bytes).
--- Result: the stamp, the probes (1 byte) and the block; '' if the shard is missing or doubtful.
+-- Result: the label, the probes (1 byte) and the block; '' if the shard is missing or doubtful.
 local current, result = history(), {}
 for i, key in ipairs(KEYS) do
   local head = shardHeader(key)

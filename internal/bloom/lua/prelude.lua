@@ -1,5 +1,5 @@
 -- Goes before the filter's scripts. A shard is a 64-byte header and its blocks. The header is:
--- stamp (8 bytes), history (40), build token (11), probes (1), blocks (4).
+-- label (8 bytes), history (40), build token (11), probes (1), blocks (4).
 local TOKEN, PROBES, BLOCKS = 49, 60, 61
 
 -- Names this master's history. It changes on a failover or restart, which may lose adds.

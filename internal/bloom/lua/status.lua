@@ -1,6 +1,6 @@
 -- Describes each shard.
 -- KEYS: shard. ARGV: each item's: '1' to count its set bits even if it is large.
--- Result: the stamp, the probes (1 byte), the blocks (4) and the count (8) if
+-- Result: the label, the probes (1 byte), the blocks (4) and the count (8) if
 --   it was taken; '' if it is missing or doubtful.
 local current, result = history(), {}
 for i, key in ipairs(KEYS) do

@@ -1,6 +1,6 @@
 -- Records how far the change feed has got with each dataset.
 -- KEYS: state. ARGV: each item's: when the feed was last caught up (8 bytes), '1' if readers must
---   hear of it at once or else '0', and the filter's stamp.
+--   hear of it at once or else '0', and the filter's label.
 -- Result: none.
 evenIfFull('HDEL', KEYS[1], '')
 for i, key in ipairs(KEYS) do
