@@ -32,7 +32,7 @@ func triggerRows() []row {
 
 // runReleased runs SQL that the first release printed, or that makes the tables which it watched.
 func (t *trial) runReleased(db *pgxpool.Pool, name string) {
-	must(db.Exec(t.ctx, string(must(os.ReadFile("test/released/testdata/"+name)))))
+	must(db.Exec(t.ctx, string(must(os.ReadFile("test/released/testdata/first/"+name)))))
 }
 
 func watchedBy(n int) func(*trial, *pgxpool.Pool) {

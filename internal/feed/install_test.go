@@ -111,7 +111,7 @@ func TestADatasetCanBeRetiredAndUninstalled(t *testing.T) {
 
 func TestFormat1IsMigratedWithNoChangeLost(t *testing.T) {
 	released := func(name string) string {
-		text, err := os.ReadFile("../../test/released/testdata/" + name)
+		text, err := os.ReadFile("../../test/released/testdata/first/" + name)
 		ok(t, err)
 		return string(text)
 	}

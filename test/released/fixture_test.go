@@ -23,6 +23,9 @@ const (
 
 	shardPrefix         = "everwarm:filter:"
 	replicationIDOffset = 8
+
+	// historyField names the servers that held a dataset's state. A state without it takes this server for its own.
+	historyField = "history"
 )
 
 // snapshot is a set of Redis keys, and the time at which they were saved.
@@ -35,12 +38,13 @@ type snapshot struct {
 		Hash   map[string]string
 		List   []string
 		Set    []string
+		Sorted map[string]float64
 	}
 }
 
 func (d *deployment) readFile(name string) []byte {
 	d.Helper()
-	data, err := os.ReadFile(filepath.Join("testdata", name))
+	data, err := os.ReadFile(filepath.Join(d.release, name))
 	d.must(err)
 	return data
 }
@@ -60,6 +64,7 @@ func (d *deployment) restore(name string) {
 			if key.String != "" {
 				pipe.Set(ctx, key.Name, d.patchString(key.Name, d.decode(key.String), elapsed), time.Duration(key.TTL)*time.Millisecond)
 			}
+			delete(key.Hash, historyField)
 			for field, value := range key.Hash {
 				pipe.HSet(ctx, key.Name, field, d.patchField(field, d.decode(value), elapsed))
 			}
@@ -68,6 +73,9 @@ func (d *deployment) restore(name string) {
 			}
 			for _, member := range key.Set {
 				pipe.SAdd(ctx, key.Name, member)
+			}
+			for member, score := range key.Sorted {
+				pipe.ZAdd(ctx, key.Name, redis.Z{Score: score, Member: member})
 			}
 		}
 		return nil
@@ -105,6 +113,7 @@ func (d *deployment) patchString(key, value string, elapsed time.Duration) []byt
 func (d *deployment) patchField(field, value string, elapsed time.Duration) string {
 	unit, isTime := map[string]time.Duration{
 		"caught_up": time.Microsecond, "sweep": time.Microsecond, "filter": time.Microsecond, "pending_since": time.Nanosecond,
+		"marked": time.Microsecond, "served": time.Microsecond, "prune": time.Microsecond,
 	}[field]
 	if !isTime || value == "0" {
 		return value

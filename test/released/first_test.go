@@ -12,12 +12,11 @@ import (
 
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
 	"github.com/everwarm/everwarm/pkg/worker"
 )
 
-// The keys and values of testdata/everwarm.yaml.
+// The keys and values of testdata/first/everwarm.yaml.
 type (
 	sku struct {
 		ID          int64
@@ -70,7 +69,7 @@ func awaitValue[K comparable, V any](t *testing.T, what string, r *reader.Reader
 func isNotFound[V any](_ V, err error) bool { return errors.Is(err, reader.ErrNotFound) }
 
 func TestEnvelopesAreReadWithoutALoad(t *testing.T) {
-	d := newDeployment(t, "envelopes.json")
+	d := newDeployment(t, firstRelease, "envelopes.json")
 	r := newReaders(d)
 
 	t.Run("plain", func(t *testing.T) {
@@ -94,7 +93,7 @@ func TestEnvelopesAreReadWithoutALoad(t *testing.T) {
 	})
 	t.Run("with copies", func(t *testing.T) {
 		// Inspect first: a read would repair a copy that it could not open.
-		got := d.inspect("sku", "4").Entry
+		got := d.inspect("sku:4").Entry
 		if !got.Pinned || !reflect.DeepEqual(got.Copies, []struct{ Current bool }{{true}, {true}, {true}}) {
 			t.Errorf("got %+v, want a pinned key with 3 current copies", got)
 		}
@@ -105,7 +104,7 @@ func TestEnvelopesAreReadWithoutALoad(t *testing.T) {
 }
 
 func TestQueuedJobsAreRun(t *testing.T) {
-	d := newDeployment(t, "envelopes.json", "jobs.json")
+	d := newDeployment(t, firstRelease, "envelopes.json", "jobs.json")
 	var loaded sync.Map
 	w, err := worker.New(d.rdb, worker.Config{})
 	d.must(err)
@@ -140,7 +139,7 @@ func recordingLoader[K comparable, V any](loaded *sync.Map, value V) func(contex
 }
 
 func TestAFilterShardRejectsAbsentIDsAndAdmitsItsOwn(t *testing.T) {
-	d := newDeployment(t, "filter.json")
+	d := newDeployment(t, firstRelease, "filter.json")
 	var ids struct{ Present, Absent []int64 }
 	d.must(json.Unmarshal(d.readFile("filter_ids.json"), &ids))
 	if len(ids.Present) == 0 || len(ids.Absent) == 0 {
@@ -160,20 +159,9 @@ func TestAFilterShardRejectsAbsentIDsAndAdmitsItsOwn(t *testing.T) {
 }
 
 func TestOutboxRowsAreApplied(t *testing.T) {
-	d := newDeployment(t, "envelopes.json")
-	url := sandboxtest.Postgres(t).URL()
-	d.env = append(d.env, "DATABASE_URL="+url)
-	db, err := postgres.Open(t.Context(), url, 1)
-	d.must(err)
-	defer db.Close()
-	exec := func(sql string) {
-		t.Helper()
-		_, err := db.Exec(t.Context(), sql)
-		d.must(err)
-	}
-	exec(string(d.readFile("tables.sql")))
-	exec(string(d.readFile("feed.sql")))
-	unchanged := d.inspect("sku", "4")
+	d := newDeployment(t, firstRelease, "envelopes.json")
+	d.startPostgres("tables.sql", "feed.sql")
+	unchanged := d.inspect("sku:4")
 
 	d.must(d.command("feed", "install").Run())
 	d.startRefresher()
@@ -185,10 +173,25 @@ func TestOutboxRowsAreApplied(t *testing.T) {
 	sandboxtest.Eventually(t, "the delete", func() bool { return isNotFound(r.skus.Get(t.Context(), 2)) })
 	sandboxtest.Eventually(t, "the truncate", func() bool { return isNotFound(r.banners.Get(t.Context(), struct{}{})) })
 	// New triggers make the other keys stale, and they are still served.
-	if got := d.inspect("sku", "4"); got.State != "stale" && got.Entry.Version == unchanged.Entry.Version {
+	if got := d.inspect("sku:4"); got.State != "stale" && got.Entry.Version == unchanged.Entry.Version {
 		t.Errorf("a key that is not in the outbox went from %+v to %+v", unchanged, got)
 	}
 
-	exec("update skus set price = 29.00 where id = 4")
+	d.exec("update skus set price = 29.00 where id = 4")
 	awaitValue(t, "a write after the upgrade", r.skus, 4, newSKU(4, "teapot", "29.00"))
+}
+
+// The first release kept no index, so a commit that is linked to only some parts cannot find its keys.
+func TestKeysFromBeforeTheIndexTurnStale(t *testing.T) {
+	d := newDeployment(t, firstRelease)
+	d.startPostgres("tables.sql", "feed.sql")
+	d.must(d.command("feed", "install").Run())
+	d.adoptPostgres("envelopes.json")
+	const key = "stock:eu%2Fnorth/1"
+	d.wantState("fresh", key)
+
+	d.startRefresher()
+
+	sandboxtest.Eventually(t, "the key of two parts to be stale", func() bool { return d.inspect(key).State == "stale" })
+	d.wantState("fresh", "sku:1")
 }
