@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -17,22 +16,16 @@ import (
 const oneRow, hundredRows = "µs for 1 row", "µs for 100 rows"
 
 func triggerRows() []row {
-	const released, one, twenty = "first release", "1 dataset", "20 datasets"
+	const none, one, twenty = "no trigger", "1 dataset", "20 datasets"
 	return []row{{
 		name: "triggers", title: "An UPDATE of a watched table, from one connection", group: wide, rounds: 3, postgres: true,
 		contestants: []contestant{
-			{"no trigger", floor, triggerCost(func(*trial, *pgxpool.Pool) {})},
-			{released, peer, triggerCost(func(t *trial, db *pgxpool.Pool) { t.runReleased(db, "feed.sql") })},
+			{none, floor, triggerCost(func(*trial, *pgxpool.Pool) {})},
 			{one, ours, triggerCost(watchedBy(1))},
 			{twenty, ours, triggerCost(watchedBy(20))},
 		},
-		targets: []target{atMost(one, oneRow, 1.5).times(released), atMost(twenty, oneRow, 1.5).times(released)},
+		targets: []target{atMost(one, oneRow, 2.5).times(none), atMost(twenty, oneRow, 2.5).times(none)},
 	}}
-}
-
-// runReleased runs SQL that the first release printed, or that makes the tables which it watched.
-func (t *trial) runReleased(db *pgxpool.Pool, name string) {
-	must(db.Exec(t.ctx, string(must(os.ReadFile("test/released/testdata/first/"+name)))))
 }
 
 func watchedBy(n int) func(*trial, *pgxpool.Pool) {
@@ -51,8 +44,8 @@ func triggerCost(install func(*trial, *pgxpool.Pool)) func(*trial) {
 		const rows = 20_000
 		db := must(postgres.Open(t.ctx, t.PostgresURL, 1))
 		t.cleanup(db.Close)
-		t.runReleased(db, "tables.sql")
-		must(db.Exec(t.ctx, fmt.Sprintf("truncate skus; insert into skus select id, 'kettle', 1 from generate_series(0, %d) id; analyze skus", rows)))
+		must(db.Exec(t.ctx, "create table skus (id bigint primary key, name text, price numeric(8,2), added timestamptz default now())"))
+		must(db.Exec(t.ctx, fmt.Sprintf("insert into skus select id, 'kettle', 1 from generate_series(0, %d) id; analyze skus", rows)))
 		install(t, db)
 		measure := func(figure string, update func(id int)) {
 			start, writes := time.Now(), 0.0

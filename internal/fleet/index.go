@@ -9,12 +9,8 @@ func (d *Dataset) IndexKeys() (state, index string) {
 }
 
 // StartIndex makes every load from now on add its keys to the index. If there
-// was no complete index, it also marks the dataset stale. It does nothing while
-// a refresher that knows no index is alive.
+// was no complete index, it also marks the dataset stale.
 func (d *Dataset) StartIndex(ctx context.Context) error {
-	if d.State().HasOldRelease {
-		return nil
-	}
 	state, index := d.IndexKeys()
 	if err := d.member.conn.Run(ctx, d.member.startIndex.Once([]string{state, index}, randomGeneration())); err != nil {
 		return err

@@ -21,9 +21,6 @@ type State struct {
 	Definition Definition  // the current one; empty if none has been given
 	Refreshers []Refresher // the live ones that have it
 	Outdated   []Refresher // the other live ones
-	// HasOldRelease says that a live refresher is of the first release, which knows
-	// neither definitions nor the index of keys.
-	HasOldRelease bool
 
 	// KeyKnown says that some refresher, alive or not, has recorded Key and Rows.
 	KeyKnown bool
@@ -86,7 +83,7 @@ func parseState(reply string) *State {
 	}
 	for live := strings.Fields(lines[2]); len(live) >= 2; live = live[2:] {
 		r, definition := Refresher{live[0], envelope.Time(redisconn.ParseInt(live[1]))}, Definition(definitions[live[0]])
-		if s.HasOldRelease = s.HasOldRelease || definition == ""; definition == "" || definition == s.Definition {
+		if definition == s.Definition {
 			s.Refreshers = append(s.Refreshers, r)
 		} else {
 			s.Outdated = append(s.Outdated, r)

@@ -61,20 +61,6 @@ func (x Indexer) Run(ctx context.Context) {
 	task{name: fleet.Index, clock: x.Process.Conn.Clock, state: d.State, due: due, work: prune}.repeat(ctx, d.Reporter)
 }
 
-// auditIndex adds the current keys that a sweep has found to the index. If the index
-// lacked any, changes may have missed them, so it marks the dataset stale. That
-// happens if a reader of the first release, which knows no index, has stored them.
-func auditIndex(ctx context.Context, d *engine.Dataset, ids []string) error {
-	if d.State.State().Index == "" {
-		return nil
-	}
-	if lacked, _ := d.Index.Add(ctx, ids); !lacked { // a full Redis refuses, and must still be swept
-		return nil
-	}
-	d.Reporter.Log.Warn("the index of keys lacked some, so the dataset is marked stale; is a reader with a Load still on an older release?")
-	return d.State.MarkStale(ctx)
-}
-
 // dropUnusedIndex removes the index of a dataset that is no longer watched.
 func dropUnusedIndex(ctx context.Context, d *engine.Dataset) error {
 	if state := d.State.State(); d.Def == nil || NeedsIndex(d.Def) || state.Index == "" || len(state.Refreshers) == 0 {

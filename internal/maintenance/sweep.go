@@ -126,13 +126,10 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 	if err != nil {
 		return err
 	}
-	var doomed, doomedHeads, orphans, gone, current []string
+	var doomed, doomedHeads, orphans, gone []string
 	cooled := map[string]uint8{}
 	for i, head := range heads {
 		verdict, h := s.decide(d, ids[i], head)
-		if verdict != drop && h.Generation == d.State.Generation().Current {
-			current = append(current, ids[i])
-		}
 		switch {
 		case copies[i] > 0:
 			if verdict != keep || copies[i] > int(h.Copies) {
@@ -164,5 +161,5 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 	}
 	d.Reporter.Count(dataset.KeySwept, removed)
 	d.kept += len(doomed) - removed
-	return errors.Join(d.Entries.SetCopies(ctx, store.Unpin, cooled), d.Index.Prune(ctx, gone), auditIndex(ctx, d.Dataset, current))
+	return errors.Join(d.Entries.SetCopies(ctx, store.Unpin, cooled), d.Index.Prune(ctx, gone))
 }

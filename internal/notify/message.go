@@ -21,8 +21,8 @@ const (
 	// the id, an Extended record has a NUL, the Loaded time of the envelope
 	// that was replaced (8 bytes), and the new header.
 	keysMessage = "k"
-	// generationMessage goes on with Generation.Current (4 bytes), and with
-	// Generation.Stale (4 bytes) unless that is zero.
+	// generationMessage goes on with Generation.Current and Generation.Stale, of
+	// 4 bytes each. The second release leaves Stale out when it is zero.
 	generationMessage = "g"
 	// stateMessage has no body. It says that the dataset's state must be read now.
 	stateMessage = "s"

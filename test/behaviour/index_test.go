@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
@@ -152,23 +150,6 @@ func TestTheIndexHasEveryKeyFromBeforeItsQuery(t *testing.T) {
 	})
 }
 
-func TestTheIndexIsNotReliedOnBesideAnOlderRelease(t *testing.T) {
-	inModes(t, once, func(t *testing.T, w *world) {
-		b := newBoard(t)
-		r, x, refreshers := serve(w, b.def).process(), w.indexed(b.def), w.Prefix+"everwarm:{rank}:refreshers"
-		x.wantIncomplete()
-		must(t, w.RDB.ZAdd(t.Context(), refreshers, redis.Z{Score: float64(now().Add(time.Hour)), Member: "old"}).Err())
-		eventually(t, "the index to be given up", func() bool { return x.State.State().Index == "" })
-		x.wantIncomplete()
-		get(t, r, pageKey{1, 1})
-		x.wantIncomplete()
-
-		must(t, w.RDB.ZRem(t.Context(), refreshers, "old").Err())
-		eventually(t, "a new index", func() bool { _, complete := x.game(1); return complete })
-		equal(t, "a key from meanwhile is fresh", w.fresh("rank:1/1"), false)
-	})
-}
-
 func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 	inModes(t, perTopology, func(t *testing.T, w *world) {
 		b := newBoard(t)
@@ -201,7 +182,7 @@ func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 	})
 }
 
-func TestASweepPrunesAndAuditsTheIndex(t *testing.T) {
+func TestASweepPrunesTheIndex(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
 		b := newBoard(t)
 		r, x := testbed.For(w.client(), b.def), w.indexed(b.def)
@@ -210,7 +191,6 @@ func TestASweepPrunesAndAuditsTheIndex(t *testing.T) {
 		must(t, r.InvalidateAll(t.Context()))
 		w.age("rank:1/1", time.Minute)
 		get(t, r, pageKey{2, 1})
-		w.put("rank:2/2", w.Raw("rank:2/1")) // as a reader of an older release would store it
 
 		_, err := x.State.Poll(t.Context())
 		must(t, err)
@@ -218,9 +198,8 @@ func TestASweepPrunesAndAuditsTheIndex(t *testing.T) {
 		sweeper.Add(x.Dataset, func() bool { return true })
 		go sweeper.Run(t.Context())
 		eventually(t, "the sweep to end", func() bool { return x.State.State().Done[fleet.Sweep] != 0 })
-		eventually(t, "the key that the index lacked to be stale", func() bool { return !w.fresh("rank:2/2") })
 		x.want(1, "[]")
-		x.want(2, "[2/1 2/2]")
+		x.want(2, "[2/1]")
 	})
 }
 

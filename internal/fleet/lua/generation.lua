@@ -35,7 +35,7 @@ local function advance(key, state, step, stale)
   stale = math.min(stale, 1073741824)
   update(key, state, { generation = decimal(generation), stale = decimal(stale), mark_pending = '' })
   local channel = sub(key, 1, -1 - #'state') .. 'changes'
-  local sent = try('PUBLISH', channel, 'g' .. pack4(generation) .. (stale > 0 and pack4(stale) or ''))
+  local sent = try('PUBLISH', channel, 'g' .. pack4(generation) .. pack4(stale))
   return type(sent) == 'table' and sent or nil
 end
 

@@ -48,13 +48,6 @@ local function register(key, refreshersKey, state, role, live, scores, dead)
       call('HDEL', key, field)
     end
   end
-  -- A refresher without its field is of a release whose loads leave the index incomplete.
-  for _, other in ipairs(live) do
-    if not state['refresher:' .. other] and (state.index or '') ~= '' then
-      update(key, state, { index = '' })
-      markStale(key, state, now, 1)
-    end
-  end
   return removed
 end
 
