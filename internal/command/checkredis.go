@@ -128,11 +128,11 @@ func (a *app) findForeign(ctx context.Context, def definition) error {
 		if err != nil {
 			return err
 		}
-		var claims []store.Claim
+		var inquiries []store.Inquiry
 		for _, id := range validIDs(def, ids) {
-			claims = append(claims, store.Claim{ID: id})
+			inquiries = append(inquiries, store.Inquiry{ID: id})
 		}
-		leases, err := entries.Look(ctx, 0, claims)
+		leases, err := entries.Inquire(ctx, 0, inquiries)
 		for _, lease := range leases {
 			if errors.Is(lease.Err, envelope.ErrForeign) {
 				return lease.Err

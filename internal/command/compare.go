@@ -53,9 +53,7 @@ type snapshot struct {
 
 func newComparison(b *bulk, data *engine.Dataset) *comparison {
 	c := &comparison{bulk: b, data: data, seed: maphash.MakeSeed(), suspects: map[string]snapshot{}, listed: map[bool][]difference{}}
-	if c.batchSize.Store(int64(data.Def.Batch)); data.Def.Linear {
-		c.batchSize.Store(1)
-	}
+	c.batchSize.Store(1)
 	return c
 }
 

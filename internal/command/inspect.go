@@ -131,7 +131,7 @@ func readWithLease(ctx context.Context, data *engine.Dataset, id string) (string
 			return "", store.Lease{}, reads[0].Err
 		}
 		// Since is the earliest time there is, so that any failure still on record shows.
-		leases, err := data.Entries.Look(ctx, data.State.Generation().Current, []store.Claim{{ID: id, Seen: store.StampOf(reads[0].Raw), Since: 1}})
+		leases, err := data.Entries.Inquire(ctx, data.State.Generation().Current, []store.Inquiry{{ID: id, Seen: store.LoadedAt(reads[0].Raw), Since: 1}})
 		switch {
 		case err != nil:
 			return "", store.Lease{}, err

@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/keyindex"
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -95,11 +96,11 @@ func (d *Dispatcher) RefreshStale(ctx context.Context, ids []string, versions []
 	if !d.loader.CanLoad() && len(d.state.State().Refreshers) == 0 {
 		return nil
 	}
-	claimed, err := d.entries.ClaimStale(ctx, ids, versions)
+	first, err := d.entries.FirstToAsk(ctx, ids, versions)
 	if err != nil {
 		return err
 	}
-	return d.dispatch(ctx, claimed, queue.Options{Priority: queue.Background, Retries: StaleRetries})
+	return d.dispatch(ctx, first, queue.Options{Priority: queue.Background, Retries: StaleRetries})
 }
 
 // dispatch queues jobs for ids. If this process has the loader and no refresher
@@ -140,9 +141,9 @@ func (d *Dispatcher) Reload(ctx context.Context, priority queue.Priority, ids []
 	if err != nil {
 		return nil, err
 	}
-	requests := make([]load.Request, len(marked))
+	requests := make([]flight.Request, len(marked))
 	for i, m := range marked {
-		requests[i] = load.Request{ID: m.ID, Seen: store.StampOf(m.Old), After: m.At}
+		requests[i] = flight.Request{ID: m.ID, Seen: store.LoadedAt(m.Old), After: m.At}
 	}
 	outcomes := make([]Outcome, len(ids))
 	var loaded []notify.Announcement

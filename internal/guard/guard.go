@@ -64,6 +64,9 @@ func (g *Guard) Width(ds *spec.Dataset) int {
 	return min(cmp.Or(ds.MaxConcurrent, max(1, g.limits.MaxConcurrent/2)), g.limits.MaxConcurrent)
 }
 
+// LimitsRate reports whether a place uses up a share of the rate, even if it runs no query.
+func (g *Guard) LimitsRate() bool { return g.limits.MaxRate > 0 }
+
 // AwaitRunning returns when the places that a dataset's queries hold now have all been given up.
 func (g *Guard) AwaitRunning(ctx context.Context, name string) error {
 	var waiting []string

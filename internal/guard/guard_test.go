@@ -71,33 +71,22 @@ func TestAPlaceThatIsGivenUpGoesToAQueryThatWaits(t *testing.T) {
 	must(t, waiting.Await(t.Context(), 0))
 }
 
-func TestASlowQueryGivesWayOnlyToAReaderWhoWaits(t *testing.T) {
-	g := newGate(t)
-	held := g.take("sku", guard.Urgent, 4)
-	for _, place := range held {
-		testbed.Equal(t, "giving way to nobody", place.Demote(t.Context()), false)
-	}
-	sandboxtest.Eventually(t, "the third slow query to give way", func() bool {
-		return len(g.take("sku", guard.Urgent, 1)) == 0 && held[2].Demote(t.Context())
-	})
-	testbed.Equal(t, "the first gives way", held[0].Demote(t.Context()), false)
-}
-
 func TestWithoutRedisOneBatchRunsAtATimeAndFiveASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, began := guard.New(new(redisconn.Conn), dataset.Guard{}), time.Now()
-		leave, err := g.EnterOffline(t.Context(), guard.Urgent)
-		must(t, err)
-		for range 6 {
-			must(t, g.AwaitOfflineRate(t.Context()))
+		enter := func(class guard.Class) func() {
+			leave, err := g.EnterOffline(t.Context(), class)
+			must(t, err)
+			return leave
+		}
+		leave := enter(guard.Urgent)
+		for range 5 {
+			enter(guard.Nested)()
 		}
 		testbed.Equal(t, "the time for six queries", time.Since(began), time.Second)
 
-		_, err = g.EnterOffline(t.Context(), guard.Nested)
-		must(t, err)
 		time.AfterFunc(time.Minute, leave)
-		_, err = g.EnterOffline(t.Context(), guard.Urgent)
-		must(t, err)
+		enter(guard.Urgent)
 		testbed.Equal(t, "the second batch's start", time.Since(began), time.Second+time.Minute)
 	})
 }

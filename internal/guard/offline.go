@@ -22,24 +22,20 @@ func newOfflineLimit() offlineLimit {
 	return l
 }
 
-// EnterOffline waits until no other offline batch of this process runs, in any
-// dataset. A Nested batch runs in the turn of the loader that waits for it.
+// EnterOffline waits until no other offline query of this process runs, in any dataset, and
+// until the rate allows another. A Nested query runs in the turn of the loader that waits for it.
 func (g *Guard) EnterOffline(ctx context.Context, class Class) (leave func(), err error) {
-	if class == Nested {
-		return func() {}, nil
+	leave = func() {}
+	if class != Nested {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case g.offline.turn <- struct{}{}:
+			leave = func() { <-g.offline.turn }
+		}
 	}
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case g.offline.turn <- struct{}{}:
-		return func() { <-g.offline.turn }, nil
-	}
-}
-
-// AwaitOfflineRate waits until the process may start another offline query.
-func (g *Guard) AwaitOfflineRate(ctx context.Context) error {
 	next := <-g.offline.next
 	background.Sleep(ctx, time.Until(next))
 	g.offline.next <- time.Now().Add(offlineGap)
-	return ctx.Err()
+	return leave, nil
 }

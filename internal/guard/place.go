@@ -20,7 +20,7 @@ var ErrBusy = errors.New("the guard's limits left no room for the query in time"
 // back lower classes only while it keeps trying; see admit.lua.
 const maxPause = 50 * time.Millisecond
 
-// Place is one batch's claim to run queries. It is not safe for concurrent use.
+// Place is one batch's right to run a query. It is not safe for concurrent use.
 type Place struct {
 	guard   *Guard
 	token   string
@@ -50,7 +50,7 @@ func (p *Place) AdmitStep() *redisconn.Step {
 		return nil
 	}
 	p.unsure = true
-	return p.step(p.class, false)
+	return p.step()
 }
 
 // Admitted takes the answer to an AdmitStep that has run.
@@ -61,45 +61,35 @@ func (p *Place) Admitted(step *redisconn.Step) {
 	}
 }
 
-// Await tries to take the place until patience runs out, and then returns
-// ErrBusy. It does not cut a try short, since that could leave the place taken.
+// Await tries to take the place until patience runs out, and then returns ErrBusy. It tries
+// ever less often, and at once when this process gives up a place. It does not cut a try
+// short, since that could leave the place taken.
 func (p *Place) Await(ctx context.Context, patience time.Duration) error {
-	return p.guard.retry(ctx, patience, func(ctx context.Context) (bool, error) {
-		step := p.AdmitStep()
-		if err := p.guard.conn.Run(ctx, step); err != nil {
-			return false, err
+	g := p.guard
+	for began := time.Now(); ; {
+		vacated, step := g.nextVacated(), p.AdmitStep()
+		if err := g.conn.Run(g.conn.Tasks.CleanupContext(), step); err != nil {
+			return err
 		}
 		p.Admitted(step)
-		return p.held, nil
-	})
-}
-
-// AwaitRate waits until the rate limit lets a place that is held run a further query.
-func (p *Place) AwaitRate(ctx context.Context, patience time.Duration) error {
-	if p.guard.limits.MaxRate == 0 {
-		return nil
+		waited := time.Since(began)
+		if p.held {
+			return nil
+		} else if waited >= patience {
+			return ErrBusy
+		}
+		pause := min(time.Millisecond+waited/4, maxPause)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-vacated:
+		case <-time.After(pause + rand.N(pause)):
+		}
 	}
-	return p.guard.retry(ctx, patience, func(ctx context.Context) (bool, error) {
-		reply, err := p.guard.conn.Eval(ctx, p.step(p.class, true))
-		return err == nil && reply[0] != "", err
-	})
 }
 
 // RenewStep returns a step that keeps the place for another LeaseLife.
-func (p *Place) RenewStep() *redisconn.Step { return p.step(p.class, false) }
-
-// Demote moves a running query to the Slow class. If that class is full, the query
-// keeps its class, and giveWay says whether a read is waiting for its place.
-func (p *Place) Demote(ctx context.Context) (giveWay bool) {
-	if p.class == Slow || p.class == Nested {
-		return false
-	}
-	reply, err := p.guard.conn.Eval(ctx, p.step(Slow, false))
-	if err == nil && reply[0] == "1" {
-		p.class = Slow
-	}
-	return err == nil && reply[0] == ""
-}
+func (p *Place) RenewStep() *redisconn.Step { return p.step() }
 
 // VacateStep returns a step that gives the place up, or nil if there is nothing
 // to give up. Call Vacated when it has run. If it fails, the place expires.
@@ -124,31 +114,10 @@ func (p *Place) Vacate() {
 	}
 }
 
-func (p *Place) step(class Class, anotherQuery bool) *redisconn.Step {
+func (p *Place) step() *redisconn.Step {
 	g := p.guard
-	return g.admit.Once([]string{g.key}, p.token, p.dataset, class.letter(), fleet.LeaseLife.Milliseconds(),
-		g.limits.MaxConcurrent, p.width, g.limits.MaxRate, anotherQuery)
-}
-
-// retry calls try ever less often, and at once when this process gives up a place.
-func (g *Guard) retry(ctx context.Context, patience time.Duration, try func(context.Context) (bool, error)) error {
-	for began := time.Now(); ; {
-		vacated := g.nextVacated()
-		if done, err := try(g.conn.Tasks.CleanupContext()); done || err != nil {
-			return err
-		}
-		waited := time.Since(began)
-		if waited >= patience {
-			return ErrBusy
-		}
-		pause := min(time.Millisecond+waited/4, maxPause)
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-vacated:
-		case <-time.After(pause + rand.N(pause)):
-		}
-	}
+	return g.admit.Once([]string{g.key}, p.token, p.dataset, p.class.letter(), fleet.LeaseLife.Milliseconds(),
+		g.limits.MaxConcurrent, p.width, g.limits.MaxRate)
 }
 
 // Enter waits for a place, and keeps it until leave is called. It is for a query outside the load path.

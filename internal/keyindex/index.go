@@ -101,16 +101,14 @@ func (x *Index) AddStep(ids []string) *redisconn.Step {
 	return x.all.add.Once([]string{x.key, x.doomedKey}, append(args, others...)...)
 }
 
-// Add adds ids, and reports whether the index lacked any.
-func (x *Index) Add(ctx context.Context, ids []string) (lacked bool, err error) {
+// Add adds ids.
+func (x *Index) Add(ctx context.Context, ids []string) error {
 	for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
-		reply, err := x.all.conn.Eval(ctx, x.AddStep(chunk))
-		if err != nil {
-			return lacked, err
+		if err := x.all.conn.Run(ctx, x.AddStep(chunk)); err != nil {
+			return err
 		}
-		lacked = lacked || reply[0] != "0"
 	}
-	return lacked, nil
+	return nil
 }
 
 // Find returns the ids, of n parts, that match one of the patterns. It is not

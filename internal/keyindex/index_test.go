@@ -53,7 +53,7 @@ func TestFindGivesExactlyTheIDsThatMatch(t *testing.T) {
 		for i := range all {
 			all[i] = randomID(shape)
 		}
-		_, err := x.Add(t.Context(), all)
+		err := x.Add(t.Context(), all)
 		must(t, err)
 		slices.Sort(all)
 		all = slices.Compact(all)
@@ -87,7 +87,7 @@ func TestFindLooksAtNoOtherKeyOfThreeParts(t *testing.T) {
 	for i := range 1000 {
 		all = append(all, fmt.Sprintf("%d/%d/%d", i/100, i/10%10, i%10))
 	}
-	_, err := x.Add(t.Context(), all)
+	err := x.Add(t.Context(), all)
 	must(t, err)
 	for _, parts := range [][]int{{0}, {1}, {2}, {0, 1}, {1, 2}, {0, 2}} {
 		pattern, want := []cachekey.Pattern{{Parts: parts, ID: "3/4"[:2*len(parts)-1]}}, []int{100, 10}[len(parts)-1]
@@ -103,10 +103,10 @@ func TestFindLooksAtNoOtherKeyOfThreeParts(t *testing.T) {
 func TestAnIDThatALoadAddsWhileItIsPrunedStays(t *testing.T) {
 	t.Parallel()
 	x, ctx, ids := startedIndex(t), t.Context(), []string{"1/1", "1/2"}
-	_, err := x.Add(ctx, ids)
+	err := x.Add(ctx, ids)
 	must(t, err)
 	must(t, x.doom(ctx, "first", ids))
-	_, err = x.Add(ctx, ids[:1])
+	err = x.Add(ctx, ids[:1])
 	must(t, err)
 	must(t, x.doom(ctx, "second", ids[:1]))
 	must(t, x.removeDoomed(ctx, "first", ids))
@@ -122,7 +122,7 @@ func BenchmarkFind(b *testing.B) {
 		for i := range all {
 			all[i] = fmt.Sprintf("%d/%d", i/100, i%100)
 		}
-		_, err := x.Add(b.Context(), all)
+		err := x.Add(b.Context(), all)
 		must(b, err)
 		bytes := x.all.conn.Client.MemoryUsage(b.Context(), x.key, 1000).Val()
 		b.Run(fmt.Sprint("100 of ", keys), func(b *testing.B) {

@@ -1,16 +1,15 @@
 // Package load is the one load path, which readers, workers and commands share.
 //
-// Callers say what they need of an id (call.go). Those who need the same id
-// share a flight, and flights wait in queues to be cut into batches (queue.go).
-// load.go then takes one batch from its leases to its stored values.
-//
-// If another process is loading a flight's id, the flight is parked until that load is
-// announced (wait.go). A process without the loader asks a refresher (remote.go), and
-// one without Redis loads by itself (offline.go).
+// Package flight decides which ids go together in a batch, and when. What a batch then does is
+// one of three steps: it loads here (here.go), asks a refresher (remote.go), or loads without
+// Redis (offline.go). The first two begin with the same round trip (look.go), and the first
+// and the last run the same query (query.go).
 package load
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +19,7 @@ import (
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/keyindex"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -28,8 +28,15 @@ import (
 	"github.com/everwarm/everwarm/internal/store"
 )
 
-// defaultTimeout is a read's wait when neither it nor a refresher has given a timeout.
-const defaultTimeout = 10 * time.Second
+const (
+	// defaultTimeout is a read's wait when neither it nor a refresher has given a timeout.
+	defaultTimeout = 10 * time.Second
+	// smallCall is how many ids a call may have without counting as bulk work, however small the batches are.
+	smallCall = 8
+)
+
+// ErrOutdated means that the fleet has another definition of the dataset, so this process's loads are not stored.
+var ErrOutdated = errors.New("the fleet has another definition of the dataset")
 
 // Config is what a Loader works with.
 type Config struct {
@@ -58,49 +65,49 @@ type Loader struct {
 	jobs     *queue.Client
 	reporter *report.Reporter
 
-	pinned  map[string]bool
-	breaker *guard.Breaker
-	history *history
-	// offline is a second Loader, which loads without Redis when that has failed. Its own offline is nil.
-	offline *Loader
+	// A read for which Redis has failed has flights of its own, so that it waits for none that is stuck there.
+	online, offline *flight.Scheduler
+	history         *flight.History
+	breaker         guard.Breaker
+	misses          missRate
+	pinned          map[string]bool
+	// crowded says, for each class, that the guard has refused its last batch at first.
+	crowded [guard.Background + 1]atomic.Bool
 	// serving says that readers in other processes ask this one for loads.
-	serving   atomic.Bool
-	deadlines background.Deadlines
+	serving atomic.Bool
 
-	mu      sync.Mutex
-	flights map[string]*flight
-	waiters int
-	queues  map[guard.Class]*batchQueue
-	// remoteQueues has the Nested queues of queries in other processes, by the last name in their path.
-	remoteQueues map[string]*batchQueue
-	// rechecks holds the parked flights that must read Redis again. Its batches run no query.
-	rechecks  *batchQueue
-	dirty     []*batchQueue // those in which a batch may have come due
+	mu        sync.Mutex
 	postponed map[string]bool
 }
 
 // New returns the loader of a checked dataset.
 func New(cfg Config) *Loader {
-	pinned, shared, past := map[string]bool{}, new(guard.Breaker), newHistory(cfg.Dataset)
-	for _, id := range cfg.Dataset.Hot.IDs {
-		pinned[id] = true
+	ds, tasks := cfg.Dataset, cfg.Conn.Tasks
+	l := &Loader{
+		dataset: ds, conn: cfg.Conn, state: cfg.State, entries: cfg.Entries, changer: cfg.Changer, topic: cfg.Topic,
+		index: cfg.Index, guard: cfg.Guard, jobs: cfg.Jobs, reporter: cfg.Reporter,
+		history: flight.NewHistory(ds.Timeout, ds.Batch), pinned: map[string]bool{}, postponed: map[string]bool{},
 	}
-	create := func() *Loader {
-		return &Loader{
-			dataset: cfg.Dataset, conn: cfg.Conn, state: cfg.State, entries: cfg.Entries, changer: cfg.Changer, topic: cfg.Topic,
-			index: cfg.Index, guard: cfg.Guard, jobs: cfg.Jobs, reporter: cfg.Reporter, pinned: pinned, breaker: shared, history: past,
-			flights: map[string]*flight{}, queues: map[guard.Class]*batchQueue{}, remoteQueues: map[string]*batchQueue{},
-			rechecks: &batchQueue{class: guard.Urgent}, postponed: map[string]bool{},
-		}
+	for _, id := range ds.Hot.IDs {
+		l.pinned[id] = true
 	}
-	l := create()
-	l.offline = create()
-	cfg.Topic.Listen(notify.Listener{Changed: l.wake, Reset: l.wakeAll})
+	schedule := func(step flight.Step) *flight.Scheduler {
+		return flight.New(flight.Config{Step: step, History: l.history, Prefix: cfg.Entries.Key(""), Life: tasks.Context(), Go: tasks.Go})
+	}
+	if l.CanLoad() {
+		l.online, l.offline = schedule(l.loadHere), schedule(l.loadOffline)
+	} else {
+		l.online = schedule(l.askRefresher)
+	}
+	cfg.Topic.Listen(notify.Listener{Changed: l.wake, Reset: l.online.WakeAll})
 	return l
 }
 
 // CanLoad reports whether this process has the dataset's loader.
 func (l *Loader) CanLoad() bool { return l.dataset.Load != nil }
+
+// Outdated reports whether this process has a loader whose loads are not stored.
+func (l *Loader) Outdated() bool { return l.CanLoad() && l.state.Outdated() }
 
 // Timeout returns how long a read waits for a load.
 func (l *Loader) Timeout() time.Duration {
@@ -110,4 +117,71 @@ func (l *Loader) Timeout() time.Duration {
 // BreakerOpen reports whether the circuit breaker is stopping queries.
 func (l *Loader) BreakerOpen() bool { return l.breaker.Open() }
 
-func (l *Loader) isOffline() bool { return l.offline == nil }
+// Storing returns nil unless reads of an id must wait until the channel is closed; see flight.Scheduler.Storing.
+func (l *Loader) Storing(id string) <-chan struct{} { return l.online.Storing(id) }
+
+// Await returns when every request is answered or ctx ends; see flight.Scheduler.Await.
+func (l *Loader) Await(ctx context.Context, priority queue.Priority, requests []flight.Request) []flight.Result {
+	caller := flight.Caller{Class: guard.Background}
+	if priority == queue.Urgent {
+		caller.Class = l.classOf(len(requests))
+	}
+	return l.online.Await(ctx, caller, requests)
+}
+
+// AwaitRead is like Await, for a read. It has urgent priority, and stops waiting at a deadline.
+func (l *Loader) AwaitRead(ctx context.Context, deadline time.Time, requests []flight.Request) []flight.Result {
+	return l.traceWait(ctx, l.online, flight.Caller{Class: l.classOf(len(requests)), Deadline: deadline}, requests)
+}
+
+// AwaitOffline is like AwaitRead, for when Redis has failed. The process must have the loader.
+func (l *Loader) AwaitOffline(ctx context.Context, deadline time.Time, requests []flight.Request) []flight.Result {
+	return l.traceWait(ctx, l.offline, flight.Caller{Class: guard.Urgent, Deadline: deadline}, requests)
+}
+
+// classOf returns the class of a call that somebody waits for. One that needs several
+// batches gets a lower class, so that it does not delay small calls.
+func (l *Loader) classOf(ids int) guard.Class {
+	if ids > smallCall && ids > l.history.BatchSize() {
+		return guard.Bulk
+	}
+	return guard.Urgent
+}
+
+// LoadInBackground has this process load the ids that are not fresh. It does not wait.
+func (l *Loader) LoadInBackground(ids []string) {
+	l.submit(flight.Caller{Class: guard.Background}, ids)
+}
+
+func (l *Loader) submit(caller flight.Caller, ids []string) {
+	requests := make([]flight.Request, len(ids))
+	for i, id := range ids {
+		requests[i] = flight.Request{ID: id, Seen: store.AnyLoad}
+	}
+	if len(requests) > 0 && !l.Outdated() {
+		l.online.Submit(caller, requests)
+	}
+}
+
+// AwaitBackground returns when no background batch is running or due, or ctx ends.
+func (l *Loader) AwaitBackground(ctx context.Context) {
+	for l.online.Busy(guard.Background) && ctx.Err() == nil {
+		background.Sleep(ctx, time.Millisecond)
+	}
+}
+
+// postpone loads an id in the background after a wait. Further calls for the id during that wait do nothing.
+func (l *Loader) postpone(id string, wait time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.postponed[id] || len(l.postponed) >= flight.MaxWaiting {
+		return
+	}
+	l.postponed[id] = true
+	time.AfterFunc(wait, func() {
+		l.mu.Lock()
+		delete(l.postponed, id)
+		l.mu.Unlock()
+		l.LoadInBackground([]string{id})
+	})
+}

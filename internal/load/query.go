@@ -3,204 +3,135 @@ package load
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
+	"math/rand/v2"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
-	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/guard"
-	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-var (
-	// errTimeout means that the loader took longer than the dataset's timeout.
-	errTimeout = errors.New("the load timed out")
-	// errSplit ends a query of several ids, one of which holds up the others.
-	errSplit = errors.New("the batch is being split")
-	// errGoexit stands for the result of a loader that never returned.
-	errGoexit = errors.New("the loader ended its goroutine")
-	// errGiveWay ends the query of a slow id whose place a reader needs.
-	errGiveWay = errors.New("the slow query gives way")
-)
+// errSplit means that one id may have made a query fail or hang, so its batch must be split.
+var errSplit = flight.ErrSplit
 
-const (
-	// watchPeriod is how often a running query is looked after.
-	watchPeriod = 100 * time.Millisecond
-	// abandonAfter is how long a loader may outlast its timeout.
-	abandonAfter = time.Second
-)
+// ReadError marks the error of a read. If a loader passes it on, it is about the key that
+// the loader read, and says nothing of the loader's own database, whatever it wraps.
+type ReadError struct{ Err error }
 
-// query is one call of the loader.
-type query struct {
-	loader  *Loader
-	flights []*flight
-	began   time.Time
-	cancel  context.CancelCauseFunc
-	ended   atomic.Bool
-	nested  sync.Map // the *batchQueue of the loader's own reads, by *Loader
+func (e ReadError) Error() string { return e.Err.Error() }
+func (e ReadError) Unwrap() error { return e.Err }
 
-	// Only for the stand-in of a query in another process; see nested.go.
-	remoteKey    string
-	remoteCaller *query
+func isReadError(err error) bool {
+	_, is := errors.AsType[ReadError](err)
+	return is
 }
 
-type queryResult struct {
-	payloads map[string][]byte
-	failed   dataset.KeyErrors[string]
-	err      error
+// isDeferred reports whether the loader has left an id for the next batch.
+func isDeferred(err error) bool { return errors.Is(err, codec.ErrBatchFull) }
+
+// nextQuery returns how many ids the next query may have. If the breaker would refuse it, it
+// returns that refusal and the largest size, so that a long queue fails in few round trips.
+func (l *Loader) nextQuery() (size int, refusal error) {
+	if refusal := l.breaker.Refusal(); refusal != nil {
+		return cachekey.MaxBatch, refusal
+	}
+	return l.history.BatchSize(), nil
 }
 
-// isGeneral reports whether an error would fail any ids, so that halving the batch would not help.
-func isGeneral(err error) bool {
-	return guard.SourceDown(err) || errors.Is(err, guard.ErrBreakerOpen) || errors.Is(err, guard.ErrBusy) || errors.Is(err, redisconn.ErrRedis)
-}
-
-// query calls the loader, and tells the breaker, the history and the observer how that went.
-func (l *Loader) query(ctx context.Context, b *batch, flights []*flight) (map[string][]byte, map[string]error, error) {
-	if err := l.awaitTurn(ctx, b); err != nil {
+// query calls the loader for the batch's loading flights, unless nextQuery gave a refusal.
+// It tells the breaker and the observer how that went.
+func (l *Loader) query(ctx context.Context, b *flight.Batch, refusal error, keepAlive func()) (map[string][]byte, map[string]error, error) {
+	if refusal == nil {
+		refusal = l.breaker.Allow()
+	}
+	if refusal != nil {
+		return nil, nil, refusal
+	}
+	var payloads map[string][]byte
+	var failed map[string]error
+	began := time.Now()
+	err := b.Query(ctx, func(ctx context.Context, ids []string) (bytes int, err error) {
+		payloads, failed, err = l.dataset.LoadBatch(ctx, ids)
+		for _, payload := range payloads {
+			bytes += len(payload)
+		}
+		return bytes, err
+	}, keepAlive)
+	if errors.Is(err, background.ErrClosed) && ctx.Err() != nil {
 		return nil, nil, err
 	}
-	cancellable, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	q := &query{loader: l, flights: flights, began: time.Now(), cancel: cancel}
-	limited, stop := context.WithTimeout(withQuery(cancellable, q), l.dataset.Timeout)
-	defer stop()
-	r := l.callLoader(ctx, limited, b, q)
-	took := time.Since(q.began)
+	l.reporter.Observe(dataset.QueryTime, time.Since(began).Seconds())
+	if err == nil {
+		l.reporter.Count(dataset.QueryDone, 1)
+		l.breaker.Report(nil)
+		return payloads, failed, nil
+	}
 
-	outcome := dataset.QueryFailed
+	l.reporter.Count(dataset.QueryFailed, 1)
+	if panicked, ok := errors.AsType[*flight.PanicError](err); ok {
+		l.reporter.Log.Error("a loader panicked", "panic", panicked.Cause, "stack", string(panicked.Stack))
+	}
 	switch {
-	case r.err != nil && ctx.Err() != nil:
-		return nil, nil, background.ErrClosed
-	case ctx.Err() == nil && cancellable.Err() != nil:
-		// Even a result without an error may be incomplete now.
-		r.err = context.Cause(cancellable)
-	case r.err == nil:
-		outcome = dataset.QueryDone
-		l.history.answered(flights, r.payloads, q.began, took)
-		l.breaker.Report(nil)
-	case limited.Err() != nil || errors.Is(r.err, context.DeadlineExceeded):
-		r.err = fmt.Errorf("%w after %v", errTimeout, took.Round(time.Millisecond))
-		l.history.timedOut(flights, took)
-		// If a later query has been answered, the id is slow and the database is well.
-		if len(flights) == 1 && !l.history.answeredSince(q.began) {
-			l.breaker.Report(r.err)
-		}
-	case guard.SourceDown(r.err) && !errors.Is(r.err, errCycle):
-		l.breaker.Report(r.err)
-	default:
-		l.breaker.Report(nil)
+	case isReadError(err):
+	case errors.Is(err, flight.ErrStalled), guard.SourceDown(err):
+		l.breaker.Report(err)
+		return nil, nil, err
+	case !errors.Is(err, flight.ErrTimeout) && !errors.Is(err, errSplit):
+		l.breaker.Report(nil) // The database has answered, if only with an error.
 	}
-	l.reporter.Count(outcome, 1)
-	l.reporter.Observe(dataset.QueryTime, took.Seconds())
-	return r.payloads, r.failed, r.err
+	if errors.Is(err, errSplit) || b.Splittable() {
+		return nil, nil, errSplit
+	}
+	return nil, nil, err
 }
 
-// awaitTurn returns when the batch may run a query. Its place covers the first,
-// and each further one counts towards the rate limit too.
-func (l *Loader) awaitTurn(ctx context.Context, b *batch) error {
-	if ctx.Err() != nil {
-		return background.ErrClosed
+// newHeader returns the header of a load that began at a time and took so long, with the dataset's
+// policy. Its version suits a value that is not stored: whatever was stored meanwhile overtakes it.
+func (l *Loader) newHeader(generation uint32, begun envelope.Time, took time.Duration) envelope.Header {
+	ds, now := l.dataset, begun.Add(took)
+	return envelope.Header{
+		Version: begun, Begun: begun, Loaded: now, Used: now, Generation: generation,
+		TTL: ds.TTL + rand.N(ds.TTL/10), MaxStale: ds.MaxStale, Retain: ds.Retain,
 	}
-	if b.refusal != nil {
-		return b.refusal
+}
+
+// sealPayload returns the envelope of a payload, or an absent marker if the id has no row.
+func (l *Loader) sealPayload(h envelope.Header, payload []byte) (string, error) {
+	if ds := l.dataset; IsAbsent(ds.Rows, payload) {
+		h.Absent, h.TTL, h.MaxStale, payload = true, ds.NullTTL, 0, []byte(AbsentPayload(ds.Rows))
 	}
-	if err := l.breaker.Allow(); err != nil {
-		return err
-	}
-	if b.queries++; b.queries == 1 {
-		return nil
-	} else if l.isOffline() {
-		return l.guard.AwaitOfflineRate(ctx)
-	}
-	for began := time.Now(); ; {
-		l.renew(b)
-		if err := b.place.AwaitRate(ctx, pollPeriod); !errors.Is(err, guard.ErrBusy) || time.Since(began) > l.dataset.Timeout {
-			return err
+	return h.Seal(payload)
+}
+
+func answerAll(f *flight.Flight, r flight.Result) {
+	for _, w := range f.Waiters {
+		if !w.Answered() {
+			w.Answer(r)
 		}
 	}
 }
 
-// callLoader survives a loader that panics, or that ignores its context.
-func (l *Loader) callLoader(process, ctx context.Context, b *batch, q *query) queryResult {
-	defer q.ended.Store(true)
-	done, asked := make(chan queryResult, 1), ids(q.flights)
-	go func() {
-		background.GrowStack()
-		r := queryResult{err: errGoexit}
-		defer func() {
-			if cause := recover(); cause != nil {
-				r.err = fmt.Errorf("the loader panicked: %v", cause)
-				l.reporter.Log.Error("a loader panicked", "panic", cause, "stack", string(debug.Stack()))
-			}
-			done <- r
-		}()
-		r.payloads, r.failed, r.err = l.dataset.LoadBatch(ctx, asked)
-	}()
-	watch := time.NewTicker(watchPeriod)
-	defer watch.Stop()
-	for {
-		select {
-		case r := <-done:
-			return r
-		case <-watch.C:
-		}
-		if process.Err() != nil || time.Since(q.began) > l.dataset.Timeout+abandonAfter {
-			return queryResult{err: ctx.Err()}
-		}
-		l.renew(b)
-		if ctx.Err() == nil {
-			q.checkForCycle()
-			l.checkOverdue(process, b, q)
-		}
-	}
+func (l *Loader) fail(ctx context.Context, flights []*flight.Flight, err error) {
+	l.failEach(ctx, flights, slices.Repeat([]error{err}, len(flights)))
 }
 
-// renew extends the batch's leases and its place in the guard. It ignores errors,
-// since publish finds out if a lease was lost.
-func (l *Loader) renew(b *batch) {
-	if b.place != nil && time.Since(b.renewedAt) >= fleet.Heartbeat {
-		b.renewedAt = time.Now()
-		// Each goes by itself, since on a cluster one master may be down.
-		ctx, place := l.conn.Tasks.Context(), b.place.RenewStep()
-		var both sync.WaitGroup
-		both.Go(func() { _ = l.conn.Run(ctx, place) })
-		_ = l.conn.Run(ctx, l.entries.RenewStep(b.token, ids(b.leased)))
-		both.Wait()
-	}
-}
-
-// checkOverdue keeps a slow id from delaying other readers. A query of several
-// ids is split, until the slow one is alone. That one then counts as slow in
-// the guard, which keeps such queries from taking every place.
-//
-// A query is overdue if it takes far longer than others have. But when the whole
-// database stalls, more queries would only make it worse. So a later query must have
-// been answered. Failing that, a batch is split once after a quarter of the timeout,
-// and its pieces are not split again.
-func (l *Loader) checkOverdue(ctx context.Context, b *batch, q *query) {
-	took, since, isPiece := time.Since(q.began), q.began, !b.queue.since.IsZero()
-	if isPiece {
-		since = b.queue.since
-	}
-	if took < l.history.overdueAfter(len(q.flights)) || (!l.history.answeredSince(since) && (isPiece || took < l.dataset.Timeout/4)) {
-		return
-	}
-	if len(q.flights) == 1 {
-		if b.place != nil && b.place.Demote(ctx) {
-			l.history.markSlow(q.flights[0].id)
-			q.cancel(errGiveWay)
+// failEach gives the waiters of each flight its error, unless that only defers it. It moves no flight.
+func (l *Loader) failEach(ctx context.Context, flights []*flight.Flight, errs []error) {
+	var failed []int
+	for i, f := range flights {
+		if !isDeferred(errs[i]) {
+			failed = append(failed, i)
+			answerAll(f, flight.Result{Err: errs[i]})
 		}
-		return
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if slices.ContainsFunc(q.flights, func(f *flight) bool { return f.home.class != guard.Background }) {
-		q.cancel(errSplit)
+	if len(failed) > 0 && ctx.Err() == nil {
+		failSpan(ctx, errs[failed[0]])
+		l.reporter.Count(dataset.KeyFailed, len(failed))
+		l.reporter.Log.Warn("could not load", "ids", len(failed), "first_id", flights[failed[0]].ID, "error", errs[failed[0]])
 	}
 }

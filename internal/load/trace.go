@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -30,18 +31,18 @@ func (l *Loader) noteKey(begun envelope.Time) string {
 	return l.conn.DatasetKey(l.dataset.Name, "span:"+strconv.FormatInt(int64(begun), 10))
 }
 
-// startSpan starts the span of a batch's load, if there is a tracer.
-func (l *Loader) startSpan(ctx context.Context, won []*flight) (_ context.Context, end func()) {
-	if l.reporter.Tracer == nil || len(won) == 0 {
+// traceLoad starts the span of a load of so many ids, if there is a tracer. A load without Redis has no leases.
+func (l *Loader) traceLoad(ctx context.Context, ids int, leases []sighting) (_ context.Context, end func()) {
+	if l.reporter.Tracer == nil {
 		return ctx, func() {}
 	}
-	ctx, span := l.reporter.Tracer.StartLoad(ctx, l.dataset.Name, len(won))
-	if reference := span.Reference(); reference != "" && !l.isOffline() {
+	ctx, span := l.reporter.Tracer.StartLoad(ctx, l.dataset.Name, ids)
+	if reference := span.Reference(); reference != "" {
 		// On a Cluster each slot's leases have their own time.
 		var notes []*redisconn.Step
 		noted, life := map[envelope.Time]bool{}, l.dataset.Timeout+5*time.Second
-		for _, f := range won {
-			if at := f.observed.at; !noted[at] {
+		for _, s := range leases {
+			if at := s.Now; !noted[at] {
 				notes, noted[at] = append(notes, &redisconn.Step{Command: []any{"set", l.noteKey(at), reference, "px", life.Milliseconds()}}), true
 			}
 		}
@@ -59,14 +60,28 @@ func failSpan(ctx context.Context, err error) {
 	}
 }
 
+// traceWait waits for a read's requests. If there is a tracer, it makes a span of the wait for those that needed a load.
+func (l *Loader) traceWait(ctx context.Context, scheduler *flight.Scheduler, caller flight.Caller, requests []flight.Request) []flight.Result {
+	if l.reporter.Tracer == nil {
+		return scheduler.Await(ctx, caller, requests)
+	}
+	began := time.Now()
+	results := scheduler.Await(ctx, caller, requests)
+	waited := slices.DeleteFunc(slices.Clone(results), func(r flight.Result) bool { return r.Status == flight.Found || r.Status == flight.Skipped })
+	if len(waited) > 0 {
+		l.endWait(l.reporter.Tracer.StartWait(ctx, l.dataset.Name, len(waited), began), waited, scheduler == l.online)
+	}
+	return results
+}
+
 // endWait ends the span of a read that has got these results, as of now.
-func (l *Loader) endWait(span report.Span, results []Result) {
+func (l *Loader) endWait(span report.Span, results []flight.Result, online bool) {
 	ended := time.Now()
-	if i := slices.IndexFunc(results, func(r Result) bool { return r.Err != nil }); i >= 0 {
+	if i := slices.IndexFunc(results, func(r flight.Result) bool { return r.Err != nil }); i >= 0 {
 		span.Fail(results[i].Err)
 	}
 	var notes []any
-	if span.Reference() != "" && !l.isOffline() {
+	if span.Reference() != "" && online {
 		notes = l.notesOf(results)
 	}
 	link := func() {
@@ -84,7 +99,7 @@ func (l *Loader) endWait(span report.Span, results []Result) {
 }
 
 // notesOf returns the keys of the notes of the loads that gave these results.
-func (l *Loader) notesOf(results []Result) (keys []any) {
+func (l *Loader) notesOf(results []flight.Result) (keys []any) {
 	seen := map[envelope.Time]bool{}
 	for _, r := range results {
 		if h, err := envelope.ParseHeader(r.Raw); err == nil && !seen[h.Begun] && len(keys) < maxLinks {

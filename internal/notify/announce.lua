@@ -2,6 +2,7 @@
 -- ARGV[1] is the channel, or '' to leave the publishing to the caller. ARGV[2] is the length of
 -- what comes before an id in a key.
 local REMOVED, SUPERSEDED, EXTENDED, RELEASED = '\0', '\1', '\2', '\3'
+local NO_VERSION = '\0\0\0\0\0\0\0\0'
 local records, idAt = { 'k' }, ARGV[2] + 1
 
 -- Adds a record. The version is packed, and detail follows the id.

@@ -19,7 +19,8 @@ const (
 	// keysMessage goes on with a record for each key: the Kind (1 byte), the
 	// version (7 bytes), the length of the rest (2 bytes), and the id. After
 	// the id, an Extended record has a NUL, the Loaded time of the envelope
-	// that was replaced (8 bytes), and the new header.
+	// that was replaced (8 bytes), and the new header. A Released record may
+	// have a NUL and an envelope.
 	keysMessage = "k"
 	// generationMessage goes on with Generation.Current and Generation.Stale, of
 	// 4 bytes each. The second release leaves Stale out when it is zero.
@@ -39,8 +40,11 @@ const (
 	Superseded
 	// Extended means that a load gave the same bytes as the one before it.
 	Extended
-	// Released means that a load ended without storing anything.
+	// Released means that a load has ended. It is only for those who wait, and outdates nothing.
 	Released
+	// Confirmed means that Redis has stored a value that this process's readers were given
+	// early. Such an announcement never leaves the process.
+	Confirmed
 )
 
 // Announcement says what has happened to one key.
@@ -51,9 +55,10 @@ type Announcement struct {
 	// Estimated says that Version is from this process's clock. Such an announcement never leaves the process.
 	Estimated bool
 
-	// Only for Extended.
-	Replaced envelope.Time // the Loaded time of the envelope that had the same bytes
-	Header   string        // the new header
+	// Raw is the new header for Extended. For Released it may be the envelope that was stored.
+	Raw string
+	// Replaced is, for Extended, the Loaded time of the envelope that had the same bytes.
+	Replaced envelope.Time
 }
 
 // parseKeys reads the records of a keysMessage, and reports whether it understood them all.
@@ -66,12 +71,12 @@ func parseKeys(records string) ([]Announcement, bool) {
 			return all, false
 		}
 		a := Announcement{Kind: Kind(records[0]), ID: records[fixed:end], Version: redisconn.ReadTime(records) & versionMask}
+		a.ID, a.Raw, _ = strings.Cut(a.ID, "\x00")
 		if a.Kind == Extended {
-			var detail string
-			if a.ID, detail, _ = strings.Cut(a.ID, "\x00"); len(detail) != 8+envelope.HeaderSize {
+			if len(a.Raw) != 8+envelope.HeaderSize {
 				return all, false
 			}
-			a.Replaced, a.Header = redisconn.ReadTime(detail), detail[8:]
+			a.Replaced, a.Raw = redisconn.ReadTime(a.Raw), a.Raw[8:]
 		}
 		all, records = append(all, a), records[end:]
 	}

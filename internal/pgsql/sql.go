@@ -33,7 +33,7 @@ type SQL struct {
 // matches the context's error, or wraps dataset.ErrUnavailable. Any other may
 // be the fault of one id in the batch.
 func (s SQL) Bind(db *pgxpool.Pool, d *spec.Dataset) {
-	d.Load, d.Linear, d.Query = s.payloadLoader(db).load, true, s.Query
+	d.Load, d.Query = s.payloadLoader(db).load, s.Query
 	d.Origin = func(ctx context.Context) (string, error) { return Origin(ctx, db) }
 	if s.Keys != "" {
 		d.KeysQuery = s.Keys

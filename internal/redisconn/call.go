@@ -16,7 +16,8 @@ const CallTimeout = 2 * time.Second
 // ErrRedis means that Redis did not answer in time, or refused.
 var ErrRedis = errors.New("redis failed")
 
-var errNoAnswer = fmt.Errorf("%w: no answer within %v", ErrRedis, CallTimeout)
+// ErrNoAnswer is the ErrRedis of a call that has timed out.
+var ErrNoAnswer = fmt.Errorf("%w: no answer within %v", ErrRedis, CallTimeout)
 
 // Call runs commands on a Redis client and returns as soon as they do, ctx
 // ends or CallTimeout passes. It wraps their failure in ErrRedis.
@@ -57,7 +58,7 @@ func Call[T any](ctx context.Context, commands func(context.Context) (T, error))
 // caller takes the timeout for that of its own context.
 func Failed(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
-		return errNoAnswer
+		return ErrNoAnswer
 	}
 	return fmt.Errorf("%w: %w", ErrRedis, err)
 }

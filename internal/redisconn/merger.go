@@ -82,7 +82,7 @@ func (m *Merger[T, R]) sendAll() {
 		if batch.err != nil && m.tasks.Context().Err() != nil {
 			batch.err = background.ErrClosed
 		}
-		if errors.Is(batch.err, errNoAnswer) {
+		if errors.Is(batch.err, ErrNoAnswer) {
 			m.failQueued(batch.err)
 		}
 		close(batch.done)

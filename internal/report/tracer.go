@@ -8,8 +8,8 @@ import (
 // Tracer is what an observer from pkg/tracing can do beside counting. It keeps
 // OpenTelemetry out of the programs that do not use it.
 type Tracer interface {
-	// StartWait starts the span of a read that waits for ids, under the span in ctx.
-	StartWait(ctx context.Context, dataset string, ids int) Span
+	// StartWait starts the span of a read that began to wait for ids at that time, under the span in ctx.
+	StartWait(ctx context.Context, dataset string, ids int, at time.Time) Span
 	// StartLoad starts the span of a load, as the root of a trace, and returns a context that holds it.
 	StartLoad(ctx context.Context, dataset string, ids int) (context.Context, Span)
 }

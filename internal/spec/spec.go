@@ -27,9 +27,6 @@ type Dataset struct {
 
 	// Load returns the payload of each id that exists. Its error may be a KeyErrors[string].
 	Load func(ctx context.Context, ids []string) (map[string][]byte, error)
-	// Linear says that Load takes time in proportion to its ids, so batches
-	// start small and grow to what fits the timeout.
-	Linear bool
 	// Keys yields every id that Load answers.
 	Keys func(ctx context.Context) iter.Seq2[string, error]
 	// Count, if set, is a faster way to learn how many ids Keys yields.

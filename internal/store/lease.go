@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -10,44 +11,56 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// Stamp identifies the load that an envelope holds. Marks leave it alone, so a
-// key that is marked without pause can still be claimed.
-type Stamp string
+// AnyLoad stands for the Loaded time of whatever envelope is there.
+const AnyLoad envelope.Time = -1
 
-// AnyStamp stands for whatever envelope is there.
-const AnyStamp Stamp = "whatever is there"
-
-// StampOf returns the stamp of an envelope or header. It is empty for a missing one.
-func StampOf(raw string) Stamp {
+// LoadedAt returns the Loaded time of an envelope or header, or zero for a missing one. It
+// identifies a load. Marks leave it alone, so a key that is marked without pause can still be leased.
+func LoadedAt(raw string) envelope.Time {
 	if h, err := envelope.ParseHeader(raw); err == nil {
-		return Stamp(redisconn.PackTime(h.Loaded))
+		return h.Loaded
 	} else if raw != "" {
-		return AnyStamp
+		return AnyLoad
 	}
-	return ""
+	return 0
 }
 
-// Claim asks for an id's lease.
-type Claim struct {
+// Inquiry asks about an id's envelope and lease.
+type Inquiry struct {
 	ID    string
-	Seen  Stamp         // of the envelope that the caller wants replaced
+	Seen  envelope.Time // LoadedAt of the envelope that the caller wants replaced
 	Since envelope.Time // when the caller began to wait; zero if it has not yet
+	Act   bool          // if the id needs a load and nobody runs one, do what the Look says
 }
 
-// LeaseStatus is the answer to a Claim.
+// Look is the first step of a load.
+type Look struct {
+	Inquiries []Inquiry
+	// Generation is the one under which a lasting failure must have happened, in order to count.
+	Generation uint32
+	// Values asks for whole envelopes, unless they are large, and not only their headers.
+	Values bool
+	// The action is to take the lease for Token. Or it is to send one message on Channel,
+	// which is Request and then a NUL and the id for each id.
+	Token, Channel, Request string
+}
+
+// maxLookValue is the largest envelope that a Look returns whole.
+const maxLookValue = redisconn.MaxBytes / redisconn.MaxItems
+
+// LeaseStatus is the answer to an Inquiry.
 type LeaseStatus byte
 
-// The answers to a Claim.
+// The answers to an Inquiry.
 const (
 	Won     LeaseStatus = 'w'
 	Held    LeaseStatus = 'h' // by somebody else, who will now announce the end of the load
-	Free    LeaseStatus = 'n' // and not taken, since there was no token
+	Free    LeaseStatus = 'n' // and not taken
 	Changed LeaseStatus = 'c' // the envelope is another load than the one seen
-	Failed  LeaseStatus = 'f' // a load failed after Claim.Since
+	Failed  LeaseStatus = 'f' // a load failed after Inquiry.Since
 	Refused LeaseStatus = 'r' // a load would only fail again
 )
 
@@ -55,27 +68,35 @@ const (
 type Lease struct {
 	Status LeaseStatus
 	Now    envelope.Time // on the id's own master
-	Header string        // the envelope's header bytes
+	Raw    string        // the envelope, or its start; empty if there is none
+	Whole  bool          // Raw is all of it
 	Err    error         // why it is Failed or Refused
 }
 
-// AcquireStep returns a step that takes the lease of each id that has not been
-// loaded since it was seen. With an empty token it only looks. A lasting
-// failure counts only if it happened under the given generation.
-func (e *Entries) AcquireStep(token string, generation uint32, claims []Claim) *redisconn.Step {
-	step := e.withLeases(e.store.acquire, mapped(claims, func(c Claim) string { return c.ID }),
-		token, fleet.LeaseLife.Milliseconds(), generationTag(generation))
-	step.Args = mapped(claims, func(c Claim) string {
-		if c.Seen == AnyStamp {
-			return ""
+// LookStep returns the step that carries out a look.
+func (e *Entries) LookStep(look Look) *redisconn.Step {
+	last := envelope.HeaderSize - 1
+	if look.Values {
+		last = maxLookValue
+	}
+	step := e.withLeases(e.store.look, mapped(look.Inquiries, func(q Inquiry) string { return q.ID }),
+		look.Token, fleet.LeaseLife.Milliseconds(), generationTag(look.Generation), last, look.Channel, look.Request, len(e.keyPrefix))
+	step.Args = mapped(look.Inquiries, func(q Inquiry) string {
+		arg := append(make([]byte, 0, 17), '-')
+		if q.Act {
+			arg[0] = '+'
 		}
-		return redisconn.PackTime(c.Since) + string(c.Seen)
+		arg = binary.BigEndian.AppendUint64(arg, uint64(q.Since))
+		if q.Seen != AnyLoad {
+			arg = binary.BigEndian.AppendUint64(arg, uint64(q.Seen))
+		}
+		return string(arg)
 	})
 	return step
 }
 
-// Leases returns the answers to an AcquireStep that has run.
-func Leases(step *redisconn.Step) []Lease {
+// Leases returns the answers to a LookStep that has run.
+func (e *Entries) Leases(look Look, step *redisconn.Step) []Lease {
 	leases := make([]Lease, len(step.Replies))
 	for i, reply := range step.Replies {
 		l := Lease{Status: Refused, Now: redisconn.ReadTime(reply[1:])}
@@ -85,24 +106,29 @@ func Leases(step *redisconn.Step) []Lease {
 		case 'y':
 			l.Err = foreign(step.SecondKeys[i])
 		case Failed:
-			if l.Err = remoteFailure(data); data[:1] == passingFailure {
+			l.Err = remoteFailure(data)
+			if data[:1] == passingFailure {
 				l.Status = Failed
 			}
 		default:
-			l.Status, l.Header = status, data
+			l.Status, l.Raw, l.Whole = status, data, look.Values && len(data) <= maxLookValue
+		}
+		if l.Whole && l.Raw != "" {
+			e.sawSize(len(l.Raw))
 		}
 		leases[i] = l
 	}
 	return leases
 }
 
-// Look returns the state of each id's lease, and takes none.
-func (e *Entries) Look(ctx context.Context, generation uint32, claims []Claim) ([]Lease, error) {
-	step := e.AcquireStep("", generation, claims)
+// Inquire returns the state of each id's lease, and takes none.
+func (e *Entries) Inquire(ctx context.Context, generation uint32, inquiries []Inquiry) ([]Lease, error) {
+	look := Look{Inquiries: inquiries, Generation: generation}
+	step := e.LookStep(look)
 	if err := e.conn.Run(ctx, step); err != nil {
 		return nil, err
 	}
-	return Leases(step), nil
+	return e.Leases(look, step), nil
 }
 
 // RenewStep returns a step that extends the leases that token still holds.
@@ -131,7 +157,6 @@ func (e *Entries) Release(ctx context.Context, token string, generation uint32, 
 		switch {
 		case err == nil:
 			return ""
-		case errors.Is(err, dataset.ErrUnavailable): // Even if it wraps one of those below, which a loader's own read has met.
 		case errors.Is(err, codec.ErrSchema):
 			kind, life = schemaFailure+generationTag(generation), min(ttl, time.Minute)
 		case errors.Is(err, codec.ErrLimit):

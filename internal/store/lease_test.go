@@ -31,11 +31,13 @@ func shelfOn(t *testing.T, f *testbed.Fleet) shelf {
 	return shelf{f, p.Named("sku").Entries, p.Conn, tap, t}
 }
 
-func (s shelf) want(status store.LeaseStatus, token string, generation uint32, claim store.Claim) store.Lease {
+func (s shelf) want(status store.LeaseStatus, token string, generation uint32, inquiry store.Inquiry) store.Lease {
 	s.t.Helper()
-	step := s.entries.AcquireStep(token, generation, []store.Claim{claim})
+	inquiry.Act = true
+	look := store.Look{Token: token, Generation: generation, Inquiries: []store.Inquiry{inquiry}}
+	step := s.entries.LookStep(look)
 	must(s.t, s.conn.Run(s.t.Context(), step))
-	lease := store.Leases(step)[0]
+	lease := s.entries.Leases(look, step)[0]
 	testbed.Equal(s.t, "the status", string(lease.Status), string(status))
 	return lease
 }
@@ -43,7 +45,7 @@ func (s shelf) want(status store.LeaseStatus, token string, generation uint32, c
 // win takes a lease with the token "ann".
 func (s shelf) win(id string) store.Lease {
 	s.t.Helper()
-	return s.want(store.Won, "ann", 1, store.Claim{ID: id, Seen: store.AnyStamp})
+	return s.want(store.Won, "ann", 1, store.Inquiry{ID: id, Seen: store.AnyLoad})
 }
 
 // publish returns the envelope as it was stored, if it was.
@@ -59,18 +61,18 @@ func (s shelf) publish(token, id string, lease store.Lease, payload string) stri
 
 func TestOnlyTheLeasesHolderStoresAValue(t *testing.T) {
 	s := newShelf(t)
-	s.want(store.Free, "", 1, store.Claim{ID: "1"})
+	s.want(store.Free, "", 1, store.Inquiry{ID: "1"})
 	lease := s.win("1")
 	s.win("1") // a client may send a command twice
-	s.want(store.Held, "bob", 1, store.Claim{ID: "1"})
+	s.want(store.Held, "bob", 1, store.Inquiry{ID: "1"})
 	testbed.Equal(t, "another's load", s.publish("bob", "1", lease, "\x02"), "")
 
 	stored := s.publish("ann", "1", lease, "\x01")
 	if _, payload, err := envelope.Open(stored); payload != "\x01" || stored != s.Raw("sku:1") {
 		t.Fatalf("stored %q, %v", stored, err)
 	}
-	s.want(store.Changed, "bob", 1, store.Claim{ID: "1"})
-	s.want(store.Won, "bob", 1, store.Claim{ID: "1", Seen: store.StampOf(stored)})
+	s.want(store.Changed, "bob", 1, store.Inquiry{ID: "1"})
+	s.want(store.Won, "bob", 1, store.Inquiry{ID: "1", Seen: store.LoadedAt(stored)})
 }
 
 func TestAChangeDuringALoadShowsInWhatIsStored(t *testing.T) {
@@ -93,13 +95,13 @@ func TestAFailureAnswersThoseWhoWaitedOrWouldFailAgain(t *testing.T) {
 	waitedSince := s.win("1").Now
 	s.win("2")
 	must(t, s.entries.Release(t.Context(), "ann", 1, time.Hour, []string{"1", "2"}, []error{errors.New("broken"), codec.ErrLimit}))
-	testbed.Equal(t, "the failure", s.want(store.Failed, "bob", 1, store.Claim{ID: "1", Since: waitedSince}).Err.Error(), "broken")
-	s.want(store.Won, "bob", 1, store.Claim{ID: "1"})
+	testbed.Equal(t, "the failure", s.want(store.Failed, "bob", 1, store.Inquiry{ID: "1", Since: waitedSince}).Err.Error(), "broken")
+	s.want(store.Won, "bob", 1, store.Inquiry{ID: "1"})
 
-	if err := s.want(store.Refused, "bob", 1, store.Claim{ID: "2"}).Err; !errors.Is(err, codec.ErrLimit) {
+	if err := s.want(store.Refused, "bob", 1, store.Inquiry{ID: "2"}).Err; !errors.Is(err, codec.ErrLimit) {
 		t.Errorf("the lasting failure is %v", err)
 	}
-	s.want(store.Won, "bob", 2, store.Claim{ID: "2"})
+	s.want(store.Won, "bob", 2, store.Inquiry{ID: "2"})
 }
 
 func TestAKeyThatIsNotOursIsNeitherLeasedNorChanged(t *testing.T) {
@@ -107,7 +109,7 @@ func TestAKeyThatIsNotOursIsNeitherLeasedNorChanged(t *testing.T) {
 	must(t, s.RDB.Set(t.Context(), s.Prefix+"sku:1", "theirs", 0).Err())
 	marked, err := s.entries.Mark(t.Context(), store.Invalidate, []string{"1"}, nil)
 	must(t, errors.Join(err, s.entries.Discard(t.Context(), "1", "theirs"), s.entries.Touch(t.Context(), []string{"1"})))
-	for _, err := range []error{marked[0].Err, s.want(store.Refused, "ann", 1, store.Claim{ID: "1"}).Err} {
+	for _, err := range []error{marked[0].Err, s.want(store.Refused, "ann", 1, store.Inquiry{ID: "1"}).Err} {
 		if !errors.Is(err, envelope.ErrForeign) {
 			t.Errorf("got %v", err)
 		}

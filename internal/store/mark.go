@@ -58,27 +58,27 @@ func (e *Entries) Touch(ctx context.Context, ids []string) error {
 	return e.conn.Run(ctx, e.withLeases(e.store.touch, ids))
 }
 
-// ClaimStale deduplicates refreshes across the fleet. It returns the ids for whose
+// FirstToAsk deduplicates refreshes across the fleet. It returns the ids for whose
 // seen version nobody has asked for a refresh in the last LeaseLife, and records that
 // the caller now has.
-func (e *Entries) ClaimStale(ctx context.Context, ids []string, seen []envelope.Time) ([]string, error) {
+func (e *Entries) FirstToAsk(ctx context.Context, ids []string, seen []envelope.Time) ([]string, error) {
 	step := &redisconn.Step{Script: e.store.once, Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
 	for i, id := range ids {
 		step.Keys = append(step.Keys, e.conn.Key("queued:{"+e.Key(id)+"}:"+strconv.FormatInt(int64(seen[i]), 10)))
 	}
 	replies, err := e.conn.Eval(ctx, step)
-	var claimed []string
+	var first []string
 	for i, reply := range replies {
 		if reply[0] == '1' {
-			claimed = append(claimed, ids[i])
+			first = append(first, ids[i])
 		}
 	}
-	return claimed, err
+	return first, err
 }
 
-// ClaimReload records, once per ttl and generation, that an id's value did not fit a reader's
+// NoteMismatch records, once per ttl and generation, that an id's value did not fit a reader's
 // type. It returns when that was, and whether the caller is the first.
-func (e *Entries) ClaimReload(ctx context.Context, id string, generation uint32, ttl time.Duration) (at envelope.Time, first bool, err error) {
+func (e *Entries) NoteMismatch(ctx context.Context, id string, generation uint32, ttl time.Duration) (at envelope.Time, first bool, err error) {
 	key := e.conn.Key("reload:{" + e.Key(id) + "}:" + generationTag(generation))
 	reply, err := e.conn.Eval(ctx, e.store.once.Once([]string{key}, redisconn.NewToken(), milliseconds(ttl)))
 	if err != nil {

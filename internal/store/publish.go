@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -13,6 +14,10 @@ import (
 // minAbsentLife is the least time for which an absent marker stays in Redis, so
 // that those who wait for it can read it. Its header still says when it expires.
 const minAbsentLife = time.Second
+
+// maxCarried bounds what Redis sends for one value that travels in an announcement: its
+// size times the subscribers. So in a large fleet, those who wait read it themselves.
+const maxCarried = 16 << 10
 
 // Loaded is the result of one query.
 type Loaded struct {
@@ -22,6 +27,10 @@ type Loaded struct {
 	NullTTL time.Duration
 	// AnnounceAll is for a process that others may wait for before it has taken a lease.
 	AnnounceAll bool
+	// Carry has the announcement carry small values, for readers who have asked for them.
+	Carry bool
+	// Provisional says that this process's readers have the values already, and must hear which were stored.
+	Provisional bool
 	// Then is a step to run once the envelopes are stored. It may be nil.
 	Then *redisconn.Step
 }
@@ -30,8 +39,12 @@ type Loaded struct {
 // lease, and announces the change. It returns the envelopes as they were
 // stored, and an empty string for each whose lease was lost.
 func (e *Entries) Publish(ctx context.Context, l Loaded) ([]string, error) {
+	carried := 0
+	if l.Carry {
+		carried = maxCarried / max(e.topic.Subscribers(), 1)
+	}
 	step := e.announcing(e.store.publish, l.IDs, l.Token,
-		max(l.NullTTL, minAbsentLife).Milliseconds(), fleet.LeaseLife.Milliseconds(), l.AnnounceAll)
+		max(l.NullTTL, minAbsentLife).Milliseconds(), fleet.LeaseLife.Milliseconds(), l.AnnounceAll, carried)
 	step.Args = l.Sealed
 	// Only one server keeps the steps of a round trip in order.
 	with, after := l.Then, (*redisconn.Step)(nil)
@@ -43,18 +56,26 @@ func (e *Entries) Publish(ctx context.Context, l Loaded) ([]string, error) {
 	}
 	stored := step.Replies
 	var hot []Read
+	var unchanged []notify.Announcement
 	for i, head := range stored {
 		if head == "" {
 			continue
 		}
-		if stored[i] = l.Sealed[i]; !strings.HasPrefix(stored[i], head) {
+		asSealed := strings.HasPrefix(l.Sealed[i], head)
+		stored[i] = l.Sealed[i]
+		if !asSealed {
 			stored[i] = head + stored[i][len(head):]
 		}
 		e.sawSize(len(stored[i]))
-		if h, _ := envelope.ParseHeader(stored[i]); h.Copies > 0 {
+		h, _ := envelope.ParseHeader(stored[i])
+		if h.Copies > 0 {
 			hot = append(hot, Read{ID: l.IDs[i], Raw: stored[i]})
 		}
+		if asSealed && l.Provisional {
+			unchanged = append(unchanged, notify.Announcement{Kind: notify.Confirmed, ID: l.IDs[i], Version: h.Version})
+		}
 	}
+	e.topic.Hear(unchanged...)
 	e.updateCopies(hot, nil)
 	if err := e.conn.Run(ctx, e.topic.Deliver(step), after); err != nil {
 		e.conn.Log.Warn("could not announce new values; other processes learn of them by their recheck", "dataset", e.name, "error", err)

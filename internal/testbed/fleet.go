@@ -14,8 +14,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -83,6 +85,17 @@ func For[K comparable, V any](c *Client, def dataset.Def[K, V]) *reader.Reader[K
 		c.t.Fatal(err)
 	}
 	return r
+}
+
+// AwaitStores returns when Redis has the values that reads of these keys have loaded. Such a read returns a little earlier.
+func AwaitStores[K comparable, V any](r *reader.Reader[K, V], keys ...K) {
+	codec, _ := cachekey.NewCodec[K]() // The reader has one already.
+	for _, key := range keys {
+		id, _ := codec.ID(key)
+		if stored := seal.Open(r).Loader.Storing(id); stored != nil {
+			<-stored
+		}
+	}
 }
 
 // Remote returns what a process without the loader knows of def.

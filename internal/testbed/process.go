@@ -6,7 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/engine"
-	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/spec"
@@ -53,7 +53,7 @@ func (p *Process) Open(source dataset.Source) *engine.Dataset {
 // Load has a process that has the loader store a fresh value for each id.
 func Load(t testing.TB, d *engine.Dataset, ids ...string) {
 	t.Helper()
-	requests := make([]load.Request, len(ids))
+	requests := make([]flight.Request, len(ids))
 	for i, id := range ids {
 		requests[i].ID = id
 	}

@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -20,16 +21,25 @@ const (
 	rejectionLife = 80 * time.Millisecond
 )
 
+// acceptResult answers a read from a result of the load path, or else records what it needs next.
+func (r *Reader[K, V]) acceptResult(ctx context.Context, rd *read[K, V], result flight.Result) {
+	rd.provisional = result.Status == flight.Provisional
+	switch result.Status {
+	case flight.Stored, flight.Provisional:
+		r.accept(ctx, rd, result.Raw, FromLoad, r.clock.Now())
+	case flight.Found:
+		r.accept(ctx, rd, result.Raw, FromRedis, r.clock.Now())
+	case flight.Unstored:
+		r.acceptUnstored(rd, result.Raw)
+	case flight.Skipped:
+	}
+}
+
 // accept answers a read from an envelope, or else records in its request what load it
 // needs. The load path has checked a load's envelope already, so that is served
 // whatever its age.
 func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, source Source, now envelope.Time) {
-	// Redis knows better than the local entry, which may have been invalidated.
-	if rd.lastResort.entry != nil && source == FromRedis {
-		rd.lastResort = answer[V]{}
-		r.local.drop(rd.request.ID)
-	}
-	rd.request.Seen = ""
+	rd.request.Seen = 0
 	if raw == "" {
 		return
 	}
@@ -43,7 +53,8 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 		return // The marker has expired, and is still there only for those who waited for it.
 	}
 	if source == FromRedis && state.Dead() {
-		if rd.request.Seen = store.StampOf(raw); !state.Invalidated() {
+		rd.request.Seen = h.Loaded
+		if !state.Invalidated() {
 			r.revalidator.ask(rd.request.ID, &h, state, until) // it has been read, so it must not be swept
 		}
 		return
@@ -51,16 +62,17 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	e, err := r.decode(h, payload)
 	switch {
 	case errors.Is(err, ErrSchema):
-		rd.request.Seen = store.StampOf(raw)
+		rd.request.Seen = h.Loaded
 		r.reloadMismatch(ctx, rd, e, now)
 		return
 	case err != nil:
 		r.discard(ctx, rd, raw, err)
 		return
 	case source == FromRedis && !state.Servable():
-		rd.request.Seen, rd.lastResort = store.StampOf(raw), answer[V]{entry: e, source: source}
+		rd.request.Seen, rd.lastResort = h.Loaded, answer[V]{entry: e, source: source}
 	default:
 		rd.answer = answer[V]{entry: e, source: source}
+		e.provisional = rd.provisional && source == FromLoad
 		if r.local != nil {
 			r.keep(rd, nextCheck(&h, state, until, now), len(payload))
 		}
@@ -94,8 +106,9 @@ func (r *Reader[K, V]) decode(h envelope.Header, payload string) (*entry[V], err
 		return e, nil
 	}
 	var err error
-	if e.value, err = r.values.Decode(payload); err != nil {
-		e.err = fmt.Errorf("read %s: %w", r.data.Def.Name, err)
+	e.value, err = r.values.Decode(payload)
+	if err != nil {
+		e.err = fmt.Errorf("read %s: %w", r.data.Def.Name, load.ReadError{Err: err})
 	}
 	return e, err
 }
@@ -117,7 +130,7 @@ func (r *Reader[K, V]) reloadMismatch(ctx context.Context, rd *read[K, V], e *en
 		rd.request.Force = true // its own loader gives what its type needs
 		return
 	}
-	at, first, err := r.data.Entries.ClaimReload(ctx, rd.request.ID, r.data.State.Generation().Current, e.header.TTL)
+	at, first, err := r.data.Entries.NoteMismatch(ctx, rd.request.ID, r.data.State.Generation().Current, e.header.TTL)
 	if err != nil || rd.request.After != 0 || e.header.Begun > at {
 		r.serveTransient(rd, e, fromNowhere, now.Add(transientLife))
 		return
@@ -141,5 +154,7 @@ func (r *Reader[K, V]) keep(rd *read[K, V], checkAt envelope.Time, payloadSize i
 	e, id := rd.entry, rd.request.ID
 	e.checkAt.Store(int64(checkAt))
 	e.weight = uint32(min(entryOverhead+len(id)+r.values.Size(&e.value, payloadSize), math.MaxInt32))
-	r.local.fill(rd.key, id, rd.registration, e, rd.offline, r.data.Changer.Pending)
+	r.local.fill(rd.key, id, rd.registration, e, rd.offline, func() bool {
+		return r.data.Changer.Pending(id) || (!e.provisional && r.data.Loader.Storing(id) != nil)
+	})
 }

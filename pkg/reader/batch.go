@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -53,8 +53,8 @@ func (r *Reader[K, V]) LookupEach(ctx context.Context, keys []K, visit func(K, E
 }
 
 func (r *Reader[K, V]) checkCount(keys []K) error {
-	if len(keys) > load.MaxWaiting {
-		return fmt.Errorf("read %s: %w: %d keys in one call, and the limit is %d", r.data.Def.Name, ErrBadKey, len(keys), load.MaxWaiting)
+	if len(keys) > flight.MaxWaiting {
+		return fmt.Errorf("read %s: %w: %d keys in one call, and the limit is %d", r.data.Def.Name, ErrBadKey, len(keys), flight.MaxWaiting)
 	}
 	return nil
 }

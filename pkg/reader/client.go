@@ -8,6 +8,7 @@ package reader
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"math"
 	"slices"
@@ -18,9 +19,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -73,6 +76,7 @@ type Client struct {
 
 	mu      sync.Mutex
 	readers []anyReader
+	loaded  map[string]fleet.Definition // by which the client loads each dataset
 
 	sealedClient
 }
@@ -146,6 +150,25 @@ func (c *Client) Close() error {
 	c.process.Close()
 	c.now.Store(math.MaxInt64)
 	c.budget.close()
+	return nil
+}
+
+// define records the definition by which the client loads a dataset, and refuses a second
+// one. The fleet knows a process by one definition, and would take the loads of both for its.
+func (c *Client) define(ds *spec.Dataset) error {
+	if ds.Load == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	definition := fleet.DefinitionOf(ds)
+	if known, ok := c.loaded[ds.Name]; ok && known != definition {
+		return fmt.Errorf("dataset %q: this client already loads it with another Version or Query; use a client for each", ds.Name)
+	}
+	if c.loaded == nil {
+		c.loaded = map[string]fleet.Definition{}
+	}
+	c.loaded[ds.Name] = definition
 	return nil
 }
 

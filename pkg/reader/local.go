@@ -22,8 +22,10 @@ type entry[V any] struct {
 	epoch     uint32
 	cached    bool
 	transient bool // Redis holds no envelope for it, so it is not served after checkAt
-	err       error
-	value     V
+	// provisional says that its envelope is on its way to Redis. It is not served until that is confirmed.
+	provisional bool
+	err         error
+	value       V
 
 	header envelope.Header
 	// supersededBy is a later version that has been announced. The entry is then
@@ -73,6 +75,7 @@ type inFlightReads struct {
 	superseded envelope.Time // older versions are only a last resort
 	removed    envelope.Time // older versions must not be cached at all
 	stored     envelope.Time // the newest that Redis itself gave
+	confirmed  envelope.Time // the last provisional one that Redis has stored
 }
 
 // registration is one read's part in inFlightReads.
@@ -141,19 +144,24 @@ func (l *local[K, V]) end(id string, r registration) {
 //
 // A value that was loaded offline has a version from this process's clock, which cannot
 // be compared exactly with Redis's. So it is not cached if Redis has given a new version
-// meanwhile. And an envelope is not cached while pending reports an offline load of its key.
-func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offline bool, pending func(id string) bool) {
+// meanwhile. And an envelope is not cached while ahead reports that this process has
+// served another value of the key, which Redis does not have.
+func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offline bool, ahead func() bool) {
 	s := l.lock(id)
 	defer s.mu.Unlock()
 	version := e.header.Version
 	overtaken := version < r.reads.superseded
 	suspect := r.reads.stored != r.stored
 	if !offline {
-		suspect, r.reads.stored = pending(id), max(r.reads.stored, version)
+		suspect, r.reads.stored = ahead(), max(r.reads.stored, version)
 	}
+	e.provisional = e.provisional && r.reads.confirmed != version
 	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect {
-		if e.epoch, e.cached = r.epoch, true; overtaken {
+		e.epoch, e.cached = r.epoch, true
+		if overtaken {
 			e.supersededBy = r.reads.superseded
+		}
+		if overtaken || e.provisional {
 			e.checkAt.Store(0)
 		}
 		l.cache.Set(key, e)
@@ -169,8 +177,11 @@ func (l *local[K, V]) hear(announcements []notify.Announcement) {
 	for i := range announcements {
 		if a := &announcements[i]; a.Kind != notify.Released {
 			l.update(a.ID, func(reads *inFlightReads) {
-				if a.Kind == notify.Removed {
+				switch a.Kind {
+				case notify.Removed:
 					reads.removed = max(reads.removed, a.Version)
+				case notify.Confirmed:
+					reads.confirmed = a.Version
 				}
 				if !a.Estimated {
 					reads.stored = max(reads.stored, a.Version)
@@ -183,17 +194,24 @@ func (l *local[K, V]) hear(announcements []notify.Announcement) {
 
 // afterAnnouncement returns what takes an entry's place, which may be itself or nothing.
 func (l *local[K, V]) afterAnnouncement(e *entry[V], a *notify.Announcement) *entry[V] {
-	switch {
-	case e.header.Version == a.Version && !e.transient:
+	switch same := e.header.Version == a.Version; {
+	case same && e.provisional && a.Kind == notify.Confirmed:
+		next := e.copy()
+		next.supersededBy = e.supersededBy
+		if next.supersededBy == 0 {
+			next.checkAt.Store(int64(l.nextCheck(&e.header)))
+		}
+		return next
+	case (same && !e.transient) || a.Kind == notify.Confirmed:
 		return e
-	case a.Kind == notify.Removed || e.transient:
+	case a.Kind == notify.Removed || e.transient || e.provisional:
 		return nil
 	}
 	next := e.copy()
 	next.supersededBy = max(e.supersededBy, a.Version)
 	if a.Kind == notify.Extended && e.header.Loaded == a.Replaced && a.Version == next.supersededBy && a.Version > e.header.Version {
 		// The new load has the same bytes, so it needs neither a read nor decoding.
-		if h, err := envelope.ParseHeader(a.Header); err == nil {
+		if h, err := envelope.ParseHeader(a.Raw); err == nil {
 			next.header, next.supersededBy = h, 0
 			next.checkAt.Store(int64(l.nextCheck(&h)))
 		}
@@ -201,27 +219,35 @@ func (l *local[K, V]) afterAnnouncement(e *entry[V], a *notify.Announcement) *en
 	return next
 }
 
-// confirm acts on the header that a recheck has found in Redis, which is zero if there
-// is none. If Redis has a version that was never announced, an invalidation may have
-// been missed too. The entry is then dropped, and not kept as a last resort.
-func (l *local[K, V]) confirm(id string, h *envelope.Header) {
+// confirm acts on the header that a recheck has found in Redis, which is zero if there is none.
+// If Redis has a version that was never announced, an invalidation may have been missed too.
+// The entry must then be fetched at once, since it is not even good as a last resort for long.
+func (l *local[K, V]) confirm(id string, h *envelope.Header) (fetch bool) {
 	l.update(id, func(*inFlightReads) {}, func(e *entry[V]) *entry[V] {
 		switch {
+		case e.provisional:
 		case e.transient || h.Version == 0:
 			return nil
 		case e.supersededBy >= h.Version:
 		case e.header.Version != h.Version:
-			return nil
+			e, fetch = e.copy(), true
+			e.supersededBy = h.Version
 		case e.supersededBy == 0:
 			e.checkAt.Store(int64(l.nextCheck(h)))
 		}
 		return e
 	})
+	return fetch
 }
 
-// drop removes an id's entry.
-func (l *local[K, V]) drop(id string) {
-	l.update(id, func(*inFlightReads) {}, func(*entry[V]) *entry[V] { return nil })
+// drop removes an id's entry, if it has that version.
+func (l *local[K, V]) drop(id string, version envelope.Time) {
+	l.update(id, func(*inFlightReads) {}, func(e *entry[V]) *entry[V] {
+		if e.header.Version == version {
+			return nil
+		}
+		return e
+	})
 }
 
 // update calls tell with the id's reads that are under way, and replace with its

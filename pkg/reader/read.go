@@ -11,30 +11,38 @@ import (
 	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// maxLoads is the most loads that one read waits for: the first, and one each
-// for a result that is damaged or does not fit the type.
-const maxLoads = 3
+// maxWaits is how often one read waits in the load path: to have its key read, for the first
+// load, and once each for a result that is damaged or does not fit the type.
+const maxWaits = 4
 
 // failureLife is how long a failure of Redis counts for a key, while its call waits for other keys.
 const failureLife = time.Second
+
+// patience is how long a read waits for Redis if it has an old value to serve instead.
+const patience = 250 * time.Millisecond
+
+var errSlowRedis = fmt.Errorf("%w to answer within %v", redisconn.ErrRedis, patience)
 
 // read is one key on its way through the slow path.
 type read[K comparable, V any] struct {
 	answer[V] // its entry is nil until there is one
 
 	key          K
-	request      load.Request
+	request      flight.Request
 	registration registration
 	offline      bool      // it is loaded without Redis
+	provisional  bool      // its load has yet to be stored
+	skipped      bool      // the load path has left it to a plain read of Redis
 	lastResort   answer[V] // what to serve if nothing better can be had
 	err          error     // why the last step failed
-	failedAt     envelope.Time
+	failedAt     time.Time
 }
 
 type answer[V any] struct {
@@ -56,19 +64,29 @@ func (r *Reader[K, V]) readOne(ctx context.Context, key K) answer[V] {
 // is an empty buffer for their requests to Redis. deadline is when the call's wait for
 // loads ends, and is set by the first that waits.
 func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []store.Read, deadline *time.Time) {
-	keyErr := r.checkKey()
+	keyErr, expectsMisses, unread := r.checkKey(), r.data.Loader.ExpectsMisses(len(reads)), false
 	for i := range reads {
 		rd := &reads[i]
-		if rd.err = keyErr; rd.err == nil {
+		rd.err = keyErr
+		if rd.pending() {
 			rd.request.ID, rd.err = r.keys.ID(rd.key)
 		}
-		if rd.pending() && !r.fromLocal(rd) {
-			rd.registration = r.local.begin(rd.request.ID)
+		if rd.pending() {
+			rd.err = r.awaitStore(ctx, rd.request.ID)
+		}
+		if !rd.pending() || r.fromLocal(rd) {
+			continue
+		}
+		rd.registration = r.local.begin(rd.request.ID)
+		if expectsMisses && rd.lastResort.entry == nil && !r.data.Changer.Pending(rd.request.ID) {
+			rd.request.Unread, unread = true, true
+		} else {
 			gets = append(gets, store.Read{ID: rd.request.ID})
 		}
 	}
-	if len(gets) > 0 {
-		if asked := r.clock.Now(); !r.fromRedis(ctx, reads, gets, asked) {
+	if len(gets) > 0 || unread {
+		asked := r.clock.Now()
+		if answered := r.fromRedisPromptly(ctx, reads, gets, asked); !answered || unread {
 			cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
 			r.fromFilter(ctx, cold, asked)
 			r.fromLoad(ctx, cold, deadline)
@@ -89,13 +107,27 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 	}
 }
 
+// awaitStore waits while a value that this process has served is on its way to Redis, which may hold an older one.
+func (r *Reader[K, V]) awaitStore(ctx context.Context, id string) error {
+	stored := r.data.Loader.Storing(id)
+	if stored == nil {
+		return nil
+	}
+	select {
+	case <-stored:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // fromLocal serves a local entry that needs some background work.
 func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 	if r.local == nil {
 		return false
 	}
 	e, ok := r.local.cache.GetIfPresent(rd.key)
-	if !ok || e.transient {
+	if !ok || e.transient || e.provisional {
 		return false
 	}
 	now := r.clock.Now()
@@ -108,11 +140,14 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 	if !current && (!r.data.Topic.CutOff() || !r.servesWithoutRedis(e)) {
 		return false
 	}
+	rd.answer = rd.lastResort
+	if current && int64(now) < e.checkAt.Load() {
+		return true // It has been confirmed since the fast path looked.
+	}
 	if e.supersededBy == 0 {
 		e.checkAt.Store(int64(min(until, now.Add(revalidatePeriod))))
 	}
 	r.revalidator.ask(rd.request.ID, &e.header, state, until)
-	rd.answer = rd.lastResort
 	return true
 }
 
@@ -127,26 +162,78 @@ func (r *Reader[K, V]) servesWithoutRedis(old *entry[V]) bool {
 	return !state.Invalidated() && (!old.header.Absent || state.Servable() || !r.data.Loader.CanLoad())
 }
 
-// fromRedis reports whether it answered every read.
-func (r *Reader[K, V]) fromRedis(ctx context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
-	r.data.Changer.Get(ctx, gets)
-	all = true
+// fromRedisPromptly is fromRedis, but does not wait long if every read has an old value that it
+// may serve. Redis can freeze at any moment, and that takes seconds to notice. The reads then
+// go on in the background, so that a Redis which is only slow still brings their new values.
+func (r *Reader[K, V]) fromRedisPromptly(ctx context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
 	for i := range reads {
-		if rd := &reads[i]; rd.pending() {
-			if rd.err = gets[0].Err; rd.err == nil {
-				r.accept(ctx, rd, gets[0].Raw, FromRedis, asked)
-			}
-			if rd.err != nil {
-				rd.failedAt = r.clock.Now()
-			}
-			all, gets = all && rd.entry != nil, gets[1:]
+		if rd := &reads[i]; rd.pending() && !rd.request.Unread && !r.servesWithoutRedis(rd.lastResort.entry) {
+			return r.fromRedis(ctx, reads, gets, asked)
 		}
+	}
+	if len(gets) == 0 {
+		return true
+	}
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	all = r.fromRedis(limited, reads, gets, asked)
+	var late []string
+	for i := range reads {
+		if rd := &reads[i]; errors.Is(rd.err, context.DeadlineExceeded) && ctx.Err() == nil {
+			rd.err, late = errSlowRedis, append(late, rd.request.ID)
+		}
+	}
+	if tasks := r.client.process.Conn.Tasks; len(late) > 0 {
+		tasks.Go(func() { r.fetch(tasks.Context(), late) })
 	}
 	return all
 }
 
+// fetch brings the local entries of ids up to date with Redis.
+func (r *Reader[K, V]) fetch(ctx context.Context, ids []string) {
+	var reads []read[K, V]
+	var gets []store.Read
+	for _, id := range ids {
+		key, _ := r.keys.Parse(id) // It has an entry, so it is valid.
+		if old, ok := r.local.cache.GetEntryQuietly(key); ok {
+			rd := read[K, V]{key: key, request: flight.Request{ID: id}, registration: r.local.begin(id), lastResort: answer[V]{entry: old.Value}}
+			defer r.local.end(id, rd.registration)
+			reads, gets = append(reads, rd), append(gets, store.Read{ID: id})
+		}
+	}
+	r.fromRedis(ctx, reads, gets, r.clock.Now())
+}
+
+// fromRedis reads the keys of the pending reads, but for those that are Unread. It reports whether it answered them all.
+func (r *Reader[K, V]) fromRedis(ctx context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
+	r.data.Changer.Get(ctx, gets)
+	hits, next := 0, gets
+	for i := range reads {
+		rd := &reads[i]
+		if !rd.pending() || rd.request.Unread {
+			continue
+		}
+		rd.err = next[0].Err
+		if old := rd.lastResort.entry; rd.err == nil {
+			rd.lastResort = answer[V]{} // Redis knows better than the local entry, which may have been invalidated.
+			r.accept(ctx, rd, next[0].Raw, FromRedis, asked)
+			if old != nil && (rd.entry == nil || !rd.entry.cached) {
+				r.local.drop(rd.request.ID, old.header.Version)
+			}
+		}
+		if rd.entry != nil {
+			hits++
+		} else if rd.err != nil {
+			rd.failedAt = time.Now()
+		}
+		next = next[1:]
+	}
+	r.data.Loader.CountHits(hits)
+	return hits == len(gets)
+}
+
 // fromFilter answers for the missing ids that the filter knows to be absent.
-// They were asked of Redis at the given time.
+// They were asked of Redis at the given time, unless they are Unread.
 func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked envelope.Time) {
 	state, now := r.data.State.State(), r.clock.Now()
 	if !state.TrustsFilter(now) {
@@ -155,7 +242,7 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 	var places []int
 	var ids []string
 	for i := range reads {
-		if rd := &reads[i]; rd.pending() && rd.request.Seen == "" && rd.request.After == 0 {
+		if rd := &reads[i]; rd.pending() && rd.request.Seen == 0 && rd.request.After == 0 {
 			places, ids = append(places, i), append(ids, rd.request.ID)
 		}
 	}
@@ -166,7 +253,8 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 			rejected, again = append(rejected, &reads[places[i]]), append(again, store.Read{ID: ids[i], Main: true})
 		}
 	}
-	if r.clock.Now().Sub(asked).Abs() >= bloom.SwapDelay {
+	unread := slices.ContainsFunc(rejected, func(rd *read[K, V]) bool { return rd.request.Unread })
+	if unread || r.clock.Now().Sub(asked).Abs() >= bloom.SwapDelay {
 		r.data.Changer.Get(ctx, again)
 	}
 	for i, rd := range rejected {
@@ -184,9 +272,9 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 	if deadline.IsZero() {
 		*deadline = time.Now().Add(loader.Timeout())
 	}
-	await := func(needed func(*read[K, V]) bool, wait func(context.Context, time.Time, []load.Request) []load.Result) bool {
+	await := func(needed func(*read[K, V]) bool, wait func(context.Context, time.Time, []flight.Request) []flight.Result) bool {
 		waiting := make([]*read[K, V], 0, 1)
-		var requests []load.Request
+		var requests []flight.Request
 		for i := range reads {
 			if rd := &reads[i]; needed(rd) {
 				rd.request.Value = true
@@ -198,10 +286,9 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		}
 		for i, result := range wait(ctx, *deadline, requests) {
 			rd := waiting[i]
-			if rd.err, rd.failedAt = result.Err, result.FailedAt; result.Unstored {
-				r.acceptUnstored(rd, result.Raw)
-			} else if rd.err == nil {
-				r.accept(ctx, rd, result.Raw, FromLoad, r.clock.Now())
+			rd.err, rd.failedAt, rd.skipped, rd.request.Unread = result.Err, result.FailedAt, result.Status == flight.Skipped, false
+			if rd.pending() {
+				r.acceptResult(ctx, rd, result)
 			}
 			if rd.err != nil {
 				rd.err = r.waitError(ctx, rd.err)
@@ -209,9 +296,9 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		}
 		return true
 	}
-	for loads := 0; loads < maxLoads && await((*read[K, V]).pending, loader.AwaitUntil); loads++ {
-		if loads+1 < maxLoads { // or a key that turns out to be missing would get no load
-			r.retryOldFailures(ctx, reads)
+	for waits := 1; waits <= maxWaits && await((*read[K, V]).pending, loader.AwaitRead); waits++ {
+		if waits < maxWaits { // or a key that turns out to be missing would get no load
+			r.readAgain(ctx, reads)
 		}
 	}
 	await(func(rd *read[K, V]) bool {
@@ -223,15 +310,16 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 	}, loader.AwaitOffline)
 }
 
-// retryOldFailures asks Redis again for the reads that it failed long ago, while
-// their call waited for other keys. It may be back, and then a load needs a lease.
-func (r *Reader[K, V]) retryOldFailures(ctx context.Context, reads []read[K, V]) {
+// readAgain asks Redis for the reads that the load path has skipped, and for those that Redis
+// failed long ago, while their call waited for other keys. It may be back, and then a load needs a lease.
+func (r *Reader[K, V]) readAgain(ctx context.Context, reads []read[K, V]) {
 	var places []int
 	var retried []read[K, V]
 	var gets []store.Read
 	for i := range reads {
-		if rd := &reads[i]; rd.failedAt != 0 && errors.Is(rd.err, redisconn.ErrRedis) && r.clock.Now().Sub(rd.failedAt) > failureLife {
-			rd.err, rd.failedAt = nil, 0
+		rd := &reads[i]
+		if rd.skipped || (!rd.failedAt.IsZero() && errors.Is(rd.err, redisconn.ErrRedis) && time.Since(rd.failedAt) > failureLife) {
+			rd.err, rd.failedAt, rd.skipped = nil, time.Time{}, false
 			places, retried, gets = append(places, i), append(retried, *rd), append(gets, store.Read{ID: rd.request.ID})
 		}
 	}
@@ -261,6 +349,6 @@ func (r *Reader[K, V]) fromLastResort(ctx context.Context, rd *read[K, V]) {
 			err = fmt.Errorf("%w; and Fallback: %s", err, fallbackErr.Error())
 		}
 	}
-	err = fmt.Errorf("read %s %q: %w", r.data.Def.Name, rd.request.ID, err)
+	err = fmt.Errorf("read %s %q: %w", r.data.Def.Name, rd.request.ID, load.ReadError{Err: err})
 	rd.answer = answer[V]{entry: &entry[V]{err: err}, source: fromNowhere}
 }

@@ -44,7 +44,7 @@ type Reader[K comparable, V any] struct {
 type sealedReader = seal.Box[*engine.Dataset]
 
 // For returns the reader of a dataset. It waits up to 2 seconds for Redis, and
-// fails only if the definition is wrong.
+// fails only if the definition is wrong, or if the client already loads the dataset by another.
 func For[K comparable, V any](client *Client, def dataset.Def[K, V]) (*Reader[K, V], error) {
 	ds, err := spec.Of(def)
 	if err != nil {
@@ -74,11 +74,14 @@ func newReader[K comparable, V any](
 	if err != nil {
 		return nil, err
 	}
+	if err := client.define(ds); err != nil {
+		return nil, err
+	}
 	conn, data := client.process.Conn, client.process.Dataset(ds)
 	r := &Reader[K, V]{client: client, keys: keys, values: values, fallback: fallback, data: data, clock: conn.Clock}
 	seal.Put(r, data)
 	r.counter.start(client.cfg.HotKeyRate)
-	r.revalidator = &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) {}, turn: make(chan struct{}, 1)}
+	r.revalidator = &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) bool { return false }, fetch: r.fetch, turn: make(chan struct{}, 1)}
 	data.Topic.Listen(notify.Listener{Changed: r.revalidator.hear})
 	if !client.cfg.DisableLocal {
 		r.local, r.clone = newLocal[K, V](client, keys, r.nextCheck), !shared && !values.Flat()
@@ -94,7 +97,7 @@ func newReader[K comparable, V any](
 	if data.Loader.CanLoad() {
 		data.State.FollowAsLoader(ds)
 		if fleet.DefinitionOf(ds) != fleet.Undeclared {
-			data.Loader.ServeReaders(client.process.Bus)
+			data.Loader.ServeAsReader(client.process.Bus)
 		}
 		// Where there have been refreshers, only they know which keys are scheduled or pinned.
 		client.sweeper().Add(data, func() bool { return !data.State.State().KeyKnown && data.State.HasNoRefresher() })

@@ -34,7 +34,9 @@ type revalidator struct {
 	conn *redisconn.Conn
 	data *engine.Dataset
 	// confirm gets each header that Redis has shown, or a zero one for a missing key.
-	confirm func(id string, h *envelope.Header)
+	// fetch then gets the ids for which it returned true.
+	confirm func(id string, h *envelope.Header) bool
+	fetch   func(ctx context.Context, ids []string)
 
 	turn chan struct{} // full while a batch is being done
 
@@ -100,7 +102,8 @@ func (v *revalidator) flushAt(due time.Time) {
 	if !v.dueAt.IsZero() && !due.Before(v.dueAt) {
 		return
 	}
-	if v.dueAt = due; v.timer == nil {
+	v.dueAt = due
+	if v.timer == nil {
 		v.timer = time.AfterFunc(time.Until(due), v.flushIfDue)
 	} else {
 		v.timer.Reset(time.Until(due))
@@ -168,7 +171,7 @@ func (v *revalidator) revalidate(ctx context.Context, ids []string) error {
 	if err != nil {
 		return err
 	}
-	var used, stale []string
+	var used, stale, outdated []string
 	var versions []envelope.Time
 	for i, id := range ids {
 		h, missing := envelope.ParseHeader(heads[i])
@@ -176,12 +179,15 @@ func (v *revalidator) revalidate(ctx context.Context, ids []string) error {
 			used, h.Used = append(used, id), now
 		}
 		v.data.Entries.Router.Hear(id, h.Version)
-		v.confirm(id, &h)
+		if v.confirm(id, &h) {
+			outdated = append(outdated, id)
+		}
 		// Once a value may not be served, the read itself waits for the load.
 		if state, _ := h.State(v.data.State.Generation(), now); missing == nil && state.NeedsLoad() && state.Servable() {
 			stale, versions = append(stale, id), append(versions, h.Version)
 		}
 	}
+	v.fetch(ctx, outdated)
 	return errors.Join(v.data.Dispatcher.RefreshStale(ctx, stale, versions), v.data.Entries.Touch(ctx, used))
 }
 

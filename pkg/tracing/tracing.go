@@ -48,8 +48,8 @@ func (o observer) Observe(name string, measure dataset.Measure, value float64) {
 	}
 }
 
-func (o observer) StartWait(ctx context.Context, name string, ids int) report.Span {
-	_, s := o.tracer.Start(ctx, "everwarm.wait", describe(name, ids))
+func (o observer) StartWait(ctx context.Context, name string, ids int, at time.Time) report.Span {
+	_, s := o.tracer.Start(ctx, "everwarm.wait", describe(name, ids), trace.WithTimestamp(at))
 	return span{s}
 }
 

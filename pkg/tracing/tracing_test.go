@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"go.opentelemetry.io/otel/codes"
@@ -76,7 +77,7 @@ func TestEveryWaitIsLinkedToTheLoadThatAnsweredIt(t *testing.T) {
 			go read(first)
 			loader := <-inLoader
 			go read(second) // it comes after the load has begun, in another process
-			sandboxtest.Eventually(t, "the second read waits", func() bool { return len(second.spans.Started()) == 2 })
+			sandboxtest.Eventually(t, "the second read waits", func() bool { return strings.HasPrefix(f.Raw("rebuild:{"+f.Prefix+"n:7}"), "eww") })
 			sandboxtest.Eventually(t, "the load's span is noted", func() bool { return len(f.Keys("everwarm:{n}:span:*")) > 0 })
 			close(release)
 
@@ -114,6 +115,7 @@ func TestAHitHasNoSpanAndNoAllocation(t *testing.T) {
 	ctx, _ := p.tracer.Start(t.Context(), "request")
 	_, err := p.Get(ctx, 1)
 	testbed.Must(t, err)
+	testbed.AwaitStores(p.Reader, 1)
 	if allocations := testing.AllocsPerRun(10_000, func() { _, _ = p.Get(ctx, 1) }); allocations != 0 || len(p.spans.Started()) != 3 {
 		t.Errorf("%v allocations, and %d spans with the request, its wait and its load", allocations, len(p.spans.Started()))
 	}

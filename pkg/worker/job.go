@@ -7,6 +7,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -61,9 +62,9 @@ func (h jobHandler) refresh(ctx context.Context, job queue.Job, ids []string) er
 	if err != nil {
 		return err
 	}
-	requests := make([]load.Request, len(ids))
+	requests := make([]flight.Request, len(ids))
 	for i, id := range ids {
-		requests[i] = load.Request{ID: id, Seen: store.AnyStamp, Force: !job.IfStale}
+		requests[i] = flight.Request{ID: id, Seen: store.AnyLoad, Force: !job.IfStale}
 	}
 	var failed, unstored []string
 	for i, result := range d.Loader.Await(ctx, job.Priority, requests) {

@@ -150,7 +150,6 @@ func TestAKeyThatChangesFasterThanItLoadsStillAdvances(t *testing.T) {
 			// No load escapes: each is overtaken while it runs.
 			s.Before(func(ctx context.Context, _ []int64) error {
 				s.Exec("update TABLE set price = price + 1")
-				time.Sleep(20 * time.Millisecond)
 				return change.apply(writer, ctx, id)
 			})
 			last := get(t, r, id).Price

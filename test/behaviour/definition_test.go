@@ -182,3 +182,18 @@ func TestAnOutdatedReaderWaitsForALoadThatIsRunning(t *testing.T) {
 		equal(t, "the outdated loader's calls", v1.Calls(), 0)
 	})
 }
+
+func TestAClientLoadsADatasetByOneDefinition(t *testing.T) {
+	inModes(t, once, func(t *testing.T, w *world) {
+		client, v1 := w.client(), version(t, "1")
+		first := testbed.For(client, v1.def)
+		for _, other := range []string{"2", ""} {
+			if _, err := reader.For(client.Client, version(t, other).def); err == nil || !strings.Contains(err.Error(), "another Version") {
+				t.Errorf("the version %q gave %v", other, err)
+			}
+		}
+		for id, r := range []*reader.Reader[int64, string]{first, testbed.For(client, v1.def), testbed.For(client, testbed.Remote(v1.def))} {
+			equal(t, "the value", get(t, r, int64(id%2)), "1")
+		}
+	})
+}

@@ -69,6 +69,7 @@ func TestAKeyIsLimitedTo1KB(t *testing.T) {
 			values, err := r.GetMany(t.Context(), []string{bad, "ok"})
 			wantError(t, err, reader.ErrBadKey)
 			equal(t, "the other key's value", values["ok"], 2)
+			testbed.AwaitStores(r, "ok")
 			wantError(t, r.Invalidate(t.Context(), bad, "ok"), reader.ErrBadKey)
 			equal(t, "the other key after Invalidate", w.Raw("length:ok"), "")
 			equal(t, "loads", probe.Loads(bad), 0)
@@ -131,8 +132,7 @@ func TestDamagedEnvelopesAreRebuilt(t *testing.T) {
 	inModes(t, mixed, func(t *testing.T, w *world) {
 		n := int64(len(damages))
 		s := w.shop(2*len(damages), func(def *skuDef) { def.Timeout = time.Minute }) // so that no batch is split
-		_, err := s.process().GetMany(t.Context(), span(1, 2*n))
-		must(t, err)
+		preload(t, s.process(), 2*n)
 		s.Exec("update TABLE set price = 50")
 		for _, id := range span(1, 2*n) {
 			key := fmt.Sprint("sku:", id)

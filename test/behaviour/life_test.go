@@ -58,8 +58,7 @@ func TestKeysNeverExpireAndCarryTheirPolicyWithJitter(t *testing.T) {
 func TestAReadInTheLastTenthRefreshesEarly(t *testing.T) {
 	inModes(t, mixed, func(t *testing.T, w *world) {
 		s := w.shop(2, ttl(time.Hour))
-		_, err := s.process().GetMany(t.Context(), span(1, 2))
-		must(t, err)
+		preload(t, s.process(), 2)
 		s.Exec("update TABLE set price = 50")
 		w.age("sku:1", w.Header("sku:1").TTL*85/100)
 		w.age("sku:2", w.Header("sku:2").TTL*95/100)
@@ -96,8 +95,7 @@ func TestANewProcessDoesNotRestartAValuesLife(t *testing.T) {
 func TestOldValuesAreServedAsTheirAgeAllows(t *testing.T) {
 	inModes(t, all, func(t *testing.T, w *world) {
 		s := w.shop(4)
-		_, err := s.process().GetMany(t.Context(), span(1, 4))
-		must(t, err)
+		preload(t, s.process(), 4)
 		s.Exec("update TABLE set price = 50")
 		w.age("sku:1", time.Hour)
 		w.age("sku:2", 2*time.Hour)

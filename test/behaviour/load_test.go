@@ -145,7 +145,7 @@ func TestOneLoadForEachExpiry(t *testing.T) {
 	})
 }
 
-func TestALoadLongerThanItsLeaseRunsOnce(t *testing.T) {
+func TestASlowLoadKeepsItsLease(t *testing.T) {
 	inModes(t, func(m mode) bool { return m.local && mixed(m) }, func(t *testing.T, w *world) {
 		s := w.shop(1, func(def *skuDef) { def.Timeout = time.Minute })
 		hold := s.Hold()
@@ -155,11 +155,15 @@ func TestALoadLongerThanItsLeaseRunsOnce(t *testing.T) {
 		rival.Timeout = time.Minute
 		second := startGet(t.Context(), testbed.For(w.client(), rival), 1)
 
-		life := w.RDB.PTTL(t.Context(), w.Prefix+"rebuild:{"+w.Prefix+"sku:1}").Val()
+		lease := w.Prefix + "rebuild:{" + w.Prefix + "sku:1}"
+		life := w.RDB.PTTL(t.Context(), lease).Val()
 		if life <= 0 || life > 10*time.Second {
 			t.Fatalf("the lease lasts %v", life)
 		}
-		time.Sleep(life + 1500*time.Millisecond)
+		for range 2 {
+			must(t, w.RDB.PExpire(t.Context(), lease, time.Hour).Err())
+			eventually(t, "the lease to be renewed", func() bool { return w.RDB.PTTL(t.Context(), lease).Val() <= 10*time.Second })
+		}
 		hold.Release()
 		for _, result := range []func() (sku, error){first, second} {
 			_, err := result()
@@ -268,5 +272,30 @@ func TestASlowKeyHoldsUpNoOther(t *testing.T) {
 		hold.Release()
 		_, err := slow()
 		must(t, err)
+	})
+}
+
+func TestAnAbandonedBurstOfHeavyKeysFailsNoLaterRead(t *testing.T) {
+	inModes(t, once, func(t *testing.T, w *world) {
+		heavy := &spec.Dataset{Name: "sku", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
+		query := "select key.id as id, 'x' as name, 100 as price from pg_sleep(0.3 + 0 * key.id)"
+		pgsql.SQL{Key: heavy.Key, Query: query}.Bind(testbed.Pool(t, servers.Postgres(t).URL()+"&pool_max_conns=8"), heavy)
+		counts, r := w.Worker(heavy).Counts, testbed.For(w.client(), skuDef{Name: "sku"})
+
+		ctx, cancel := context.WithCancel(t.Context())
+		burst := start(func() (map[int64]sku, error) { return r.GetMany(ctx, span(1, 5000)) })
+		eventually(t, "the burst to be under way", func() bool { return counts.Of(dataset.KeyLoaded) >= 12 })
+		cancel()
+		_, err := burst()
+		wantError(t, err, context.Canceled)
+
+		var reads []func() (map[int64]sku, error)
+		for first := int64(6000); first < 6032; first += 8 {
+			reads = append(reads, start(func() (map[int64]sku, error) { return r.GetMany(t.Context(), span(first, first+7)) }))
+		}
+		for _, read := range reads {
+			_, err := read()
+			must(t, err)
+		}
 	})
 }

@@ -222,6 +222,7 @@ func wantError(t *testing.T, err, target error, words ...string) {
 
 func lookup[K comparable, V any](t *testing.T, r *reader.Reader[K, V], key K) reader.Entry[V] {
 	t.Helper()
+	defer testbed.AwaitStores(r, key)
 	e, err := r.Lookup(t.Context(), key)
 	must(t, err)
 	return e
@@ -229,12 +230,22 @@ func lookup[K comparable, V any](t *testing.T, r *reader.Reader[K, V], key K) re
 
 func get[K comparable, V any](t *testing.T, r *reader.Reader[K, V], key K) V {
 	t.Helper()
+	defer testbed.AwaitStores(r, key)
 	value, err := r.Get(t.Context(), key)
 	must(t, err)
 	return value
 }
 
+// preload loads the ids from 1 to n, and waits until they are stored.
+func preload(t *testing.T, r *skuReader, n int64) {
+	t.Helper()
+	_, err := r.GetMany(t.Context(), span(1, n))
+	must(t, err)
+	testbed.AwaitStores(r, span(1, n)...)
+}
+
 func failure[K comparable, V any](t *testing.T, r *reader.Reader[K, V], key K) error {
+	defer testbed.AwaitStores(r, key)
 	_, err := r.Get(t.Context(), key)
 	return err
 }
@@ -247,6 +258,7 @@ func wantPrice(t *testing.T, r *skuReader, id, price int64) {
 // awaitPrice reads until the price is served as fresh.
 func awaitPrice(t *testing.T, r *skuReader, id, price int64) {
 	t.Helper()
+	defer testbed.AwaitStores(r, id)
 	eventually(t, fmt.Sprint("the fresh price ", price), func() bool {
 		e, err := r.Lookup(t.Context(), id)
 		return err == nil && e.Value.Price == price && !e.Stale

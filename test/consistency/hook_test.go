@@ -53,7 +53,7 @@ func (h *scriptHook) around(cmds []redis.Cmder, send func() error) error {
 	return err
 }
 
-// noteLeases knows acquire.lua by its lease keys, and by results that start with w.
+// noteLeases knows look.lua by its lease keys, and by results that start with w.
 func (h *scriptHook) noteLeases(script *redis.Cmd, asked instant) {
 	results, _ := script.StringSlice()
 	keys := script.Args()[3:]

@@ -238,6 +238,7 @@ const gone = -1
 
 func (s *shop) price(r *skuReader, id int64) int64 {
 	s.t.Helper()
+	defer testbed.AwaitStores(r, id)
 	sku, err := r.Get(s.t.Context(), id)
 	if errors.Is(err, reader.ErrNotFound) {
 		return gone
@@ -260,6 +261,7 @@ func (s *shop) awaitPrice(r *skuReader, id, want int64) {
 
 func (s *shop) expectAll(r *skuReader, ids []int64) {
 	s.t.Helper()
+	defer testbed.AwaitStores(r, ids...)
 	found, err := r.GetMany(s.t.Context(), ids)
 	if err != nil || len(found) != len(ids) {
 		s.t.Fatalf("found %d of %d real rows: %v", len(found), len(ids), err)

@@ -81,7 +81,7 @@ func TestTheFleetKeepsToMaxRate(t *testing.T) {
 	})
 }
 
-func TestAQueryThatOutlastsALeaseKeepsItsPlace(t *testing.T) {
+func TestASlowQueryKeepsItsPlace(t *testing.T) {
 	g := sharedRig(t, sandbox.Single)
 	g.guard.MaxConcurrent, g.def.Timeout = 1, 30*time.Second
 	hold := g.table.Hold()
@@ -95,7 +95,16 @@ func TestAQueryThatOutlastsALeaseKeepsItsPlace(t *testing.T) {
 		})
 	}
 	hold.Wait()
-	time.Sleep(6 * time.Second)
+	// A place's value starts with the time at which it expires.
+	expiries := map[string]bool{}
+	g.until("the place to be renewed twice", func() bool {
+		for field, value := range g.RDB.HGetAll(t.Context(), g.Prefix+"everwarm:guard").Val() {
+			if field[0] == 'q' {
+				expiries[value] = true
+			}
+		}
+		return len(expiries) >= 3
+	})
 	if calls := g.table.Calls(); calls != 1 {
 		t.Errorf("%d queries are running", calls)
 	}

@@ -116,6 +116,7 @@ func (g *rig) until(what string, done func() bool) {
 
 func (g *rig) expect(r *skuReader, id, price int64) reader.Entry[testbed.SKU] {
 	g.t.Helper()
+	defer testbed.AwaitStores(r, id)
 	e, err := r.Lookup(g.t.Context(), id)
 	if err != nil || e.Value.Price != price {
 		g.t.Fatalf("id %d read as %+v, %v; want price %d", id, e, err, price)

@@ -147,7 +147,7 @@ func TestABatchThatOutlastsTheRolesTimeoutIsSplit(t *testing.T) {
 	f := testbed.New(t, servers.Redis(t, sandbox.Single))
 	w := f.Worker(heavy)
 	r := testbed.For(f.Client(reader.Config{}), dataset.Def[int64, struct{ ID int64 }]{Name: heavy.Name, Timeout: heavy.Timeout})
-	if found, err := r.GetMany(t.Context(), span(1, 100)); err != nil || len(found) != 100 {
+	if found, err := r.GetMany(t.Context(), span(1, 300)); err != nil || len(found) != 300 {
 		t.Fatalf("found %d ids: %.300v", len(found), err)
 	}
 	if w.Counts.Of(dataset.QueryFailed) == 0 {

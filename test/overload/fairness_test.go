@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/load"
-	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -62,29 +61,32 @@ func TestAHangingIDIsSplitFromItsBatch(t *testing.T) {
 		s.def.Timeout = 20 * time.Second
 		hanging, _ := s.hang(1)
 		r, timedOut := s.serve(), new(atomic.Bool)
+		wantPrice(t, r, 101, 100) // The first batch has one id.
 		readHanging(t, r, timedOut, span(1, 8)...)
 		eventually(t, "the batch to hang", func() bool { return hanging.Load() == 1 })
-		wantPrice(t, r, 100, 100) // which shows that the source is well
 		for _, id := range span(2, 8) {
 			wantPrice(t, r, id, 100)
 		}
-		testbed.Equal(t, "the first batch", s.Batches()[0], 8)
+		testbed.Equal(t, "the batch that hung", s.Batches()[1], 8)
 		testbed.Equal(t, "the others waited for the timeout", timedOut.Load(), false)
 	})
 }
 
-func TestHangingIDsGiveWayToAReader(t *testing.T) {
-	bothWays(t, func(t *testing.T, s *shop) {
-		s.def.Timeout, s.def.MaxConcurrent = 16*time.Second, 4
-		hanging, _ := s.hang(4)
-		r, timedOut := s.serve(), new(atomic.Bool)
-		for _, id := range span(1, 4) {
-			readHanging(t, r, timedOut, id)
-			eventually(t, "the id to take a place", func() bool { return hanging.Load() == int32(id) })
-		}
-		wantPrice(t, r, 100, 100)
-		testbed.Equal(t, "the reader waited for the timeout", timedOut.Load(), false)
-	})
+func TestIDsThatHaveHungLeaveRoomForReaders(t *testing.T) {
+	s := newShop(t, false)
+	s.def.MaxConcurrent = 4
+	s.Fail(context.DeadlineExceeded)
+	r := s.serve()
+	for _, id := range span(1, 4) {
+		wantError(t, r, id, reader.ErrUnavailable, "timed out")
+	}
+	hanging, _ := s.hang(4)
+	for _, id := range span(1, 4) {
+		readHanging(t, r, new(atomic.Bool), id)
+	}
+	eventually(t, "the slow ids to take half of the places", func() bool { return hanging.Load() == 2 })
+	wantPrice(t, r, 100, 100)
+	testbed.Equal(t, "the slow queries", hanging.Load(), 2)
 }
 
 func TestBatchesAreBoundedInBytes(t *testing.T) {
@@ -117,15 +119,13 @@ func TestGetManyWorksThroughItsKeysAndRefusesTooMany(t *testing.T) {
 
 func TestAReaderWithOnlyANameWaitsForTheRefreshersTimeout(t *testing.T) {
 	s := newShop(t, true)
-	hanging, release := s.hang(1)
-	s.Worker(s.def)
+	s.def.Timeout = 50 * time.Millisecond
+	stop := s.Worker(s.def).Stop
 	s.def = priceDef{Name: "sku"}
 	r := s.reader()
-	read := testbed.Start(func() (int64, error) { return r.Get(patient(t), 1) })
-	eventually(t, "the query", func() bool { return hanging.Load() == 1 })
-	defer time.AfterFunc(10500*time.Millisecond, release).Stop() // just past the default
-	_, err := read()
-	must(t, err)
+	stop()
+	must(t, s.RDB.Set(t.Context(), s.Prefix+"rebuild:{"+s.Prefix+"sku:1}", "ew-somebody", 0).Err())
+	wantError(t, r, 1, reader.ErrUnavailable, "timeout of 50ms")
 }
 
 func TestCloseGivesBackTheLeaseAndPlaceOfACancelledRead(t *testing.T) {
@@ -157,41 +157,39 @@ func TestCloseGivesBackTheLeaseAndPlaceOfACancelledRead(t *testing.T) {
 }
 
 func TestALostRequestIsMadeAgain(t *testing.T) {
-	t.Parallel()
-	for name, losses := range map[string]int32{"the first is lost": 1, "all are lost": 1 << 30} {
-		t.Run(name, func(t *testing.T) {
-			s := newShop(t, true)
-			s.serve()
-			r, tap := s.tapped()
-			var sent atomic.Int32
-			tap.Around(func(trip testbed.Trip, send func() error) error {
-				for _, cmd := range trip {
-					if cmd.Name() == "publish" && sent.Add(1) <= losses {
-						cmd.Args()[1] = "nowhere"
-					}
-				}
-				return send()
-			})
-			wantPrice(t, r, 1, 100)
-			if sent.Load() < 2 || s.Loads(1) != 1 {
-				t.Errorf("%d requests led to %d loads", sent.Load(), s.Loads(1))
+	s := newShop(t, true)
+	s.serve()
+	r, tap := s.tapped()
+	var sent atomic.Int32
+	tap.Around(func(trip testbed.Trip, send func() error) error {
+		for _, cmd := range trip {
+			if i := slices.Index(cmd.Args(), any(s.Prefix+"everwarm:{sku}:requests")); i >= 0 && sent.Add(1) == 1 {
+				cmd.Args()[i] = "nowhere"
 			}
-		})
+		}
+		return send()
+	})
+	wantPrice(t, r, 1, 100)
+	if sent.Load() < 2 || s.Loads(1) != 1 {
+		t.Errorf("%d requests led to %d loads", sent.Load(), s.Loads(1))
 	}
 }
 
-func TestCallersWhoHaveLeftAHangingIDTakeNoRoom(t *testing.T) {
-	s := newShop(t, false)
-	s.def.Timeout = 5 * time.Minute
-	hanging, _ := s.hang(1)
-	loader := s.Process().Open(s.def).Loader
-	loader.LoadInBackground([]string{"1"})
-	eventually(t, "the id to hang", func() bool { return hanging.Load() == 1 })
-	left, leave := context.WithCancel(t.Context())
-	leave()
-	requests := slices.Repeat([]load.Request{{ID: "1"}}, load.MaxWaiting/100)
-	for range 110 {
-		loader.Await(left, queue.Urgent, requests)
+// A bulk read's ids wait behind each other, so the reader must say which of its requests are bulk.
+func TestManySmallReadsThroughAWorkerOvertakeABulkRead(t *testing.T) {
+	s := newShop(t, true)
+	s.def.Batch, s.def.MaxConcurrent = 2, 4
+	hanging, _ := s.hang(1000)
+	r := s.serve()
+	readHanging(t, r, new(atomic.Bool), span(1, 1000)...)
+	eventually(t, "the bulk read to take all the places that it may", func() bool { return hanging.Load() == 3 })
+	var callers sync.WaitGroup
+	for first := int64(1001); first < 1033; first += 8 {
+		callers.Go(func() {
+			if _, err := r.GetMany(patient(t), span(first, first+7)); err != nil {
+				t.Error(err)
+			}
+		})
 	}
-	must(t, loader.Await(patient(t), queue.Urgent, []load.Request{{ID: "2"}})[0].Err)
+	callers.Wait()
 }

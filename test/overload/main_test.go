@@ -108,6 +108,7 @@ func patient(t *testing.T) context.Context {
 
 func wantPrice(t *testing.T, r *priceReader, id, price int64) reader.Entry[int64] {
 	t.Helper()
+	defer testbed.AwaitStores(r, id)
 	e, err := r.Lookup(patient(t), id)
 	if err != nil || e.Value != price {
 		t.Fatalf("the price of %d is %+v, %v; want %d", id, e, err, price)

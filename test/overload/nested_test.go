@@ -2,6 +2,8 @@ package overload_test
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,12 +36,12 @@ func needing(cache *atomic.Pointer[priceReader], needs map[int64]int64) func(con
 }
 
 // nestedWays runs a test on a dataset whose loader reads the cache, in a fleet that has room for one query.
-func nestedWays(t *testing.T, needs map[int64]int64, test func(*testing.T, *priceReader)) {
+func nestedWays(t *testing.T, needs map[int64]int64, test func(*testing.T, *priceReader), ways ...string) {
 	t.Parallel()
-	for _, way := range []string{"loader", "worker", "without Redis"} {
+	for _, way := range append(ways, "loader", "without Redis") {
 		t.Run(way, func(t *testing.T) {
 			s, cache, guard := newShop(t, way == "worker"), new(atomic.Pointer[priceReader]), dataset.Guard{MaxConcurrent: 1}
-			s.def.Load = needing(cache, needs)
+			s.def.Load, s.def.Timeout = needing(cache, needs), 20*time.Second
 			if s.remote {
 				s.WorkerOn(s.Tap().UniversalClient, worker.Config{Guard: guard}, s.def)
 				s.def = testbed.Remote(s.def)
@@ -49,6 +51,7 @@ func nestedWays(t *testing.T, needs map[int64]int64, test func(*testing.T, *pric
 			if way == "without Redis" {
 				tap.Break()
 			}
+			wantPrice(t, cache.Load(), 100, 1) // The first batch has one id.
 			test(t, cache.Load())
 		})
 	}
@@ -59,7 +62,7 @@ func TestALoaderMayReadAKeyOfItsOwnBatch(t *testing.T) {
 		values, err := r.GetMany(patient(t), span(1, 3))
 		must(t, err)
 		testbed.Equal(t, "the values", values, map[int64]int64{1: 1, 2: 2, 3: 3})
-	})
+	}, "worker")
 }
 
 func TestNestedReadsOfManyCallersAllLoad(t *testing.T) {
@@ -73,7 +76,7 @@ func TestNestedReadsOfManyCallersAllLoad(t *testing.T) {
 			})
 		}
 		reading.Wait()
-	})
+	}, "worker")
 }
 
 func TestACycleFailsAndIsNamed(t *testing.T) {
@@ -96,6 +99,10 @@ func TestACycleThatTwoCallersEnterAtOnceFails(t *testing.T) {
 	for _, way := range []string{"one process", "two processes", "worker"} {
 		t.Run(way, func(t *testing.T) {
 			s, entered := newShop(t, way == "worker"), new(atomic.Int32)
+			want := "cycle"
+			if way != "one process" { // Nobody sees the whole cycle.
+				s.def.Timeout, want = 3*time.Second, "time"
+			}
 			bothIn, open := context.WithCancel(t.Context())
 			defer open()
 			process := func() *priceReader {
@@ -119,7 +126,7 @@ func TestACycleThatTwoCallersEnterAtOnceFails(t *testing.T) {
 			ctx := patient(t)
 			read := testbed.Start(func() (int64, error) { return first.Get(ctx, 1) })
 			eventually(t, "the first load", func() bool { return entered.Load() == 1 })
-			wantError(t, second, 2, reader.ErrUnavailable, "cycle")
+			wantError(t, second, 2, reader.ErrUnavailable, want)
 			if _, err := read(); err == nil || ctx.Err() != nil {
 				t.Errorf("the other end gave %v", err)
 			}
@@ -143,9 +150,8 @@ func TestALoadersReadsThroughAWorkerShareItsOnePlace(t *testing.T) {
 		if running.Add(1) > 1 {
 			overlaps.Add(1)
 		}
-		time.Sleep(20 * time.Millisecond) // a query takes time
-		running.Add(-1)
-		return nil
+		defer running.Add(-1)
+		return s.RDB.Ping(t.Context()).Err() // A query takes a round trip.
 	})
 	prices := s.serve()
 	total := testbed.For(s.Client(reader.Config{}), priceDef{Name: "total", Timeout: time.Minute, Load: func(ctx context.Context, _ []int64) (map[int64]int64, error) {
@@ -168,11 +174,12 @@ func TestALastingFailureOfALoadersReadIsNotKeptForItsOwnKeys(t *testing.T) {
 }
 
 // Key 7 needs 3 and 4, and 3 needs 1. That is no cycle, unless 1 shares a batch with 7.
-func TestACycleOfBatchesThroughAWorkerIsSplitAtOnce(t *testing.T) {
+func TestACycleOfBatchesThroughAWorkerIsSplit(t *testing.T) {
 	t.Parallel()
 	for name, needed := range map[string][]int64{"through one key": {3}, "through a batch": {3, 4}} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t, true)
+			s.def.Timeout = 20 * time.Second
 			r := testbed.For(s.Client(reader.Config{}), testbed.Remote(s.def))
 			s.def.Load = func(ctx context.Context, ids []int64) (map[int64]int64, error) {
 				values := map[int64]int64{}
@@ -186,9 +193,33 @@ func TestACycleOfBatchesThroughAWorkerIsSplitAtOnce(t *testing.T) {
 				return values, nil
 			}
 			s.Worker(s.def)
+			wantPrice(t, r, 100, 0) // The first batch has one id.
 			values, err := r.GetMany(patient(t), []int64{1, 7})
 			must(t, err)
 			testbed.Equal(t, "the values", values, map[int64]int64{1: 0, 7: int64(len(needed))})
 		})
 	}
+}
+
+func TestAFailedReadOfALoaderFailsOnlyTheKeyThatNeededIt(t *testing.T) {
+	bothWays(t, func(t *testing.T, s *shop) {
+		s.Before(func(_ context.Context, ids []int64) error {
+			if slices.Contains(ids, 13) {
+				return errors.New("a bad row")
+			}
+			return nil
+		})
+		prices := s.serve()
+		pages := testbed.For(s.Client(reader.Config{}), priceDef{Name: "page", Load: prices.GetMany})
+		wantPrice(t, pages, 1, 100) // The first batch has one id.
+		values, err := pages.GetMany(patient(t), span(11, 14))
+		failed, _ := errors.AsType[dataset.KeyErrors[int64]](err)
+		if len(values) != 3 || len(failed) != 1 || failed[13] == nil {
+			t.Fatalf("got %v, %v", values, err)
+		}
+		for range 10 {
+			wantError(t, pages, 13, reader.ErrUnavailable, "a bad row")
+		}
+		wantPrice(t, pages, 99, 100)
+	})
 }

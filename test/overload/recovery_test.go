@@ -203,12 +203,14 @@ func TestACallThatOutlastsAFailureOfRedisLoadsUnderALease(t *testing.T) {
 	slow := testbed.Start(func() (int64, error) { return other.Get(t.Context(), 1) })
 	eventually(t, "the other process's load", func() bool { return hanging.Load() == 1 })
 
-	var failed, timed atomic.Bool
+	// Redis fails the look at id 2. The call then polls for id 1 for over a second.
+	var failed atomic.Bool
+	var polls atomic.Int32
 	tap.Around(func(trip testbed.Trip, send func() error) error {
-		if failed.Load() && trip.Has("sku:2") && !timed.Swap(true) { // The lease is released after the read has failed.
-			time.AfterFunc(1500*time.Millisecond, release)
+		if failed.Load() && trip.Has("hmget") && polls.Add(1) == 6 {
+			release()
 		}
-		if !trip.Has("hdel") || failed.Swap(true) { // only the trip that stores a load also leaves the guard
+		if !trip.Has("sku:2") || !trip.Has("hmget") || failed.Swap(true) {
 			return send()
 		}
 		trip[0].SetErr(errors.New("the connection is broken"))
@@ -217,7 +219,8 @@ func TestACallThatOutlastsAFailureOfRedisLoadsUnderALease(t *testing.T) {
 	prices, err := r.GetMany(patient(t), []int64{1, 2})
 	must(t, err)
 	testbed.Equal(t, "the prices", prices, map[int64]int64{1: 100, 2: 100})
-	testbed.Equal(t, "the key whose first load was lost is stored", s.Raw("sku:2") != "", true)
+	testbed.AwaitStores(r, 2)
+	testbed.Equal(t, "the key that Redis failed is stored", s.Raw("sku:2") != "", true)
 	_, err = slow()
 	must(t, err)
 }

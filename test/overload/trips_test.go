@@ -31,7 +31,7 @@ func TestRoundTripsOfAReaderWithALoader(t *testing.T) {
 	s := newShop(t, false)
 	r, tap := s.tapped()
 	read := func(id int64) { wantPrice(t, r, id, 100) }
-	testbed.Equal(t, "a cold read", s.usualTrips(tap, read), 3)
+	testbed.Equal(t, "a cold read, and the store that it does not wait for", s.usualTrips(tap, read), 2)
 	testbed.Equal(t, "a local hit", s.usualTrips(tap, read), 0)
 
 	r, tap = s.tapped()
@@ -49,7 +49,7 @@ func TestRoundTripsOfAColdReadThroughAWorker(t *testing.T) {
 	s.WorkerOn(workers.UniversalClient, worker.Config{}, s.def)
 	s.def = testbed.Remote(s.def)
 	r, tap := s.tapped()
-	testbed.Equal(t, "the reader's", s.usualTrips(tap, func(id int64) { wantPrice(t, r, id, 100) }), 3)
+	testbed.Equal(t, "the reader's", s.usualTrips(tap, func(id int64) { wantPrice(t, r, id, 100) }), 1)
 	testbed.Equal(t, "the worker's", s.usualTrips(workers, func(id int64) { wantPrice(t, r, 100+id, 100) }), 2)
 }
 
@@ -119,5 +119,5 @@ func TestAnOpenBreakerFailsManyIDsInFewRoundTrips(t *testing.T) {
 	if trips := len(tap.Trips("rebuild:{")) - before; trips > 100 {
 		t.Errorf("2,000 ids took %d round trips", trips)
 	}
-	testbed.Equal(t, "the largest query is small", slices.Max(s.Batches()) <= 8, true)
+	testbed.Equal(t, "the largest query", slices.Max(s.Batches()), 1)
 }

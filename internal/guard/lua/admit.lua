@@ -6,8 +6,8 @@
 --   class             a query of that class waits for one of the fleet's places
 --   'rate'            when the rate limit has room for a whole burst again
 -- ARGV: token, dataset, class, the place's life in ms, the fleet's and the dataset's most queries at
---   once, the most queries a second or '0', and '1' if a place that is held starts another query.
--- Result: '1' if admitted; '0' if it keeps its place but not in the class asked for; else ''.
+--   once, and the most queries a second or '0'.
+-- Result: '1' if admitted, else ''.
 local guard, token, dataset, class = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 local most, mostOwn, rate = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
 local NESTED, URGENT, BULK, SLOW, BACKGROUND = 'n', 'u', 'w', 's', 'b'
@@ -46,16 +46,9 @@ local function refuse(whose)
   return { '' }
 end
 
-local held, verdict = live['q' .. token], '1'
-local slowAreFull = class == SLOW and ownSlow >= math.max(1, floor(mostOwn / 2))
-if held then
-  local was = sub(live['c' .. token] or '........u', 9)
-  -- A query that turns out to be slow gives way if there are too many such, and a reader waits.
-  if slowAreFull and was ~= SLOW then
-    if waiting(URGENT) or waiting(BULK) then return { '' } end
-    class, verdict = was, '0'
-  end
-elseif class ~= NESTED then
+local held = live['q' .. token]
+if not held and class ~= NESTED then
+  local slowAreFull = class == SLOW and ownSlow >= math.max(1, floor(mostOwn / 2))
   if class ~= URGENT and waiting(URGENT) or class == BACKGROUND and waiting(BULK) or slowAreFull then return { '' } end
   -- A quarter of a dataset's places is kept for urgent queries.
   if own >= mostOwn or (class ~= URGENT and own - ownUrgent >= mostOwn - floor(mostOwn / 4)) then return refuse(dataset) end
@@ -64,7 +57,7 @@ elseif class ~= NESTED then
   if running >= most then return refuse('') end
 end
 
-if rate > 0 and (not held or ARGV[8] == '1') then
+if rate > 0 and not held then
   -- A burst and the steady flow after it together stay within the rate in any second.
   local burst = math.max(1, floor(rate / 10))
   local gap = math.ceil(1000000 / (rate - burst + 1))
@@ -80,4 +73,4 @@ if class == URGENT then
 else
   call('HSET', guard, 'q' .. token, expiry .. dataset, 'c' .. token, expiry .. class)
 end
-return { verdict }
+return { '1' }

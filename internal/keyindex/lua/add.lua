@@ -1,12 +1,11 @@
 -- Adds ids to the index, if there is one, and withdraws any plan to remove them.
 -- KEYS: index, doomed. ARGV: the number of ids, then their members, those of rotation 0 first.
--- Result: how many members were new.
-if call('EXISTS', KEYS[1]) == 0 then return { '0' } end
-local added = 0
+-- Result: none.
+if call('EXISTS', KEYS[1]) == 0 then return {} end
 for first = 2, #ARGV, 1000 do
   local scored = {}
   for i = first, math.min(first + 999, #ARGV) do scored[#scored + 1], scored[#scored + 2] = '0', ARGV[i] end
-  added = added + call('ZADD', KEYS[1], unpack(scored))
+  call('ZADD', KEYS[1], unpack(scored))
 end
 call('HDEL', KEYS[2], unpack(ARGV, 2, ARGV[1] + 1))
-return { decimal(added) }
+return {}

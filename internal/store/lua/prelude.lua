@@ -5,11 +5,11 @@ local function has(flags, flag)
 end
 
 -- Returns the header at each of the first n keys: '' if the key is missing, false if it is not ours,
--- and something shorter than HEADER_SIZE if it is damaged.
-local function headers(n)
+-- and something shorter than HEADER_SIZE if it is damaged. If last is given, it reads up to that offset.
+local function headers(n, last)
   local heads, unseen = {}, call('EXISTS', unpack(KEYS, 1, n))
   for i = 1, n do
-    local head = unseen > 0 and try('GETRANGE', KEYS[i], '0', HEADER_END)
+    local head = unseen > 0 and try('GETRANGE', KEYS[i], '0', last or HEADER_END)
     if head and head ~= '' then
       unseen = unseen - 1
       heads[i] = type(head) == 'string' and sub(head, 1, #MAGIC) == MAGIC and head

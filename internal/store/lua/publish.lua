@@ -1,10 +1,12 @@
 -- Stores each envelope whose lease the token still holds, ends that lease, and announces it.
 -- KEYS: envelope, lease.
 -- ARGV: those of announce.lua, token, the life of an absent marker and of a void load in ms, '1' to
---   announce even a first load that nobody is known to wait for; each item's: the envelope.
+--   announce even a first load that nobody is known to wait for, the size of the largest envelope
+--   that the announcement carries; each item's: the envelope.
 -- Result: the start of the envelope as it was stored, up to where it stops differing from the one
 --   given; '' if the lease was lost.
 local token, absentLife, voidLife, announceAll = ARGV[3], ARGV[4], ARGV[5], ARGV[6] == '1'
+local maxCarried = tonumber(ARGV[7])
 local n, unmarked, awaited = #KEYS / 2, 'ew-' .. token, 'eww' .. token
 local leases, olds = call('MGET', unpack(KEYS, n + 1)), headers(n)
 local result, ended, writes, lives = {}, {}, {}, {}
@@ -42,7 +44,7 @@ end
 
 local count = 0
 for i = 1, n do
-  local key, old, lease, new = KEYS[i], olds[i], leases[i], ARGV[6 + i]
+  local key, old, lease, new = KEYS[i], olds[i], leases[i], ARGV[7 + i]
   local plain = lease == unmarked or lease == awaited
   local ours = plain or holder(lease) == token
   if ours then ended[#ended + 1] = KEYS[n + i] end
@@ -59,6 +61,7 @@ for i = 1, n do
       head = amend(old, new, flags)
       stored = head .. sub(new, #head + 1, HEADER_SIZE)
     end
+    if #new <= maxCarried then announce(RELEASED, key, NO_VERSION, '\0' .. stored .. sub(new, #stored + 1)) end
     -- A first load outdates nothing, so only those who wait need to hear of it.
     if old ~= '' or lease ~= unmarked or announceAll then
       local kind = kindOf(key, old, new, flags)
@@ -68,7 +71,10 @@ for i = 1, n do
   else
     result[i] = ''
     -- A lease also looks lost to a call that the client has sent twice.
-    if old and #old == HEADER_SIZE then announce(REMOVED, key, sub(old, VERSION, VERSION + 7), '') end
+    if old and #old == HEADER_SIZE then
+      local flags = byte(old, FLAGS)
+      announce((has(flags, VOID) or has(flags, ABSENT)) and REMOVED or SUPERSEDED, key, sub(old, VERSION, VERSION + 7), '')
+    end
   end
 end
 

@@ -13,7 +13,7 @@ for i, lease in ipairs(call('MGET', unpack(KEYS, n + 1))) do
     if failure ~= '' and (mark == '-' or mark == 'w') then
       call('SET', KEYS[n + i], 'ew!' .. now .. sub(failure, 5), 'PX', decimal(read4(failure, 1)))
     end
-    if failure ~= '' or mark ~= '-' then announce(RELEASED, KEYS[i], pack8(0), '') end
+    if failure ~= '' or mark ~= '-' then announce(RELEASED, KEYS[i], NO_VERSION, '') end
   end
 end
 return withAnnouncement(result, n)

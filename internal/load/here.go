@@ -1,0 +1,322 @@
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// maxLostLeases is how often a flight may lose its lease during a load before it fails.
+const maxLostLeases = 3
+
+var errLostLease = fmt.Errorf("%w to keep the lease; is it evicting keys at maxmemory?", redisconn.ErrRedis)
+
+// localLoad is one batch of a process that has the loader.
+type localLoad struct {
+	*Loader
+	batch *flight.Batch
+	place *guard.Place
+	token string
+
+	snapshot           fleet.Snapshot
+	askedAt, renewedAt time.Time // when it asked for its leases, and when it last renewed them
+	leasedAt           time.Time // when it had them
+}
+
+// loadHere is the step of a process that has the loader. A read waits for the first two of its parts:
+//
+//  1. One round trip reads the keys and the generation, passes the guard and takes the leases.
+//  2. The query runs.
+//  3. One round trip stores the values, ends the leases, announces, and leaves the guard.
+func (l *Loader) loadHere(b *flight.Batch) {
+	h := &localLoad{Loader: l, batch: b, place: l.guard.Place(l.dataset, b.Class), token: redisconn.NewToken()}
+	defer h.place.Vacate()
+	size, refusal := l.nextQuery()
+	won := h.lease(size)
+	if len(won) == 0 {
+		return
+	}
+	ctx, endSpan := l.traceLoad(l.conn.Tasks.Context(), len(won), won)
+	defer endSpan()
+	b.Load(flightsOf(won))
+	payloads, failed, err := l.query(ctx, b, refusal, func() { h.renew(won) })
+	switch {
+	case errors.Is(err, errSplit):
+		h.release(flightsOf(won), nil)
+		b.Split()
+	case err != nil:
+		h.fail(ctx, flightsOf(won), slices.Repeat([]error{err}, len(won)))
+	default:
+		h.store(ctx, won, payloads, failed)
+	}
+}
+
+// lease takes the batch's flights, and returns up to size whose leases it has won, with a place in the guard.
+//
+// It asks for both at once. If the guard refuses, it gives the leases back, so that no other
+// process waits for this one in turn. The class's next batches then get their places first.
+func (h *localLoad) lease(size int) []sighting {
+	b, crowded := h.batch, &h.crowded[h.batch.Class]
+	mayLease := !crowded.Load() && !h.guard.LimitsRate()
+	var err error
+	if !mayLease && !b.Glance {
+		err = h.place.Await(h.conn.Tasks.Context(), flight.PollPeriod)
+		mayLease = err == nil // Otherwise it only looks whether somebody else has loaded them.
+		crowded.Store(h.place.Waited())
+	}
+	flights, chosen := b.Take(takeAtMost(b, size)), map[*flight.Flight]bool{}
+	for _, f := range flights {
+		// At a glance, an id that has been looked at before has most likely been loaded since.
+		if mayLease && len(chosen) < size && (!b.Glance || (f.Plain() && f.Waiters[0].Unread)) {
+			chosen[f] = true
+		}
+	}
+	if len(flights) == 0 {
+		return nil
+	} else if err != nil && !errors.Is(err, guard.ErrBusy) {
+		h.lookFailed(b, flights, err)
+		return nil
+	}
+
+	var look store.Look
+	var admit *redisconn.Step
+	if len(chosen) > 0 {
+		look.Token, admit = h.token, h.place.AdmitStep()
+	}
+	h.askedAt = time.Now()
+	sightings, snapshot, err := h.look(flights, look, func(f *flight.Flight) bool { return chosen[f] }, admit)
+	if err != nil {
+		h.lookFailed(b, flights, err)
+		h.release(flights, nil)
+		return nil
+	}
+	h.snapshot, h.leasedAt, h.renewedAt = snapshot, time.Now(), time.Now()
+	h.place.Admitted(admit)
+	if admit != nil && !h.place.Held() {
+		crowded.Store(true)
+	}
+
+	needed, giveBack := h.settle(b, sightings, snapshot)
+	var won []sighting
+	var later []*flight.Flight
+	for _, s := range needed {
+		switch {
+		case s.Status == store.Won && h.place.Held():
+			won = append(won, s)
+		case s.Status == store.Won:
+			giveBack, later = append(giveBack, s.Flight), append(later, s.Flight)
+		default:
+			later = append(later, s.Flight)
+		}
+	}
+	h.release(giveBack, nil)
+	b.Requeue(later)
+	return won
+}
+
+// takeAtMost returns how many flights a batch takes, if its query may have size ids.
+func takeAtMost(b *flight.Batch, size int) int {
+	if b.Glance {
+		return cachekey.MaxBatch
+	}
+	return size
+}
+
+// renew extends the batch's leases and its place in the guard. It ignores errors,
+// since the store finds out if a lease was lost.
+func (h *localLoad) renew(won []sighting) {
+	if time.Since(h.renewedAt) < fleet.Heartbeat {
+		return
+	}
+	h.renewedAt = time.Now()
+	// Each goes by itself, since on a cluster one master may be down.
+	ctx, place := h.conn.Tasks.Context(), h.place.RenewStep()
+	var both sync.WaitGroup
+	both.Go(func() { _ = h.conn.Run(ctx, place) })
+	_ = h.conn.Run(ctx, h.entries.RenewStep(h.token, flight.IDs(flightsOf(won))))
+	both.Wait()
+}
+
+// store seals what the query found, answers the flights, and stores their values.
+func (h *localLoad) store(ctx context.Context, won []sighting, payloads map[string][]byte, failed map[string]error) {
+	loaded, sealed := make([]*flight.Flight, 0, len(won)), make([]string, 0, len(won))
+	var bad []*flight.Flight
+	var errs []error
+	took := time.Since(h.leasedAt)
+	for _, s := range won {
+		raw, err := "", failed[s.ID]
+		if err == nil {
+			raw, err = h.seal(ctx, &s, payloads[s.ID], took)
+		}
+		if err == nil {
+			loaded, sealed = append(loaded, s.Flight), append(sealed, raw)
+		} else {
+			bad, errs = append(bad, s.Flight), append(errs, err)
+		}
+	}
+	h.fail(ctx, bad, errs)
+	switch {
+	case len(loaded) == 0:
+	case h.snapshot.Outdated:
+		h.keepUnstored(ctx, loaded, sealed)
+	default:
+		h.publish(ctx, loaded, sealed)
+	}
+}
+
+// seal returns the envelope of an id whose query took so long.
+func (h *localLoad) seal(ctx context.Context, s *sighting, payload []byte, took time.Duration) (string, error) {
+	// Redis's clock has gone on for at least as long as the batch has held its leases.
+	header := h.newHeader(h.snapshot.Generation.Current, s.Now, took)
+	if old, missing := envelope.ParseHeader(s.Raw); missing == nil {
+		header.Used = min(old.Used, header.Used) // Only reads extend retention.
+	}
+	if !h.snapshot.Outdated {
+		header.Version = header.Loaded
+	}
+	if h.pinned[s.ID] {
+		copies, err := h.PinnedCopies(ctx, s.ID)
+		if err != nil {
+			return "", err
+		}
+		header.Copies, header.Pinned = copies, true
+	}
+	return h.sealPayload(header, payload)
+}
+
+// keepUnstored ends an outdated batch. It has loaded for its own reads, and still under a
+// lease. Otherwise a load that began before it could be stored afterwards, and the next read
+// would go back to an older row. Live refreshers are asked too, so that later reads find the ids.
+func (h *localLoad) keepUnstored(ctx context.Context, flights []*flight.Flight, sealed []string) {
+	ids := flight.IDs(flights)
+	h.release(flights, nil)
+	for i, f := range flights {
+		answerAll(f, flight.Result{Raw: sealed[i], Status: flight.Unstored})
+	}
+	h.batch.Requeue(flights)
+	if len(h.state.State().Refreshers) > 0 {
+		h.conn.Tasks.Go(func() {
+			h.reporter.Warn(ctx, "could not queue a job", h.Enqueue(ctx, ids, true, queue.Options{Priority: queue.Background}))
+		})
+	}
+}
+
+// publish stores envelopes, and gives up the place in the guard. It loads again the flights that
+// have lost their lease, and in the background those that changed while they were loaded.
+//
+// Reads get their values first, unless the leases are so old that they may have run out. Should
+// Redis not take such a value, it may hold an older one, which this process must invalidate.
+func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, sealed []string) {
+	result := store.Loaded{
+		Token: h.token, IDs: flight.IDs(flights), Sealed: sealed, NullTTL: h.dataset.NullTTL, AnnounceAll: h.serving.Load(),
+		Then: h.place.VacateStep(),
+	}
+	result.Carry = result.AnnounceAll && h.batch.Class != guard.Background
+	early, storing := make([]bool, len(flights)), make([]*flight.Flight, 0, len(flights))
+	for i := 0; i < len(flights) && time.Since(h.askedAt) < fleet.Heartbeat; i++ {
+		for _, w := range flights[i].Waiters {
+			if w.Value {
+				early[i] = true
+				w.Answer(flight.Result{Raw: sealed[i], Status: flight.Provisional})
+			}
+		}
+		if early[i] {
+			storing = append(storing, flights[i])
+		}
+	}
+	h.batch.Store(storing)
+	result.Provisional = len(storing) > 0
+	stored, err := h.entries.Publish(h.conn.Tasks.CleanupContext(), result)
+	if err == nil {
+		h.place.Vacated()
+	}
+
+	var changed, doubtful []string
+	var hopeless []*flight.Flight
+	for i, f := range flights {
+		if err == nil && stored[i] != "" {
+			h.reporter.Count(dataset.KeyLoaded, 1)
+			answerAll(f, flight.Result{Raw: stored[i]})
+			f.Notes.Seen = 0
+			if header, _ := envelope.ParseHeader(stored[i]); (header.Marked || header.Void) && !h.AwaitsSweep(f.ID, &header) {
+				changed, f.Notes.Seen = append(changed, f.ID), header.Loaded
+			}
+			continue
+		}
+		if early[i] {
+			doubtful = append(doubtful, f.ID)
+		}
+		f.Notes.LostLeases++
+		if err == nil && f.Notes.LostLeases == maxLostLeases {
+			hopeless = append(hopeless, f)
+		}
+	}
+	if len(doubtful) > 0 {
+		h.reporter.Warn(ctx, "could not note that a value was not stored", h.changer.InvalidateLater(doubtful, h.conn.Clock.Now()))
+	}
+	if err != nil {
+		h.fail(ctx, flights, slices.Repeat([]error{err}, len(flights)))
+		return
+	}
+	h.Loader.fail(ctx, hopeless, errLostLease)
+	h.LoadInBackground(changed)
+	h.batch.Requeue(flights)
+}
+
+// fail fails flights, each with its error, here and for those who wait in other processes.
+func (h *localLoad) fail(ctx context.Context, flights []*flight.Flight, errs []error) {
+	if len(flights) == 0 {
+		return
+	}
+	h.failEach(ctx, flights, errs)
+	redisFailed := errors.Is(errs[0], redisconn.ErrRedis) && !isReadError(errs[0])
+	if ctx.Err() == nil && !h.snapshot.Outdated && (!redisFailed || (h.serving.Load() && redisconn.IsFull(errs[0]))) {
+		h.release(flights, errs)
+		h.batch.Requeue(flights)
+		return
+	}
+	// The fault is this process's own, so it records no failure, and other processes try
+	// for themselves. Its callers are answered first, since releasing may wait for Redis
+	// to fail again.
+	h.batch.Requeue(flights)
+	h.release(flights, nil)
+}
+
+// release gives up the flights' leases, and records each one's error if errs is not nil. If that fails, they expire.
+func (h *localLoad) release(flights []*flight.Flight, errs []error) {
+	if len(flights) == 0 {
+		return
+	}
+	recorded := make([]error, len(flights))
+	for i, err := range errs {
+		switch {
+		case isDeferred(err):
+		case isReadError(err): // What keeps another key from loading may be mended with no change to this one.
+			recorded[i] = errors.New(err.Error())
+		default:
+			recorded[i] = err
+		}
+	}
+	_ = h.entries.Release(h.conn.Tasks.CleanupContext(), h.token, h.snapshot.Generation.Current, h.dataset.TTL, flight.IDs(flights), recorded)
+}
+
+func flightsOf(sightings []sighting) []*flight.Flight {
+	flights := make([]*flight.Flight, len(sightings))
+	for i := range sightings {
+		flights[i] = sightings[i].Flight
+	}
+	return flights
+}

@@ -1,0 +1,214 @@
+package load
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// sighting is what a look has found in Redis for one flight.
+type sighting struct {
+	*flight.Flight
+	store.Lease
+	acted bool // its inquiry had Act set
+}
+
+// look is the round trip with which a batch begins. It reads the generation, runs the step
+// before, and then carries out the look, which acts on the flights that act selects.
+//
+// The generation is read before the query, so a load that races with InvalidateAll or
+// MarkStale carries the old one.
+func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*flight.Flight) bool, before *redisconn.Step) ([]sighting, fleet.Snapshot, error) {
+	look.Generation, look.Inquiries = l.state.Generation().Current, make([]store.Inquiry, len(flights))
+	for i, f := range flights {
+		look.Inquiries[i] = store.Inquiry{ID: f.ID, Seen: f.Notes.Seen, Since: f.Waiters[0].Since, Act: act(f)}
+		look.Values = look.Values || slices.ContainsFunc(f.Waiters, wantsValue)
+	}
+	// Close must not cut this short, or nobody would know which leases to give back.
+	ctx, read, step := l.conn.Tasks.CleanupContext(), l.state.ReadGeneration(), l.entries.LookStep(look)
+
+	// An id must join the index of keys after its lease is taken, and before its query. One
+	// server keeps the steps in order, so there it needs no round trip of its own.
+	var index string
+	var indexing *redisconn.Step
+	if known := l.state.State().Index; known != "" && look.Token != "" && !l.conn.IsCluster() {
+		index, indexing = known, l.index.AddStep(flight.IDs(flights))
+	}
+	if err := l.conn.Run(ctx, read.Step, before, step, indexing); err != nil {
+		return nil, fleet.Snapshot{}, err
+	}
+	snapshot, err := read.Result(ctx)
+	if err != nil {
+		return nil, snapshot, err
+	}
+	sightings := make([]sighting, len(flights))
+	var unindexed []string
+	for i, lease := range l.entries.Leases(look, step) {
+		if lease.Status == store.Refused && look.Generation != snapshot.Generation.Current {
+			lease = store.Lease{Status: store.Changed, Now: lease.Now} // The failure may not count, so it looks again.
+		}
+		if lease.Status == store.Won && snapshot.Index != index && snapshot.Index != "" {
+			unindexed = append(unindexed, flights[i].ID)
+		}
+		sightings[i] = sighting{flights[i], lease, look.Inquiries[i].Act}
+	}
+	return sightings, snapshot, l.index.Add(ctx, unindexed)
+}
+
+func wantsValue(w *flight.Waiter) bool { return w.Value }
+
+func unanswered(w *flight.Waiter) bool { return !w.Answered() }
+
+// lookFailed fails the flights of a look that Redis has not carried out. An Unread request
+// gets a plain read instead, since a Redis that refuses a script may well answer that.
+func (l *Loader) lookFailed(b *flight.Batch, flights []*flight.Flight, err error) {
+	l.misses.count(len(flights)*flight.MaxWaiting, 0)
+	var failed []*flight.Flight
+	for _, f := range flights {
+		for _, w := range f.Waiters {
+			if w.Unread && !errors.Is(err, redisconn.ErrNoAnswer) {
+				w.Answer(flight.Result{Status: flight.Skipped})
+			}
+		}
+		if slices.ContainsFunc(f.Waiters, unanswered) {
+			failed = append(failed, f)
+		}
+	}
+	l.fail(l.conn.Tasks.Context(), failed, err)
+	b.Requeue(flights)
+}
+
+// settle answers the waiters whom Redis can answer already, and parks the flights whose leases
+// another process holds. It returns those that still need a load, and whose leases are won or
+// free, and those whose leases are won but not needed. The latter are requeued, with the rest.
+func (l *Loader) settle(b *flight.Batch, sightings []sighting, snapshot fleet.Snapshot) (needed []sighting, needless []*flight.Flight) {
+	l.readLarge(sightings, snapshot.Generation)
+	var held, rest []*flight.Flight
+	for i := range sightings {
+		s := &sightings[i]
+		l.answer(s, snapshot)
+		switch waiting := slices.ContainsFunc(s.Waiters, unanswered); {
+		case waiting && (s.Status == store.Won || s.Status == store.Free):
+			needed = append(needed, *s)
+		case waiting && s.Status == store.Held:
+			held = append(held, s.Flight)
+		case s.Status == store.Won:
+			needless, rest = append(needless, s.Flight), append(rest, s.Flight)
+		default:
+			rest = append(rest, s.Flight)
+		}
+	}
+	l.park(b, held)
+	b.Requeue(rest)
+	return needed, needless
+}
+
+func (l *Loader) park(b *flight.Batch, flights []*flight.Flight) {
+	if len(flights) > 0 {
+		l.topic.Subscribe()
+		b.Park(flights)
+	}
+}
+
+// readLarge reads the envelopes that were too large for the look, where a waiter needs them.
+func (l *Loader) readLarge(sightings []sighting, g envelope.Generation) {
+	var large []*sighting
+	var reads []store.Read
+	for i := range sightings {
+		s := &sightings[i]
+		if s.Whole {
+			continue
+		}
+		h, missing := envelope.ParseHeader(s.Raw)
+		if missing == nil && slices.ContainsFunc(s.Waiters, func(w *flight.Waiter) bool { return w.Value && !w.Unread && satisfies(&h, w, g, s.Now) }) {
+			large, reads = append(large, s), append(reads, store.Read{ID: s.ID, Main: true})
+		}
+	}
+	l.changer.Get(l.conn.Tasks.Context(), reads)
+	for i, s := range large {
+		s.Err = reads[i].Err
+		if store.LoadedAt(reads[i].Raw) == store.LoadedAt(s.Raw) {
+			s.Raw, s.Whole = reads[i].Raw, true
+		}
+	}
+}
+
+// answer answers the waiters who need no load, or who must be told of a failure.
+func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
+	h, missing := envelope.ParseHeader(s.Raw)
+	s.Notes.Seen = store.LoadedAt(s.Raw)
+	l.entries.Router.Hear(s.ID, h.Version)
+	for _, w := range s.Waiters {
+		satisfied := missing == nil && satisfies(&h, w, snapshot.Generation, s.Now)
+		tooSoon := h.Loaded.Add(l.dataset.MinInterval).Sub(s.Now)
+		switch {
+		case snapshot.Outdated && !w.Value:
+			w.Answer(flight.Result{Err: ErrOutdated})
+		case w.Unread && s.Raw != "" && s.Whole:
+			l.misses.count(1, 0)
+			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Found})
+		case w.Unread && (s.Raw != "" || s.Err != nil || s.Status == store.Changed):
+			l.misses.count(flight.MaxWaiting, 0) // Such keys cost a round trip more this way.
+			w.Answer(flight.Result{Status: flight.Skipped})
+		case s.Err != nil && (s.Status != store.Failed || w.Since != 0):
+			w.Answer(flight.Result{Err: s.Err})
+		case satisfied && (s.Whole || !w.Value):
+			w.Answer(flight.Result{Raw: s.Raw})
+		case tooSoon > 0 && tooSoon <= l.dataset.MinInterval && w.Class() == guard.Background && w.After == 0 && !w.Force &&
+			snapshot.Generation.Includes(h.Generation):
+			l.postpone(w.ID, tooSoon)
+			w.Answer(flight.Result{Raw: s.Raw})
+		case w.Since == 0:
+			w.Since, w.Unread = s.Now, false
+			if w.Value {
+				l.misses.count(0, 1)
+			}
+		}
+	}
+}
+
+// satisfies reports whether the envelope with this header answers a waiter.
+func satisfies(h *envelope.Header, w *flight.Waiter, g envelope.Generation, now envelope.Time) bool {
+	state, _ := h.State(g, now)
+	switch {
+	case !g.Includes(h.Generation):
+		return false
+	case w.Since != 0 && h.Begun >= w.Since && h.Begun <= now:
+		// The load read its row during this call, so it is recent enough even if it has been marked since.
+		return true
+	case w.Force || h.Void:
+		return false
+	case w.After != 0:
+		return h.Begun > w.After && h.Begun <= now
+	case w.Value:
+		return state.Servable()
+	}
+	return !state.NeedsLoad()
+}
+
+// wake wakes the flights of announced ids. An envelope that an announcement carries may be
+// older than the waiters' last look, so it answers only those since whom its load began.
+func (l *Loader) wake(announcements []notify.Announcement) {
+	for i := range announcements {
+		a := &announcements[i]
+		switch {
+		case a.Kind == notify.Confirmed:
+		case a.Kind == notify.Released && a.Raw != "":
+			l.online.Wake(a.ID, func(w *flight.Waiter) {
+				h, damaged := envelope.ParseHeader(a.Raw)
+				if damaged == nil && h.Begun >= w.Since && l.state.Generation().Includes(h.Generation) {
+					w.Answer(flight.Result{Raw: a.Raw})
+				}
+			})
+		default:
+			l.online.Wake(a.ID, nil)
+		}
+	}
+}

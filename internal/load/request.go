@@ -1,0 +1,108 @@
+package load
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/notify"
+)
+
+const (
+	// requestLife is how long a process keeps a request that has not been repeated.
+	requestLife = 3 * flight.PollPeriod
+
+	// A request goes to a refresher's name, or to one of these.
+	everyRefresher = ""
+	everyReader    = "readers"
+
+	// bulkField is no id, since it holds a colon.
+	bulkField = ":bulk"
+)
+
+// A request asks another process to load ids. A reader that waits sends one over pub/sub,
+// and repeats it at each poll. That is quicker than a job, and it lapses by itself once
+// the reader has gone.
+//
+// Its fields are separated by NUL, which no id holds: who should act; the number of queries
+// that wait for it, and their names, innermost last; bulkField if it is bulk work; and the ids.
+type request struct {
+	to, parent string
+	bulk       bool
+	ids        []string
+}
+
+func (r request) String() string {
+	fields := []string{r.to, "0"}
+	if r.parent != "" {
+		fields = []string{r.to, "1", r.parent}
+	}
+	if r.bulk {
+		fields = append(fields, bulkField)
+	}
+	return strings.Join(append(fields, r.ids...), "\x00")
+}
+
+// parseRequest returns a request with no ids for a message that is malformed.
+func parseRequest(message string) request {
+	fields := strings.Split(message, "\x00")
+	if len(fields) < 3 {
+		return request{}
+	}
+	n, err := strconv.Atoi(fields[1])
+	if err != nil || n < 0 || n > len(fields)-3 {
+		return request{}
+	}
+	r := request{to: fields[0], bulk: fields[2+n] == bulkField, ids: fields[2+n:]}
+	if n > 0 {
+		r.parent = fields[1+n]
+	}
+	return r
+}
+
+func (l *Loader) requestChannel() string { return l.conn.DatasetKey(l.dataset.Name, "requests") }
+
+func (l *Loader) send(ctx context.Context, r request) error {
+	if len(r.ids) == 0 {
+		return nil
+	}
+	return l.conn.Run(ctx, l.conn.Publish(l.entries.Key(r.ids[0]), l.requestChannel(), r.String()))
+}
+
+// AskReaders asks the readers that have the current definition to refresh ids. It is for
+// an outdated reader in a fleet that has no refresher.
+func (l *Loader) AskReaders(ctx context.Context, ids []string) error {
+	return l.send(ctx, request{to: everyReader, ids: ids})
+}
+
+// ServeAsRefresher makes this process load for the readers that ask it by name, or ask every refresher.
+func (l *Loader) ServeAsRefresher(bus *notify.Bus, name string) *notify.Subscription {
+	l.serving.Store(true)
+	return l.serve(bus, name, everyRefresher)
+}
+
+// ServeAsReader makes this process answer AskReaders.
+func (l *Loader) ServeAsReader(bus *notify.Bus) { l.serve(bus, everyReader) }
+
+func (l *Loader) serve(bus *notify.Bus, names ...string) *notify.Subscription {
+	return bus.Subscribe(l.requestChannel(), func(message string) {
+		if to, _, _ := strings.Cut(message, "\x00"); !slices.Contains(names, to) {
+			return
+		}
+		r := parseRequest(message)
+		caller := flight.Caller{Class: guard.Urgent, Parent: r.parent, Deadline: time.Now().Add(requestLife)}
+		switch {
+		case r.to == everyReader:
+			caller = flight.Caller{Class: guard.Background}
+		case r.parent != "":
+			caller.Class = guard.Nested
+		case r.bulk:
+			caller.Class = guard.Bulk
+		}
+		l.submit(caller, slices.DeleteFunc(r.ids, func(id string) bool { return !l.dataset.Key.IsID(id) }))
+	}, nil)
+}
