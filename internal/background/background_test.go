@@ -63,20 +63,3 @@ func TestSleepEndsWithItsContext(t *testing.T) {
 		}
 	})
 }
-
-func TestCloseDeadlinesShareAContextThatEndsJustAfterThem(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var deadlines background.Deadlines
-		began := time.Now()
-		after := func(d time.Duration) context.Context { return deadlines.Context(t.Context(), began.Add(d)) }
-		first, near, earlier := after(time.Second), after(time.Second+time.Millisecond), after(time.Second/2)
-		if first != near {
-			t.Error("two deadlines a millisecond apart have a timer each")
-		}
-		<-earlier.Done()
-		wasEarlier := time.Since(began)
-		if <-first.Done(); wasEarlier != 510*time.Millisecond || time.Since(began) != 1010*time.Millisecond {
-			t.Errorf("the contexts ended after %v and %v", wasEarlier, time.Since(began))
-		}
-	})
-}

@@ -7,16 +7,23 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
 )
 
 const (
-	// maxSenders is the most batches in flight. Only a full one is sent beside another that is on time.
-	maxSenders = 4
-	minBatch   = 16
 	// MaxReadBatch is the usual limit on the keys in a batch.
 	MaxReadBatch = 128
+	// maxSenders is the most batches in flight that are not late.
+	maxSenders = 4
+	// sendBeside is the size from which a batch does not wait for one in flight. Redis
+	// then answers one while the callers of the other decode.
+	sendBeside = 32
+	// lateAfter is when other reads stop waiting for a batch, and a probe finds out whether Redis is the cause.
+	lateAfter = 100 * time.Millisecond
+	// probePause is the time between two probes of a batcher that is down.
+	probePause = 250 * time.Millisecond
 )
 
 // ErrSlow means that a batch took too long although Redis is answering others,
@@ -28,9 +35,8 @@ type Refusals map[int]error
 
 func (Refusals) Error() string { return "Redis refused some keys" }
 
-// A Batcher turns concurrent reads into batches, with no timer: it sends what
-// queued while the last batch was in flight. A read never joins a batch that
-// was sent before it began.
+// A Batcher turns concurrent reads into batches: it sends what queued while the last
+// batch was in flight. A read never joins a batch that was sent before it began.
 //
 // After a failure the batcher is down. It then fails reads at once, until a
 // probe gets through. It is safe for concurrent use.
@@ -39,24 +45,13 @@ type Batcher struct {
 	maxKeys  int
 	send     func(ctx context.Context, keys []string) ([]string, error)
 	probeKey func(key string) string
-	wake     chan bool // tells an idle sender to go on, or to end
+	wake     chan struct{} // on which idle senders wait
 
 	mu       sync.Mutex
 	queue    []*readBatch
-	inFlight []*readBatch
 	senders  int
-	idle     int // senders that wait on wake
-	late     int // batches in flight that others no longer wait for
-	open     int // keys that are queued or in flight
-	peak     int // the recent maximum of open
 	lastSize int
-
-	// These belong to the watchdog.
-	watched   bool
-	idleTicks int
-	down      error
-	lastKey   string // a key of the batch that failed or is late
-	probing   bool
+	down     error
 }
 
 type readBatch struct {
@@ -65,10 +60,15 @@ type readBatch struct {
 	refused Refusals
 	err     error
 	done    chan struct{}
+	end     sync.Once
+}
 
-	abandon context.CancelFunc // stops the client from retrying it
-	ticks   int                // how long it has been in flight
-	alive   bool               // a probe has overtaken it
+// finish answers the batch's reads, unless that has been done.
+func (batch *readBatch) finish(replies []string, refused Refusals, err error) {
+	batch.end.Do(func() {
+		batch.replies, batch.refused, batch.err = replies, refused, err
+		close(batch.done)
+	})
 }
 
 // Ticket is a read's place in a batch.
@@ -82,33 +82,22 @@ type Ticket struct {
 // NewBatcher returns a batcher that reads up to maxKeys keys at a time with
 // send. probeKey turns a key into one on the same server whose reply is small.
 func (c *Conn) NewBatcher(maxKeys int, send func(context.Context, []string) ([]string, error), probeKey func(string) string) *Batcher {
-	return &Batcher{conn: c, maxKeys: maxKeys, send: send, probeKey: probeKey, wake: make(chan bool, maxSenders)}
+	return &Batcher{conn: c, maxKeys: maxKeys, send: send, probeKey: probeKey, wake: make(chan struct{})}
 }
 
 // Add queues a read. If more is true, the caller must call Flush when it has added all.
 func (b *Batcher) Add(key string, more bool) Ticket {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.watched && b.down == nil {
-		if b.watched = b.conn.Tasks.Go(b.watch); !b.watched {
-			b.down = background.ErrClosed
-		}
-	}
 	if b.down != nil {
 		return Ticket{err: b.down}
 	}
-	limit := b.maxKeys
-	if !more {
-		limit = b.fullAt()
-	}
-	if n := len(b.queue); n == 0 || len(b.queue[n-1].keys) >= limit {
+	if n := len(b.queue); n == 0 || len(b.queue[n-1].keys) >= b.maxKeys {
 		b.queue = append(b.queue, &readBatch{keys: make([]string, 0, b.lastSize), done: make(chan struct{})})
 	}
 	batch := b.queue[len(b.queue)-1]
 	if n := len(batch.keys); n == 0 || batch.keys[n-1] != key {
 		batch.keys = append(batch.keys, key)
-		b.open++
-		b.peak = max(b.peak, b.open)
 	}
 	if !more {
 		b.startSender()
@@ -135,14 +124,10 @@ func (t Ticket) Wait(ctx context.Context) (string, error) {
 	if t.err != nil {
 		return "", t.err
 	}
-	if cancelled := ctx.Done(); cancelled == nil {
-		<-t.batch.done
-	} else {
-		select {
-		case <-t.batch.done:
-		case <-cancelled:
-			return "", ctx.Err()
-		}
+	select {
+	case <-t.batch.done:
+	case <-ctx.Done():
+		return "", ctx.Err()
 	}
 	if t.batch.err != nil {
 		return "", t.batch.err
@@ -150,61 +135,62 @@ func (t Ticket) Wait(ctx context.Context) (string, error) {
 	return t.batch.replies[t.index], t.batch.refused[t.index]
 }
 
-// fullAt returns the size of a full batch: half of the callers, so that Redis
-// answers one half while the other decodes.
-func (b *Batcher) fullAt() int { return min(max((b.peak+1)/2, minBatch), b.maxKeys) }
-
-// startSender puts one more sender to work, if there is enough for it to do. It needs b.mu.
+// startSender puts a sender to work if none is, or if enough reads wait for another. It needs b.mu.
 func (b *Batcher) startSender() {
-	busy := b.senders - b.idle
-	if len(b.queue) == 0 || busy == maxSenders || (busy > b.late && len(b.queue[0].keys) < b.fullAt()) {
+	if len(b.queue) == 0 || b.senders == maxSenders || (b.senders > 0 && len(b.queue[0].keys) < min(sendBeside, b.maxKeys)) {
 		return
 	}
-	if b.idle > 0 {
-		b.idle--
-		b.wake <- true
-	} else {
-		b.senders++
+	b.senders++
+	select {
+	case b.wake <- struct{}{}:
+	default:
 		go b.runSender()
 	}
 }
 
-// runSender sends batches until it is told to end, or its batch has been
-// abandoned. Close does not wait for it, because the client may ignore contexts.
+// runSender sends batches until Close, or until one of them is late.
+// Close does not wait for it, because the client may ignore contexts.
 func (b *Batcher) runSender() {
-	ctx, abandon := context.WithCancel(context.Background())
+	ctx, abandon := context.WithCancel(b.conn.Tasks.Context())
 	defer abandon()
-	for {
-		b.mu.Lock()
-		if len(b.queue) == 1 && len(b.queue[0].keys) < min(b.fullAt(), b.peak/2) {
-			// Callers that have just been answered are about to come back.
-			b.mu.Unlock()
-			runtime.Gosched()
-			b.mu.Lock()
-		}
-		if len(b.queue) == 0 {
-			b.idle++
-			b.mu.Unlock()
-			select {
-			case goOn := <-b.wake:
-				if goOn {
-					continue
-				}
-			case <-b.conn.Tasks.Context().Done():
-			}
-			return
-		}
-		batch := b.queue[0]
-		b.queue = slices.Delete(b.queue, 0, 1)
-		b.inFlight, b.lastSize, b.idleTicks, batch.abandon = append(b.inFlight, batch), len(batch.keys), 0, abandon
-		b.startSender()
-		b.mu.Unlock()
-
+	for batch := b.next(ctx); batch != nil; batch = b.next(ctx) {
+		late := time.AfterFunc(lateAfter, func() {
+			defer abandon() // which stops the client from trying again
+			b.watch(batch)
+		})
 		replies, refused, err := b.exchange(ctx, batch.keys)
-		if !b.finish(batch, replies, refused, err) {
+		onTime := late.Stop()
+		if err != nil && (onTime || ctx.Err() == nil) {
+			err = b.fail(batch, Failed(err))
+		}
+		batch.finish(replies, refused, err)
+		if !onTime {
 			return
+		}
+		if len(batch.keys) > 1 {
+			runtime.Gosched() // The callers that have just been answered are about to come back.
 		}
 	}
+}
+
+// next takes a batch from the queue, and waits for one if need be. It returns nil on Close.
+func (b *Batcher) next(ctx context.Context) *readBatch {
+	b.mu.Lock()
+	for len(b.queue) == 0 {
+		b.senders--
+		b.mu.Unlock()
+		select {
+		case <-b.wake:
+		case <-ctx.Done():
+			return nil
+		}
+		b.mu.Lock()
+	}
+	defer b.mu.Unlock()
+	batch := b.queue[0]
+	b.queue, b.lastSize = slices.Delete(b.queue, 0, 1), len(batch.keys)
+	b.startSender()
+	return batch
 }
 
 // exchange sends a batch, and sets refusals apart from a failure of the whole.
@@ -216,31 +202,59 @@ func (b *Batcher) exchange(ctx context.Context, keys []string) ([]string, Refusa
 	return replies, nil, err
 }
 
-// finish answers a batch's reads, and reports whether its sender goes on.
-func (b *Batcher) finish(batch *readBatch, replies []string, refused Refusals, err error) bool {
+// watch lets other batches pass one that is late, and fails that if no reply comes in time.
+func (b *Batcher) watch(batch *readBatch) {
 	b.mu.Lock()
-	switch {
-	case !slices.Contains(b.inFlight, batch):
-		b.mu.Unlock()
-		return false
-	case err != nil:
-		b.fail(Failed(err))
-		b.mu.Unlock()
-		return false
-	}
-	b.remove(batch)
-	b.peak = b.peak * 63 / 64
+	b.senders--
+	b.startSender()
 	b.mu.Unlock()
-	batch.replies, batch.refused = replies, refused
-	close(batch.done)
-	return true
+
+	timeout := time.After(CallTimeout)
+	if err := b.probe(batch.keys[0]); err != nil {
+		batch.finish(nil, nil, b.fail(batch, err))
+	}
+	select {
+	case <-batch.done:
+	case <-b.conn.Tasks.Context().Done():
+		batch.finish(nil, nil, background.ErrClosed)
+	case <-timeout:
+		batch.finish(nil, nil, ErrSlow)
+	}
 }
 
-// remove takes a batch out of those in flight. It needs b.mu.
-func (b *Batcher) remove(batch *readBatch) {
-	b.inFlight = slices.DeleteFunc(b.inFlight, func(other *readBatch) bool { return other == batch })
-	b.open -= len(batch.keys)
-	if batch.ticks >= lateTicks {
-		b.late--
+// probe asks whether the server of a key answers a small read.
+func (b *Batcher) probe(key string) error {
+	return Do(b.conn.Tasks.Context(), func(ctx context.Context) error {
+		_, _, err := b.exchange(ctx, []string{b.probeKey(key)})
+		return err
+	})
+}
+
+// fail takes the batcher down until a probe gets through, and returns the error of the batch that failed.
+func (b *Batcher) fail(batch *readBatch, err error) error {
+	ctx := b.conn.Tasks.Context()
+	if ctx.Err() != nil {
+		return background.ErrClosed
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, queued := range b.queue {
+		queued.finish(nil, nil, err)
+	}
+	if b.down == nil {
+		b.conn.Log.Warn("Redis is not answering reads", "error", err)
+		b.conn.Tasks.Go(func() {
+			for b.probe(batch.keys[0]) != nil {
+				if !background.Sleep(ctx, probePause) {
+					return
+				}
+			}
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			b.down = nil
+			b.conn.Log.Info("Redis is answering reads again")
+		})
+	}
+	b.queue, b.down = nil, err
+	return err
 }
