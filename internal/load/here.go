@@ -77,13 +77,7 @@ func (h *localLoad) lease(size int) []sighting {
 		mayLease = err == nil // Otherwise it only looks whether somebody else has loaded them.
 		crowded.Store(h.place.Waited())
 	}
-	flights, chosen := b.Take(takeAtMost(b, size)), map[*flight.Flight]bool{}
-	for _, f := range flights {
-		// At a glance, an id that has been looked at before has most likely been loaded since.
-		if mayLease && len(chosen) < size && (!b.Glance || (f.Plain() && f.Waiters[0].Unread)) {
-			chosen[f] = true
-		}
-	}
+	flights := b.Take(takeAtMost(b, size))
 	if len(flights) == 0 {
 		return nil
 	} else if err != nil && !errors.Is(err, guard.ErrBusy) {
@@ -91,13 +85,15 @@ func (h *localLoad) lease(size int) []sighting {
 		return nil
 	}
 
+	// At a glance, an id that has been looked at before has most likely been loaded since.
+	wanted := func(f *flight.Flight) bool { return mayLease && (!b.Glance || (f.Plain() && f.Waiters[0].Unread)) }
 	var look store.Look
 	var admit *redisconn.Step
-	if len(chosen) > 0 {
+	if slices.ContainsFunc(flights, wanted) {
 		look.Token, admit = h.token, h.place.AdmitStep()
 	}
 	h.askedAt = time.Now()
-	sightings, snapshot, err := h.look(flights, look, func(f *flight.Flight) bool { return chosen[f] }, admit)
+	sightings, snapshot, err := h.look(flights, look, wanted, size, admit)
 	if err != nil {
 		h.lookFailed(b, flights, err)
 		h.release(flights, nil)

@@ -21,14 +21,17 @@ type sighting struct {
 }
 
 // look is the round trip with which a batch begins. It reads the generation, runs the step
-// before, and then carries out the look, which acts on the flights that act selects.
+// before, and then carries out the look, which acts on at most so many of the flights that act selects.
 //
 // The generation is read before the query, so a load that races with InvalidateAll or
 // MarkStale carries the old one.
-func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*flight.Flight) bool, before *redisconn.Step) ([]sighting, fleet.Snapshot, error) {
+func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*flight.Flight) bool, most int, before *redisconn.Step) ([]sighting, fleet.Snapshot, error) {
 	look.Generation, look.Inquiries = l.state.Generation().Current, make([]store.Inquiry, len(flights))
 	for i, f := range flights {
-		look.Inquiries[i] = store.Inquiry{ID: f.ID, Seen: f.Notes.Seen, Since: f.Waiters[0].Since, Act: act(f)}
+		look.Inquiries[i] = store.Inquiry{ID: f.ID, Seen: f.Notes.Seen, Since: f.Waiters[0].Since, Act: most > 0 && act(f)}
+		if look.Inquiries[i].Act {
+			most--
+		}
 		look.Values = look.Values || slices.ContainsFunc(f.Waiters, wantsValue)
 	}
 	// Close must not cut this short, or nobody would know which leases to give back.

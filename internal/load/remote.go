@@ -37,7 +37,7 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 	if l.conn.IsCluster() {
 		look = store.Look{}
 	}
-	sightings, snapshot, err := l.look(flights, look, isRead, nil)
+	sightings, snapshot, err := l.look(flights, look, isRead, len(flights), nil)
 	if err != nil {
 		l.lookFailed(b, flights, err)
 		return

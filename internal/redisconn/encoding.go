@@ -10,13 +10,6 @@ import (
 
 // These are the Go halves of the functions in lua/prelude.lua. Numbers are big-endian.
 
-// PackTime returns a time as 8 bytes.
-func PackTime(t envelope.Time) string {
-	var b [8]byte
-	binary.BigEndian.PutUint64(b[:], uint64(t))
-	return string(b[:])
-}
-
 // ReadTime reads the time at the start of s.
 func ReadTime(s string) envelope.Time { return envelope.Time(binary.BigEndian.Uint64([]byte(s[:8]))) }
 

@@ -22,9 +22,6 @@ const (
 	largeBatch  = 2
 	largeWindow = 4
 
-	// onlyMisses is Entries.largeSize while no value has shown how large the dataset's are.
-	onlyMisses = -2
-
 	repairPause = 20 * time.Millisecond
 	routeLife   = time.Minute
 )
@@ -45,13 +42,11 @@ type Read struct {
 // Get reads envelopes, sharing round trips with concurrent callers. It reads a
 // hot key from one of its copies, when one is known to be current.
 //
-// Sizes are known only afterwards. So while a dataset's values are large or
-// unknown, it reads a few at a time. Misses say nothing of sizes, so after
-// those a call of many ids still tries a few first.
+// Sizes are known only afterwards. So while a dataset's values are large, it reads a few
+// at a time. Until it has seen a small one, a call of many ids tries a few first.
 func (e *Entries) Get(ctx context.Context, reads []Read) {
 	for first := true; len(reads) > 0; first = false {
-		size := e.largeSize.Load()
-		window, large := reads, size != 0 && (size != onlyMisses || (first && len(reads) > largeWindow))
+		window, large := reads, e.largeSize.Load() > 0 || (first && len(reads) > largeWindow && !e.sawSmall.Load())
 		if large {
 			window = reads[:min(len(reads), largeWindow)]
 		}
@@ -90,7 +85,7 @@ func (e *Entries) get(ctx context.Context, reads []Read, large bool) (slow bool)
 			b.Flush()
 		}
 	}
-	largest := -1
+	largest := 0
 	for i := range reads {
 		r := &reads[i]
 		r.Raw, r.Err = r.ticket.Wait(ctx)
@@ -109,7 +104,9 @@ func (e *Entries) get(ctx context.Context, reads []Read, large bool) (slow bool)
 			slow = true
 		}
 	}
-	e.sawSize(largest)
+	if !slow {
+		e.sawSize(largest)
+	}
 	return slow
 }
 
@@ -119,16 +116,17 @@ func (e *Entries) askMain(batchers *redisconn.PerMaster[*redisconn.Batcher], r *
 	r.ticket = batchers.For(key).Add(key, more)
 }
 
-// sawSize remembers a large value, and forgets it after a few small ones.
+// sawSize remembers a large value, and forgets it after a few small ones or misses, whose size is zero.
 func (e *Entries) sawSize(size int) {
 	if size > tinyValue && !e.notTiny.Load() {
 		e.notTiny.Store(true)
 	}
-	if last := e.largeSize.Load(); size >= largeValue || (last != 0 && size >= 0) {
+	if small := size < largeValue; size > 0 && e.sawSmall.Load() != small {
+		e.sawSmall.Store(small)
+	}
+	if last := e.largeSize.Load(); size >= largeValue || last > 0 {
 		next := max(int64(size), last/2)
-		if next < largeValue && size == 0 {
-			next = onlyMisses
-		} else if next < largeValue {
+		if next < largeValue {
 			next = 0
 		}
 		e.largeSize.Store(next)

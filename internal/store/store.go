@@ -49,7 +49,7 @@ func New(conn *redisconn.Conn) *Store {
 		return redisconn.NewPerMaster(conn, func() *redisconn.Batcher { return conn.NewGetBatcher(maxKeys, fromReplica) })
 	}
 	s := &Store{
-		conn:    conn,
+		conn: conn,
 		look: plain("look"), renew: plain("renew"), release: announcing("release"), publish: announcing("publish"),
 		mark: announcing("mark"), peek: plain("peek"), touch: plain("touch"), remove: plain("remove"), once: plain("once"),
 		exists: plain("exists"), setCopies: announcing("set_copies"), writeCopy: plain("write_copy"),
@@ -71,7 +71,8 @@ type Entries struct {
 	name      string
 	keyPrefix string
 
-	largeSize  atomic.Int64 // the size of a large value read lately; zero if none, negative before the first read
+	largeSize  atomic.Int64 // the size of a large value read lately; zero if none
+	sawSmall   atomic.Bool  // the last value was not large
 	notTiny    atomic.Bool  // a value that is not tiny has been read or stored
 	repairedAt atomic.Int64 // when a copy was last repaired
 	clearedAt  atomic.Int64 // when the router was last cleared
@@ -84,7 +85,6 @@ func (s *Store) Dataset(name string, topic *notify.Topic) *Entries {
 		t := s.conn.Topology()
 		return t.Len(), t.Master
 	}}
-	e.largeSize.Store(-1)
 	e.clearedAt.Store(int64(s.conn.Clock.Now()))
 	topic.Listen(notify.Listener{Reset: e.Router.Clear, Changed: func(announcements []notify.Announcement) {
 		for i := range announcements {

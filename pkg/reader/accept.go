@@ -72,7 +72,7 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 		rd.request.Seen, rd.lastResort = h.Loaded, answer[V]{entry: e, source: source}
 	default:
 		rd.answer = answer[V]{entry: e, source: source}
-		e.provisional = rd.provisional && source == FromLoad
+		e.provisional.Store(rd.provisional && source == FromLoad)
 		if r.local != nil {
 			r.keep(rd, nextCheck(&h, state, until, now), len(payload))
 		}
@@ -155,6 +155,6 @@ func (r *Reader[K, V]) keep(rd *read[K, V], checkAt envelope.Time, payloadSize i
 	e.checkAt.Store(int64(checkAt))
 	e.weight = uint32(min(entryOverhead+len(id)+r.values.Size(&e.value, payloadSize), math.MaxInt32))
 	r.local.fill(rd.key, id, rd.registration, e, rd.offline, func() bool {
-		return r.data.Changer.Pending(id) || (!e.provisional && r.data.Loader.Storing(id) != nil)
+		return r.data.Changer.Pending(id) || (!e.provisional.Load() && r.data.Loader.Storing(id) != nil)
 	})
 }

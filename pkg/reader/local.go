@@ -16,14 +16,14 @@ import (
 // own fields, the cache's node and table, and the envelope's header.
 const entryOverhead = 330
 
-// entry is a decoded answer. Once it is cached, only checkAt changes.
+// entry is a decoded answer. Once it is cached, only checkAt and provisional change.
 type entry[V any] struct {
 	checkAt   atomic.Int64 // until this time, a read serves it with no further check
 	epoch     uint32
 	cached    bool
 	transient bool // Redis holds no envelope for it, so it is not served after checkAt
 	// provisional says that its envelope is on its way to Redis. It is not served until that is confirmed.
-	provisional bool
+	provisional atomic.Bool
 	err         error
 	value       V
 
@@ -155,13 +155,15 @@ func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offlin
 	if !offline {
 		suspect, r.reads.stored = ahead(), max(r.reads.stored, version)
 	}
-	e.provisional = e.provisional && r.reads.confirmed != version
+	if r.reads.confirmed == version {
+		e.provisional.Store(false)
+	}
 	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect {
 		e.epoch, e.cached = r.epoch, true
 		if overtaken {
 			e.supersededBy = r.reads.superseded
 		}
-		if overtaken || e.provisional {
+		if overtaken || e.provisional.Load() {
 			e.checkAt.Store(0)
 		}
 		l.cache.Set(key, e)
@@ -195,16 +197,13 @@ func (l *local[K, V]) hear(announcements []notify.Announcement) {
 // afterAnnouncement returns what takes an entry's place, which may be itself or nothing.
 func (l *local[K, V]) afterAnnouncement(e *entry[V], a *notify.Announcement) *entry[V] {
 	switch same := e.header.Version == a.Version; {
-	case same && e.provisional && a.Kind == notify.Confirmed:
-		next := e.copy()
-		next.supersededBy = e.supersededBy
-		if next.supersededBy == 0 {
-			next.checkAt.Store(int64(l.nextCheck(&e.header)))
-		}
-		return next
+	case same && a.Kind == notify.Confirmed && e.provisional.Load() && e.supersededBy == 0:
+		e.provisional.Store(false)
+		e.checkAt.Store(int64(l.nextCheck(&e.header)))
+		return e
 	case (same && !e.transient) || a.Kind == notify.Confirmed:
 		return e
-	case a.Kind == notify.Removed || e.transient || e.provisional:
+	case a.Kind == notify.Removed || e.transient || e.provisional.Load():
 		return nil
 	}
 	next := e.copy()
@@ -225,7 +224,7 @@ func (l *local[K, V]) afterAnnouncement(e *entry[V], a *notify.Announcement) *en
 func (l *local[K, V]) confirm(id string, h *envelope.Header) (fetch bool) {
 	l.update(id, func(*inFlightReads) {}, func(e *entry[V]) *entry[V] {
 		switch {
-		case e.provisional:
+		case e.provisional.Load():
 		case e.transient || h.Version == 0:
 			return nil
 		case e.supersededBy >= h.Version:

@@ -127,7 +127,7 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 		return false
 	}
 	e, ok := r.local.cache.GetIfPresent(rd.key)
-	if !ok || e.transient || e.provisional {
+	if !ok || e.transient || e.provisional.Load() {
 		return false
 	}
 	now := r.clock.Now()

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
 )
 
@@ -205,6 +206,7 @@ func (s *Scheduler) start(q *queue) {
 	q.turn = b
 	q.batches++
 	s.cfg.Go(func() {
+		background.GrowStack()
 		s.cfg.Step(b)
 		close(b.ended)
 		b.lock()
