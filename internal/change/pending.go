@@ -83,7 +83,8 @@ func (c *Changer) Get(ctx context.Context, reads []store.Read) {
 		}
 	}
 	c.entries.Get(ctx, reads)
-	if suspects = slices.DeleteFunc(suspects, func(i int) bool { return reads[i].Err != nil }); len(suspects) == 0 {
+	suspects = slices.DeleteFunc(suspects, func(i int) bool { return reads[i].Err != nil })
+	if len(suspects) == 0 {
 		return
 	}
 	ids := make([]string, len(suspects))

@@ -75,7 +75,8 @@ func (g *Guard) AwaitRunning(ctx context.Context, name string) error {
 		if waiting != nil {
 			running = slices.DeleteFunc(running, func(place string) bool { return !slices.Contains(waiting, place) })
 		}
-		if waiting = running; err != nil || len(waiting) == 0 {
+		waiting = running
+		if err != nil || len(waiting) == 0 {
 			return err
 		}
 		background.Sleep(ctx, 10*time.Millisecond)

@@ -29,7 +29,6 @@ type localLoad struct {
 	*Loader
 	batch *flight.Batch
 	place *guard.Place
-	token string
 
 	snapshot           fleet.Snapshot
 	askedAt, renewedAt time.Time // when it asked for its leases, and when it last renewed them
@@ -42,25 +41,27 @@ type localLoad struct {
 //  2. The query runs.
 //  3. One round trip stores the values, ends the leases, announces, and leaves the guard.
 func (l *Loader) loadHere(b *flight.Batch) {
-	h := &localLoad{Loader: l, batch: b, place: l.guard.Place(l.dataset, b.Class), token: redisconn.NewToken()}
+	h := &localLoad{Loader: l, batch: b, place: l.Guard.Place(l.Dataset, b.Class)}
 	defer h.place.Vacate()
 	size, refusal := l.nextQuery()
 	won := h.lease(size)
 	if len(won) == 0 {
 		return
 	}
-	ctx, endSpan := l.traceLoad(l.conn.Tasks.Context(), len(won), won)
+	ctx, endSpan := l.traceLoad(l.Conn.Tasks.Context(), len(won), won)
 	defer endSpan()
-	b.Load(flightsOf(won))
-	payloads, failed, err := l.query(ctx, b, refusal, func() { h.renew(won) })
+	flights := flightsOf(won)
+	o := l.query(ctx, b, flights, refusal, func() { h.renew(flights) }, func(i int) (envelope.Header, error) { return h.header(ctx, &won[i]) })
+	h.giveUp(ctx, o.failed, o.errs)
 	switch {
-	case errors.Is(err, errSplit):
-		h.release(flightsOf(won), nil)
+	case o.split:
+		h.release(flights, nil)
 		b.Split()
-	case err != nil:
-		h.fail(ctx, flightsOf(won), slices.Repeat([]error{err}, len(won)))
+	case len(o.loaded) == 0:
+	case h.snapshot.Outdated:
+		h.keepUnstored(ctx, o.loaded, o.sealed)
 	default:
-		h.store(ctx, won, payloads, failed)
+		h.publish(ctx, o.loaded, o.sealed)
 	}
 }
 
@@ -70,14 +71,18 @@ func (l *Loader) loadHere(b *flight.Batch) {
 // process waits for this one in turn. The class's next batches then get their places first.
 func (h *localLoad) lease(size int) []sighting {
 	b, crowded := h.batch, &h.crowded[h.batch.Class]
-	mayLease := !crowded.Load() && !h.guard.LimitsRate()
+	mayLease := !crowded.Load() && !h.Guard.LimitsRate()
 	var err error
 	if !mayLease && !b.Glance {
-		err = h.place.Await(h.conn.Tasks.Context(), flight.PollPeriod)
+		err = h.place.Await(h.Conn.Tasks.Context(), flight.PollPeriod)
 		mayLease = err == nil // Otherwise it only looks whether somebody else has loaded them.
 		crowded.Store(h.place.Waited())
 	}
-	flights := b.Take(takeAtMost(b, size))
+	take := size
+	if b.Glance {
+		take = cachekey.MaxBatch
+	}
+	flights := b.Take(take)
 	if len(flights) == 0 {
 		return nil
 	} else if err != nil && !errors.Is(err, guard.ErrBusy) {
@@ -90,13 +95,15 @@ func (h *localLoad) lease(size int) []sighting {
 	var look store.Look
 	var admit *redisconn.Step
 	if slices.ContainsFunc(flights, wanted) {
-		look.Token, admit = h.token, h.place.AdmitStep()
+		look.Token, admit = h.batch.Token, h.place.AdmitStep()
 	}
 	h.askedAt = time.Now()
 	sightings, snapshot, err := h.look(flights, look, wanted, size, admit)
 	if err != nil {
 		h.lookFailed(b, flights, err)
-		h.release(flights, nil)
+		if look.Token != "" {
+			h.release(flights, nil)
+		}
 		return nil
 	}
 	h.snapshot, h.leasedAt, h.renewedAt = snapshot, time.Now(), time.Now()
@@ -123,60 +130,25 @@ func (h *localLoad) lease(size int) []sighting {
 	return won
 }
 
-// takeAtMost returns how many flights a batch takes, if its query may have size ids.
-func takeAtMost(b *flight.Batch, size int) int {
-	if b.Glance {
-		return cachekey.MaxBatch
-	}
-	return size
-}
-
 // renew extends the batch's leases and its place in the guard. It ignores errors,
 // since the store finds out if a lease was lost.
-func (h *localLoad) renew(won []sighting) {
+func (h *localLoad) renew(flights []*flight.Flight) {
 	if time.Since(h.renewedAt) < fleet.Heartbeat {
 		return
 	}
 	h.renewedAt = time.Now()
 	// Each goes by itself, since on a cluster one master may be down.
-	ctx, place := h.conn.Tasks.Context(), h.place.RenewStep()
+	ctx, place := h.Conn.Tasks.Context(), h.place.RenewStep()
 	var both sync.WaitGroup
-	both.Go(func() { _ = h.conn.Run(ctx, place) })
-	_ = h.conn.Run(ctx, h.entries.RenewStep(h.token, flight.IDs(flightsOf(won))))
+	both.Go(func() { _ = h.Conn.Run(ctx, place) })
+	_ = h.Conn.Run(ctx, h.Entries.RenewStep(h.batch.Token, flight.IDs(flights)))
 	both.Wait()
 }
 
-// store seals what the query found, answers the flights, and stores their values.
-func (h *localLoad) store(ctx context.Context, won []sighting, payloads map[string][]byte, failed map[string]error) {
-	loaded, sealed := make([]*flight.Flight, 0, len(won)), make([]string, 0, len(won))
-	var bad []*flight.Flight
-	var errs []error
-	took := time.Since(h.leasedAt)
-	for _, s := range won {
-		raw, err := "", failed[s.ID]
-		if err == nil {
-			raw, err = h.seal(ctx, &s, payloads[s.ID], took)
-		}
-		if err == nil {
-			loaded, sealed = append(loaded, s.Flight), append(sealed, raw)
-		} else {
-			bad, errs = append(bad, s.Flight), append(errs, err)
-		}
-	}
-	h.fail(ctx, bad, errs)
-	switch {
-	case len(loaded) == 0:
-	case h.snapshot.Outdated:
-		h.keepUnstored(ctx, loaded, sealed)
-	default:
-		h.publish(ctx, loaded, sealed)
-	}
-}
-
-// seal returns the envelope of an id whose query took so long.
-func (h *localLoad) seal(ctx context.Context, s *sighting, payload []byte, took time.Duration) (string, error) {
+// header returns the header of an id whose query has just ended.
+func (h *localLoad) header(ctx context.Context, s *sighting) (header envelope.Header, err error) {
 	// Redis's clock has gone on for at least as long as the batch has held its leases.
-	header := h.newHeader(h.snapshot.Generation.Current, s.Now, took)
+	header = h.newHeader(h.snapshot.Generation.Current, s.Now, time.Since(h.leasedAt))
 	if old, missing := envelope.ParseHeader(s.Raw); missing == nil {
 		header.Used = min(old.Used, header.Used) // Only reads extend retention.
 	}
@@ -184,13 +156,10 @@ func (h *localLoad) seal(ctx context.Context, s *sighting, payload []byte, took 
 		header.Version = header.Loaded
 	}
 	if h.pinned[s.ID] {
-		copies, err := h.PinnedCopies(ctx, s.ID)
-		if err != nil {
-			return "", err
-		}
-		header.Copies, header.Pinned = copies, true
+		header.Pinned = true
+		header.Copies, err = h.PinnedCopies(ctx, s.ID)
 	}
-	return h.sealPayload(header, payload)
+	return header, err
 }
 
 // keepUnstored ends an outdated batch. It has loaded for its own reads, and still under a
@@ -203,9 +172,9 @@ func (h *localLoad) keepUnstored(ctx context.Context, flights []*flight.Flight, 
 		answerAll(f, flight.Result{Raw: sealed[i], Status: flight.Unstored})
 	}
 	h.batch.Requeue(flights)
-	if len(h.state.State().Refreshers) > 0 {
-		h.conn.Tasks.Go(func() {
-			h.reporter.Warn(ctx, "could not queue a job", h.Enqueue(ctx, ids, true, queue.Options{Priority: queue.Background}))
+	if len(h.State.State().Refreshers) > 0 {
+		h.Conn.Tasks.Go(func() {
+			h.Reporter.Warn(ctx, "could not queue a job", h.Enqueue(ctx, ids, true, queue.Options{Priority: queue.Background}))
 		})
 	}
 }
@@ -217,10 +186,10 @@ func (h *localLoad) keepUnstored(ctx context.Context, flights []*flight.Flight, 
 // Redis not take such a value, it may hold an older one, which this process must invalidate.
 func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, sealed []string) {
 	result := store.Loaded{
-		Token: h.token, IDs: flight.IDs(flights), Sealed: sealed, NullTTL: h.dataset.NullTTL, AnnounceAll: h.serving.Load(),
+		Token: h.batch.Token, IDs: flight.IDs(flights), Sealed: sealed, NullTTL: h.Dataset.NullTTL, AnnounceAll: h.serving.Load(),
 		Then: h.place.VacateStep(),
 	}
-	result.Carry = result.AnnounceAll && h.batch.Class != guard.Background
+	result.Carry = result.AnnounceAll && h.batch.Class <= guard.Urgent
 	early, storing := make([]bool, len(flights)), make([]*flight.Flight, 0, len(flights))
 	for i := 0; i < len(flights) && time.Since(h.askedAt) < fleet.Heartbeat; i++ {
 		for _, w := range flights[i].Waiters {
@@ -235,7 +204,7 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 	}
 	h.batch.Store(storing)
 	result.Provisional = len(storing) > 0
-	stored, err := h.entries.Publish(h.conn.Tasks.CleanupContext(), result)
+	stored, err := h.Entries.Publish(h.Conn.Tasks.CleanupContext(), result)
 	if err == nil {
 		h.place.Vacated()
 	}
@@ -244,8 +213,8 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 	var hopeless []*flight.Flight
 	for i, f := range flights {
 		if err == nil && stored[i] != "" {
-			h.reporter.Count(dataset.KeyLoaded, 1)
-			answerAll(f, flight.Result{Raw: stored[i]})
+			h.Reporter.Count(dataset.KeyLoaded, 1)
+			answerAll(f, flight.Result{Raw: stored[i], Status: flight.Stored})
 			f.Notes.Seen = 0
 			if header, _ := envelope.ParseHeader(stored[i]); (header.Marked || header.Void) && !h.AwaitsSweep(f.ID, &header) {
 				changed, f.Notes.Seen = append(changed, f.ID), header.Loaded
@@ -261,19 +230,19 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 		}
 	}
 	if len(doubtful) > 0 {
-		h.reporter.Warn(ctx, "could not note that a value was not stored", h.changer.InvalidateLater(doubtful, h.conn.Clock.Now()))
+		h.Reporter.Warn(ctx, "could not note that a value was not stored", h.Changer.InvalidateLater(doubtful, h.Conn.Clock.Now()))
 	}
 	if err != nil {
-		h.fail(ctx, flights, slices.Repeat([]error{err}, len(flights)))
+		h.giveUp(ctx, flights, slices.Repeat([]error{err}, len(flights)))
 		return
 	}
-	h.Loader.fail(ctx, hopeless, errLostLease)
+	h.fail(ctx, hopeless, errLostLease)
 	h.LoadInBackground(changed)
 	h.batch.Requeue(flights)
 }
 
-// fail fails flights, each with its error, here and for those who wait in other processes.
-func (h *localLoad) fail(ctx context.Context, flights []*flight.Flight, errs []error) {
+// giveUp fails flights, each with its error, here and for those who wait in other processes. It ends their leases.
+func (h *localLoad) giveUp(ctx context.Context, flights []*flight.Flight, errs []error) {
 	if len(flights) == 0 {
 		return
 	}
@@ -306,7 +275,7 @@ func (h *localLoad) release(flights []*flight.Flight, errs []error) {
 			recorded[i] = err
 		}
 	}
-	_ = h.entries.Release(h.conn.Tasks.CleanupContext(), h.token, h.snapshot.Generation.Current, h.dataset.TTL, flight.IDs(flights), recorded)
+	_ = h.Entries.Release(h.Conn.Tasks.CleanupContext(), h.batch.Token, h.snapshot.Generation.Current, h.Dataset.TTL, flight.IDs(flights), recorded)
 }
 
 func flightsOf(sightings []sighting) []*flight.Flight {

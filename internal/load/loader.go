@@ -54,16 +54,7 @@ type Config struct {
 
 // Loader loads one dataset's keys, or waits for others to. It is safe for concurrent use.
 type Loader struct {
-	dataset  *spec.Dataset
-	conn     *redisconn.Conn
-	state    *fleet.Dataset
-	entries  *store.Entries
-	index    *keyindex.Index
-	changer  *change.Changer
-	topic    *notify.Topic
-	guard    *guard.Guard
-	jobs     *queue.Client
-	reporter *report.Reporter
+	Config
 
 	// A read for which Redis has failed has flights of its own, so that it waits for none that is stuck there.
 	online, offline *flight.Scheduler
@@ -84,9 +75,7 @@ type Loader struct {
 func New(cfg Config) *Loader {
 	ds, tasks := cfg.Dataset, cfg.Conn.Tasks
 	l := &Loader{
-		dataset: ds, conn: cfg.Conn, state: cfg.State, entries: cfg.Entries, changer: cfg.Changer, topic: cfg.Topic,
-		index: cfg.Index, guard: cfg.Guard, jobs: cfg.Jobs, reporter: cfg.Reporter,
-		history: flight.NewHistory(ds.Timeout, ds.Batch), pinned: map[string]bool{}, postponed: map[string]bool{},
+		Config: cfg, history: flight.NewHistory(ds.Timeout, ds.Batch), pinned: map[string]bool{}, postponed: map[string]bool{},
 	}
 	for _, id := range ds.Hot.IDs {
 		l.pinned[id] = true
@@ -104,14 +93,14 @@ func New(cfg Config) *Loader {
 }
 
 // CanLoad reports whether this process has the dataset's loader.
-func (l *Loader) CanLoad() bool { return l.dataset.Load != nil }
+func (l *Loader) CanLoad() bool { return l.Dataset.Load != nil }
 
 // Outdated reports whether this process has a loader whose loads are not stored.
-func (l *Loader) Outdated() bool { return l.CanLoad() && l.state.Outdated() }
+func (l *Loader) Outdated() bool { return l.CanLoad() && l.State.Outdated() }
 
 // Timeout returns how long a read waits for a load.
 func (l *Loader) Timeout() time.Duration {
-	return cmp.Or(l.dataset.Timeout, l.state.State().Timeout, defaultTimeout)
+	return cmp.Or(l.Dataset.Timeout, l.State.State().Timeout, defaultTimeout)
 }
 
 // BreakerOpen reports whether the circuit breaker is stopping queries.

@@ -3,6 +3,7 @@ package load
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
@@ -26,7 +27,7 @@ type sighting struct {
 // The generation is read before the query, so a load that races with InvalidateAll or
 // MarkStale carries the old one.
 func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*flight.Flight) bool, most int, before *redisconn.Step) ([]sighting, fleet.Snapshot, error) {
-	look.Generation, look.Inquiries = l.state.Generation().Current, make([]store.Inquiry, len(flights))
+	look.Generation, look.Inquiries = l.State.Generation().Current, make([]store.Inquiry, len(flights))
 	for i, f := range flights {
 		look.Inquiries[i] = store.Inquiry{ID: f.ID, Seen: f.Notes.Seen, Since: f.Waiters[0].Since, Act: most > 0 && act(f)}
 		if look.Inquiries[i].Act {
@@ -35,16 +36,16 @@ func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*fligh
 		look.Values = look.Values || slices.ContainsFunc(f.Waiters, wantsValue)
 	}
 	// Close must not cut this short, or nobody would know which leases to give back.
-	ctx, read, step := l.conn.Tasks.CleanupContext(), l.state.ReadGeneration(), l.entries.LookStep(look)
+	ctx, read, step := l.Conn.Tasks.CleanupContext(), l.State.ReadGeneration(), l.Entries.LookStep(look)
 
 	// An id must join the index of keys after its lease is taken, and before its query. One
 	// server keeps the steps in order, so there it needs no round trip of its own.
 	var index string
 	var indexing *redisconn.Step
-	if known := l.state.State().Index; known != "" && look.Token != "" && !l.conn.IsCluster() {
-		index, indexing = known, l.index.AddStep(flight.IDs(flights))
+	if known := l.State.State().Index; known != "" && look.Token != "" && !l.Conn.IsCluster() {
+		index, indexing = known, l.Index.AddStep(flight.IDs(flights))
 	}
-	if err := l.conn.Run(ctx, read.Step, before, step, indexing); err != nil {
+	if err := l.Conn.Run(ctx, read.Step, before, step, indexing); err != nil {
 		return nil, fleet.Snapshot{}, err
 	}
 	snapshot, err := read.Result(ctx)
@@ -53,7 +54,7 @@ func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*fligh
 	}
 	sightings := make([]sighting, len(flights))
 	var unindexed []string
-	for i, lease := range l.entries.Leases(look, step) {
+	for i, lease := range l.Entries.Leases(look, step) {
 		if lease.Status == store.Refused && look.Generation != snapshot.Generation.Current {
 			lease = store.Lease{Status: store.Changed, Now: lease.Now} // The failure may not count, so it looks again.
 		}
@@ -62,7 +63,7 @@ func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*fligh
 		}
 		sightings[i] = sighting{flights[i], lease, look.Inquiries[i].Act}
 	}
-	return sightings, snapshot, l.index.Add(ctx, unindexed)
+	return sightings, snapshot, l.Index.Add(ctx, unindexed)
 }
 
 func wantsValue(w *flight.Waiter) bool { return w.Value }
@@ -72,7 +73,7 @@ func unanswered(w *flight.Waiter) bool { return !w.Answered() }
 // lookFailed fails the flights of a look that Redis has not carried out. An Unread request
 // gets a plain read instead, since a Redis that refuses a script may well answer that.
 func (l *Loader) lookFailed(b *flight.Batch, flights []*flight.Flight, err error) {
-	l.misses.count(len(flights)*flight.MaxWaiting, 0)
+	l.misses.reset()
 	var failed []*flight.Flight
 	for _, f := range flights {
 		for _, w := range f.Waiters {
@@ -84,7 +85,7 @@ func (l *Loader) lookFailed(b *flight.Batch, flights []*flight.Flight, err error
 			failed = append(failed, f)
 		}
 	}
-	l.fail(l.conn.Tasks.Context(), failed, err)
+	l.fail(l.Conn.Tasks.Context(), failed, err)
 	b.Requeue(flights)
 }
 
@@ -115,7 +116,7 @@ func (l *Loader) settle(b *flight.Batch, sightings []sighting, snapshot fleet.Sn
 
 func (l *Loader) park(b *flight.Batch, flights []*flight.Flight) {
 	if len(flights) > 0 {
-		l.topic.Subscribe()
+		l.Topic.Subscribe()
 		b.Park(flights)
 	}
 }
@@ -134,7 +135,7 @@ func (l *Loader) readLarge(sightings []sighting, g envelope.Generation) {
 			large, reads = append(large, s), append(reads, store.Read{ID: s.ID, Main: true})
 		}
 	}
-	l.changer.Get(l.conn.Tasks.Context(), reads)
+	l.Changer.Get(l.Conn.Tasks.Context(), reads)
 	for i, s := range large {
 		s.Err = reads[i].Err
 		if store.LoadedAt(reads[i].Raw) == store.LoadedAt(s.Raw) {
@@ -147,10 +148,10 @@ func (l *Loader) readLarge(sightings []sighting, g envelope.Generation) {
 func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
 	h, missing := envelope.ParseHeader(s.Raw)
 	s.Notes.Seen = store.LoadedAt(s.Raw)
-	l.entries.Router.Hear(s.ID, h.Version)
+	l.Entries.Router.Hear(s.ID, h.Version)
 	for _, w := range s.Waiters {
 		satisfied := missing == nil && satisfies(&h, w, snapshot.Generation, s.Now)
-		tooSoon := h.Loaded.Add(l.dataset.MinInterval).Sub(s.Now)
+		tooSoon := h.Loaded.Add(l.Dataset.MinInterval).Sub(s.Now)
 		switch {
 		case snapshot.Outdated && !w.Value:
 			w.Answer(flight.Result{Err: ErrOutdated})
@@ -158,16 +159,16 @@ func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
 			l.misses.count(1, 0)
 			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Found})
 		case w.Unread && (s.Raw != "" || s.Err != nil || s.Status == store.Changed):
-			l.misses.count(flight.MaxWaiting, 0) // Such keys cost a round trip more this way.
+			l.misses.reset() // Such keys cost a round trip more this way.
 			w.Answer(flight.Result{Status: flight.Skipped})
 		case s.Err != nil && (s.Status != store.Failed || w.Since != 0):
 			w.Answer(flight.Result{Err: s.Err})
 		case satisfied && (s.Whole || !w.Value):
-			w.Answer(flight.Result{Raw: s.Raw})
-		case tooSoon > 0 && tooSoon <= l.dataset.MinInterval && w.Class() == guard.Background && w.After == 0 && !w.Force &&
+			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Stored})
+		case tooSoon > 0 && tooSoon <= l.Dataset.MinInterval && w.Class() == guard.Background && w.After == 0 && !w.Force &&
 			snapshot.Generation.Includes(h.Generation):
 			l.postpone(w.ID, tooSoon)
-			w.Answer(flight.Result{Raw: s.Raw})
+			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Stored})
 		case w.Since == 0:
 			w.Since, w.Unread = s.Now, false
 			if w.Value {
@@ -206,8 +207,8 @@ func (l *Loader) wake(announcements []notify.Announcement) {
 		case a.Kind == notify.Released && a.Raw != "":
 			l.online.Wake(a.ID, func(w *flight.Waiter) {
 				h, damaged := envelope.ParseHeader(a.Raw)
-				if damaged == nil && h.Begun >= w.Since && l.state.Generation().Includes(h.Generation) {
-					w.Answer(flight.Result{Raw: a.Raw})
+				if damaged == nil && h.Begun >= w.Since && l.State.Generation().Includes(h.Generation) {
+					w.Answer(flight.Result{Raw: strings.Clone(a.Raw), Status: flight.Stored}) // A cached value must not keep the whole message.
 				}
 			})
 		default:

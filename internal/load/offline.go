@@ -1,12 +1,12 @@
 package load
 
 import (
-	"errors"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // loadOffline is the step of a process for which Redis has failed. It takes no lease, stores
@@ -17,43 +17,32 @@ func (l *Loader) loadOffline(b *flight.Batch) {
 		b.Requeue(b.Take(cachekey.MaxBatch)) // There is nothing to look at.
 		return
 	}
-	ctx := l.conn.Tasks.Context()
-	leave, err := l.guard.EnterOffline(ctx, b.Class)
+	ctx := l.Conn.Tasks.Context()
+	leave, err := l.Guard.EnterOffline(ctx, b.Class)
 	if err != nil {
 		return
 	}
 	defer leave()
 	size, refusal := l.nextQuery()
-	flights, generation, begun, began := b.Take(size), l.state.Generation().Current, l.conn.Clock.Now(), time.Now()
+	flights, generation, begun, began := b.Take(size), l.State.Generation().Current, l.Conn.Clock.Now(), time.Now()
 	if len(flights) == 0 {
 		return
 	}
 	ctx, endSpan := l.traceLoad(ctx, len(flights), nil)
 	defer endSpan()
-	b.Load(flights)
-	payloads, failed, err := l.query(ctx, b, refusal, func() {})
-	if errors.Is(err, errSplit) {
+	o := l.query(ctx, b, flights, refusal, func() {}, func(int) (envelope.Header, error) { return l.newHeader(generation, begun, time.Since(began)), nil })
+	if o.split {
 		b.Split()
 		return
 	}
 	defer b.Requeue(flights)
-	if err == nil {
-		err = l.changer.InvalidateLater(flight.IDs(flights), begun)
-	}
-	if err != nil {
-		l.fail(ctx, flights, err)
+	l.failEach(ctx, o.failed, o.errs)
+	if err := l.Changer.InvalidateLater(flight.IDs(o.loaded), begun); err != nil {
+		l.fail(ctx, o.loaded, err)
 		return
 	}
-	for i, f := range flights {
-		raw, err := "", failed[f.ID]
-		if err == nil {
-			raw, err = l.sealPayload(l.newHeader(generation, begun, time.Since(began)), payloads[f.ID])
-		}
-		if err != nil {
-			l.fail(ctx, flights[i:i+1], err)
-			continue
-		}
-		l.reporter.Count(dataset.KeyLoaded, 1)
-		answerAll(f, flight.Result{Raw: raw})
+	l.Reporter.Count(dataset.KeyLoaded, len(o.loaded))
+	for i, f := range o.loaded {
+		answerAll(f, flight.Result{Raw: o.sealed[i], Status: flight.Stored})
 	}
 }

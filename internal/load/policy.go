@@ -27,13 +27,13 @@ func (l *Loader) Pinned(id string) bool { return l.pinned[id] }
 
 // PinnedCopies returns how many copies a pinned id has.
 func (l *Loader) PinnedCopies(ctx context.Context, id string) (uint8, error) {
-	if n := l.dataset.Hot.Copies; n > 0 {
+	if n := l.Dataset.Hot.Copies; n > 0 {
 		return uint8(n), nil
 	}
-	if _, err := l.conn.AwaitTopology(ctx); err != nil {
+	if _, err := l.Conn.AwaitTopology(ctx); err != nil {
 		return 0, err
 	}
-	return l.entries.Router.Cover(id), nil
+	return l.Entries.Router.Cover(id), nil
 }
 
 // ExemptFromSweep reports whether a key stays in Redis even if nobody reads it,
@@ -41,12 +41,12 @@ func (l *Loader) PinnedCopies(ctx context.Context, id string) (uint8, error) {
 // key that the last run did not touch is no longer scheduled. The run's start is
 // from a refresher's estimate of Redis's clock, which may be a little ahead.
 func (l *Loader) ExemptFromSweep(id string, h *envelope.Header) bool {
-	return l.pinned[id] || (l.dataset.Schedule != "" && h.Used >= l.state.State().Done[fleet.Schedule].Add(-fleet.Heartbeat))
+	return l.pinned[id] || (l.Dataset.Schedule != "" && h.Used >= l.State.State().Done[fleet.Schedule].Add(-fleet.Heartbeat))
 }
 
 // AwaitsSweep reports whether a key has been unread for so long that the sweeper will
 // soon remove it. A change only marks such a key stale, and its next read refreshes
 // it. Otherwise the loads that changes cause would keep bringing it back.
 func (l *Loader) AwaitsSweep(id string, h *envelope.Header) bool {
-	return l.conn.Clock.Now() > h.Used.Add(h.Retain) && !l.ExemptFromSweep(id, h)
+	return l.Conn.Clock.Now() > h.Used.Add(h.Retain) && !l.ExemptFromSweep(id, h)
 }

@@ -1,10 +1,12 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
@@ -15,9 +17,6 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
-
-// errSplit means that one id may have made a query fail or hang, so its batch must be split.
-var errSplit = flight.ErrSplit
 
 // ReadError marks the error of a read. If a loader passes it on, it is about the key that
 // the loader read, and says nothing of the loader's own database, whatever it wraps.
@@ -43,9 +42,47 @@ func (l *Loader) nextQuery() (size int, refusal error) {
 	return l.history.BatchSize(), nil
 }
 
-// query calls the loader for the batch's loading flights, unless nextQuery gave a refusal.
-// It tells the breaker and the observer how that went.
-func (l *Loader) query(ctx context.Context, b *flight.Batch, refusal error, keepAlive func()) (map[string][]byte, map[string]error, error) {
+// outcome is what a query has made of its flights.
+type outcome struct {
+	split bool // one id may have made it fail or hang, so the batch must be split
+
+	loaded []*flight.Flight
+	sealed []string // the envelope of each
+	failed []*flight.Flight
+	errs   []error // the error of each
+}
+
+// query moves flights to loading, and runs their query unless nextQuery gave a refusal.
+// header returns the header of the flight with an index, once the query has ended.
+func (l *Loader) query(
+	ctx context.Context, b *flight.Batch, flights []*flight.Flight, refusal error, keepAlive func(), header func(int) (envelope.Header, error),
+) (o outcome) {
+	b.Load(flights)
+	payloads, failed, queryErr := l.callLoader(ctx, b, refusal, keepAlive)
+	if errors.Is(queryErr, flight.ErrSplit) {
+		return outcome{split: true}
+	}
+	for i, f := range flights {
+		var h envelope.Header
+		var raw string
+		err := cmp.Or(queryErr, failed[f.ID])
+		if err == nil {
+			h, err = header(i)
+		}
+		if err == nil {
+			raw, err = l.seal(h, payloads[f.ID])
+		}
+		if err == nil {
+			o.loaded, o.sealed = append(o.loaded, f), append(o.sealed, raw)
+		} else {
+			o.failed, o.errs = append(o.failed, f), append(o.errs, err)
+		}
+	}
+	return o
+}
+
+// callLoader tells the breaker and the observer how the query went.
+func (l *Loader) callLoader(ctx context.Context, b *flight.Batch, refusal error, keepAlive func()) (map[string][]byte, map[string]error, error) {
 	if refusal == nil {
 		refusal = l.breaker.Allow()
 	}
@@ -54,9 +91,11 @@ func (l *Loader) query(ctx context.Context, b *flight.Batch, refusal error, keep
 	}
 	var payloads map[string][]byte
 	var failed map[string]error
+	var readFailed atomic.Bool // A timeout takes the place of the loader's own error.
 	began := time.Now()
 	err := b.Query(ctx, func(ctx context.Context, ids []string) (bytes int, err error) {
-		payloads, failed, err = l.dataset.LoadBatch(ctx, ids)
+		payloads, failed, err = l.Dataset.LoadBatch(ctx, ids)
+		readFailed.Store(isReadError(err))
 		for _, payload := range payloads {
 			bytes += len(payload)
 		}
@@ -65,27 +104,27 @@ func (l *Loader) query(ctx context.Context, b *flight.Batch, refusal error, keep
 	if errors.Is(err, background.ErrClosed) && ctx.Err() != nil {
 		return nil, nil, err
 	}
-	l.reporter.Observe(dataset.QueryTime, time.Since(began).Seconds())
+	l.Reporter.Observe(dataset.QueryTime, time.Since(began).Seconds())
 	if err == nil {
-		l.reporter.Count(dataset.QueryDone, 1)
+		l.Reporter.Count(dataset.QueryDone, 1)
 		l.breaker.Report(nil)
 		return payloads, failed, nil
 	}
 
-	l.reporter.Count(dataset.QueryFailed, 1)
+	l.Reporter.Count(dataset.QueryFailed, 1)
 	if panicked, ok := errors.AsType[*flight.PanicError](err); ok {
-		l.reporter.Log.Error("a loader panicked", "panic", panicked.Cause, "stack", string(panicked.Stack))
+		l.Reporter.Log.Error("a loader panicked", "panic", panicked.Cause, "stack", string(panicked.Stack))
 	}
 	switch {
-	case isReadError(err):
+	case readFailed.Load():
 	case errors.Is(err, flight.ErrStalled), guard.SourceDown(err):
 		l.breaker.Report(err)
 		return nil, nil, err
-	case !errors.Is(err, flight.ErrTimeout) && !errors.Is(err, errSplit):
+	case !errors.Is(err, flight.ErrTimeout) && !errors.Is(err, flight.ErrSplit):
 		l.breaker.Report(nil) // The database has answered, if only with an error.
 	}
-	if errors.Is(err, errSplit) || b.Splittable() {
-		return nil, nil, errSplit
+	if errors.Is(err, flight.ErrSplit) || b.Splittable() {
+		return nil, nil, flight.ErrSplit
 	}
 	return nil, nil, err
 }
@@ -93,16 +132,16 @@ func (l *Loader) query(ctx context.Context, b *flight.Batch, refusal error, keep
 // newHeader returns the header of a load that began at a time and took so long, with the dataset's
 // policy. Its version suits a value that is not stored: whatever was stored meanwhile overtakes it.
 func (l *Loader) newHeader(generation uint32, begun envelope.Time, took time.Duration) envelope.Header {
-	ds, now := l.dataset, begun.Add(took)
+	ds, now := l.Dataset, begun.Add(took)
 	return envelope.Header{
 		Version: begun, Begun: begun, Loaded: now, Used: now, Generation: generation,
 		TTL: ds.TTL + rand.N(ds.TTL/10), MaxStale: ds.MaxStale, Retain: ds.Retain,
 	}
 }
 
-// sealPayload returns the envelope of a payload, or an absent marker if the id has no row.
-func (l *Loader) sealPayload(h envelope.Header, payload []byte) (string, error) {
-	if ds := l.dataset; IsAbsent(ds.Rows, payload) {
+// seal returns the envelope of a payload, or an absent marker if the id has no row.
+func (l *Loader) seal(h envelope.Header, payload []byte) (string, error) {
+	if ds := l.Dataset; IsAbsent(ds.Rows, payload) {
 		h.Absent, h.TTL, h.MaxStale, payload = true, ds.NullTTL, 0, []byte(AbsentPayload(ds.Rows))
 	}
 	return h.Seal(payload)
@@ -131,7 +170,7 @@ func (l *Loader) failEach(ctx context.Context, flights []*flight.Flight, errs []
 	}
 	if len(failed) > 0 && ctx.Err() == nil {
 		failSpan(ctx, errs[failed[0]])
-		l.reporter.Count(dataset.KeyFailed, len(failed))
-		l.reporter.Log.Warn("could not load", "ids", len(failed), "first_id", flights[failed[0]].ID, "error", errs[failed[0]])
+		l.Reporter.Count(dataset.KeyFailed, len(failed))
+		l.Reporter.Log.Warn("could not load", "ids", len(failed), "first_id", flights[failed[0]].ID, "error", errs[failed[0]])
 	}
 }

@@ -21,20 +21,20 @@ var ErrNoRefresher = errors.New("no refresher that serves this dataset is alive"
 // and sends a request for those that reads are missing. The flights then park. A refresh
 // takes a job instead, which outlives its caller.
 func (l *Loader) askRefresher(b *flight.Batch) {
-	ctx, flights := l.conn.Tasks.Context(), b.Take(cachekey.MaxBatch)
+	ctx, flights := l.Conn.Tasks.Context(), b.Take(cachekey.MaxBatch)
 	if len(flights) == 0 {
 		return
 	}
 	isRead := func(f *flight.Flight) bool {
 		return (!b.Glance || f.Plain()) && slices.ContainsFunc(f.Waiters, wantsValue)
 	}
-	r := request{to: l.state.State().PickRefresher(), parent: b.Parent, bulk: b.Class == guard.Bulk}
+	r := request{to: l.State.State().PickRefresher(), parent: b.Parent, bulk: b.Class == guard.Bulk}
 	if slices.ContainsFunc(flights, func(f *flight.Flight) bool { return f.Notes.Requests > 0 }) {
 		r.to = everyRefresher // The one that was asked may have died.
 	}
 	// On a cluster the look runs once for each slot, and each of its messages would go to every node.
 	look := store.Look{Channel: l.requestChannel(), Request: r.String()}
-	if l.conn.IsCluster() {
+	if l.Conn.IsCluster() {
 		look = store.Look{}
 	}
 	sightings, snapshot, err := l.look(flights, look, isRead, len(flights), nil)
@@ -59,13 +59,13 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 	if len(asked) == 0 {
 		return
 	}
-	if l.conn.IsCluster() {
+	if l.Conn.IsCluster() {
 		err = l.send(ctx, r)
 	}
-	if l.state.HasNoRefresher() {
-		_, _ = l.state.Poll(ctx) // One may have started since the last heartbeat.
+	if l.State.HasNoRefresher() {
+		_, _ = l.State.Poll(ctx) // One may have started since the last heartbeat.
 	}
-	if l.state.HasNoRefresher() {
+	if l.State.HasNoRefresher() {
 		for _, f := range asked {
 			answerAll(f, flight.Result{Err: ErrNoRefresher})
 		}
@@ -122,9 +122,9 @@ func (l *Loader) Enqueue(ctx context.Context, ids []string, ifStale bool, option
 	if len(ids) == 0 {
 		return nil
 	}
-	job := jobs.Refresh{Dataset: l.dataset.Name, IDs: make([]string, len(ids)), IfStale: ifStale}
+	job := jobs.Refresh{Dataset: l.Dataset.Name, IDs: make([]string, len(ids)), IfStale: ifStale}
 	for i, id := range ids {
-		job.IDs[i] = l.dataset.Key.Format(id)
+		job.IDs[i] = l.Dataset.Key.Format(id)
 	}
-	return l.jobs.Enqueue(ctx, job, options)
+	return l.Jobs.Enqueue(ctx, job, options)
 }

@@ -58,19 +58,22 @@ func parseRequest(message string) request {
 		return request{}
 	}
 	r := request{to: fields[0], bulk: fields[2+n] == bulkField, ids: fields[2+n:]}
+	if r.bulk {
+		r.ids = r.ids[1:]
+	}
 	if n > 0 {
 		r.parent = fields[1+n]
 	}
 	return r
 }
 
-func (l *Loader) requestChannel() string { return l.conn.DatasetKey(l.dataset.Name, "requests") }
+func (l *Loader) requestChannel() string { return l.Conn.DatasetKey(l.Dataset.Name, "requests") }
 
 func (l *Loader) send(ctx context.Context, r request) error {
 	if len(r.ids) == 0 {
 		return nil
 	}
-	return l.conn.Run(ctx, l.conn.Publish(l.entries.Key(r.ids[0]), l.requestChannel(), r.String()))
+	return l.Conn.Run(ctx, l.Conn.Publish(l.Entries.Key(r.ids[0]), l.requestChannel(), r.String()))
 }
 
 // AskReaders asks the readers that have the current definition to refresh ids. It is for
@@ -103,6 +106,6 @@ func (l *Loader) serve(bus *notify.Bus, names ...string) *notify.Subscription {
 		case r.bulk:
 			caller.Class = guard.Bulk
 		}
-		l.submit(caller, slices.DeleteFunc(r.ids, func(id string) bool { return !l.dataset.Key.IsID(id) }))
+		l.submit(caller, slices.DeleteFunc(r.ids, func(id string) bool { return !l.Dataset.Key.IsID(id) }))
 	}, nil)
 }

@@ -28,25 +28,25 @@ const (
 )
 
 func (l *Loader) noteKey(begun envelope.Time) string {
-	return l.conn.DatasetKey(l.dataset.Name, "span:"+strconv.FormatInt(int64(begun), 10))
+	return l.Conn.DatasetKey(l.Dataset.Name, "span:"+strconv.FormatInt(int64(begun), 10))
 }
 
 // traceLoad starts the span of a load of so many ids, if there is a tracer. A load without Redis has no leases.
 func (l *Loader) traceLoad(ctx context.Context, ids int, leases []sighting) (_ context.Context, end func()) {
-	if l.reporter.Tracer == nil {
+	if l.Reporter.Tracer == nil {
 		return ctx, func() {}
 	}
-	ctx, span := l.reporter.Tracer.StartLoad(ctx, l.dataset.Name, ids)
+	ctx, span := l.Reporter.Tracer.StartLoad(ctx, l.Dataset.Name, ids)
 	if reference := span.Reference(); reference != "" {
 		// On a Cluster each slot's leases have their own time.
 		var notes []*redisconn.Step
-		noted, life := map[envelope.Time]bool{}, l.dataset.Timeout+5*time.Second
+		noted, life := map[envelope.Time]bool{}, l.Dataset.Timeout+5*time.Second
 		for _, s := range leases {
 			if at := s.Now; !noted[at] {
 				notes, noted[at] = append(notes, &redisconn.Step{Command: []any{"set", l.noteKey(at), reference, "px", life.Milliseconds()}}), true
 			}
 		}
-		l.conn.Tasks.Go(func() { _ = l.conn.Run(l.conn.Tasks.CleanupContext(), notes...) }) // without them, only links are lost
+		l.Conn.Tasks.Go(func() { _ = l.Conn.Run(l.Conn.Tasks.CleanupContext(), notes...) }) // without them, only links are lost
 	}
 	return context.WithValue(ctx, spanKey{}, span), func() { span.End(time.Now()) }
 }
@@ -62,14 +62,14 @@ func failSpan(ctx context.Context, err error) {
 
 // traceWait waits for a read's requests. If there is a tracer, it makes a span of the wait for those that needed a load.
 func (l *Loader) traceWait(ctx context.Context, scheduler *flight.Scheduler, caller flight.Caller, requests []flight.Request) []flight.Result {
-	if l.reporter.Tracer == nil {
+	if l.Reporter.Tracer == nil {
 		return scheduler.Await(ctx, caller, requests)
 	}
 	began := time.Now()
 	results := scheduler.Await(ctx, caller, requests)
 	waited := slices.DeleteFunc(slices.Clone(results), func(r flight.Result) bool { return r.Status == flight.Found || r.Status == flight.Skipped })
 	if len(waited) > 0 {
-		l.endWait(l.reporter.Tracer.StartWait(ctx, l.dataset.Name, len(waited), began), waited, scheduler == l.online)
+		l.endWait(l.Reporter.Tracer.StartWait(ctx, l.Dataset.Name, len(waited), began), waited, scheduler == l.online)
 	}
 	return results
 }
@@ -86,14 +86,14 @@ func (l *Loader) endWait(span report.Span, results []flight.Result, online bool)
 	}
 	link := func() {
 		defer span.End(ended)
-		background.Sleep(l.conn.Tasks.Context(), noteDelay)
-		references, _ := l.conn.Eval(l.conn.Tasks.CleanupContext(), &redisconn.Step{Command: append([]any{"mget"}, notes...)})
+		background.Sleep(l.Conn.Tasks.Context(), noteDelay)
+		references, _ := l.Conn.Eval(l.Conn.Tasks.CleanupContext(), &redisconn.Step{Command: append([]any{"mget"}, notes...)})
 		slices.Sort(references)
 		for _, reference := range slices.Compact(references) {
 			span.Link(reference)
 		}
 	}
-	if len(notes) == 0 || !l.conn.Tasks.Go(link) {
+	if len(notes) == 0 || !l.Conn.Tasks.Go(link) {
 		span.End(ended)
 	}
 }

@@ -149,7 +149,8 @@ func (t *Topic) receive(message string) {
 				l.Generation(generation)
 			}
 		}
-	} else if understood = message == stateMessage; understood {
+	} else if message == stateMessage {
+		understood = true
 		for _, l := range *t.listeners.Load() {
 			if l.State != nil {
 				l.State()

@@ -42,7 +42,8 @@ func (m *Merger[T, R]) Do(ctx context.Context, items ...T) ([]R, error) {
 	}
 	m.mu.Lock()
 	if !m.sending {
-		if m.sending = m.tasks.Go(m.sendAll); !m.sending {
+		m.sending = m.tasks.Go(m.sendAll)
+		if !m.sending {
 			m.mu.Unlock()
 			return nil, background.ErrClosed
 		}
@@ -69,8 +70,8 @@ func (m *Merger[T, R]) Do(ctx context.Context, items ...T) ([]R, error) {
 func (m *Merger[T, R]) sendAll() {
 	for {
 		m.mu.Lock()
-		if m.sending = len(m.queue) > 0; !m.sending {
-			m.queue = nil
+		if len(m.queue) == 0 {
+			m.queue, m.sending = nil, false
 			m.mu.Unlock()
 			return
 		}

@@ -174,7 +174,8 @@ func (cmd *command) args(withSource bool) []any {
 		return step.Command
 	}
 	args := make([]any, 3, 3+len(step.Shared)+max(3*len(cmd.items), 4))
-	if args[0], args[1] = "evalsha", &step.Script.hash; withSource || !step.Script.sent.Load() {
+	args[0], args[1] = "evalsha", &step.Script.hash
+	if withSource || !step.Script.sent.Load() {
 		step.Script.sent.Store(true)
 		args[0], args[1] = "eval", step.Script.source
 	}

@@ -15,9 +15,12 @@ import (
 // that those who wait for it can read it. Its header still says when it expires.
 const minAbsentLife = time.Second
 
-// maxCarried bounds what Redis sends for one value that travels in an announcement: its
-// size times the subscribers. So in a large fleet, those who wait read it themselves.
-const maxCarried = 16 << 10
+// An announcement carries a value of up to maxCarried bytes, unless all of its subscribers together
+// would be sent over maxBroadcast. It carries none on a cluster, where they cannot be counted.
+const (
+	maxCarried   = 2 << 10
+	maxBroadcast = 16 << 10
+)
 
 // Loaded is the result of one query.
 type Loaded struct {
@@ -40,8 +43,8 @@ type Loaded struct {
 // stored, and an empty string for each whose lease was lost.
 func (e *Entries) Publish(ctx context.Context, l Loaded) ([]string, error) {
 	carried := 0
-	if l.Carry {
-		carried = maxCarried / max(e.topic.Subscribers(), 1)
+	if l.Carry && !e.conn.IsCluster() {
+		carried = min(maxCarried, maxBroadcast/max(e.topic.Subscribers(), 1))
 	}
 	step := e.announcing(e.store.publish, l.IDs, l.Token,
 		max(l.NullTTL, minAbsentLife).Milliseconds(), fleet.LeaseLife.Milliseconds(), l.AnnounceAll, carried)

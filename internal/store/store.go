@@ -55,7 +55,8 @@ func New(conn *redisconn.Conn) *Store {
 		exists: plain("exists"), setCopies: announcing("set_copies"), writeCopy: plain("write_copy"),
 		small: batchers(redisconn.MaxReadBatch, false), large: batchers(largeBatch, false),
 	}
-	if s.copies = s.small; conn.ReadsReplicas() {
+	s.copies = s.small
+	if conn.ReadsReplicas() {
 		s.copies = batchers(redisconn.MaxReadBatch, true)
 	}
 	return s

@@ -110,7 +110,8 @@ func (l *local[K, V]) begin(id string) registration {
 	defer s.mu.Unlock()
 	reads := s.inFlight[id]
 	if reads == nil {
-		if reads = new(inFlightReads); s.inFlight == nil {
+		reads = new(inFlightReads)
+		if s.inFlight == nil {
 			s.inFlight = map[string]*inFlightReads{}
 		}
 		s.inFlight[id] = reads
@@ -134,7 +135,8 @@ func (l *local[K, V]) end(id string, r registration) {
 	}
 	s := l.lock(id)
 	defer s.mu.Unlock()
-	if r.reads.count--; r.reads.count == 0 {
+	r.reads.count--
+	if r.reads.count == 0 {
 		delete(s.inFlight, id)
 	}
 }

@@ -102,7 +102,7 @@ func TestAHitBesideMissesWaitsForNeitherAQueryNorTheGuard(t *testing.T) {
 	r := s.reader()
 	for _, id := range span(101, 120) {
 		readHanging(t, r, new(atomic.Bool), id-100)
-		eventually(t, "reads to expect misses", func() bool { return seal.Open(r).Loader.ExpectsMisses(1) })
+		eventually(t, "reads to expect misses", func() bool { return seal.Open(r).Loader.ExpectsMisses(t.Context()) })
 		testbed.Equal(t, "the source", wantPrice(t, r, id, 100).Source, reader.FromRedis)
 	}
 }
@@ -127,4 +127,15 @@ func TestLargeValuesArriveWhileReadsExpectMisses(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAHangingKeyKeepsNoOtherOfItsCallFromLoading(t *testing.T) {
+	s := newShop(t, false)
+	s.def.Batch = 1
+	r := s.reader()
+	wantPrice(t, r, 2, 100)
+	must(t, r.InvalidateAll(t.Context())) // Its key stays in Redis, and is of no use.
+	s.hang(1)
+	readHanging(t, r, new(atomic.Bool), 1, 2)
+	eventually(t, "the other key's load", func() bool { return s.Loads(2) == 2 })
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -222,4 +224,18 @@ func TestAFailedReadOfALoaderFailsOnlyTheKeyThatNeededIt(t *testing.T) {
 		}
 		wantPrice(t, pages, 99, 100)
 	})
+}
+
+func TestALoaderThatTimesOutInAReadDoesNotOpenItsBreaker(t *testing.T) {
+	s := newShop(t, false)
+	s.hang(6)
+	client := s.Client(reader.Config{})
+	prices := testbed.For(client, s.def)
+	pages := s.Process().Open(priceDef{Name: "page", Load: prices.GetMany, Timeout: 100 * time.Millisecond}).Loader
+	for _, id := range testbed.IDs(1, 6) {
+		if err := pages.Await(t.Context(), queue.Urgent, []flight.Request{{ID: id}})[0].Err; !errors.Is(err, flight.ErrTimeout) {
+			t.Fatalf("id %s gave %v", id, err)
+		}
+	}
+	testbed.Equal(t, "the breaker is open", pages.BreakerOpen(), false)
 }

@@ -255,3 +255,21 @@ func TestIDsPastTheLimitAreRefusedAtOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestReadsThatFindNoRoomAtAGlanceAreLoadedInOrder(t *testing.T) {
+	inWorld(t, timeout, func(w *world) {
+		w.setSource(costs(trip, time.Second))
+		var callers sync.WaitGroup
+		for caller := range 32 {
+			callers.Go(func() {
+				for n := range 20 {
+					request := Request{ID: fmt.Sprint(caller, "/", n), Unread: true}
+					if err := w.Await(w.t.Context(), Caller{Class: guard.Urgent, Deadline: time.Now().Add(timeout)}, []Request{request})[0].Err; err != nil {
+						t.Errorf("id %s gave %v", request.ID, err)
+					}
+				}
+			})
+		}
+		callers.Wait()
+	})
+}

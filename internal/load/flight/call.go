@@ -24,6 +24,7 @@ type Request struct {
 	Force bool          // only a load that begins during the call will do
 	Value bool          // return the envelope; unless After is set, any that may be served will do
 	// Unread says that the caller has not read the key, and leaves that to the round trip that takes the lease.
+	// It is only for a call of one id, by no loader: if the key is there but of no use, a second call must load it.
 	Unread bool
 }
 
@@ -32,7 +33,8 @@ type Status uint8
 
 // The statuses.
 const (
-	Stored      Status = iota // in Redis, and it meets the request
+	failed      Status = iota // nowhere, and Err says why
+	Stored                    // in Redis, and it meets the request
 	Provisional               // on its way to Redis, which may yet refuse it
 	Unstored                  // nowhere, since an outdated process has loaded it for itself
 	Found                     // in Redis, where an Unread request found it; it may be of any age
@@ -51,7 +53,7 @@ type Result struct {
 // Caller says who makes some requests.
 type Caller struct {
 	Class  guard.Class
-	Parent string // for the Nested class, the name of the query whose loader waits
+	Parent string // for the Nested class, the token of the batch whose loader waits
 	// Deadline, if set, is when the caller stops waiting.
 	Deadline time.Time
 }
@@ -111,7 +113,7 @@ func (s *Scheduler) Await(ctx context.Context, caller Caller, requests []Request
 	}
 	c := &call{Caller: caller, query: runningQuery(ctx), results: make([]Result, len(requests)), left: len(requests), done: make(chan struct{})}
 	if c.query != nil {
-		c.Class, c.Parent = guard.Nested, c.query.name()
+		c.Class, c.Parent = guard.Nested, c.query.batch.Token
 	}
 	s.submit(c, requests)
 	err := s.breakCycle(c.query, requests)
@@ -127,7 +129,7 @@ func (s *Scheduler) Await(ctx context.Context, caller Caller, requests []Request
 		defer s.unlock()
 	}
 	for i, r := range c.results {
-		if r.Raw == "" && r.Err == nil && r.Status != Skipped {
+		if r.Status == failed && r.Err == nil {
 			c.results[i].Err = err
 		}
 	}

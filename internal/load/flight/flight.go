@@ -5,8 +5,9 @@
 //
 //	state    what is happening                        moves to
 //	queued   it waits in a queue for a batch          looking, by Take
-//	looking  its batch asks Redis for its lease       loading, by Load
-//	                                                  parked, by Park
+//	                                                  another queue, by a more urgent caller
+//	looking  its batch asks Redis for its envelope    loading, by Load
+//	         and its lease                            parked, by Park
 //	                                                  queued, by Requeue
 //	loading  its batch holds the lease and queries    storing, by Store
 //	                                                  queued, by Requeue or Split
@@ -16,10 +17,13 @@
 //	                                                  or by a more urgent caller
 //
 // A flight begins as queued, when its first caller joins. It ends when it would be queued
-// or taken, and nobody waits for it any more.
+// or taken, and nobody waits for it any more. So a load that succeeds ends by Requeue too.
 //
-// A Step makes the moves that have names. It works on one Batch, and does the I/O.
-// Queues and batches are in queue.go, callers in call.go, and the query in query.go.
+// A Step makes the moves that have names. It works on one Batch, and does the I/O. It gives
+// waiters their answers with Waiter.Answer, and the flight's next move delivers those.
+//
+// Queues and batches are in queue.go, callers in call.go, and the query in query.go. Every
+// unlock of the scheduler starts the batches that have come due.
 package flight
 
 import (
@@ -42,6 +46,16 @@ const (
 	parked
 )
 
+// purpose is what a queued flight waits for. Redis may hold the answer to a first read or a
+// recheck, so their batches only glance: they never wait for a place in the guard.
+type purpose uint8
+
+const (
+	toLoad    purpose = iota // a place in the guard, in the queue of its class
+	toRead                   // the first look at its key, which its caller has left Unread
+	toRecheck                // a look at what some other batch or process has made of its key
+)
+
 // PollPeriod is how long a flight stays parked without being woken. An announcement
 // can be lost, and the process that holds a lease can die.
 const PollPeriod = 250 * time.Millisecond
@@ -60,15 +74,19 @@ type Flight struct {
 	Notes   Notes
 
 	state  state
-	joined []*Waiter     // those that came later, and wait for the next batch
-	class  guard.Class   // that of its most urgent waiter
-	plain  bool          // it would wait in the ordinary urgent queue
+	joined []*Waiter // those that came later, and wait for the next batch
+	woken  bool      // its id has been announced since it was taken, so it must not park
+
+	// routeOf sets these whenever it is queued.
+	class guard.Class // that of its most urgent waiter
+	plain bool        // it is urgent, and need not be kept apart from other ids
+
 	queue  *queue        // where it waits, while it is queued
 	poll   *time.Timer   // what ends its wait, while it is parked
-	stored chan struct{} // closed when its batch ends, while it is storing
-	woken  bool          // its id has been announced since it was taken, so it must not park
-	split  *split        // set if a batch that held it was split
-	limit  int           // then the most flights that its next batch may hold
+	stored chan struct{} // closed when it moves on, while it is storing
+
+	split *split // set if a batch that held it was split
+	limit int    // then the most flights that its next batch may hold
 }
 
 // Notes is what one batch leaves for the flight's next.
@@ -86,11 +104,15 @@ func (s *Scheduler) join(w *Waiter) {
 	if f == nil {
 		f = &Flight{ID: w.ID, Notes: Notes{Seen: w.Seen}, joined: []*Waiter{w}}
 		s.flights[w.ID] = f
-		s.enqueue(f, w.Unread)
+		if w.Unread {
+			s.enqueue(f, toRead, nil)
+		} else {
+			s.enqueue(f, toLoad, nil)
+		}
 		return
 	}
-	if w.Unread && (f.state != queued || !f.queue.glance) {
-		// Redis may hold a value that the read can have at once, so it must not wait for this flight.
+	if w.Unread && (f.state != queued || f.queue.purpose != toRead) {
+		// Redis may hold a value that the read can have at once, so it goes there by itself.
 		s.deliver(w, Result{Status: Skipped})
 		return
 	}
@@ -101,24 +123,26 @@ func (s *Scheduler) join(w *Waiter) {
 	f.joined = append(f.joined, w)
 	// A loader's own read always moves the flight, which may be waiting behind that very loader.
 	overtakes := w.call.Class < f.class || w.call.Class == guard.Nested
-	if overtakes && (f.state == parked || (f.state == queued && !f.queue.glance)) {
-		s.enqueue(f, false)
+	if overtakes && (f.state == parked || (f.state == queued && f.queue.purpose == toLoad)) {
+		s.enqueue(f, toLoad, nil)
 	}
 }
 
-// enqueue makes a flight queued, or ends it if nobody waits for it. With glance it goes to
-// the queue that never waits for the guard, since Redis may have its answer. It needs s.mu.
-func (s *Scheduler) enqueue(f *Flight, glance bool) {
+// enqueue makes a flight queued, or ends it if nobody waits for it. It goes to the back,
+// unless it returns to the queue from which a batch has just taken it. It needs s.mu.
+func (s *Scheduler) enqueue(f *Flight, purpose purpose, takenFrom *queue) {
 	if !s.stillWanted(f) {
 		return
 	}
 	r := s.routeOf(f)
-	if glance {
-		r = route{class: guard.Urgent, glance: true}
+	if purpose != toLoad {
+		r = route{class: guard.Urgent, purpose: purpose}
 	}
 	q := s.queueAt(r)
-	if f.queue != q {
-		q.push(f)
+	if q == takenFrom {
+		q.front = append(q.front, f)
+	} else if q != f.queue {
+		q.back = append(q.back, f)
 	}
 	f.state, f.queue, f.poll = queued, q, nil
 }
@@ -138,7 +162,8 @@ func (s *Scheduler) stillWanted(f *Flight) bool {
 	return true
 }
 
-// Take moves up to n flights from the batch's queue to looking. A step calls it once.
+// Take moves up to n flights from the batch's queue to looking. It takes a slow id alone, and
+// no more of a split than fit one piece. A step calls it once.
 func (b *Batch) Take(n int) []*Flight {
 	b.lock()
 	defer b.unlock()
@@ -174,10 +199,10 @@ func (b *Batch) Load(flights []*Flight) {
 		b.leave(f, looking)
 		f.state = loading
 		for _, w := range f.Waiters {
-			w.begun = true
+			w.begun = true // It no longer lapses.
 		}
 	}
-	b.loading, b.gathering = flights, b.drained
+	b.loading, b.gathering = flights, b.drained // See Batch.unlock.
 }
 
 // Store moves flights from loading to storing, which answers their readers early. The
@@ -185,11 +210,12 @@ func (b *Batch) Load(flights []*Flight) {
 func (b *Batch) Store(flights []*Flight) {
 	b.lock()
 	defer b.unlock()
-	b.gathering = false
+	b.gathering, b.storing = false, len(flights)
+	stored := make(chan struct{})
 	for _, f := range flights {
 		b.scheduler.storing.Add(1)
 		b.leave(f, loading)
-		f.state, f.stored = storing, b.ended
+		f.state, f.stored = storing, stored
 	}
 }
 
@@ -207,22 +233,23 @@ func (b *Batch) Park(flights []*Flight) {
 		defer s.unlock()
 		for _, f := range flights {
 			if f.poll == poll {
-				s.enqueue(f, true)
+				s.enqueue(f, toRecheck, nil)
 			}
 		}
 	})
 	for _, f := range flights {
 		b.leave(f, looking)
 		f.state, f.poll = parked, poll
-		// Whoever has joined meanwhile may need more than what the flight would wait for.
-		if f.woken || slices.ContainsFunc(f.joined, func(w *Waiter) bool { return w.call.Class < f.class }) {
-			s.enqueue(f, f.woken)
+		if f.woken {
+			s.enqueue(f, toRecheck, nil)
+		} else if slices.ContainsFunc(f.joined, func(w *Waiter) bool { return w.call.Class < f.class }) {
+			s.enqueue(f, toLoad, nil)
 		}
 	}
 }
 
 // Requeue takes flights out of their batch. One whose waiters have all been answered ends,
-// unless others have joined it. Those first get a glance at what the batch has left in Redis.
+// unless others have joined it. Those first get a recheck of what the batch has left in Redis.
 func (b *Batch) Requeue(flights []*Flight) {
 	if len(flights) == 0 {
 		return
@@ -231,7 +258,11 @@ func (b *Batch) Requeue(flights []*Flight) {
 	defer b.unlock()
 	for _, f := range flights {
 		b.leave(f, looking, loading, storing)
-		b.scheduler.enqueue(f, len(f.Waiters) == 0)
+		if len(f.Waiters) == 0 {
+			b.scheduler.enqueue(f, toRecheck, nil)
+		} else {
+			b.scheduler.enqueue(f, toLoad, b.queue)
+		}
 	}
 }
 
@@ -248,7 +279,7 @@ func (b *Batch) Split() {
 	for _, f := range flights {
 		b.leave(f, loading)
 		f.split, f.limit = origin, (len(flights)+pieces-1)/pieces
-		b.scheduler.enqueue(f, false)
+		b.scheduler.enqueue(f, toLoad, b.queue)
 	}
 }
 
@@ -269,7 +300,7 @@ func (s *Scheduler) Wake(id string, offer func(*Waiter)) {
 		offer(f.Waiters[i])
 	}
 	s.deliverAnswers(f, nil)
-	s.enqueue(f, true)
+	s.enqueue(f, toRecheck, nil)
 }
 
 // leave takes a flight out of its state, which must be one of from, and delivers the
@@ -285,6 +316,10 @@ func (b *Batch) leave(f *Flight, from ...state) {
 		b.gathering = false
 	case storing:
 		b.scheduler.storing.Add(-1)
+		b.storing--
+		if b.storing == 0 {
+			close(f.stored)
+		}
 	}
 	b.scheduler.deliverAnswers(f, b)
 }

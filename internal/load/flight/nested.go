@@ -2,11 +2,11 @@ package flight
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,54 +17,33 @@ import (
 
 var errCycle = errors.New("the loader reads keys in a cycle")
 
-// query is one call of the loader. The mutex of its batch's scheduler guards what changes.
+// query is one call of the loader.
 type query struct {
 	batch *Batch
 	ids   []string
 	began time.Time
 	stop  context.CancelCauseFunc
-
-	token string
-	ended bool
+	ended atomic.Bool // set before its flights move on
 }
 
 type queryKey struct{}
 
+// InLoader reports whether ctx comes from a loader's query.
+func InLoader(ctx context.Context) bool { return runningQuery(ctx) != nil }
+
 // runningQuery returns the query whose loader has this context, or nil.
 func runningQuery(ctx context.Context) *query {
-	q, ok := ctx.Value(queryKey{}).(*query)
-	if !ok {
-		return nil
+	if q, ok := ctx.Value(queryKey{}).(*query); ok && !q.ended.Load() {
+		return q
 	}
-	q.batch.lock()
-	defer q.batch.unlock()
-	if q.ended {
-		return nil
-	}
-	return q
-}
-
-func (q *query) end() {
-	q.batch.lock()
-	defer q.batch.unlock()
-	q.ended = true
-}
-
-// name returns a name that no other query in the fleet has.
-func (q *query) name() string {
-	q.batch.lock()
-	defer q.batch.unlock()
-	if q.token == "" {
-		q.token = rand.Text()
-	}
-	return q.token
+	return nil
 }
 
 // callers returns the queries whose loaders wait for this one, and whether it is still running.
 func (q *query) callers() (callers []*query, running bool) {
 	q.batch.lock()
 	defer q.batch.unlock()
-	if q.ended {
+	if q.ended.Load() {
 		return nil, false
 	}
 	now := time.Now()
@@ -106,7 +85,7 @@ func (s *Scheduler) breakCycle(parent *query, requests []Request) error {
 	}
 	wanted := make(map[string]bool, len(requests))
 	for _, r := range requests {
-		wanted[s.cfg.Prefix+r.ID] = !r.Unread // An Unread request never waits for a running query.
+		wanted[s.cfg.Prefix+r.ID] = true
 	}
 	var keys []string
 	for _, q := range parent.chainTo(wanted, map[*query]bool{}) {

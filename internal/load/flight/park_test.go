@@ -25,7 +25,7 @@ func TestWhatEndsAParkedFlightsWait(t *testing.T) {
 		"one that came while it looked": {trip / 2, func(s *Scheduler, _ *background.Group) { s.Wake("1", nil) }, Result{Raw: "stored"}, 2 * trip},
 		"missed announcements":          {soon, func(s *Scheduler, _ *background.Group) { s.WakeAll() }, Result{Raw: "stored"}, soon + trip},
 		"an announcement with the value": {soon, func(s *Scheduler, _ *background.Group) {
-			s.Wake("1", func(w *Waiter) { w.Answer(Result{Raw: "carried"}) })
+			s.Wake("1", func(w *Waiter) { w.Answer(Result{Raw: "carried", Status: Stored}) })
 		}, Result{Raw: "carried"}, soon},
 		"a more urgent caller": {soon, func(s *Scheduler, _ *background.Group) {
 			s.Submit(Caller{Class: guard.Urgent}, []Request{{ID: "1"}})
@@ -45,7 +45,7 @@ func TestWhatEndsAParkedFlightsWait(t *testing.T) {
 						return
 					}
 					for _, w := range flights[0].Waiters {
-						w.Answer(Result{Raw: "stored"})
+						w.Answer(Result{Raw: "stored", Status: Stored})
 					}
 					b.Requeue(flights)
 				}})
@@ -57,4 +57,29 @@ func TestWhatEndsAParkedFlightsWait(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFirstReadDoesNotWaitBehindRechecks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tasks := background.NewGroup()
+		defer tasks.Close()
+		s := New(Config{History: NewHistory(timeout, 500), Life: tasks.Context(), Go: tasks.Go, Step: func(b *Batch) {
+			flights := b.Take(1)
+			time.Sleep(trip)
+			if w := flights[0].Waiters[0]; w.Unread {
+				w.Answer(Result{Status: Found})
+				b.Requeue(flights)
+			} else {
+				b.Park(flights)
+			}
+		}})
+		s.Submit(Caller{Class: guard.Bulk}, requestsFor(span(1, 100)))
+		time.Sleep(200 * trip)
+		s.WakeAll()
+		began := time.Now()
+		s.Await(t.Context(), Caller{Class: guard.Urgent}, []Request{{ID: "0", Unread: true}})
+		if took := time.Since(began); took != trip {
+			t.Errorf("the read took %v", took)
+		}
+	})
 }

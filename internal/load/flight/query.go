@@ -30,8 +30,8 @@ var (
 	ErrSplit = errors.New("the batch is being split")
 	// ErrTimeout means that the loader took longer than the dataset's timeout.
 	ErrTimeout = errors.New("the load timed out")
-	// ErrStalled is an ErrTimeout that nothing explains but a database in trouble.
-	ErrStalled = fmt.Errorf("%w", ErrTimeout)
+	// ErrStalled comes with an ErrTimeout that nothing explains but a database in trouble.
+	ErrStalled = errors.New("no later query has been answered")
 
 	errGoexit = errors.New("the loader ended its goroutine")
 )
@@ -73,12 +73,11 @@ func (b *Batch) Query(ctx context.Context, load Loader, keepAlive func()) error 
 	case stoppable.Err() != nil: // Even a result without an error may be incomplete now.
 		return context.Cause(stoppable)
 	case timedOut:
-		err = ErrTimeout
+		err = fmt.Errorf("%w after %v", ErrTimeout, time.Since(q.began).Round(time.Millisecond))
 		if len(ids) == 1 && !history.isSlow(ids[0]) && !history.answeredSince(q.began) {
-			err = ErrStalled
+			err = fmt.Errorf("%w, and %w", err, ErrStalled)
 		}
 		history.timedOut(ids, q.began)
-		err = fmt.Errorf("%w after %v", err, time.Since(q.began).Round(time.Millisecond))
 	case err == nil:
 		history.answered(ids, bytes, q.began)
 	}
@@ -104,7 +103,7 @@ func (b *Batch) Splittable() bool {
 // overdue. A batch is split once on the strength of earlier answers, which costs its ids little
 // if the whole database has become slow. Its pieces need an answer that came after that split.
 func (q *query) run(ctx context.Context, load Loader, keepAlive func()) (int, error) {
-	defer q.end()
+	defer q.ended.Store(true)
 	type result struct {
 		bytes int
 		err   error

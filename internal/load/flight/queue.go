@@ -2,6 +2,7 @@ package flight
 
 import (
 	"context"
+	"crypto/rand"
 	"maps"
 	"slices"
 	"sync"
@@ -77,10 +78,10 @@ func (s *Scheduler) Busy(class guard.Class) bool {
 
 // route names a queue. Queues do not know of each other: the guard decides which goes first.
 type route struct {
-	class  guard.Class
-	parent string // for the Nested class, the batch whose loader waits
-	split  *split // for the pieces of a batch, which must not be mixed with other ids
-	glance bool
+	class   guard.Class
+	parent  string // for the Nested class, the batch whose loader waits
+	split   *split // for the pieces of a batch, which must not be mixed with other ids
+	purpose purpose
 }
 
 // routeOf returns the queue in which a flight waits for a load, and sets class and plain. It needs s.mu.
@@ -111,8 +112,8 @@ func (s *Scheduler) routeOf(f *Flight) route {
 // lone read waits for nothing, and batches grow with the traffic. See Batch.unlock.
 type queue struct {
 	route
-	again   []*Flight // those that a batch has had before; the last is taken first
-	fresh   []*Flight // the others; the first is taken first
+	front   []*Flight // those that a batch has given back; the last is taken first
+	back    []*Flight // the others; the first is taken first
 	turn    *Batch
 	batches int // that have not ended
 }
@@ -130,22 +131,14 @@ func (s *Scheduler) queueAt(r route) *queue {
 	return q
 }
 
-func (q *queue) push(f *Flight) {
-	if len(f.Waiters) > 0 {
-		q.again = append(q.again, f)
-	} else {
-		q.fresh = append(q.fresh, f)
-	}
-}
-
 // peek returns the next flight, or nil. It passes over those that have left for another queue.
 func (q *queue) peek() *Flight {
-	for len(q.again)+len(q.fresh) > 0 {
+	for len(q.front)+len(q.back) > 0 {
 		var f *Flight
-		if n := len(q.again); n > 0 {
-			f = q.again[n-1]
+		if n := len(q.front); n > 0 {
+			f = q.front[n-1]
 		} else {
-			f = q.fresh[0]
+			f = q.back[0]
 		}
 		if f.queue == q {
 			return f
@@ -156,10 +149,10 @@ func (q *queue) peek() *Flight {
 }
 
 func (q *queue) pop() {
-	if n := len(q.again); n > 0 {
-		q.again[n-1], q.again = nil, q.again[:n-1]
+	if n := len(q.front); n > 0 {
+		q.front[n-1], q.front = nil, q.front[:n-1]
 	} else {
-		q.fresh[0], q.fresh = nil, q.fresh[1:]
+		q.back[0], q.back = nil, q.back[1:]
 	}
 }
 
@@ -180,6 +173,8 @@ func (s *Scheduler) unlock() {
 
 // Batch is the flights that one call of a Step works on together.
 type Batch struct {
+	// Token is a name that no other batch in the fleet has.
+	Token string
 	Class guard.Class
 	// Parent names the batch whose loader waits for this one, if the class is Nested.
 	Parent string
@@ -187,14 +182,13 @@ type Batch struct {
 	// the guard. It loads only flights that are Plain, and only if it can at once.
 	Glance bool
 
-	scheduler *Scheduler
-	queue     *queue
-	ended     chan struct{}
-	looking   int  // how many of its flights are
-	drained   bool // it took all that its queue had
-	gathering bool // it keeps its turn during its query
-	waking    int  // callers whom it has answered, and who have not run since
-	loading   []*Flight
+	scheduler        *Scheduler
+	queue            *queue
+	looking, storing int  // how many of its flights are
+	drained          bool // it took all that its queue had
+	gathering        bool // it keeps its turn during its query
+	waking           int  // callers whom it has answered, and who have not run since
+	loading          []*Flight
 }
 
 // Plain reports whether a flight of a Glance batch may be loaded together with any other such.
@@ -202,13 +196,12 @@ func (f *Flight) Plain() bool { return f.plain }
 
 // start needs s.mu.
 func (s *Scheduler) start(q *queue) {
-	b := &Batch{Class: q.class, Parent: q.parent, Glance: q.glance, scheduler: s, queue: q, ended: make(chan struct{})}
+	b := &Batch{Token: rand.Text()[:16], Class: q.class, Parent: q.parent, Glance: q.purpose != toLoad, scheduler: s, queue: q}
 	q.turn = b
 	q.batches++
 	s.cfg.Go(func() {
 		background.GrowStack()
 		s.cfg.Step(b)
-		close(b.ended)
 		b.lock()
 		defer s.unlock()
 		q.batches--

@@ -92,7 +92,7 @@ func (w *world) step(b *Batch) {
 	}
 	for _, f := range flights {
 		for _, waiter := range f.Waiters {
-			waiter.Answer(Result{Raw: "value", Err: err})
+			waiter.Answer(Result{Raw: "value", Status: Stored, Err: err})
 		}
 	}
 	b.Requeue(flights)
