@@ -42,15 +42,15 @@ type Source struct {
 //  4. Each successor is merged with the scan's bits, and takes its shard's place.
 func (f *Filter) Build(ctx context.Context, source Source) error {
 	const callBytes = 512 << 10 // of shards in one call
-	conn, token := f.all.conn, redisconn.NewToken()[:11]
+	conn, token := f.conn, redisconn.NewToken()[:11]
 	shards, successors := allShards(f.shardKey), allShards(f.successorKey)
 	defer func() {
 		// If this fails too, the next build replaces them.
-		_ = conn.Run(context.WithoutCancel(ctx), &redisconn.Step{Script: f.all.abandon, Keys: successors, Shared: []any{token}})
+		_ = conn.Run(context.WithoutCancel(ctx), &redisconn.Step{Script: f.script("abandon"), Keys: successors, Shared: []any{token}})
 	}()
 	begin := func(keys []string, shape Shape) error {
 		tail := token + string([]byte{byte(shape.Probes)}) + redisconn.Pack32(uint32(shape.Blocks))
-		return conn.Run(ctx, &redisconn.Step{Script: f.all.begin, Keys: keys, Shared: []any{source.Label, tail, (shape.Blocks+1)*BlockSize - 1}})
+		return conn.Run(ctx, &redisconn.Step{Script: f.script("begin"), Keys: keys, Shared: []any{source.Label, tail, (shape.Blocks+1)*BlockSize - 1}})
 	}
 	// Measuring costs a scan too, so first see that Redis will take a shard at all.
 	if err := begin(successors[:1], Shape{Blocks: 1}); err != nil {
@@ -77,7 +77,7 @@ func (f *Filter) Build(ctx context.Context, source Source) error {
 	header := strings.Repeat("\x00", BlockSize)
 	for first := 0; first < Shards; first += perCall {
 		end := min(first+perCall, Shards)
-		step := &redisconn.Step{Script: f.all.swap, Keys: shards[first:end], SecondKeys: successors[first:end], Shared: []any{token}}
+		step := &redisconn.Step{Script: f.script("swap"), Keys: shards[first:end], SecondKeys: successors[first:end], Shared: []any{token}}
 		for shard := first; shard < end; shard++ {
 			step.Args = append(step.Args, header+string(bitmap.Shard(shard)))
 		}

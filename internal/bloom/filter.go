@@ -2,7 +2,7 @@ package bloom
 
 import (
 	"context"
-	_ "embed" // for the scripts
+	"embed"
 	"encoding/binary"
 	"math/rand/v2"
 	"slices"
@@ -15,49 +15,27 @@ import (
 // LabelSize is the length of a filter's label, which names what it was built from.
 const LabelSize = 8
 
-var (
-	//go:embed lua/prelude.lua
-	preludeLua string
-	//go:embed lua/add.lua
-	addLua string
-	//go:embed lua/check.lua
-	checkLua string
-	//go:embed lua/status.lua
-	statusLua string
-	//go:embed lua/begin.lua
-	beginLua string
-	//go:embed lua/swap.lua
-	swapLua string
-	//go:embed lua/abandon.lua
-	abandonLua string
-)
-
-// Filters is a process's access to the filters of all datasets.
-type Filters struct {
-	conn                                     *redisconn.Conn
-	add, check, status, begin, swap, abandon *redisconn.Script
-}
-
-// NewFilters returns the filters on a connection.
-func NewFilters(conn *redisconn.Conn) *Filters {
-	script := func(body string) *redisconn.Script { return redisconn.NewScript(preludeLua, body) }
-	return &Filters{conn, script(addLua), script(checkLua), script(statusLua), script(beginLua), script(swapLua), script(abandonLua)}
-}
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
 // Filter is one dataset's filter, which may not exist. It is safe for concurrent use.
 type Filter struct {
-	all       *Filters
+	conn      *redisconn.Conn
 	keyPrefix string
 	checks    func() *redisconn.Batcher
 }
 
-// Dataset returns the filter of a dataset.
-func (fs *Filters) Dataset(name string) *Filter {
-	f := &Filter{all: fs, keyPrefix: fs.conn.Key("filter:{" + name + ":")}
+// NewFilter returns the filter of a dataset.
+func NewFilter(conn *redisconn.Conn, name string) *Filter {
+	f := &Filter{conn: conn, keyPrefix: conn.Key("filter:{" + name + ":")}
 	f.checks = sync.OnceValue(func() *redisconn.Batcher {
-		return fs.conn.NewBatcher(redisconn.MaxReadBatch, f.readBlocks, func(id string) string { return id })
+		return conn.NewBatcher(redisconn.MaxReadBatch, f.readBlocks, func(id string) string { return id })
 	})
 	return f
+}
+
+func (f *Filter) script(name string) *redisconn.Script {
+	return f.conn.Script(luaFiles, "prelude", name)
 }
 
 func (f *Filter) shardKey(shard int) string     { return f.keyPrefix + strconv.Itoa(shard) + "}" }
@@ -90,12 +68,12 @@ func (f *Filter) Rejects(ctx context.Context, label string, ids []string) []bool
 }
 
 func (f *Filter) readBlocks(ctx context.Context, ids []string) ([]string, error) {
-	step := &redisconn.Step{Script: f.all.check, Keys: make([]string, len(ids)), Args: make([]string, len(ids))}
+	step := &redisconn.Step{Script: f.script("check"), Keys: make([]string, len(ids)), Args: make([]string, len(ids))}
 	for i, id := range ids {
 		hash := Sum(id)
 		step.Keys[i], step.Args[i] = f.shardKey(hash.Shard()), redisconn.Pack32(hash.Block())
 	}
-	return f.all.conn.Eval(ctx, step)
+	return f.conn.Eval(ctx, step)
 }
 
 // AddStep returns a step that adds up to MaxItems ids to the filter, if there is one.
@@ -109,7 +87,7 @@ func (f *Filter) AddStep(ids []string) *redisconn.Step {
 		}
 		byShard[hash.Shard()] = record
 	}
-	step := &redisconn.Step{Script: f.all.add}
+	step := &redisconn.Step{Script: f.script("add")}
 	for shard, records := range byShard {
 		step.Keys, step.SecondKeys = append(step.Keys, f.shardKey(shard)), append(step.SecondKeys, f.successorKey(shard))
 		step.Args = append(step.Args, string(records))
@@ -140,11 +118,11 @@ type Status struct {
 // Status looks at every shard with this label.
 func (f *Filter) Status(ctx context.Context, label string) (Status, error) {
 	const sampled = 8 // large shards whose bits are counted
-	step := &redisconn.Step{Script: f.all.status, Keys: allShards(f.shardKey), Args: make([]string, Shards)}
+	step := &redisconn.Step{Script: f.script("status"), Keys: allShards(f.shardKey), Args: make([]string, Shards)}
 	for _, shard := range rand.Perm(Shards)[:sampled] {
 		step.Args[shard] = "1"
 	}
-	replies, err := f.all.conn.Eval(ctx, step)
+	replies, err := f.conn.Eval(ctx, step)
 	var status Status
 	var shape Shape
 	var shards int
@@ -172,5 +150,5 @@ func (f *Filter) Remove(ctx context.Context) error {
 	for shard := range steps {
 		steps[shard] = &redisconn.Step{Command: []any{"unlink", f.shardKey(shard), f.successorKey(shard)}}
 	}
-	return f.all.conn.Run(ctx, steps...)
+	return f.conn.Run(ctx, steps...)
 }

@@ -41,9 +41,6 @@ type Process struct {
 	Bus     *notify.Bus
 	Member  *fleet.Member
 	Store   *store.Store
-	Filters *bloom.Filters
-	Indexes *keyindex.Indexes
-	HotSets *hotset.Sets
 	Guard   *guard.Guard
 	Jobs    *queue.Client
 	Traffic *report.Meters
@@ -86,9 +83,9 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 		return nil, err
 	}
 	p := &Process{
-		Conn: conn, Bus: notify.NewBus(conn), Member: fleet.NewMember(conn), Store: store.New(conn), Filters: bloom.NewFilters(conn),
-		HotSets: hotset.NewSets(conn), Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
-		Indexes: keyindex.NewIndexes(conn), Traffic: report.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
+		Conn: conn, Bus: notify.NewBus(conn), Member: fleet.NewMember(conn), Store: store.New(conn),
+		Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
+		Traffic: report.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
 	}
 	p.Member.OnHeartbeat = p.Traffic.Send
 	return p, nil
@@ -103,10 +100,10 @@ func (p *Process) Named(name string) *Dataset {
 	defer p.mu.Unlock()
 	d, ok := p.datasets[name]
 	if !ok {
-		d = Dataset{Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Filter: p.Filters.Dataset(name), Reporter: report.New(name, p.observer, p.Log)}
+		d = Dataset{Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Filter: bloom.NewFilter(p.Conn, name), Reporter: report.New(name, p.observer, p.Log)}
 		d.State, d.Entries = p.Member.Dataset(name, d.Topic), p.Store.Dataset(name, d.Topic)
-		d.HotSet, d.Changer = p.HotSets.Dataset(name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Topic)
-		d.Index = p.Indexes.Dataset(d.State, d.Entries)
+		d.HotSet, d.Changer = hotset.New(p.Conn, name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Topic)
+		d.Index = keyindex.New(p.Conn, d.State, d.Entries)
 		p.Traffic.Add(name, &d.Reporter.Traffic)
 		p.datasets[name] = d
 	}
@@ -148,5 +145,5 @@ func (p *Process) HotKeys(ctx context.Context, datasets []*Dataset) ([][]hotset.
 	for i, d := range datasets {
 		sets[i] = d.HotSet
 	}
-	return p.HotSets.ListAll(ctx, sets)
+	return hotset.ListAll(ctx, p.Conn, sets)
 }

@@ -139,7 +139,7 @@ func (d *Dataset) Remove(ctx context.Context) error {
 }
 
 func (d *Dataset) set(ctx context.Context, fields ...any) error {
-	return d.member.conn.Run(ctx, d.member.setState.Once([]string{d.stateKey}, fields...))
+	return d.member.conn.Run(ctx, d.member.conn.Script(luaFiles, "set_state").Once([]string{d.stateKey}, fields...))
 }
 
 func (d *Dataset) ticket() uint64 {

@@ -2,15 +2,11 @@ package fleet
 
 import (
 	"context"
-	_ "embed" // for the script
 	"encoding/binary"
 
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
-
-//go:embed lua/report_feed.lua
-var reportFeedLua string
 
 // FeedReport says how far the change feed has got with a dataset.
 type FeedReport struct {
@@ -29,9 +25,8 @@ type FeedReporter struct {
 
 // NewFeedReporter returns a reporter that is safe for concurrent use.
 func NewFeedReporter(conn *redisconn.Conn) FeedReporter {
-	script := redisconn.NewScript(reportFeedLua)
 	send := func(ctx context.Context, reports []FeedReport) ([]struct{}, error) {
-		step := &redisconn.Step{Script: script}
+		step := &redisconn.Step{Script: conn.Script(luaFiles, "report_feed")}
 		for _, r := range reports {
 			step.Keys, step.Args = append(step.Keys, r.Dataset.stateKey), append(step.Args, r.argument())
 		}

@@ -12,7 +12,8 @@ func (d *Dataset) IndexKeys() (state, index string) {
 // was no complete index, it also marks the dataset stale.
 func (d *Dataset) StartIndex(ctx context.Context) error {
 	state, index := d.IndexKeys()
-	if err := d.member.conn.Run(ctx, d.member.startIndex.Once([]string{state, index}, randomGeneration())); err != nil {
+	script := d.member.conn.Script(luaFiles, "generation", "start_index")
+	if err := d.member.conn.Run(ctx, script.Once([]string{state, index}, randomGeneration())); err != nil {
 		return err
 	}
 	_, err := d.Poll(ctx)

@@ -49,7 +49,7 @@ func (m *Member) withLock(ctx context.Context, key string, unfit func() bool, wo
 		if life > 0 && unfit() {
 			return ErrLocked
 		}
-		reply, err := m.conn.Eval(ctx, m.lock.Once([]string{key}, m.Name, life))
+		reply, err := m.conn.Eval(ctx, m.conn.Script(luaFiles, "lock").Once([]string{key}, m.Name, life))
 		if err == nil && reply[0] == "" {
 			return ErrLocked
 		}

@@ -5,7 +5,7 @@ package fleet
 
 import (
 	"context"
-	_ "embed" // for the scripts
+	"embed"
 	"fmt"
 	"hash/crc32"
 	"math"
@@ -28,22 +28,8 @@ const (
 	LeaseLife = 5 * time.Second
 )
 
-var (
-	//go:embed lua/generation.lua
-	generationLua string
-	//go:embed lua/definition.lua
-	definitionLua string
-	//go:embed lua/poll.lua
-	pollLua string
-	//go:embed lua/mark_all.lua
-	markAllLua string
-	//go:embed lua/set_state.lua
-	setStateLua string
-	//go:embed lua/start_index.lua
-	startIndexLua string
-	//go:embed lua/lock.lua
-	lockLua string
-)
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
 // Member is one process in the fleet. It is safe for concurrent use.
 type Member struct {
@@ -52,11 +38,10 @@ type Member struct {
 	// OnHeartbeat, if it is set before any dataset is followed, runs in the background with each heartbeat.
 	OnHeartbeat func(context.Context)
 
-	conn                                      *redisconn.Conn
-	poll, markAll, setState, startIndex, lock *redisconn.Script
-	polls                                     *redisconn.PerMaster[*redisconn.Merger[*Dataset, *State]]
-	history                                   atomic.Pointer[string] // empty if it is unknown
-	polling                                   sync.RWMutex           // read-locked by each poll that is on its way
+	conn    *redisconn.Conn
+	polls   *redisconn.PerMaster[*redisconn.Merger[*Dataset, *State]]
+	history atomic.Pointer[string] // empty if it is unknown
+	polling sync.RWMutex           // read-locked by each poll that is on its way
 
 	mu       sync.Mutex
 	followed []*Dataset
@@ -65,11 +50,8 @@ type Member struct {
 // NewMember returns a member that follows no dataset yet.
 func NewMember(conn *redisconn.Conn) *Member {
 	host, _ := os.Hostname()
-	m := &Member{
-		Name: fmt.Sprintf("%s/%d/%s", strings.Join(strings.Fields(host), "_"), os.Getpid(), redisconn.NewToken()[:6]), conn: conn,
-		poll: redisconn.NewScript(generationLua, definitionLua, pollLua), markAll: redisconn.NewScript(generationLua, markAllLua),
-		setState: redisconn.NewScript(setStateLua), startIndex: redisconn.NewScript(generationLua, startIndexLua), lock: redisconn.NewScript(lockLua),
-	}
+	name := fmt.Sprintf("%s/%d/%s", strings.Join(strings.Fields(host), "_"), os.Getpid(), redisconn.NewToken()[:6])
+	m := &Member{Name: name, conn: conn}
 	m.polls = redisconn.NewPerMaster(conn, func() *redisconn.Merger[*Dataset, *State] { return redisconn.NewMerger(conn, m.sendPolls) })
 	m.history.Store(new(""))
 	return m
@@ -117,7 +99,8 @@ func (m *Member) PollAll(ctx context.Context, datasets []*Dataset) {
 func (m *Member) sendPolls(ctx context.Context, datasets []*Dataset) ([]*State, error) {
 	m.polling.RLock()
 	defer m.polling.RUnlock()
-	step := &redisconn.Step{Script: m.poll, Shared: []any{randomGeneration(), *m.history.Load(), m.Name, LeaseLife.Milliseconds()}}
+	poll := m.conn.Script(luaFiles, "generation", "definition", "poll")
+	step := &redisconn.Step{Script: poll, Shared: []any{randomGeneration(), *m.history.Load(), m.Name, LeaseLife.Milliseconds()}}
 	tickets := make([]uint64, len(datasets))
 	var err error
 	for i, d := range datasets {

@@ -6,7 +6,7 @@ package guard
 import (
 	"cmp"
 	"context"
-	_ "embed" // for the scripts
+	"embed"
 	"slices"
 	"sync"
 	"time"
@@ -17,12 +17,8 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-var (
-	//go:embed lua/admit.lua
-	admitLua string
-	//go:embed lua/running.lua
-	runningLua string
-)
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
 // Class is the priority of a query.
 type Class uint8
@@ -55,7 +51,7 @@ type Guard struct {
 func New(conn *redisconn.Conn, limits dataset.Guard) *Guard {
 	return &Guard{
 		conn: conn, limits: limits, key: conn.Key("guard"), offline: newOfflineLimit(),
-		admit: redisconn.NewScript(admitLua), running: redisconn.NewScript(runningLua),
+		admit: conn.Script(luaFiles, "admit"), running: conn.Script(luaFiles, "running"),
 	}
 }
 

@@ -5,7 +5,7 @@ package hotset
 import (
 	"cmp"
 	"context"
-	_ "embed" // for the scripts
+	"embed"
 	"slices"
 	"strconv"
 	"time"
@@ -21,29 +21,19 @@ const (
 	coolAfter = 10 * time.Second
 )
 
-//go:embed report.lua
-var reportLua string
-
-// Sets is a process's access to the hot keys of all datasets.
-type Sets struct {
-	conn   *redisconn.Conn
-	report *redisconn.Script
-}
-
-// NewSets returns the hot sets on a connection.
-func NewSets(conn *redisconn.Conn) *Sets { return &Sets{conn, redisconn.NewScript(reportLua)} }
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
 // Set is one dataset's detected hot keys. It is safe for concurrent use.
 type Set struct {
 	conn    *redisconn.Conn
-	report  *redisconn.Script
 	name    string
 	entries *store.Entries
 }
 
-// Dataset returns the hot set of a dataset.
-func (s *Sets) Dataset(name string, entries *store.Entries) *Set {
-	return &Set{s.conn, s.report, name, entries}
+// New returns the hot set of a dataset.
+func New(conn *redisconn.Conn, name string, entries *store.Entries) *Set {
+	return &Set{conn, name, entries}
 }
 
 func (s *Set) hotKey() string   { return s.conn.DatasetKey(s.name, "hot") }
@@ -64,7 +54,7 @@ func (s *Set) Report(ctx context.Context, threshold int, counts map[string]int) 
 		args, numbers = append(args, id), append(numbers, n)
 	}
 	keys := []string{s.readsKey(now.Unix()), s.readsKey(now.Unix() - 1), s.hotKey(), s.ratesKey()}
-	reply, err := s.conn.Eval(ctx, s.report.Once(keys, append(args, numbers...)...))
+	reply, err := s.conn.Eval(ctx, s.conn.Script(luaFiles, "report").Once(keys, append(args, numbers...)...))
 	if err != nil {
 		return 0, err
 	}
@@ -113,12 +103,12 @@ func (s *Set) List(ctx context.Context) ([]Key, error) {
 
 // ListAll lists many sets, and spends only one command on each that is empty. It also
 // cools the keys whose readers have all gone, which no report would do.
-func (s *Sets) ListAll(ctx context.Context, sets []*Set) ([][]Key, error) {
+func ListAll(ctx context.Context, conn *redisconn.Conn, sets []*Set) ([][]Key, error) {
 	steps, lists := make([]*redisconn.Step, len(sets)), make([][]Key, len(sets))
 	for i, set := range sets {
 		steps[i] = &redisconn.Step{Command: []any{"zrange", set.hotKey(), 0, 0}}
 	}
-	err := s.conn.Run(ctx, steps...)
+	err := conn.Run(ctx, steps...)
 	for i := 0; err == nil && i < len(sets); i++ {
 		if len(steps[i].Replies) > 0 {
 			_, _ = sets[i].Report(ctx, 0, nil) // a full Redis may refuse

@@ -61,7 +61,7 @@ func TestOnAClusterAKeyHasCopiesUntilItCools(t *testing.T) {
 
 	// Its time is up, and no reader is left to report that.
 	must(t, f.RDB.ZAdd(t.Context(), p.Conn.DatasetKey("sku", "hot"), redis.Z{Member: "1"}).Err())
-	lists, err := p.HotSets.ListAll(t.Context(), []*hotset.Set{d.HotSet})
+	lists, err := hotset.ListAll(t.Context(), p.Conn, []*hotset.Set{d.HotSet})
 	must(t, err)
 	testbed.Equal(t, "the hot keys", len(lists[0]), 0)
 	sandboxtest.Eventually(t, "the copies to go", func() bool { return len(f.Keys("sku:1:*")) == 0 })

@@ -19,7 +19,7 @@ package keyindex
 
 import (
 	"context"
-	_ "embed" // for the scripts
+	"embed"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,41 +30,24 @@ import (
 	"github.com/everwarm/everwarm/internal/store"
 )
 
-var (
-	//go:embed lua/add.lua
-	addLua string
-	//go:embed lua/range.lua
-	rangeLua string
-	//go:embed lua/doom.lua
-	doomLua string
-	//go:embed lua/remove.lua
-	removeLua string
-)
-
-// Indexes is a process's access to the indexes of all datasets.
-type Indexes struct {
-	conn                      *redisconn.Conn
-	add, ranges, doom, remove *redisconn.Script
-}
-
-// NewIndexes returns the indexes on a connection.
-func NewIndexes(conn *redisconn.Conn) *Indexes {
-	return &Indexes{conn, redisconn.NewScript(addLua), redisconn.NewScript(rangeLua), redisconn.NewScript(doomLua), redisconn.NewScript(removeLua)}
-}
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
 // Index is one dataset's index, which may not exist. It is safe for concurrent use.
 type Index struct {
-	all                      *Indexes
+	conn                     *redisconn.Conn
 	state                    *fleet.Dataset
 	entries                  *store.Entries
 	stateKey, key, doomedKey string
 }
 
-// Dataset returns the index of a dataset.
-func (all *Indexes) Dataset(state *fleet.Dataset, entries *store.Entries) *Index {
+// New returns the index of a dataset.
+func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries) *Index {
 	stateKey, key := state.IndexKeys()
-	return &Index{all, state, entries, stateKey, key, key + ":doomed"}
+	return &Index{conn, state, entries, stateKey, key, key + ":doomed"}
 }
+
+func (x *Index) script(name string) *redisconn.Script { return x.conn.Script(luaFiles, name) }
 
 // members returns an id's members, in the order of their rotations.
 func members(id string) []string {
@@ -98,13 +81,13 @@ func (x *Index) AddStep(ids []string) *redisconn.Step {
 			others = append(others, member)
 		}
 	}
-	return x.all.add.Once([]string{x.key, x.doomedKey}, append(args, others...)...)
+	return x.script("add").Once([]string{x.key, x.doomedKey}, append(args, others...)...)
 }
 
 // Add adds ids.
 func (x *Index) Add(ctx context.Context, ids []string) error {
 	for chunk := range slices.Chunk(ids, redisconn.MaxItems) {
-		if err := x.all.conn.Run(ctx, x.AddStep(chunk)); err != nil {
+		if err := x.conn.Run(ctx, x.AddStep(chunk)); err != nil {
 			return err
 		}
 	}
@@ -172,7 +155,7 @@ func matchesAny(wanted map[string][]cachekey.Pattern, member, id string) bool {
 
 // read runs range.lua. size is negative if there is no complete index.
 func (x *Index) read(ctx context.Context, limit int, ends ...any) (found []string, size int64, err error) {
-	reply, err := x.all.conn.Eval(ctx, x.all.ranges.Once([]string{x.stateKey, x.key}, append([]any{limit}, ends...)...))
+	reply, err := x.conn.Eval(ctx, x.script("range").Once([]string{x.stateKey, x.key}, append([]any{limit}, ends...)...))
 	if len(reply) == 0 {
 		return nil, -1, err
 	}
@@ -187,5 +170,5 @@ func (x *Index) Size(ctx context.Context) (int64, error) {
 
 // Remove deletes the index.
 func (x *Index) Remove(ctx context.Context) error {
-	return x.all.conn.Run(ctx, &redisconn.Step{Command: []any{"unlink", x.key, x.doomedKey}})
+	return x.conn.Run(ctx, &redisconn.Step{Command: []any{"unlink", x.key, x.doomedKey}})
 }

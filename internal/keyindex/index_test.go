@@ -31,7 +31,7 @@ func startedIndex(t testing.TB) *Index {
 	topic := notify.NewBus(conn).Topic("rank")
 	state := fleet.NewMember(conn).Dataset("rank", topic)
 	must(t, state.StartIndex(t.Context()))
-	return NewIndexes(conn).Dataset(state, store.New(conn).Dataset("rank", topic))
+	return New(conn, state, store.New(conn).Dataset("rank", topic))
 }
 
 func TestFindGivesExactlyTheIDsThatMatch(t *testing.T) {
@@ -124,7 +124,7 @@ func BenchmarkFind(b *testing.B) {
 		}
 		err := x.Add(b.Context(), all)
 		must(b, err)
-		bytes := x.all.conn.Client.MemoryUsage(b.Context(), x.key, 1000).Val()
+		bytes := x.conn.Client.MemoryUsage(b.Context(), x.key, 1000).Val()
 		b.Run(fmt.Sprint("100 of ", keys), func(b *testing.B) {
 			for b.Loop() {
 				if ids, _, err := x.Find(b.Context(), 2, []cachekey.Pattern{{Parts: []int{0}, ID: "2"}}, 10_000); len(ids) != 100 {

@@ -44,7 +44,7 @@ func (x *Index) doom(ctx context.Context, token string, ids []string) error {
 	for _, id := range ids {
 		args = append(args, members(id)[0])
 	}
-	return x.all.conn.Run(ctx, x.all.doom.Once([]string{x.doomedKey}, args...))
+	return x.conn.Run(ctx, x.script("doom").Once([]string{x.doomedKey}, args...))
 }
 
 func (x *Index) removeDoomed(ctx context.Context, token string, ids []string) error {
@@ -56,7 +56,7 @@ func (x *Index) removeDoomed(ctx context.Context, token string, ids []string) er
 			args = append(args, member)
 		}
 	}
-	return x.all.conn.Run(ctx, x.all.remove.Once([]string{x.key, x.doomedKey}, args...))
+	return x.conn.Run(ctx, x.script("remove").Once([]string{x.key, x.doomedKey}, args...))
 }
 
 // PruneAll prunes every id. It sleeps as long as each page took, to leave Redis to others.

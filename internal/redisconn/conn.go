@@ -10,6 +10,7 @@ package redisconn
 import (
 	"cmp"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -30,8 +31,7 @@ type Conn struct {
 	topology atomic.Pointer[Topology]
 	// topologyTried is closed when the first attempts to learn the topology have ended.
 	topologyTried chan struct{}
-	publish       *Script
-	get           *Script
+	scripts       sync.Map // from scriptName to *Script
 }
 
 // Check returns the error that New would.
@@ -45,10 +45,7 @@ func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Conn, err
 	if err := Check(rdb, prefix); err != nil {
 		return nil, err
 	}
-	c := &Conn{
-		Client: rdb, Prefix: prefix, Clock: newClock(), Tasks: background.NewGroup(), Log: log,
-		publish: NewScript(publishLua), get: NewScript(getLua),
-	}
+	c := &Conn{Client: rdb, Prefix: prefix, Clock: newClock(), Tasks: background.NewGroup(), Log: log}
 	c.topology.Store(new(Topology))
 	if c.cluster, _ = rdb.(*redis.ClusterClient); c.cluster != nil {
 		c.topologyTried = make(chan struct{})

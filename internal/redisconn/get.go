@@ -49,7 +49,7 @@ func (c *Conn) pipelined(command string) func(context.Context, []string) ([]stri
 			case isMigrating(err):
 				// Unlike a plain command, a script waits for the slot to settle.
 				var reply []string
-				if reply, err = c.Eval(ctx, c.get.Once(keys[i:i+1])); err != nil {
+				if reply, err = c.Eval(ctx, c.Script(luaFiles, "get").Once(keys[i:i+1])); err != nil {
 					return nil, err
 				}
 				replies[i] = reply[0]

@@ -1,21 +1,15 @@
 package redisconn
 
 import (
-	_ "embed" // for the scripts
+	"embed"
 	"strings"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
 
-var (
-	//go:embed lua/prelude.lua
-	preludeLua string
-	//go:embed lua/publish.lua
-	publishLua string
-	//go:embed lua/get.lua
-	getLua string
-)
+//go:embed lua/*.lua
+var luaFiles embed.FS
 
 // Script is a Lua script. It is safe for concurrent use.
 type Script struct {
@@ -25,8 +19,36 @@ type Script struct {
 
 // NewScript joins lua/prelude.lua and the parts into one script.
 func NewScript(parts ...string) *Script {
-	source := preludeLua + strings.Join(parts, "")
+	source := ReadLua(luaFiles, "prelude") + strings.Join(parts, "")
 	return &Script{source: source, hash: redis.NewScript(source).Hash()}
+}
+
+// ReadLua returns the text of lua/NAME.lua. Names are constants, so it panics if there is no such file.
+func ReadLua(files embed.FS, name string) string {
+	text, err := files.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err)
+	}
+	return string(text)
+}
+
+type scriptName struct {
+	files embed.FS
+	parts string
+}
+
+// Script returns the script that joins the named files. It is built once, so all datasets share it.
+func (c *Conn) Script(files embed.FS, names ...string) *Script {
+	key := scriptName{files, strings.Join(names, " ")}
+	script, ok := c.scripts.Load(key)
+	if !ok {
+		parts := make([]string, len(names))
+		for i, name := range names {
+			parts[i] = ReadLua(files, name)
+		}
+		script, _ = c.scripts.LoadOrStore(key, NewScript(parts...))
+	}
+	return script.(*Script)
 }
 
 // Step is one part of a round trip: a batch script, a script that runs once,
@@ -68,5 +90,5 @@ func (c *Conn) Publish(via, channel, message string) *Step {
 	if c.cluster == nil {
 		return &Step{Command: []any{"publish", channel, message}}
 	}
-	return c.publish.Once([]string{via}, channel, message)
+	return c.Script(luaFiles, "publish").Once([]string{via}, channel, message)
 }

@@ -35,13 +35,7 @@ type Store struct {
 
 // New returns the store on a connection.
 func New(conn *redisconn.Conn) *Store {
-	lua := func(name string) string {
-		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		return string(text)
-	}
+	lua := func(name string) string { return redisconn.ReadLua(luaFiles, name) }
 	prelude := envelope.Lua() + lua("prelude")
 	plain := func(name string) *redisconn.Script { return redisconn.NewScript(prelude, lua(name)) }
 	announcing := func(name string) *redisconn.Script { return redisconn.NewScript(prelude, notify.Lua, lua(name)) }
