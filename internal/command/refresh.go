@@ -112,7 +112,7 @@ func (r *manualRefresh) listAll(ctx context.Context, def definition) error {
 func (r *manualRefresh) enqueue(ctx context.Context) error {
 	done, err := r.each(ctx, r.ids, r.total, func(ctx context.Context, ids []string) error {
 		if r.priority == queue.Urgent {
-			return r.record(r.data.Dispatcher.Refresh(ctx, r.priority, ids))
+			return r.record(r.data.Refresh(ctx, r.priority, ids))
 		}
 		// Marking them now would have readers ask for each long before its turn.
 		return r.data.Loader.Enqueue(ctx, ids, false, queue.Options{Priority: r.priority, Retries: engine.RequestedRetries})
@@ -137,7 +137,7 @@ func (r *manualRefresh) enqueue(ctx context.Context) error {
 func (r *manualRefresh) await(ctx context.Context) error {
 	reloaded := result.Reloaded{Dataset: r.data.Def.Name}
 	done, err := r.each(ctx, r.ids, r.total, func(ctx context.Context, ids []string) error {
-		outcomes, err := r.data.Dispatcher.Reload(ctx, r.priority, ids)
+		outcomes, err := r.data.Reload(ctx, r.priority, ids)
 		if err != nil {
 			return err
 		}

@@ -1,5 +1,5 @@
 // Package engine puts the cache's parts together, for one reader client, worker
-// or command. Its Dispatcher joins the change path to the load path.
+// or command. Its Dataset joins the change path to the load path.
 package engine
 
 import (
@@ -51,8 +51,13 @@ type Process struct {
 	datasets map[string]Dataset // without the parts that need a definition
 }
 
-// Dataset has the parts of one dataset.
+// Dataset has the parts of one dataset. It is safe for concurrent use.
+//
+// Its methods have keys loaded again while their old values are still served. They mark
+// them stale, and then leave the loads to the refreshers, or to this process if it has
+// the loader and no refresher is alive.
 type Dataset struct {
+	Process  *Process
 	Clock    *redisconn.Clock
 	Topic    *notify.Topic
 	State    *fleet.Dataset
@@ -66,7 +71,7 @@ type Dataset struct {
 	// These are nil in a dataset that is known only by name.
 	Def        *spec.Dataset
 	Loader     *load.Loader
-	Dispatcher *Dispatcher
+	urgentJobs *redisconn.Merger[string, struct{}]
 }
 
 // Open returns a process on rdb. It does not wait for Redis.
@@ -100,7 +105,8 @@ func (p *Process) Named(name string) *Dataset {
 	defer p.mu.Unlock()
 	d, ok := p.datasets[name]
 	if !ok {
-		d = Dataset{Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Filter: bloom.NewFilter(p.Conn, name), Reporter: report.New(name, p.observer, p.Log)}
+		d = Dataset{Process: p, Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Reporter: report.New(name, p.observer, p.Log)}
+		d.Filter = bloom.NewFilter(p.Conn, name)
 		d.State, d.Entries = p.Member.Dataset(name, d.Topic), p.Store.Dataset(name, d.Topic)
 		d.HotSet, d.Changer = hotset.New(p.Conn, name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Topic)
 		d.Index = keyindex.New(p.Conn, d.State, d.Entries)
@@ -113,12 +119,14 @@ func (p *Process) Named(name string) *Dataset {
 // Dataset returns all the parts of a checked dataset.
 func (p *Process) Dataset(def *spec.Dataset) *Dataset {
 	d := p.Named(def.Name)
-	cfg := load.Config{
+	d.Def = def
+	d.Loader = load.New(load.Config{
 		Dataset: def, Conn: p.Conn, State: d.State, Entries: d.Entries, Changer: d.Changer, Topic: d.Topic,
 		Index: d.Index, Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
-	}
-	d.Def, d.Loader = def, load.New(cfg)
-	d.Dispatcher = newDispatcher(cfg, d.Loader)
+	})
+	d.urgentJobs = redisconn.NewMerger(p.Conn, func(ctx context.Context, ids []string) ([]struct{}, error) {
+		return nil, d.dispatch(ctx, ids, queue.Options{Priority: queue.Urgent, Retries: RequestedRetries})
+	})
 	return d
 }
 

@@ -5,15 +5,10 @@ import (
 	"errors"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
-	"github.com/everwarm/everwarm/internal/change"
-	"github.com/everwarm/everwarm/internal/fleet"
-	"github.com/everwarm/everwarm/internal/keyindex"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
-	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -34,37 +29,9 @@ func PriorityOf(n int) queue.Priority {
 	return queue.Urgent
 }
 
-// Dispatcher has one dataset's keys loaded again while their old values are still served.
-// It marks them stale, and then leaves the loads to the refreshers, or to this process if
-// it has the loader and no refresher is alive. It is safe for concurrent use.
-type Dispatcher struct {
-	key      cachekey.Shape
-	state    *fleet.Dataset
-	index    *keyindex.Index
-	entries  *store.Entries
-	topic    *notify.Topic
-	changer  *change.Changer
-	loader   *load.Loader
-	reporter *report.Reporter
-
-	urgentJobs *redisconn.Merger[string, struct{}]
-}
-
-// newDispatcher returns the dispatcher of the dataset that cfg and loader are for.
-func newDispatcher(cfg load.Config, loader *load.Loader) *Dispatcher {
-	d := &Dispatcher{
-		key: cfg.Dataset.Key, state: cfg.State, index: cfg.Index, entries: cfg.Entries, topic: cfg.Topic,
-		changer: cfg.Changer, loader: loader, reporter: cfg.Reporter,
-	}
-	d.urgentJobs = redisconn.NewMerger(cfg.Conn, func(ctx context.Context, ids []string) ([]struct{}, error) {
-		return nil, d.dispatch(ctx, ids, queue.Options{Priority: queue.Urgent, Retries: RequestedRetries})
-	})
-	return d
-}
-
 // Refresh marks ids stale, and has them loaded.
-func (d *Dispatcher) Refresh(ctx context.Context, priority queue.Priority, ids []string) ([]store.Marked, error) {
-	marked, err := d.changer.MarkStale(ctx, ids)
+func (d *Dataset) Refresh(ctx context.Context, priority queue.Priority, ids []string) ([]store.Marked, error) {
+	marked, err := d.Changer.MarkStale(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -77,26 +44,26 @@ func (d *Dispatcher) Refresh(ctx context.Context, priority queue.Priority, ids [
 }
 
 // RefreshCached marks ids stale, and has only those that are cached loaded.
-func (d *Dispatcher) RefreshCached(ctx context.Context, ids []string) error {
-	marked, err := d.changer.MarkStale(ctx, ids)
+func (d *Dataset) RefreshCached(ctx context.Context, ids []string) error {
+	marked, err := d.Changer.MarkStale(ctx, ids)
 	if err != nil {
 		return err
 	}
 	cached := idsWhere(marked, func(m *store.Marked) bool {
 		old, missing := envelope.ParseHeader(m.Old)
-		return m.Cached && (missing != nil || !d.loader.AwaitsSweep(m.ID, &old))
+		return m.Cached && (missing != nil || !d.Loader.AwaitsSweep(m.ID, &old))
 	})
 	err = d.dispatch(ctx, cached, queue.Options{Priority: queue.Background, Retries: StaleRetries})
-	d.reporter.Warn(ctx, "could not queue changed keys; they are stale until they are read", err)
+	d.Reporter.Warn(ctx, "could not queue changed keys; they are stale until they are read", err)
 	return nil
 }
 
 // RefreshStale has stale ids loaded, unless somebody has just asked for that.
-func (d *Dispatcher) RefreshStale(ctx context.Context, ids []string, versions []envelope.Time) error {
-	if !d.loader.CanLoad() && len(d.state.State().Refreshers) == 0 {
+func (d *Dataset) RefreshStale(ctx context.Context, ids []string, versions []envelope.Time) error {
+	if !d.Loader.CanLoad() && len(d.State.State().Refreshers) == 0 {
 		return nil
 	}
-	first, err := d.entries.FirstToAsk(ctx, ids, versions)
+	first, err := d.Entries.FirstToAsk(ctx, ids, versions)
 	if err != nil {
 		return err
 	}
@@ -105,15 +72,15 @@ func (d *Dispatcher) RefreshStale(ctx context.Context, ids []string, versions []
 
 // dispatch queues jobs for ids. If this process has the loader and no refresher
 // is alive, it loads them itself, or asks other readers if it is outdated.
-func (d *Dispatcher) dispatch(ctx context.Context, ids []string, options queue.Options) error {
-	if d.loader.CanLoad() && len(d.state.State().Refreshers) == 0 {
-		if d.loader.Outdated() {
-			return d.loader.AskReaders(ctx, ids)
+func (d *Dataset) dispatch(ctx context.Context, ids []string, options queue.Options) error {
+	if d.Loader.CanLoad() && len(d.State.State().Refreshers) == 0 {
+		if d.Loader.Outdated() {
+			return d.Loader.AskReaders(ctx, ids)
 		}
-		d.loader.LoadInBackground(ids)
+		d.Loader.LoadInBackground(ids)
 		return nil
 	}
-	return d.loader.Enqueue(ctx, ids, true, options)
+	return d.Loader.Enqueue(ctx, ids, true, options)
 }
 
 // idsWhere returns the ids whose keys are ours and that pass a test.
@@ -136,8 +103,8 @@ type Outcome struct {
 // Reload returns when each id has been stored by a load that began after the call, or
 // has failed. It ignores MinInterval. Reload itself fails only if Redis does or ctx
 // ends. An outdated process can store no load, and invalidates the ids instead.
-func (d *Dispatcher) Reload(ctx context.Context, priority queue.Priority, ids []string) ([]Outcome, error) {
-	marked, err := d.changer.MarkStale(ctx, ids)
+func (d *Dataset) Reload(ctx context.Context, priority queue.Priority, ids []string) ([]Outcome, error) {
+	marked, err := d.Changer.MarkStale(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +115,7 @@ func (d *Dispatcher) Reload(ctx context.Context, priority queue.Priority, ids []
 	outcomes := make([]Outcome, len(ids))
 	var loaded []notify.Announcement
 	var unstored []string
-	for i, result := range d.loader.Await(ctx, priority, requests) {
+	for i, result := range d.Loader.Await(ctx, priority, requests) {
 		if errors.Is(result.Err, load.ErrOutdated) {
 			unstored = append(unstored, ids[i])
 			continue
@@ -162,8 +129,8 @@ func (d *Dispatcher) Reload(ctx context.Context, priority queue.Priority, ids []
 		loaded = append(loaded, notify.Announcement{Kind: notify.Removed, ID: ids[i], Version: h.Version})
 	}
 	// From now on this process must not serve anything older, even as a last resort.
-	d.topic.Hear(loaded...)
-	if _, err := d.changer.Invalidate(ctx, unstored); err != nil {
+	d.Topic.Hear(loaded...)
+	if _, err := d.Changer.Invalidate(ctx, unstored); err != nil {
 		return nil, err
 	}
 	return outcomes, nil

@@ -96,7 +96,15 @@ func (x *Index) Add(ctx context.Context, ids []string) error {
 
 // Find returns the ids, of n parts, that match one of the patterns. It is not
 // complete if it would have to look at more than limit ids, or if there is no
-// sound index. In that case it starts one.
+// sound index. In that case it starts one. An incomplete result has no ids, and
+// the caller must mark the dataset stale instead.
+//
+// The ids are those that may be fresh, known to be absent, or being loaded. A load
+// that Find does not return begins its query after the call began. It knows nothing
+// of ids that the Bloom filter rejects, since they are never loaded.
+//
+// It takes one round trip for each 500 patterns, and its cost does not grow with
+// the keys that do not match.
 func (x *Index) Find(ctx context.Context, n int, patterns []cachekey.Pattern, limit int) (ids []string, complete bool, err error) {
 	wanted := map[string][]cachekey.Pattern{} // by the start of their members
 	var starts []string

@@ -47,14 +47,13 @@ func TrustFilter(ctx context.Context, d *engine.Dataset, label string) error {
 // FilterBuilder builds a dataset's Bloom filter on its schedule, and early if
 // the filter is lost, doubtful or overfull.
 type FilterBuilder struct {
-	Process *engine.Process
 	Dataset *engine.Dataset
 	// Label returns the FilterLabel that a build would have now.
 	Label func(context.Context) (string, error)
 }
 
 // Run returns when ctx ends.
-func (b FilterBuilder) Run(ctx context.Context) { b.task().repeat(ctx, b.Dataset.Reporter) }
+func (b FilterBuilder) Run(ctx context.Context) { b.task().repeat(ctx) }
 
 // BuildNow builds the filter whether or not it is due, and returns when readers use it.
 func (b FilterBuilder) BuildNow(ctx context.Context) error {
@@ -73,7 +72,7 @@ func (b FilterBuilder) BuildNow(ctx context.Context) error {
 }
 
 func (b FilterBuilder) task() task {
-	d, clock, started := b.Dataset, b.Process.Conn.Clock, time.Now()
+	d, clock, started := b.Dataset, b.Dataset.Clock, time.Now()
 	next := nextTick(d.Def.Bloom.Schedule)
 	var checked struct {
 		label string
@@ -102,7 +101,7 @@ func (b FilterBuilder) task() task {
 		}
 		return next(last)
 	}
-	return task{name: fleet.Filter, clock: clock, state: d.State, due: due, work: b.build}
+	return task{name: fleet.Filter, dataset: d, due: due, work: b.build}
 }
 
 func (b FilterBuilder) build(ctx context.Context) error {
@@ -119,7 +118,7 @@ func (b FilterBuilder) build(ctx context.Context) error {
 			return bloom.Size(count, d.Def.Bloom.FalsePositiveRate), err
 		},
 		Scan:       func(bitmap *bloom.Bitmap) error { return b.eachKey(ctx, bitmap.Add) },
-		AwaitLoads: func() error { return b.Process.Guard.AwaitRunning(ctx, d.Def.Name) },
+		AwaitLoads: func() error { return d.Process.Guard.AwaitRunning(ctx, d.Def.Name) },
 	})
 	if err == nil {
 		d.Reporter.Log.Info("built the filter", "keys", count, "took", time.Since(began))
@@ -161,7 +160,7 @@ func (b FilterBuilder) awaitUse(ctx context.Context) error {
 
 func (b FilterBuilder) inUse(ctx context.Context) (bool, error) {
 	state, err := b.Dataset.State.Poll(ctx)
-	if err != nil || !state.TrustsFilter(b.Process.Conn.Clock.Now()) {
+	if err != nil || !state.TrustsFilter(b.Dataset.Clock.Now()) {
 		return false, err
 	}
 	if status, err := b.Dataset.Filter.Status(ctx, state.FilterLabel); err != nil || !status.Whole {

@@ -41,7 +41,7 @@ func TestAFilterThatWasJustBuiltIsNeverOverfull(t *testing.T) {
 	must(err)
 	defer process.Close()
 	label := FilterLabel(ds, "")
-	b := FilterBuilder{process, process.Dataset(ds), func(context.Context) (string, error) { return label, nil }}
+	b := FilterBuilder{process.Dataset(ds), func(context.Context) (string, error) { return label, nil }}
 	must(TrustFilter(t.Context(), b.Dataset, label))
 	for keys = 20_000; keys <= 24_000; keys += 1000 {
 		must(b.BuildNow(t.Context()))

@@ -24,10 +24,7 @@ func NeedsIndex(ds *spec.Dataset) bool { return len(ds.Key) > 1 && ds.Watched() 
 // and evictions take out the keys that they remove. The Indexer takes out those that
 // expired or were invalidated, as often as the dataset is swept, and whenever the
 // index has doubled, which bounds the work for each load.
-type Indexer struct {
-	Process *engine.Process
-	Dataset *engine.Dataset
-}
+type Indexer struct{ Dataset *engine.Dataset }
 
 // Run returns when ctx ends.
 func (x Indexer) Run(ctx context.Context) {
@@ -58,7 +55,7 @@ func (x Indexer) Run(ctx context.Context) {
 		}
 		return d.State.SetIndexSize(ctx, size)
 	}
-	task{name: fleet.Index, clock: x.Process.Conn.Clock, state: d.State, due: due, work: prune}.repeat(ctx, d.Reporter)
+	task{name: fleet.Index, dataset: d, due: due, work: prune}.repeat(ctx)
 }
 
 // dropUnusedIndex removes the index of a dataset that is no longer watched.

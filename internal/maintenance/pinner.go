@@ -12,16 +12,13 @@ import (
 )
 
 // Pinner keeps a dataset's pinned keys warm and copied.
-type Pinner struct {
-	Process *engine.Process
-	Dataset *engine.Dataset
-}
+type Pinner struct{ Dataset *engine.Dataset }
 
 // Run returns when ctx ends.
 func (p Pinner) Run(ctx context.Context) {
 	d := p.Dataset
 	pin := func() {
-		redisconn.EachMaster(p.Process.Conn, d.Def.Hot.IDs, d.Entries.Key, func(ids []string) {
+		redisconn.EachMaster(d.Process.Conn, d.Def.Hot.IDs, d.Entries.Key, func(ids []string) {
 			d.Reporter.Warn(ctx, "could not look after the pinned keys", p.pin(ctx, ids))
 		})
 	}
@@ -42,7 +39,7 @@ func (p Pinner) pin(ctx context.Context, ids []string) error {
 	copies := map[string]uint8{}
 	for i, id := range ids {
 		h, missing := envelope.ParseHeader(heads[i])
-		if state, _ := h.State(d.State.Generation(), p.Process.Conn.Clock.Now()); missing != nil || state.NeedsLoad() {
+		if state, _ := h.State(d.State.Generation(), d.Clock.Now()); missing != nil || state.NeedsLoad() {
 			due = append(due, id)
 		}
 		n, err := d.Loader.PinnedCopies(ctx, id)

@@ -16,18 +16,13 @@ import (
 const maxScheduledBacklog = 32
 
 // Scheduler refreshes every key of a dataset on its Schedule.
-type Scheduler struct {
-	Process *engine.Process
-	Dataset *engine.Dataset
-}
+type Scheduler struct{ Dataset *engine.Dataset }
 
 // Run returns when ctx ends.
 func (s Scheduler) Run(ctx context.Context) {
 	next := nextTick(s.Dataset.Def.Schedule)
-	task{
-		name: fleet.Schedule, clock: s.Process.Conn.Clock, state: s.Dataset.State, work: s.enqueueAll,
-		due: func(_ context.Context, last envelope.Time) envelope.Time { return next(last) },
-	}.repeat(ctx, s.Dataset.Reporter)
+	due := func(_ context.Context, last envelope.Time) envelope.Time { return next(last) }
+	task{name: fleet.Schedule, dataset: s.Dataset, due: due, work: s.enqueueAll}.repeat(ctx)
 }
 
 // enqueueAll queues a refresh of every key, and extends its retention so that the sweeper leaves it.
@@ -53,7 +48,7 @@ func (s Scheduler) enqueueAll(ctx context.Context) error {
 
 func (s Scheduler) awaitRoom(ctx context.Context) error {
 	for {
-		backlog, err := s.Process.Jobs.Backlog(ctx, s.Dataset.Def.Name, queue.Background)
+		backlog, err := s.Dataset.Process.Jobs.Backlog(ctx, s.Dataset.Def.Name, queue.Background)
 		if err != nil || backlog.Waiting <= maxScheduledBacklog/2 {
 			return err
 		}

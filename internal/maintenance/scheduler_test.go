@@ -18,7 +18,7 @@ func TestSchedulersQueueEachTickOnce(t *testing.T) {
 	var schedulers []maintenance.Scheduler
 	for range 3 {
 		p := f.Process()
-		schedulers = append(schedulers, maintenance.Scheduler{Process: p.Process, Dataset: p.Open(def)})
+		schedulers = append(schedulers, maintenance.Scheduler{Dataset: p.Open(def)})
 	}
 	for _, s := range schedulers {
 		run(t, s.Run)

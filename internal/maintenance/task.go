@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -22,9 +22,8 @@ const retryPause = 2 * time.Second
 
 // task is work on one dataset that falls due again and again.
 type task struct {
-	name  fleet.Task
-	clock *redisconn.Clock
-	state *fleet.Dataset
+	name    fleet.Task
+	dataset *engine.Dataset
 	// due gets the start of the last complete run, and returns the time of the next.
 	due  func(ctx context.Context, last envelope.Time) envelope.Time
 	work func(context.Context) error
@@ -32,18 +31,18 @@ type task struct {
 
 // repeat runs the task whenever it is due and no other process is at it, until
 // ctx ends. A run that dies is therefore done again, by whoever gets the lock.
-func (t task) repeat(ctx context.Context, reporter *report.Reporter) {
+func (t task) repeat(ctx context.Context) {
 	failures := 0
 	for wait := time.Duration(0); background.Sleep(ctx, wait); {
-		if wait = fleet.Heartbeat / 4; t.state.Outdated() {
+		if wait = fleet.Heartbeat / 4; t.dataset.State.Outdated() {
 			continue
 		}
-		last := t.state.State().Done[t.name]
-		if wait = min(t.due(ctx, last).Sub(t.clock.Now()), fleet.Heartbeat); wait > 0 {
+		last := t.dataset.State.State().Done[t.name]
+		if wait = min(t.due(ctx, last).Sub(t.dataset.Clock.Now()), fleet.Heartbeat); wait > 0 {
 			continue
 		}
-		err := t.state.Exclusively(ctx, t.name, func(ctx context.Context) error {
-			if state, err := t.state.Poll(ctx); err != nil || state.Done[t.name] != last {
+		err := t.dataset.State.Exclusively(ctx, t.name, func(ctx context.Context) error {
+			if state, err := t.dataset.State.Poll(ctx); err != nil || state.Done[t.name] != last {
 				return err
 			}
 			return t.run(ctx)
@@ -54,7 +53,7 @@ func (t task) repeat(ctx context.Context, reporter *report.Reporter) {
 		case errors.Is(err, fleet.ErrLocked):
 			wait = fleet.Heartbeat / 4
 		default:
-			reporter.Warn(ctx, "a maintenance task failed", fmt.Errorf("%s: %w", t.name, err))
+			t.dataset.Reporter.Warn(ctx, "a maintenance task failed", fmt.Errorf("%s: %w", t.name, err))
 			// A run that Redis did not stop has cost the database a scan.
 			if wait = retryPause << failures; !errors.Is(err, redisconn.ErrRedis) {
 				failures = min(failures+1, 4)
@@ -70,14 +69,14 @@ func (t task) run(ctx context.Context) (err error) {
 			err = fmt.Errorf("panic: %v", cause)
 		}
 	}()
-	began := t.clock.Now()
+	began := t.dataset.Clock.Now()
 	if err := t.work(ctx); err != nil {
 		return err
 	}
-	if err := t.state.Finish(ctx, t.name, began); err != nil {
+	if err := t.dataset.State.Finish(ctx, t.name, began); err != nil {
 		return err
 	}
-	_, err = t.state.Poll(ctx)
+	_, err = t.dataset.State.Poll(ctx)
 	return err
 }
 

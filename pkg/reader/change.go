@@ -16,7 +16,7 @@ import (
 // values are served meanwhile.
 func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
-		marked, err := r.data.Dispatcher.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
+		marked, err := r.data.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
 		failForeign(marked, fail)
 		return err
 	})
@@ -30,7 +30,7 @@ func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 		done := 0
 		for chunk := range slices.Chunk(ids, cachekey.MaxBatch) {
 			limited, cancel := context.WithTimeout(ctx, r.data.Loader.Timeout())
-			outcomes, err := r.data.Dispatcher.Reload(limited, engine.PriorityOf(len(ids)), chunk)
+			outcomes, err := r.data.Reload(limited, engine.PriorityOf(len(ids)), chunk)
 			cancel()
 			if err != nil {
 				return err

@@ -188,7 +188,7 @@ func (v *revalidator) revalidate(ctx context.Context, ids []string) error {
 		}
 	}
 	v.fetch(ctx, outdated)
-	return errors.Join(v.data.Dispatcher.RefreshStale(ctx, stale, versions), v.data.Entries.Touch(ctx, used))
+	return errors.Join(v.data.RefreshStale(ctx, stale, versions), v.data.Entries.Touch(ctx, used))
 }
 
 // nextCheck returns the checkAt of a local entry: the time from which a read of it has

@@ -18,7 +18,7 @@ func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string
 	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)
 		if err == nil {
-			_, err = r.data.Dispatcher.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
+			_, err = r.data.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
 		}
 		return err
 	})

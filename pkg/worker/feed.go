@@ -42,7 +42,7 @@ func newFeedService(ctx context.Context, process *engine.Process, f *feed.Feed, 
 		if err := f.Check(ctx, d.Def); errors.Is(err, feed.ErrNotInstalled) {
 			return nil, err
 		}
-		s.consumer.Add(d.Def, feedCache{process, d, reporter})
+		s.consumer.Add(d.Def, feedCache{d, reporter})
 		s.datasets, names = append(s.datasets, d), append(names, d.Def.Name+" "+string(fleet.DefinitionOf(d.Def)))
 	}
 	if names == nil {
@@ -94,9 +94,9 @@ func (s *feedService) drainInTurn(ctx context.Context, identity string) error {
 }
 
 // feedLag returns the time since the feed was last caught up, or since started if it never was.
-func feedLag(process *engine.Process, d *engine.Dataset, started time.Time) time.Duration {
+func feedLag(d *engine.Dataset, started time.Time) time.Duration {
 	if caughtUp := d.State.State().CaughtUp; caughtUp != 0 {
-		return max(process.Conn.Clock.Now().Sub(caughtUp), 0)
+		return max(d.Clock.Now().Sub(caughtUp), 0)
 	}
 	return time.Since(started)
 }

@@ -15,7 +15,6 @@ import (
 
 // feedCache is a dataset as the feed's consumer sees it.
 type feedCache struct {
-	process  *engine.Process
 	dataset  *engine.Dataset
 	reporter fleet.FeedReporter
 }
@@ -25,11 +24,11 @@ func (c feedCache) Serving() bool {
 }
 
 func (c feedCache) Matching(ctx context.Context, patterns []cachekey.Pattern, limit int) ([]string, bool, error) {
-	return c.dataset.Dispatcher.Matching(ctx, patterns, limit)
+	return c.dataset.Index.Find(ctx, len(c.dataset.Def.Key), patterns, limit)
 }
 
 func (c feedCache) Refresh(ctx context.Context, ids []string) error {
-	return c.dataset.Dispatcher.RefreshCached(ctx, ids)
+	return c.dataset.RefreshCached(ctx, ids)
 }
 
 func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {
@@ -43,7 +42,7 @@ func (c feedCache) InvalidateAll(ctx context.Context) error {
 }
 
 func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {
-	d, now := c.dataset, c.process.Conn.Clock.Now()
+	d, now := c.dataset, c.dataset.Clock.Now()
 	known := d.State.State()
 	// Readers use the filter only if the feed was caught up after this time.
 	tooOld := now.Add(-notify.RecheckAfter)

@@ -65,7 +65,7 @@ func (m monitor) logTakeover(d *engine.Dataset) {
 // feed's lag.
 func (m monitor) checkFilterLabel(ctx context.Context, d *engine.Dataset) error {
 	if d.Def.Watched() {
-		d.Reporter.Observe(dataset.FeedLag, feedLag(m.process, d, m.started).Seconds())
+		d.Reporter.Observe(dataset.FeedLag, feedLag(d, m.started).Seconds())
 		return nil
 	}
 	label, state := maintenance.FilterLabel(d.Def, ""), d.State.State()

@@ -191,16 +191,16 @@ func (w *Worker) services(r *running, queues *queue.Server) []func(context.Conte
 	for _, d := range r.datasets {
 		sweeper.Add(d, func() bool { return true })
 		if d.Def.Schedule != "" {
-			services = append(services, maintenance.Scheduler{Process: r.process, Dataset: d}.Run)
+			services = append(services, maintenance.Scheduler{Dataset: d}.Run)
 		}
 		if d.Def.Bloom != nil {
-			services = append(services, w.filterBuilder(r.process, d).Run)
+			services = append(services, w.filterBuilder(d).Run)
 		}
 		if maintenance.NeedsIndex(d.Def) {
-			services = append(services, maintenance.Indexer{Process: r.process, Dataset: d}.Run)
+			services = append(services, maintenance.Indexer{Dataset: d}.Run)
 		}
 		if len(d.Def.Hot.IDs) > 0 {
-			services = append(services, maintenance.Pinner{Process: r.process, Dataset: d}.Run)
+			services = append(services, maintenance.Pinner{Dataset: d}.Run)
 		}
 	}
 	if r.feed != nil {
@@ -221,11 +221,9 @@ func (w *Worker) retire(ctx context.Context, process *engine.Process, name strin
 	return w.feed.Retire(ctx, name, identity)
 }
 
-func (w *Worker) filterBuilder(process *engine.Process, d *engine.Dataset) maintenance.FilterBuilder {
-	return maintenance.FilterBuilder{
-		Process: process, Dataset: d,
-		Label: func(ctx context.Context) (string, error) { return filterLabel(ctx, w.feed, d) },
-	}
+func (w *Worker) filterBuilder(d *engine.Dataset) maintenance.FilterBuilder {
+	label := func(ctx context.Context) (string, error) { return filterLabel(ctx, w.feed, d) }
+	return maintenance.FilterBuilder{Dataset: d, Label: label}
 }
 
 // Ready returns nil while the worker is running and the fleet can see it, unless
@@ -239,7 +237,7 @@ func (w *Worker) Ready() error {
 	}
 	for _, d := range r.datasets {
 		err := d.State.PollErr()
-		if err == nil && r.feed != nil && r.feed.consumer.ClaimedElsewhere(d.Def.Name) && feedLag(r.process, d, r.started) > notify.RecheckAfter {
+		if err == nil && r.feed != nil && r.feed.consumer.ClaimedElsewhere(d.Def.Name) && feedLag(d, r.started) > notify.RecheckAfter {
 			err = feed.ErrClaimed
 		}
 		if err != nil {
@@ -261,7 +259,7 @@ func (w *Worker) RebuildFilter(ctx context.Context, name string) error {
 		return err
 	}
 	defer process.Close()
-	return w.filterBuilder(process, process.Dataset(w.datasets[i])).BuildNow(ctx)
+	return w.filterBuilder(process.Dataset(w.datasets[i])).BuildNow(ctx)
 }
 
 func (w *Worker) open() (*engine.Process, error) {

@@ -74,7 +74,7 @@ func (x indexed) awaitSweep() {
 
 func (x indexed) game(game int) (string, bool) {
 	x.t.Helper()
-	ids, complete, err := x.Dispatcher.Matching(x.t.Context(), []cachekey.Pattern{{Parts: []int{0}, ID: fmt.Sprint(game)}}, 100)
+	ids, complete, err := x.Index.Find(x.t.Context(), len(x.Def.Key), []cachekey.Pattern{{Parts: []int{0}, ID: fmt.Sprint(game)}}, 100)
 	must(x.t, err)
 	return fmt.Sprint(ids), complete
 }
@@ -175,7 +175,7 @@ func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 		must(t, x.State.Finish(ctx, fleet.Index, now())) // so that only its growth makes it due
 		_, err = x.State.Poll(ctx)
 		must(t, err)
-		go maintenance.Indexer{Process: x.process, Dataset: x.Dataset}.Run(ctx)
+		go maintenance.Indexer{Dataset: x.Dataset}.Run(ctx)
 		eventually(t, "the index to be pruned", func() bool { return x.size() == 4 })
 		x.want(1, "[1/1]")
 		x.want(3, "[3/1]")

@@ -114,7 +114,7 @@ func (e *endpoint) invalidate(ctx context.Context, ids []string) (result.Invalid
 }
 
 func (e *endpoint) enqueue(ctx context.Context, ids []string) (result.Queued, error) {
-	marked, err := e.data.Dispatcher.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
+	marked, err := e.data.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
 	failures := e.failuresOf(marked)
 	return result.Queued{Dataset: e.name, Queued: len(ids) - failures.Failed, Refreshers: len(e.data.State.State().Refreshers), Failures: failures}, err
 }
@@ -125,7 +125,7 @@ func (e *endpoint) reload(ctx context.Context, ids []string) (result.Reloaded, e
 	timeout := e.data.Loader.Timeout() * time.Duration(1+(len(ids)-1)/cachekey.MaxBatch)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	outcomes, err := e.data.Dispatcher.Reload(ctx, engine.PriorityOf(len(ids)), ids)
+	outcomes, err := e.data.Reload(ctx, engine.PriorityOf(len(ids)), ids)
 	for i, outcome := range outcomes {
 		switch {
 		case errors.Is(outcome.Err, load.ErrNoRefresher):
