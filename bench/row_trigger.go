@@ -32,8 +32,11 @@ func watchedBy(n int) func(*trial, *pgxpool.Pool) {
 	return func(t *trial, db *pgxpool.Pool) {
 		check(seal.Open(must(postgres.NewFeed(db, ""))).Install(t.ctx, mapped(datasetNames(n), func(name string) *spec.Dataset {
 			return &spec.Dataset{
-				Name: name, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}, WatchAll: true,
-				Query: "select name, price from skus where id = key.id",
+				Def: spec.Def{
+					Name: name, WatchAll: true,
+					Query: "select name, price from skus where id = key.id",
+				},
+				Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}},
 			}
 		})))
 	}

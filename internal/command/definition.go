@@ -30,7 +30,7 @@ type definition struct {
 
 // remote returns the dataset as a process without the database sees it.
 func (d definition) remote() *spec.Dataset {
-	return &spec.Dataset{Name: d.Name, Key: d.Key, Timeout: d.Timeout}
+	return &spec.Dataset{Def: spec.Def{Name: d.Name, Timeout: d.Timeout}, Key: d.Key}
 }
 
 // load reads the file, and puts the Go datasets after its own.

@@ -88,7 +88,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 
 // cachedIDs yields the ids that have a key in Redis, in full batches, since each costs a query.
 func cachedIDs(ctx context.Context, def definition, data *store.Entries) batches {
-	return (&spec.Dataset{Keys: func(ctx context.Context) iter.Seq2[string, error] {
+	return (&spec.Dataset{Def: spec.Def{Keys: func(ctx context.Context) iter.Seq2[string, error] {
 		return func(yield func(string, error) bool) {
 			for page, err := range data.Scan(ctx) {
 				if err != nil {
@@ -102,7 +102,7 @@ func cachedIDs(ctx context.Context, def definition, data *store.Entries) batches
 				}
 			}
 		}
-	}}).KeyBatches(ctx)
+	}}}).KeyBatches(ctx)
 }
 
 // pick returns n ids at random, or all if there are no more.

@@ -83,7 +83,7 @@ func (f *Feed) UninstallDataset(ctx context.Context, name string) error {
 	if !slices.Contains(installed, name) {
 		return setting.Refuse("Dataset", "%.80q has no triggers; the change feed is installed for %s", name, cmp.Or(strings.Join(installed, ", "), "no dataset"))
 	}
-	return f.Install(ctx, []*spec.Dataset{{Name: name}})
+	return f.Install(ctx, []*spec.Dataset{{Def: spec.Def{Name: name}}})
 }
 
 // nextID numbers a transaction's outbox rows. A sequence would change what the

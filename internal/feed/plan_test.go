@@ -165,7 +165,7 @@ func TestExplain(t *testing.T) {
 		{withFilter(querying("d", intKey, byID), "select generate_series(1, 5)"), []string{"refreshes", "keys names no table"}},
 		{withFilter(querying("d", textKey, "select id from users where login = key.id"), "select login from users"), []string{"every key", "has several spellings"}},
 		{withFilter(listing("d", textKey, "users", "login"), ""), []string{"every key", "has several spellings"}},
-		{withFilter(&spec.Dataset{Name: "d", Key: intKey, Watch: opaque.Watch}, "select id from users where price(id) > 0"),
+		{withFilter(&spec.Dataset{Def: spec.Def{Name: "d", Watch: opaque.Watch}, Key: intKey}, "select id from users where price(id) > 0"),
 			[]string{"refreshes", "are not seen", "the filter is not used: keys calls public.price, which may read the clock"}},
 		{unwatched, []string{"refreshes", "keys reads public.posts, which is not watched"}},
 		{opaque, []string{"refreshes", "! public.price(): changes behind it are not seen"}},
@@ -214,7 +214,7 @@ func TestAFilterWithoutAWatchIsCheckedToo(t *testing.T) {
 	} {
 		f, err := feed.New(c.db, "")
 		ok(t, err)
-		d := &spec.Dataset{Name: "d", Key: c.key, Query: c.query, KeysQuery: c.keys, Bloom: &dataset.Bloom{WritesAnnounced: true}}
+		d := &spec.Dataset{Def: spec.Def{Name: "d", Query: c.query, KeysQuery: c.keys, Bloom: &dataset.Bloom{WritesAnnounced: true}}, Key: c.key}
 		err = feed.CheckUnwatchedFilter(t.Context(), f, d)
 		if says(t, err, c.want); err != nil && !errors.Is(err, feed.ErrUnsafeFilter) {
 			t.Errorf("got %v", err)
@@ -272,7 +272,7 @@ func TestATextPartHasOneSpellingOnlyInExactEqualities(t *testing.T) {
 		},
 	} {
 		for _, source := range sources {
-			d := &spec.Dataset{Name: "d", Key: textKey, Query: "select * from " + source, Bloom: &dataset.Bloom{WritesAnnounced: true}}
+			d := &spec.Dataset{Def: spec.Def{Name: "d", Query: "select * from " + source, Bloom: &dataset.Bloom{WritesAnnounced: true}}, Key: textKey}
 			t.Run(source, func(t *testing.T) { says(t, feed.CheckUnwatchedFilter(t.Context(), f, d), want) })
 		}
 	}

@@ -18,12 +18,12 @@ import (
 
 // listing returns a dataset that has one listed entry and no SQL.
 func listing(name string, key cachekey.Shape, table string, columns ...string) *spec.Dataset {
-	return &spec.Dataset{Name: name, Key: key, Watch: []dataset.Watch{{Table: table, Key: columns}}}
+	return &spec.Dataset{Def: spec.Def{Name: name, Watch: []dataset.Watch{{Table: table, Key: columns}}}, Key: key}
 }
 
 // querying returns a dataset that watches what its query reads.
 func querying(name string, key cachekey.Shape, query string) *spec.Dataset {
-	return &spec.Dataset{Name: name, Key: key, Query: query, WatchAll: true}
+	return &spec.Dataset{Def: spec.Def{Name: name, Query: query, WatchAll: true}, Key: key}
 }
 
 func withFilter(d *spec.Dataset, keys string) *spec.Dataset {

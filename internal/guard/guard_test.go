@@ -33,7 +33,7 @@ func (g gate) take(name string, class guard.Class, n int) []*guard.Place {
 	g.t.Helper()
 	places, steps := make([]*guard.Place, n), make([]*redisconn.Step, n)
 	for i := range places {
-		places[i] = g.Guard.Place(&spec.Dataset{Name: name}, class)
+		places[i] = g.Guard.Place(&spec.Dataset{Def: spec.Def{Name: name}}, class)
 		steps[i] = places[i].AdmitStep()
 	}
 	must(g.t, g.Conn.Run(g.t.Context(), steps...))
@@ -63,7 +63,7 @@ func TestBusyDatasetsLeaveRoomForOthers(t *testing.T) {
 
 func TestAPlaceThatIsGivenUpGoesToAQueryThatWaits(t *testing.T) {
 	g := newGate(t)
-	held, waiting := g.take("sku", guard.Urgent, 4), g.Guard.Place(&spec.Dataset{Name: "sku"}, guard.Urgent)
+	held, waiting := g.take("sku", guard.Urgent, 4), g.Guard.Place(&spec.Dataset{Def: spec.Def{Name: "sku"}}, guard.Urgent)
 	if err := waiting.Await(t.Context(), time.Millisecond); !errors.Is(err, guard.ErrBusy) || !waiting.Waited() {
 		t.Fatalf("with every place taken, got %v", err)
 	}

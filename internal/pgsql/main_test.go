@@ -55,7 +55,7 @@ func scalar[T any](t testing.TB, db *pgxpool.Pool, sql string) (value T) {
 }
 
 func bind(db *pgxpool.Pool, s pgsql.SQL) *spec.Dataset {
-	d := &spec.Dataset{Name: "d", Key: s.Key, Rows: s.Rows}
+	d := &spec.Dataset{Def: spec.Def{Name: "d", Rows: s.Rows}, Key: s.Key}
 	s.Bind(db, d)
 	return d
 }

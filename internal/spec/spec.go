@@ -18,37 +18,22 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
+// Def holds the settings of a Dataset.
+type Def = dataset.Def[string, []byte]
+
 // Dataset is the untyped form that a Def and a YAML dataset both become. Keys
 // are ids (see docs/redis.md) and values are msgpack. dataset.Def documents the settings.
 type Dataset struct {
-	Name string
-	Key  cachekey.Shape
-	Rows dataset.Rows
+	// Query and KeysQuery are the SQL behind Load and Keys, if any. The filter is
+	// rebuilt when KeysQuery changes. Fallback and Shared stay with the typed Def.
+	Def
 
-	// Load returns the payload of each id that exists. Its error may be a KeyErrors[string].
-	Load func(ctx context.Context, ids []string) (map[string][]byte, error)
-	// Keys yields every id that Load answers.
-	Keys func(ctx context.Context) iter.Seq2[string, error]
+	Key cachekey.Shape
 	// Count, if set, is a faster way to learn how many ids Keys yields.
 	Count func(ctx context.Context) (int64, error)
-	// Query and KeysQuery are the SQL behind Load and Keys, if any. The filter
-	// is rebuilt when KeysQuery changes.
-	Query, KeysQuery string
-	Version          string
 	// Origin, if set, names the database that Load reads. All refreshers of the dataset
 	// must name the same one.
 	Origin func(ctx context.Context) (string, error)
-
-	TTL, MaxStale, Retain, NullTTL, Timeout, MinInterval time.Duration
-
-	Batch, MaxConcurrent int
-
-	Schedule  string
-	WatchAll  bool
-	Watch     []dataset.Watch
-	Unwatched []string
-	Bloom     *dataset.Bloom
-	Hot       dataset.Hot[string]
 }
 
 // Watched reports whether the dataset follows the change feed.
@@ -67,12 +52,12 @@ func Of(source dataset.Source) (*Dataset, error) {
 	switch content := seal.Open(&untyped).(type) {
 	case *Dataset:
 		return content.checked()
-	case func() (dataset.Def[string, []byte], cachekey.Shape, error):
+	case func() (Def, cachekey.Shape, error):
 		def, key, err := content()
 		if err != nil {
 			return nil, fmt.Errorf("dataset %q: %w", def.Name, err)
 		}
-		return fromDef(def, key).checked()
+		return (&Dataset{Def: def, Key: key}).checked()
 	default:
 		return nil, fmt.Errorf("%T is not a dataset.Def", source)
 	}
@@ -82,16 +67,6 @@ func Of(source dataset.Source) (*Dataset, error) {
 func (d *Dataset) Untyped() (untyped dataset.Untyped) {
 	seal.Put[any](&untyped, d)
 	return untyped
-}
-
-func fromDef(d dataset.Def[string, []byte], key cachekey.Shape) *Dataset {
-	return &Dataset{
-		Name: d.Name, Key: key, Rows: d.Rows, Load: d.Load, Keys: d.Keys, Version: d.Version,
-		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
-		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
-		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched,
-		Schedule: d.Schedule, Bloom: d.Bloom, Hot: d.Hot,
-	}
 }
 
 func (d *Dataset) checked() (*Dataset, error) {

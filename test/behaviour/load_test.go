@@ -247,7 +247,7 @@ func TestAHeavyQueryDoesNotTimeOutForBeingBatched(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
 		db := testbed.Pool(t, servers.Postgres(t).URL())
 		fromGo := skuDef{Name: "go", Timeout: timeout, Load: postgres.Load[int64, sku](db, query)}
-		fromSQL := &spec.Dataset{Name: "sql", Timeout: timeout, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
+		fromSQL := &spec.Dataset{Def: spec.Def{Name: "sql", Timeout: timeout}, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
 		pgsql.SQL{Key: fromSQL.Key, Query: query}.Bind(db, fromSQL)
 
 		for name, source := range map[string]dataset.Source{"go": fromGo, "sql": fromSQL} {
@@ -277,7 +277,7 @@ func TestASlowKeyHoldsUpNoOther(t *testing.T) {
 
 func TestAnAbandonedBurstOfHeavyKeysFailsNoLaterRead(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
-		heavy := &spec.Dataset{Name: "sku", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
+		heavy := &spec.Dataset{Def: spec.Def{Name: "sku"}, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
 		query := "select key.id as id, 'x' as name, 100 as price from pg_sleep(0.3 + 0 * key.id)"
 		pgsql.SQL{Key: heavy.Key, Query: query}.Bind(testbed.Pool(t, servers.Postgres(t).URL()+"&pool_max_conns=8"), heavy)
 		counts, r := w.Worker(heavy).Counts, testbed.For(w.client(), skuDef{Name: "sku"})

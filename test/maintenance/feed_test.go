@@ -189,8 +189,11 @@ func TestAKeylessDatasetFollowsItsTable(t *testing.T) {
 func TestListsFollowRowsThatMoveBetweenThem(t *testing.T) {
 	onEach(t, 2, func(t *testing.T, s *shop) {
 		ds := &spec.Dataset{
-			Name: "named", Key: cachekey.Shape{{Name: "name", Type: cachekey.Text}}, Rows: dataset.Many, TTL: time.Hour, NullTTL: time.Hour,
-			Watch: []dataset.Watch{{Table: s.table.Name, Key: []string{"name"}}}, Bloom: &dataset.Bloom{},
+			Def: spec.Def{
+				Name: "named", Rows: dataset.Many, TTL: time.Hour, NullTTL: time.Hour,
+				Watch: []dataset.Watch{{Table: s.table.Name, Key: []string{"name"}}}, Bloom: &dataset.Bloom{},
+			},
+			Key: cachekey.Shape{{Name: "name", Type: cachekey.Text}},
 		}
 		pgsql.SQL{
 			Key: ds.Key, Rows: ds.Rows,

@@ -145,7 +145,7 @@ func TestAHundredWatchedDatasetsShareOneConnection(t *testing.T) {
 	t.Cleanup(db.Close)
 	feed, err := postgres.NewFeed(db, s.deployment)
 	must(t, err)
-	must(t, seal.Open(feed).Install(t.Context(), append(datasets, &spec.Dataset{Name: "sku"})))
+	must(t, seal.Open(feed).Install(t.Context(), append(datasets, &spec.Dataset{Def: spec.Def{Name: "sku"}})))
 	s.WorkerOn(sandboxtest.Client(t, s.Redis), worker.Config{Feed: feed}, sources...)
 	r := s.reader()
 	s.awaitFeed(s.def.Name)

@@ -142,7 +142,7 @@ func TestABatchThatOutlastsTheRolesTimeoutIsSplit(t *testing.T) {
 	_, err := testbed.Pool(t, address).Exec(t.Context(),
 		`do $$ begin execute format('alter role current_user in database %I set statement_timeout = 2000', current_database()); end $$`)
 	must(t, err)
-	heavy := &spec.Dataset{Name: "heavy", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}, Timeout: 10 * time.Minute}
+	heavy := &spec.Dataset{Def: spec.Def{Name: "heavy", Timeout: 10 * time.Minute}, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
 	pgsql.SQL{Key: heavy.Key, Query: "select key.id as id from pg_sleep(0.04 + 0 * key.id)"}.Bind(testbed.Pool(t, address), heavy)
 	f := testbed.New(t, servers.Redis(t, sandbox.Single))
 	w := f.Worker(heavy)

@@ -82,20 +82,26 @@ func mustLoad(t *testing.T, text string) *config.File {
 func TestEverySetting(t *testing.T) {
 	want := []config.Dataset{
 		{Line: 10, Query: "select '${NOT_EXPANDED}' from skus\nwhere id = key.id", Keys: "select id from skus", Settings: spec.Dataset{
-			Name: "sku", Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}},
-			TTL: 30 * time.Second, MaxStale: 36 * time.Hour, Retain: 60 * time.Hour, NullTTL: 500 * time.Millisecond,
-			Timeout: 3 * time.Second, MinInterval: time.Second, Batch: 50, MaxConcurrent: 2, Schedule: "@every 1m",
-			Watch: []dataset.Watch{{Table: "skus", Key: []string{"id"}}},
-			Bloom: &dataset.Bloom{Schedule: "@daily", FalsePositiveRate: 0.03, WritesAnnounced: true},
-			Hot:   dataset.Hot[string]{IDs: []string{"7", "1001"}, Copies: 4},
+			Def: spec.Def{
+				Name: "sku",
+				TTL:  30 * time.Second, MaxStale: 36 * time.Hour, Retain: 60 * time.Hour, NullTTL: 500 * time.Millisecond,
+				Timeout: 3 * time.Second, MinInterval: time.Second, Batch: 50, MaxConcurrent: 2, Schedule: "@every 1m",
+				Watch: []dataset.Watch{{Table: "skus", Key: []string{"id"}}},
+				Bloom: &dataset.Bloom{Schedule: "@daily", FalsePositiveRate: 0.03, WritesAnnounced: true},
+				Hot:   dataset.Hot[string]{IDs: []string{"7", "1001"}, Copies: 4},
+			},
+			Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}},
 		}},
 		{Line: 28, Query: "select 2", Keys: "select 3", Settings: spec.Dataset{
-			Name: "feed", Key: cachekey.Shape{{Name: "region", Type: cachekey.Text}, {Name: "lang", Type: cachekey.Text}}, Rows: dataset.Many,
-			TTL: time.Hour, Retain: 8 * 24 * time.Hour, Timeout: time.Minute,
-			Watch: []dataset.Watch{{Table: "posts", Key: []string{"region", "lang"}}},
-			Bloom: &dataset.Bloom{}, Hot: dataset.Hot[string]{IDs: []string{"eu/de", "a%2Fb/no"}},
+			Def: spec.Def{
+				Name: "feed", Rows: dataset.Many,
+				TTL: time.Hour, Retain: 8 * 24 * time.Hour, Timeout: time.Minute,
+				Watch: []dataset.Watch{{Table: "posts", Key: []string{"region", "lang"}}},
+				Bloom: &dataset.Bloom{}, Hot: dataset.Hot[string]{IDs: []string{"eu/de", "a%2Fb/no"}},
+			},
+			Key: cachekey.Shape{{Name: "region", Type: cachekey.Text}, {Name: "lang", Type: cachekey.Text}},
 		}},
-		{Line: 38, Query: "select 4", Settings: spec.Dataset{Name: "top"}},
+		{Line: 38, Query: "select 4", Settings: spec.Dataset{Def: spec.Def{Name: "top"}}},
 	}
 	crlf := strings.ReplaceAll(everything, "\n", "\r\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)

@@ -21,7 +21,7 @@ func TestNoGoLoaderSharesTheDefinitionOfADatasetThatIsServedOverHTTP(t *testing.
 		}
 		inFile := f.Datasets[0].Settings
 		inFile.Query = "select 1"
-		if shared := fleet.DefinitionOf(&inFile) == fleet.DefinitionOf(&spec.Dataset{Query: "select 1"}); shared != want {
+		if shared := fleet.DefinitionOf(&inFile) == fleet.DefinitionOf(&spec.Dataset{Def: spec.Def{Query: "select 1"}}); shared != want {
 			t.Errorf("%q: a Go loader with the same query shares its definition: %t", text, shared)
 		}
 	}

@@ -39,7 +39,7 @@ func Datasets(tables []Table) (datasets []Dataset) {
 			continue
 		}
 		name := firstFree(datasetName(t.Name), func(name string) bool {
-			_, err := spec.Of(&spec.Dataset{Name: name}) // some names are reserved
+			_, err := spec.Of(&spec.Dataset{Def: spec.Def{Name: name}}) // some names are reserved
 			return err == nil && cmp.Or(owners[name], t.SQL) == t.SQL
 		})
 		owners[name], done[t.SQL] = t.SQL, true
