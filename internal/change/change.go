@@ -22,17 +22,15 @@ type Changer struct {
 	filter  *bloom.Filter
 	topic   *notify.Topic
 
-	refreshes, invalidations *redisconn.PerMaster[*redisconn.Merger[string, store.Marked]]
+	refreshes, invalidations *redisconn.Mergers[string, store.Marked]
 	pending                  pendingInvalidations
 }
 
 // New returns the changer of a dataset. A process must have only one for each.
 func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries, filter *bloom.Filter, topic *notify.Topic) *Changer {
 	c := &Changer{conn: conn, state: state, entries: entries, filter: filter, topic: topic}
-	mergers := func(mark store.Mark) *redisconn.PerMaster[*redisconn.Merger[string, store.Marked]] {
-		return redisconn.NewPerMaster(conn, func() *redisconn.Merger[string, store.Marked] {
-			return redisconn.NewMerger(conn, func(ctx context.Context, ids []string) ([]store.Marked, error) { return c.send(ctx, mark, ids) })
-		})
+	mergers := func(mark store.Mark) *redisconn.Mergers[string, store.Marked] {
+		return redisconn.NewMergers(conn, func(ctx context.Context, ids []string) ([]store.Marked, error) { return c.send(ctx, mark, ids) })
 	}
 	c.refreshes, c.invalidations = mergers(store.Refresh), mergers(store.Invalidate)
 	return c
@@ -53,9 +51,7 @@ func (c *Changer) MarkStale(ctx context.Context, ids []string) ([]store.Marked, 
 	return c.apply(ctx, store.Refresh, c.refreshes, ids)
 }
 
-func (c *Changer) apply(
-	ctx context.Context, mark store.Mark, mergers *redisconn.PerMaster[*redisconn.Merger[string, store.Marked]], ids []string,
-) ([]store.Marked, error) {
+func (c *Changer) apply(ctx context.Context, mark store.Mark, mergers *redisconn.Mergers[string, store.Marked], ids []string) ([]store.Marked, error) {
 	// Ids of several masters go by themselves, so that a dead master fails no other caller.
 	if len(ids) == 1 || (len(ids) > 0 && !c.conn.IsCluster()) {
 		return mergers.For(c.entries.Key(ids[0])).Do(ctx, ids...)

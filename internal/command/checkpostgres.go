@@ -52,11 +52,7 @@ func (a *app) checkPostgresServer(ctx context.Context) (string, error) {
 func (a *app) checkOrigin(ctx context.Context, def definition) []finding {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	// Other findings report a server that fails.
-	if a.openProcess() != nil {
-		return nil
-	}
-	origin, _ := pgsql.Origin(ctx, a.pool)
+	origin, _ := pgsql.Origin(ctx, a.pool) // Other findings report a server that fails.
 	if err := a.process.Named(def.Name).State.CheckOrigin(ctx, origin); errors.Is(err, fleet.ErrOtherDatabase) {
 		return []finding{verdict(def.Name+" database", err, "")}
 	}

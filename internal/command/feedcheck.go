@@ -27,7 +27,7 @@ func (a *app) checkWatch(ctx context.Context, def definition) []finding {
 		}
 		findings = append(findings, finding{status, def.Name + " " + e.Subject, e.Detail})
 	}
-	return append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, def), "no other deployment uses it"))
+	return append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, feed, def), "no other deployment uses it"))
 }
 
 // checkStrayTriggers warns of each dataset that has triggers and no watch in the configuration.
@@ -66,11 +66,7 @@ func (a *app) checkUnwatchedFilter(ctx context.Context, def definition) []findin
 }
 
 // checkClaim fails if refreshers on another Redis or prefix are draining a dataset's changes.
-func (a *app) checkClaim(ctx context.Context, def definition) error {
-	feed, err := a.openFeed(ctx)
-	if err != nil {
-		return err
-	}
+func (a *app) checkClaim(ctx context.Context, feed *changefeed.Feed, def definition) error {
 	identity, err := a.process.Member.Identity(ctx)
 	if err != nil {
 		return err

@@ -71,9 +71,9 @@ type gatewayHandler struct {
 // readers holds a reader for each dataset. A reload keeps them, and so their
 // local cache, unless it changes Redis or the datasets.
 type readers struct {
-	app    *app // owns their connections
-	byName map[string]*reader.Reader[string, codec.Raw]
-	inUse  sync.RWMutex // read-locked by each request, and locked for good when a reload has replaced them
+	app   *app                                // owns their connections
+	list  []*reader.Reader[string, codec.Raw] // in the order of the datasets
+	inUse sync.RWMutex                        // read-locked by each request, and locked for good when a reload has replaced them
 }
 
 func (g *gatewayServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -100,7 +100,7 @@ func (g *gatewayServer) apply(ctx context.Context, next *app) error {
 		if h.readers, err = g.openReaders(ctx, next); err == nil && old != nil {
 			// A gateway may start while Redis is down, but a reload must not replace working
 			// readers with ones that cannot reach it.
-			_, err = seal.Open(h.readers.byName[next.datasets[0].Name]).State.Poll(ctx)
+			_, err = seal.Open(h.readers.list[0]).State.Poll(ctx)
 		}
 	}
 	if err == nil {
@@ -159,12 +159,7 @@ func (g *gatewayServer) openReaders(ctx context.Context, a *app) (*readers, erro
 			return err
 		})
 	}
-	err = all.Wait()
-	r := &readers{app: a, byName: map[string]*reader.Reader[string, codec.Raw]{}}
-	for i, def := range a.datasets {
-		r.byName[def.Name] = opened[i]
-	}
-	return r, err
+	return &readers{app: a, list: opened}, all.Wait()
 }
 
 // close waits for the requests that use the readers.
@@ -185,7 +180,7 @@ func (h *gatewayHandler) datasets() ([]gateway.Dataset, error) {
 			return nil, err
 		}
 		served[i] = gateway.Dataset{
-			Reader: h.readers.byName[def.Name], Public: def.public, Watched: ds.Watched(), TTL: ds.TTL, NullTTL: ds.NullTTL, MaxStale: ds.MaxStale,
+			Reader: h.readers.list[i], Public: def.public, Watched: ds.Watched(), TTL: ds.TTL, NullTTL: ds.NullTTL, MaxStale: ds.MaxStale,
 		}
 	}
 	return served, nil

@@ -15,6 +15,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -46,15 +47,11 @@ type reading struct {
 }
 
 func (a *app) get(ctx context.Context, args []string) error {
-	def, err := a.find(args[0])
+	data, ids, err := a.attachNamed(ctx, args)
 	if err != nil {
 		return err
 	}
-	ids, err := parseIDs(def, args[1:])
-	if err != nil {
-		return err
-	}
-	values, err := a.openReader(ctx, def)
+	values, err := a.openReader(data.Def)
 	if err != nil {
 		return err
 	}
@@ -72,7 +69,8 @@ func (a *app) get(ctx context.Context, args []string) error {
 			return ctx.Err()
 		}
 		for i, r := range readings {
-			if r.ID = def.Key.Format(batch[i]); errs[i] != nil {
+			r.ID = data.Def.Key.Format(batch[i])
+			if errs[i] != nil {
 				r.Error, failed[r.ID] = errs[i].Error(), errs[i]
 			} else if !r.Found {
 				absent = append(absent, shown(r.ID))
@@ -89,19 +87,16 @@ func (a *app) get(ctx context.Context, args []string) error {
 			return err
 		}
 	}
-	return readError(def.Name, failed, absent)
+	return readError(data.Def.Name, failed, absent)
 }
 
-func (a *app) openReader(ctx context.Context, def definition) (*reader.Reader[string, codec.Raw], error) {
-	if _, err := a.attachForIDs(ctx, def); err != nil {
-		return nil, err
-	}
+func (a *app) openReader(ds *spec.Dataset) (*reader.Reader[string, codec.Raw], error) {
 	client, err := reader.New(a.cache, reader.Config{Prefix: a.file.Prefix, Queue: a.queue, DisableLocal: true, DisableHotKeys: true, Logger: a.log})
 	if err != nil {
 		return nil, err
 	}
 	a.closers = append(a.closers, func() { _ = client.Close() })
-	return seal.Open(client).ForAny(def.remote())
+	return seal.Open(client).ForAny(ds)
 }
 
 func read(ctx context.Context, values *reader.Reader[string, codec.Raw], id string) (reading, error) {

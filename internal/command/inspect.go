@@ -61,15 +61,7 @@ type storedCopy struct {
 }
 
 func (a *app) inspect(ctx context.Context, args []string) error {
-	def, err := a.find(args[0])
-	if err != nil {
-		return err
-	}
-	ids, err := parseIDs(def, args[1:])
-	if err != nil {
-		return err
-	}
-	data, err := a.attachForIDs(ctx, def)
+	data, ids, err := a.attachNamed(ctx, args)
 	if err != nil {
 		return err
 	}

@@ -39,24 +39,19 @@ func startProgress(w io.Writer, total int) *progress {
 		return p
 	}
 	began := time.Now()
-	ctx, cancel := context.WithCancel(context.Background())
-	var drawing sync.WaitGroup
-	drawing.Go(func() {
-		background.Repeat(ctx, redrawPeriod, func() {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			line := []rune(progressLine(p.done, p.total, time.Since(began)))
-			// A line that wraps could not be erased.
-			if width, _, _ := term.GetSize(int(file.Fd())); width > 0 {
-				line = line[:min(len(line), width-1)]
-			}
-			fmt.Fprint(w, eraseLine, string(line))
-			p.drawn = true
-		})
+	stopDrawing := background.KeepAlive(context.Background(), redrawPeriod, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		line := []rune(progressLine(p.done, p.total, time.Since(began)))
+		// A line that wraps could not be erased.
+		if width, _, _ := term.GetSize(int(file.Fd())); width > 0 {
+			line = line[:min(len(line), width-1)]
+		}
+		fmt.Fprint(w, eraseLine, string(line))
+		p.drawn = true
 	})
 	p.stop = func() {
-		cancel()
-		drawing.Wait()
+		stopDrawing()
 		p.interrupt(func() {})
 	}
 	return p

@@ -132,9 +132,6 @@ func (a *app) status(ctx context.Context, args []string) error {
 // lookAtMemory leaves out a master whose INFO fails.
 func (a *app) lookAtMemory(ctx context.Context) []memoryStatus {
 	all := []memoryStatus{}
-	if a.process == nil {
-		return all
-	}
 	masters, _ := a.process.Conn.Masters(ctx)
 	for _, master := range masters {
 		if info, err := master.Info(ctx, "memory"); err == nil {

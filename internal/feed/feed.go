@@ -60,6 +60,9 @@ func New(db *pgxpool.Pool, deployment string) (*Feed, error) {
 	return &Feed{db: db, schema: feedSchema(deployment)}, nil
 }
 
+// Origin returns the pgsql.Origin of the tables that the feed watches.
+func (f *Feed) Origin(ctx context.Context) (string, error) { return pgsql.Origin(ctx, f.db) }
+
 func feedSchema(deployment string) string {
 	return pgsql.Identifier("everwarm_feed_" + cmp.Or(deployment, "default"))
 }

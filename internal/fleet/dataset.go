@@ -122,7 +122,7 @@ func (d *Dataset) HasNoRefresher() bool {
 func (d *Dataset) FoundDead() bool { return d.foundDead.Swap(false) }
 
 // SetFilter says which filter readers may trust, for a dataset that has no change
-// feed. A FeedReporter does that for the others.
+// feed. ReportFeed does that for the others.
 func (d *Dataset) SetFilter(ctx context.Context, label string) error {
 	return d.set(ctx, "filter_stamp", label, "caught_up", 0)
 }

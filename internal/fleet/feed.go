@@ -17,28 +17,19 @@ type FeedReport struct {
 	Announce bool
 }
 
-// FeedReporter writes reports to the datasets' states. Concurrent callers share
-// one script call, which matters because every watched dataset reports each second.
-type FeedReporter struct {
-	mergers *redisconn.PerMaster[*redisconn.Merger[FeedReport, struct{}]]
-}
-
-// NewFeedReporter returns a reporter that is safe for concurrent use.
-func NewFeedReporter(conn *redisconn.Conn) FeedReporter {
-	send := func(ctx context.Context, reports []FeedReport) ([]struct{}, error) {
-		step := &redisconn.Step{Script: conn.Script(luaFiles, "report_feed")}
-		for _, r := range reports {
-			step.Keys, step.Args = append(step.Keys, r.Dataset.stateKey), append(step.Args, r.argument())
-		}
-		return make([]struct{}, len(reports)), conn.Run(ctx, step)
-	}
-	return FeedReporter{redisconn.NewPerMaster(conn, func() *redisconn.Merger[FeedReport, struct{}] { return redisconn.NewMerger(conn, send) })}
-}
-
-// Report returns when Redis has the report.
-func (f FeedReporter) Report(ctx context.Context, r FeedReport) error {
-	_, err := f.mergers.For(r.Dataset.stateKey).Do(ctx, r)
+// ReportFeed returns when the dataset's state in Redis has the report. Concurrent callers
+// share one script call, which matters because every watched dataset reports each second.
+func (m *Member) ReportFeed(ctx context.Context, r FeedReport) error {
+	_, err := m.feedReports.For(r.Dataset.stateKey).Do(ctx, r)
 	return err
+}
+
+func (m *Member) sendFeedReports(ctx context.Context, reports []FeedReport) ([]struct{}, error) {
+	step := &redisconn.Step{Script: m.conn.Script(luaFiles, "report_feed")}
+	for _, r := range reports {
+		step.Keys, step.Args = append(step.Keys, r.Dataset.stateKey), append(step.Args, r.argument())
+	}
+	return nil, m.conn.Run(ctx, step)
 }
 
 func (r FeedReport) argument() string {

@@ -17,10 +17,9 @@ func TestAnAnnouncedFeedReportArrivesWithoutAHeartbeat(t *testing.T) {
 	defer process.Close()
 	d := process.Named("sku") // Nothing follows it, so the heartbeat does not poll it.
 	d.Topic.Subscribe().Await(t.Context())
-	reporter := fleet.NewFeedReporter(process.Conn)
 	for _, label := range []string{"0123abcd", ""} {
 		now := process.Conn.Clock.Now()
-		testbed.Must(t, reporter.Report(t.Context(), fleet.FeedReport{Dataset: d.State, FilterLabel: label, CaughtUp: now, Announce: true}))
+		testbed.Must(t, process.Member.ReportFeed(t.Context(), fleet.FeedReport{Dataset: d.State, FilterLabel: label, CaughtUp: now, Announce: true}))
 		sandboxtest.Eventually(t, "the report", func() bool { return d.State.State().CaughtUp == now && d.State.State().FilterLabel == label })
 	}
 }

@@ -38,10 +38,11 @@ type Member struct {
 	// OnHeartbeat, if it is set before any dataset is followed, runs in the background with each heartbeat.
 	OnHeartbeat func(context.Context)
 
-	conn    *redisconn.Conn
-	polls   *redisconn.PerMaster[*redisconn.Merger[*Dataset, *State]]
-	history atomic.Pointer[string] // empty if it is unknown
-	polling sync.RWMutex           // read-locked by each poll that is on its way
+	conn        *redisconn.Conn
+	polls       *redisconn.Mergers[*Dataset, *State]
+	feedReports *redisconn.Mergers[FeedReport, struct{}]
+	history     atomic.Pointer[string] // empty if it is unknown
+	polling     sync.RWMutex           // read-locked by each poll that is on its way
 
 	mu       sync.Mutex
 	followed []*Dataset
@@ -52,7 +53,8 @@ func NewMember(conn *redisconn.Conn) *Member {
 	host, _ := os.Hostname()
 	name := fmt.Sprintf("%s/%d/%s", strings.Join(strings.Fields(host), "_"), os.Getpid(), redisconn.NewToken()[:6])
 	m := &Member{Name: name, conn: conn}
-	m.polls = redisconn.NewPerMaster(conn, func() *redisconn.Merger[*Dataset, *State] { return redisconn.NewMerger(conn, m.sendPolls) })
+	m.polls = redisconn.NewMergers(conn, m.sendPolls)
+	m.feedReports = redisconn.NewMergers(conn, m.sendFeedReports)
 	m.history.Store(new(""))
 	return m
 }

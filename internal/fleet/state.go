@@ -93,27 +93,20 @@ func parseState(reply string) *State {
 }
 
 func (s *State) set(field, value string) {
+	n := redisconn.ParseInt(value) // zero for the fields that hold text
 	switch field {
 	case "key":
 		s.KeyKnown = json.Unmarshal([]byte(value), &s.Key) == nil
-		return
 	case "definition":
 		s.Definition = Definition(value)
-		return
 	case "definitions":
 		s.definitions = value
-		return
 	case "origin":
 		s.origin = value
-		return
 	case "index":
 		s.Index = value
-		return
 	case "filter_stamp":
 		s.FilterLabel = value
-		return
-	}
-	switch n := redisconn.ParseInt(value); field {
 	case "generation":
 		s.Generation.Current = uint32(n)
 	case "stale":

@@ -31,10 +31,8 @@ const (
 // It uses Redis's own idle time to tell how little a key is read. Reading a header
 // resets that time, so it reads the headers of as few keys as it can.
 type eviction struct {
-	process  *engine.Process
-	began    envelope.Time
-	datasets map[string]*sweptDataset
-	removed  map[*sweptDataset]int
+	*sweep
+	removed map[*sweptDataset]int
 }
 
 type candidate struct {
@@ -51,7 +49,7 @@ type keySample struct {
 
 // newEviction covers every dataset under the prefix, whoever serves it.
 func newEviction(ctx context.Context, process *engine.Process, served []*engine.Dataset) (*eviction, error) {
-	names, err := registered(ctx, process.Conn)
+	names, err := Served(ctx, process.Conn)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +61,7 @@ func newEviction(ctx context.Context, process *engine.Process, served []*engine.
 	}
 	process.PollAll(ctx, all)
 	pass, err := newSweep(ctx, process, slices.DeleteFunc(all, func(d *engine.Dataset) bool { return d.State.PollErr() != nil }))
-	return &eviction{process, pass.began, pass.datasets, map[*sweptDataset]int{}}, err
+	return &eviction{pass, map[*sweptDataset]int{}}, err
 }
 
 // sample takes the next keys of the master's scan. It measures only a few of

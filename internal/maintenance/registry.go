@@ -14,14 +14,9 @@ import (
 
 func registryKey(conn *redisconn.Conn) string { return conn.Key("datasets") }
 
-// registered returns the names in the registry.
-func registered(ctx context.Context, conn *redisconn.Conn) ([]string, error) {
-	return conn.Eval(ctx, &redisconn.Step{Command: []any{"smembers", registryKey(conn)}})
-}
-
 // Served returns the sorted names of the datasets that have been loaded under a prefix, and not retired.
 func Served(ctx context.Context, conn *redisconn.Conn) ([]string, error) {
-	names, err := registered(ctx, conn)
+	names, err := conn.Eval(ctx, &redisconn.Step{Command: []any{"smembers", registryKey(conn)}})
 	slices.Sort(names)
 	return names, err
 }

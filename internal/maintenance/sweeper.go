@@ -155,7 +155,7 @@ func (s *Sweeper) isAbandoned(d *engine.Dataset) bool {
 // dataset in it once that could be abandoned.
 func (s *Sweeper) readRegistry(ctx context.Context) error {
 	conn := s.Process.Conn
-	names, err := registered(ctx, conn)
+	names, err := Served(ctx, conn)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,14 @@ func NewMerger[T, R any](c *Conn, send func(context.Context, []T) ([]R, error)) 
 	return &Merger[T, R]{tasks: c.Tasks, send: send}
 }
 
+// Mergers has a Merger for each master, so that one that is down holds up no other.
+type Mergers[T, R any] = PerMaster[*Merger[T, R]]
+
+// NewMergers returns mergers that all call send.
+func NewMergers[T, R any](c *Conn, send func(context.Context, []T) ([]R, error)) *Mergers[T, R] {
+	return NewPerMaster(c, func() *Merger[T, R] { return NewMerger(c, send) })
+}
+
 // Do sends items and returns their results. Once they are queued, they are sent even
 // if ctx ends. A call with many items is sent by itself, so that it holds up no
 // others.

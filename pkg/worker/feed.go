@@ -33,7 +33,6 @@ func newFeedService(ctx context.Context, process *engine.Process, f *feed.Feed, 
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
 	s := &feedService{process: process, consumer: feed.NewConsumer(f, process.Log)}
-	reporter := fleet.NewFeedReporter(process.Conn)
 	var names []string
 	for _, d := range datasets {
 		if !d.Def.Watched() {
@@ -42,7 +41,7 @@ func newFeedService(ctx context.Context, process *engine.Process, f *feed.Feed, 
 		if err := f.Check(ctx, d.Def); errors.Is(err, feed.ErrNotInstalled) {
 			return nil, err
 		}
-		s.consumer.Add(d.Def, feedCache{d, reporter})
+		s.consumer.Add(d.Def, feedCache{d})
 		s.datasets, names = append(s.datasets, d), append(names, d.Def.Name+" "+string(fleet.DefinitionOf(d.Def)))
 	}
 	if names == nil {

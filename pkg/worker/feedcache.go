@@ -14,10 +14,7 @@ import (
 )
 
 // feedCache is a dataset as the feed's consumer sees it.
-type feedCache struct {
-	dataset  *engine.Dataset
-	reporter fleet.FeedReporter
-}
+type feedCache struct{ dataset *engine.Dataset }
 
 func (c feedCache) Serving() bool {
 	return c.dataset.State.PollErr() == nil && !c.dataset.State.Outdated()
@@ -58,7 +55,7 @@ func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {
 	}
 	replaced := report.FilterLabel != known.FilterLabel
 	report.Announce = report.Announce || replaced
-	if err := c.reporter.Report(ctx, report); err != nil || !replaced {
+	if err := d.Process.Member.ReportFeed(ctx, report); err != nil || !replaced {
 		return err
 	}
 	// This also lets through the reads of a client that has missed the announcement.

@@ -19,11 +19,8 @@ const gaugePeriod = 5 * time.Second
 
 // monitor reports a worker's gauges, and acts on what its heartbeat finds.
 type monitor struct {
-	process  *engine.Process
+	*running
 	queues   *queue.Server
-	datasets []*engine.Dataset
-	started  time.Time
-	stop     context.CancelCauseFunc  // ends the worker
 	outdated map[*engine.Dataset]bool // as of the last beat
 }
 

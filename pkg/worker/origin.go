@@ -6,7 +6,6 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/engine"
-	"github.com/everwarm/everwarm/internal/feed"
 	"github.com/everwarm/everwarm/internal/fleet"
 )
 
@@ -27,7 +26,7 @@ func (w *Worker) origins(ctx context.Context, datasets []*engine.Dataset) []stri
 				d.Reporter.Warn(ctx, "waiting for Postgres", err)
 			}
 		case d.Def.Watched() && err == nil:
-			origins[i], err = ask(func(ctx context.Context) (string, error) { return feed.Origin(ctx, w.feed) })
+			origins[i], err = ask(w.feed.Origin)
 		}
 	}
 	return origins

@@ -64,17 +64,15 @@ type running struct {
 	datasets []*engine.Dataset
 	feed     *feedService // nil if no dataset is watched
 	started  time.Time
-	stop     context.CancelCauseFunc
+	stop     context.CancelCauseFunc // ends the worker
 }
 
 // New returns a worker on rdb, which the caller must close after Run has returned.
 func New(rdb redis.UniversalClient, cfg Config) (*Worker, error) {
+	cfg.Queue = cmp.Or(cfg.Queue, rdb)
 	_, guardErr := spec.CheckGuard(cfg.Guard)
-	if err := cmp.Or(redisconn.Check(rdb, cfg.Prefix), redisconn.Check(cmp.Or(cfg.Queue, rdb), cfg.Prefix), guardErr); err != nil {
+	if err := cmp.Or(redisconn.Check(rdb, cfg.Prefix), redisconn.Check(cfg.Queue, cfg.Prefix), guardErr); err != nil {
 		return nil, err
-	}
-	if cfg.Queue == nil {
-		cfg.Queue = rdb
 	}
 	w := &Worker{rdb: rdb, cfg: cfg}
 	if cfg.Feed != nil {
@@ -186,7 +184,7 @@ func (w *Worker) services(r *running, queues *queue.Server) []func(context.Conte
 	services := []func(context.Context){
 		sweeper.Run,
 		(&maintenance.Evictor{Process: r.process, Datasets: r.datasets}).Run,
-		monitor{r.process, queues, r.datasets, r.started, r.stop, map[*engine.Dataset]bool{}}.run,
+		monitor{r, queues, map[*engine.Dataset]bool{}}.run,
 	}
 	for _, d := range r.datasets {
 		sweeper.Add(d, func() bool { return true })

@@ -97,10 +97,5 @@ func isTotal(id string) bool {
 
 // allText reports whether every part of the key is text, so that any words could be an id.
 func allText(key cachekey.Shape) bool {
-	for _, part := range key {
-		if part.Type != cachekey.Text {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(key, func(part cachekey.Part) bool { return part.Type != cachekey.Text })
 }

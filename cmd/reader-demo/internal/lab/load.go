@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/everwarm/everwarm/internal/background"
 )
 
 const (
@@ -63,16 +65,9 @@ func (l *Lab) runCrowd(ctx context.Context, perSecond int, next func() read) (pa
 
 // every calls step once a period until ctx ends, and logs its failures.
 func (l *Lab) every(ctx context.Context, period time.Duration, step func(context.Context) error) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	background.Repeat(ctx, period, func() {
 		if err := step(ctx); err != nil && ctx.Err() == nil {
 			l.Log.Warn("the demo's background work failed", "error", err)
 		}
-	}
+	})
 }
