@@ -42,8 +42,7 @@ func (a *app) load() (err error) {
 		return misuse(err, "")
 	}
 	for _, d := range a.file.Datasets {
-		sql := &pgsql.SQL{Key: d.Settings.Key, Rows: d.Settings.Rows, Query: d.Query, Keys: d.Keys}
-		d.Settings.Query, d.Settings.KeysQuery = d.Query, d.Keys
+		sql := &pgsql.SQL{Key: d.Settings.Key, Rows: d.Settings.Rows, Query: d.Settings.Query, Keys: d.Settings.KeysQuery}
 		a.datasets = append(a.datasets, definition{&d.Settings, sql, d.Line, d.Public})
 	}
 	for _, source := range a.sources {

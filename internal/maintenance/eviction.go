@@ -222,7 +222,7 @@ func (e *eviction) remove(ctx context.Context, candidates []candidate, mayGo fun
 		n, err := e.process.Store.Remove(ctx, doomed, doomedHeads)
 		if total += n; n > 0 {
 			e.removed[d] += n
-			_ = d.Index.Prune(ctx, gone) // on a cluster its master may be down, and the Indexer prunes it later
+			_ = d.Index.Prune(ctx, gone) // on a cluster its master may be down, and the indexer prunes it later
 		}
 		if err != nil {
 			return total, err

@@ -20,15 +20,11 @@ const (
 // NeedsIndex reports whether the change feed may have to find a dataset's keys by some of their parts.
 func NeedsIndex(ds *spec.Dataset) bool { return len(ds.Key) > 1 && ds.Watched() }
 
-// Indexer makes sure that a dataset's index of keys exists, and keeps it small. Sweeps
-// and evictions take out the keys that they remove. The Indexer takes out those that
+// RunIndexer makes sure that a dataset's index of keys exists, and keeps it small. Sweeps
+// and evictions take out the keys that they remove. The indexer takes out those that
 // expired or were invalidated, as often as the dataset is swept, and whenever the
-// index has doubled, which bounds the work for each load.
-type Indexer struct{ Dataset *engine.Dataset }
-
-// Run returns when ctx ends.
-func (x Indexer) Run(ctx context.Context) {
-	d := x.Dataset
+// index has doubled, which bounds the work for each load. It returns when ctx ends.
+func RunIndexer(ctx context.Context, d *engine.Dataset) {
 	var size int64
 	var measured time.Time
 	due := func(ctx context.Context, last envelope.Time) envelope.Time {

@@ -11,23 +11,18 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// Pinner keeps a dataset's pinned keys warm and copied.
-type Pinner struct{ Dataset *engine.Dataset }
-
-// Run returns when ctx ends.
-func (p Pinner) Run(ctx context.Context) {
-	d := p.Dataset
+// RunPinner keeps a dataset's pinned keys warm and copied, until ctx ends.
+func RunPinner(ctx context.Context, d *engine.Dataset) {
 	pin := func() {
 		redisconn.EachMaster(d.Process.Conn, d.Def.Hot.IDs, d.Entries.Key, func(ids []string) {
-			d.Reporter.Warn(ctx, "could not look after the pinned keys", p.pin(ctx, ids))
+			d.Reporter.Warn(ctx, "could not look after the pinned keys", pinKeys(ctx, d, ids))
 		})
 	}
 	pin()
 	background.Repeat(ctx, fleet.Heartbeat, pin)
 }
 
-func (p Pinner) pin(ctx context.Context, ids []string) error {
-	d := p.Dataset
+func pinKeys(ctx context.Context, d *engine.Dataset, ids []string) error {
 	if d.State.Outdated() {
 		return nil
 	}

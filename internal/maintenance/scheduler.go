@@ -15,22 +15,20 @@ import (
 // neither outruns the fleet nor buries the refreshes that reads ask for.
 const maxScheduledBacklog = 32
 
-// Scheduler refreshes every key of a dataset on its Schedule.
-type Scheduler struct{ Dataset *engine.Dataset }
-
-// Run returns when ctx ends.
-func (s Scheduler) Run(ctx context.Context) {
-	next := nextTick(s.Dataset.Def.Schedule)
+// RunScheduler refreshes every key of a dataset on its Schedule, until ctx ends.
+func RunScheduler(ctx context.Context, d *engine.Dataset) {
+	next := nextTick(d.Def.Schedule)
 	due := func(_ context.Context, last envelope.Time) envelope.Time { return next(last) }
-	task{name: fleet.Schedule, dataset: s.Dataset, due: due, work: s.enqueueAll}.repeat(ctx)
+	work := func(ctx context.Context) error { return enqueueAll(ctx, d) }
+	task{name: fleet.Schedule, dataset: d, due: due, work: work}.repeat(ctx)
 }
 
 // enqueueAll queues a refresh of every key, and extends its retention so that the sweeper leaves it.
-func (s Scheduler) enqueueAll(ctx context.Context) error {
-	d, queued := s.Dataset, 0
+func enqueueAll(ctx context.Context, d *engine.Dataset) error {
+	queued := 0
 	for ids, err := range d.Def.KeyBatches(ctx) {
 		if err == nil && queued%(maxScheduledBacklog/2) == 0 {
-			err = s.awaitRoom(ctx)
+			err = awaitRoom(ctx, d)
 		}
 		if err == nil {
 			err = d.Entries.Touch(ctx, ids)
@@ -46,9 +44,9 @@ func (s Scheduler) enqueueAll(ctx context.Context) error {
 	return nil
 }
 
-func (s Scheduler) awaitRoom(ctx context.Context) error {
+func awaitRoom(ctx context.Context, d *engine.Dataset) error {
 	for {
-		backlog, err := s.Dataset.Process.Jobs.Backlog(ctx, s.Dataset.Def.Name, queue.Background)
+		backlog, err := d.Process.Jobs.Backlog(ctx, d.Def.Name, queue.Background)
 		if err != nil || backlog.Waiting <= maxScheduledBacklog/2 {
 			return err
 		}

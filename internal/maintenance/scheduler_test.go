@@ -1,8 +1,10 @@
 package maintenance_test
 
 import (
+	"context"
 	"testing"
 
+	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/queue"
@@ -15,16 +17,16 @@ func TestSchedulersQueueEachTickOnce(t *testing.T) {
 	def := testbed.NewPrices(t, 1200).Def()
 	def.Schedule = "@every 1h"
 	// Each has polled before any runs, so all three find the tick due.
-	var schedulers []maintenance.Scheduler
+	var schedulers []*engine.Dataset
 	for range 3 {
 		p := f.Process()
-		schedulers = append(schedulers, maintenance.Scheduler{Dataset: p.Open(def)})
+		schedulers = append(schedulers, p.Open(def))
 	}
 	for _, s := range schedulers {
-		run(t, s.Run)
+		run(t, func(ctx context.Context) { maintenance.RunScheduler(ctx, s) })
 	}
 	for _, s := range schedulers {
-		sandboxtest.Eventually(t, "the scheduler to learn of the run", func() bool { return s.Dataset.State.State().Done[fleet.Schedule] != 0 })
+		sandboxtest.Eventually(t, "the scheduler to learn of the run", func() bool { return s.State.State().Done[fleet.Schedule] != 0 })
 	}
 	backlog, err := f.Process().Jobs.Backlog(t.Context(), "sku", queue.Background)
 	must(t, err)

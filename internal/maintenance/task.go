@@ -1,5 +1,5 @@
 // Package maintenance holds the work that the fleet does on its own, with no read or
-// job to ask for it. Every refresher runs each service here. Except for the Pinner, a
+// job to ask for it. Every refresher runs each service here. Except for the pinner, a
 // lock in Redis makes sure that only one of them does each run.
 package maintenance
 

@@ -46,8 +46,7 @@ func (r *rig) must(err error) {
 }
 
 func (r *rig) serve(handlers map[string]Handler) *Server {
-	server, err := Serve(r.rdb, r.prefix, handlers, slog.New(slog.DiscardHandler))
-	r.must(err)
+	server := Serve(r.rdb, r.prefix, handlers, slog.New(slog.DiscardHandler))
 	r.Cleanup(server.Drain)
 	return server
 }

@@ -2,8 +2,6 @@ package queue
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -39,26 +37,20 @@ type Server struct {
 
 // Serve starts to run the jobs of each dataset with its handler. It does not
 // wait for Redis, outlasts outages, and does not own rdb.
-func Serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler, log *slog.Logger) (*Server, error) {
+func Serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler, log *slog.Logger) *Server {
 	return serve(rdb, prefix, handlers, log, workerIdleTime)
 }
 
-func serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler, log *slog.Logger, idleTime time.Duration) (*Server, error) {
-	if len(handlers) == 0 {
-		return nil, errors.New("there is no dataset whose jobs to run")
-	}
+func serve(rdb redis.UniversalClient, prefix string, handlers map[string]Handler, log *slog.Logger, idleTime time.Duration) *Server {
 	s := &Server{rdb: rdb, prefix: prefix, log: log, tasks: background.NewGroup(), idleTime: idleTime, queues: map[string]*servedQueue{}}
 	for dataset, handler := range handlers {
-		if handler == nil {
-			return nil, fmt.Errorf("dataset %q has no handler for its jobs", dataset)
-		}
 		for _, priority := range Priorities() {
 			name := queueName(prefix, dataset, priority)
 			s.queues[name] = &servedQueue{server: s, name: name, keys: watchedKeys(name), dataset: dataset, priority: priority, handler: handler}
 		}
 	}
 	s.watch()
-	return s, nil
+	return s
 }
 
 // PauseWhile leaves a dataset's jobs to other servers for as long as paused reports true for it.

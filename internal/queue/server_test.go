@@ -166,8 +166,7 @@ func retired(server *Server) bool {
 
 func TestNoJobIsLostWhileWorkersComeAndGo(t *testing.T) {
 	r, in := sharedRig(t), newInbox()
-	server, err := serve(r.rdb, r.prefix, map[string]Handler{"sku": in.handle}, slog.New(slog.DiscardHandler), time.Millisecond)
-	r.must(err)
+	server := serve(r.rdb, r.prefix, map[string]Handler{"sku": in.handle}, slog.New(slog.DiscardHandler), time.Millisecond)
 	defer server.Drain()
 	for i := range 100 {
 		r.enqueue("sku", Options{Priority: Urgent}, strconv.Itoa(i))
@@ -185,8 +184,7 @@ func TestEmptyQueuesCostOneCommandAPollAndUseNoSharedNames(t *testing.T) {
 	r, in := newRig(t, sandboxtest.Redis(t, sandbox.RedisOptions{})), newInbox()
 	commands, handlers := record(r.rdb), manyDatasets(20, in.handle)
 	var logged bytes.Buffer
-	server, err := serve(r.rdb, r.prefix, handlers, slog.New(slog.NewTextHandler(&logged, nil)), time.Millisecond)
-	r.must(err)
+	server := serve(r.rdb, r.prefix, handlers, slog.New(slog.NewTextHandler(&logged, nil)), time.Millisecond)
 	defer server.Drain()
 	for dataset := range handlers {
 		r.enqueue(dataset, Options{Priority: Urgent})

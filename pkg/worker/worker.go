@@ -131,17 +131,11 @@ func (w *Worker) Run(ctx context.Context) error {
 		process.Member.Leave(context.WithoutCancel(ctx), states)
 		return err
 	}
-	queues, err := queue.Serve(w.cfg.Queue, w.cfg.Prefix, handlers, process.Log)
-	if err != nil {
-		return err
-	}
+	queues := queue.Serve(w.cfg.Queue, w.cfg.Prefix, handlers, process.Log)
 	queues.PauseWhile(func(name string) bool { return process.Named(name).State.Outdated() })
 	ctx, r.stop = context.WithCancelCause(ctx)
 	defer r.stop(nil)
-	var services sync.WaitGroup
-	for _, service := range w.services(r, queues) {
-		services.Go(func() { service(ctx) })
-	}
+	services := w.startServices(ctx, r, queues)
 	w.running.Store(r)
 	process.Log.Info("refresher started", "name", process.Member.Name, "datasets", len(r.datasets))
 
@@ -172,37 +166,36 @@ func (r *running) register(ctx context.Context, origins []string) []*fleet.Datas
 	r.process.PollAll(ctx, r.datasets)
 	for _, d := range r.datasets {
 		if maintenance.NeedsIndex(d.Def) && d.State.PollErr() == nil && !d.State.Outdated() {
-			_ = d.State.StartIndex(ctx) // before the first loads, which it would make stale; the Indexer tries again
+			_ = d.State.StartIndex(ctx) // before the first loads, which it would make stale; the indexer tries again
 		}
 	}
 	return states
 }
 
-// services returns all that runs beside the jobs. Each returns when its context ends.
-func (w *Worker) services(r *running, queues *queue.Server) []func(context.Context) {
+// startServices starts all that runs beside the jobs. Each service returns when ctx ends.
+func (w *Worker) startServices(ctx context.Context, r *running, queues *queue.Server) *sync.WaitGroup {
+	services := new(sync.WaitGroup)
 	sweeper := &maintenance.Sweeper{Process: r.process, Retire: func(ctx context.Context, name string) error { return w.retire(ctx, r.process, name) }}
-	services := []func(context.Context){
-		sweeper.Run,
-		(&maintenance.Evictor{Process: r.process, Datasets: r.datasets}).Run,
-		monitor{r, queues, map[*engine.Dataset]bool{}}.run,
-	}
 	for _, d := range r.datasets {
 		sweeper.Add(d, func() bool { return true })
 		if d.Def.Schedule != "" {
-			services = append(services, maintenance.Scheduler{Dataset: d}.Run)
+			services.Go(func() { maintenance.RunScheduler(ctx, d) })
 		}
 		if d.Def.Bloom != nil {
-			services = append(services, w.filterBuilder(d).Run)
+			services.Go(func() { w.filterBuilder(d).Run(ctx) })
 		}
 		if maintenance.NeedsIndex(d.Def) {
-			services = append(services, maintenance.Indexer{Dataset: d}.Run)
+			services.Go(func() { maintenance.RunIndexer(ctx, d) })
 		}
 		if len(d.Def.Hot.IDs) > 0 {
-			services = append(services, maintenance.Pinner{Dataset: d}.Run)
+			services.Go(func() { maintenance.RunPinner(ctx, d) })
 		}
 	}
+	services.Go(func() { sweeper.Run(ctx) })
+	services.Go(func() { (&maintenance.Evictor{Process: r.process, Datasets: r.datasets}).Run(ctx) })
+	services.Go(func() { monitor{r, queues, map[*engine.Dataset]bool{}}.run(ctx) })
 	if r.feed != nil {
-		services = append(services, r.feed.run)
+		services.Go(func() { r.feed.run(ctx) })
 	}
 	return services
 }

@@ -175,7 +175,7 @@ func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 		must(t, x.State.Finish(ctx, fleet.Index, now())) // so that only its growth makes it due
 		_, err = x.State.Poll(ctx)
 		must(t, err)
-		go maintenance.Indexer{Dataset: x.Dataset}.Run(ctx)
+		go maintenance.RunIndexer(ctx, x.Dataset)
 		eventually(t, "the index to be pruned", func() bool { return x.size() == 4 })
 		x.want(1, "[1/1]")
 		x.want(3, "[3/1]")

@@ -81,8 +81,9 @@ func mustLoad(t *testing.T, text string) *config.File {
 
 func TestEverySetting(t *testing.T) {
 	want := []config.Dataset{
-		{Line: 10, Query: "select '${NOT_EXPANDED}' from skus\nwhere id = key.id", Keys: "select id from skus", Settings: spec.Dataset{
+		{Line: 10, Settings: spec.Dataset{
 			Def: spec.Def{
+				Query: "select '${NOT_EXPANDED}' from skus\nwhere id = key.id", KeysQuery: "select id from skus",
 				Name: "sku",
 				TTL:  30 * time.Second, MaxStale: 36 * time.Hour, Retain: 60 * time.Hour, NullTTL: 500 * time.Millisecond,
 				Timeout: 3 * time.Second, MinInterval: time.Second, Batch: 50, MaxConcurrent: 2, Schedule: "@every 1m",
@@ -92,8 +93,9 @@ func TestEverySetting(t *testing.T) {
 			},
 			Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}},
 		}},
-		{Line: 28, Query: "select 2", Keys: "select 3", Settings: spec.Dataset{
+		{Line: 28, Settings: spec.Dataset{
 			Def: spec.Def{
+				Query: "select 2", KeysQuery: "select 3",
 				Name: "feed", Rows: dataset.Many,
 				TTL: time.Hour, Retain: 8 * 24 * time.Hour, Timeout: time.Minute,
 				Watch: []dataset.Watch{{Table: "posts", Key: []string{"region", "lang"}}},
@@ -101,7 +103,7 @@ func TestEverySetting(t *testing.T) {
 			},
 			Key: cachekey.Shape{{Name: "region", Type: cachekey.Text}, {Name: "lang", Type: cachekey.Text}},
 		}},
-		{Line: 38, Query: "select 4", Settings: spec.Dataset{Def: spec.Def{Name: "top"}}},
+		{Line: 38, Settings: spec.Dataset{Def: spec.Def{Query: "select 4", Name: "top"}}},
 	}
 	crlf := strings.ReplaceAll(everything, "\n", "\r\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
@@ -225,7 +227,7 @@ datasets:
 `)
 	var got []string
 	for _, d := range f.Datasets {
-		got = append(got, fmt.Sprint(d.Settings.Name, " ", d.Line, " ", d.Query, " ", []cachekey.Part(d.Settings.Key)))
+		got = append(got, fmt.Sprint(d.Settings.Name, " ", d.Line, " ", d.Settings.Query, " ", []cachekey.Part(d.Settings.Key)))
 	}
 	want := []string{"z 6 q [{c int} {b int} {a int}]", "null 4 q [{a int} {c int} {b text}]", "2024 8 own []"}
 	if !reflect.DeepEqual(got, want) {

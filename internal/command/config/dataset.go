@@ -18,10 +18,8 @@ import (
 // Dataset is a dataset that SQL loads.
 type Dataset struct {
 	// Settings has a zero for each setting that the file leaves out. Its Load and
-	// Keys are nil until the caller binds them to the SQL.
+	// Keys are nil until the caller binds them to its Query and KeysQuery.
 	Settings spec.Dataset
-	// Query loads one key, and Keys, if not empty, lists every key.
-	Query, Keys string
 	// Public lets anybody read the dataset through the gateway.
 	Public bool
 	// Line is the line of the dataset's name in the file.
@@ -49,8 +47,8 @@ func (d *Dataset) decode(n node) error {
 	err := n.decodeSettings(decoders{
 		"key":            into(&s.Key, node.key),
 		"rows":           into(&s.Rows, node.rows),
-		"query":          into(&d.Query, node.sql),
-		"keys":           into(&d.Keys, node.sql),
+		"query":          into(&s.Query, node.sql),
+		"keys":           into(&s.KeysQuery, node.sql),
 		"ttl":            into(&s.TTL, node.duration),
 		"max_stale":      into(&s.MaxStale, node.duration),
 		"retain":         into(&s.Retain, node.duration),
@@ -74,9 +72,9 @@ func (d *Dataset) decode(n node) error {
 	switch {
 	case err != nil:
 		return err
-	case d.Query == "":
+	case s.Query == "":
 		return n.errorf("needs a query, the SQL that loads one key")
-	case d.Keys != "" && len(s.Key) == 0:
+	case s.KeysQuery != "" && len(s.Key) == 0:
 		return n.lookup("keys").errorf("has no effect without key, as in key: {id: int}")
 	}
 	for _, item := range pinned {
@@ -93,9 +91,8 @@ func (d *Dataset) decode(n node) error {
 // of the setting at fault. Those rules require Load and Keys, so a copy gets placeholders.
 func (d *Dataset) validate(n node) error {
 	bound := d.Settings
-	bound.Query = d.Query
 	bound.Load = func(context.Context, []string) (map[string][]byte, error) { return nil, nil }
-	if d.Keys != "" {
+	if bound.KeysQuery != "" {
 		bound.Keys = func(context.Context) iter.Seq2[string, error] { return nil }
 	}
 	_, err := spec.Of(&bound)

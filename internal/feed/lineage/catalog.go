@@ -18,35 +18,29 @@ type node = nodetree.Node
 // catalog looks up the OIDs in a query tree. After an error it returns empty
 // results and keeps the error, so its callers need not check each step.
 type catalog struct {
-	ctx context.Context
-	tx  pgx.Tx
-	err error
-
-	relations  map[int]*relation
-	functions  map[int]*function
-	operators  map[int]*operator
-	types      map[int]*dataType
-	collations map[int]*collation
+	ctx  context.Context
+	tx   pgx.Tx
+	err  error
+	rows map[lookupKey]any // what lookup has found
 }
 
-func newCatalog(ctx context.Context, tx pgx.Tx) *catalog {
-	return &catalog{
-		ctx: ctx, tx: tx, relations: map[int]*relation{}, functions: map[int]*function{},
-		operators: map[int]*operator{}, types: map[int]*dataType{}, collations: map[int]*collation{},
-	}
+type lookupKey struct {
+	query string
+	oid   int
 }
 
 // lookup returns the row of a query for one OID, whose columns are named as T's fields.
-func lookup[T any](c *catalog, cache map[int]*T, oid int, query string) *T {
-	if cache[oid] == nil {
-		cache[oid] = new(T)
+func lookup[T any](c *catalog, oid int, query string) *T {
+	key := lookupKey{query, oid}
+	if c.rows[key] == nil {
+		c.rows[key] = new(T)
 		var row string
 		c.scan(&row, "select coalesce((select to_json(found)::text from ("+query+") as found), '{}')", int64(max(oid, 0)))
 		if c.err == nil {
-			c.err = json.Unmarshal([]byte(row), cache[oid])
+			c.err = json.Unmarshal([]byte(row), c.rows[key])
 		}
 	}
-	return cache[oid]
+	return c.rows[key].(*T)
 }
 
 func (c *catalog) scan(into any, query string, args ...any) {
@@ -109,7 +103,7 @@ type column struct {
 }
 
 func (c *catalog) relation(oid int) *relation {
-	return lookup(c, c.relations, oid, `
+	return lookup[relation](c, oid, `
 		select format('%s.%I', relnamespace::regnamespace, relname) as name,
 			c.oid >= 16384 and (
 				with recursive tree(oid) as (select c.oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid)
@@ -140,7 +134,7 @@ type function struct {
 
 // An aggregate always counts as immutable, so its support functions decide.
 func (c *catalog) function(oid int) *function {
-	return lookup(c, c.functions, oid, `
+	return lookup[function](c, oid, `
 		select proname as name, format('%s.%I', pronamespace::regnamespace, proname) as qualified,
 			oid < 16384 as builtin, proisstrict and not proretset as strict, provolatile = 'v' as volatile, pronargs as arguments,
 			provolatile = 'i' and not exists (
@@ -176,7 +170,7 @@ type operator struct {
 }
 
 func (c *catalog) operator(oid int) *operator {
-	return lookup(c, c.operators, oid, `
+	return lookup[operator](c, oid, `
 		select format('operator(%s.%s)', oprnamespace::regnamespace, oprname) as sql, oprleft::bigint as left,
 			oprname = '=' and (oprcanmerge or oprcanhash) and (select proisstrict from pg_proc where oid = oprcode) as equality
 		from pg_operator where oid = $1::bigint`)
@@ -190,7 +184,7 @@ type dataType struct {
 
 // baseType returns a type, or what a domain stands for.
 func (c *catalog) baseType(oid int) *dataType {
-	t := lookup(c, c.types, oid, `
+	t := lookup[dataType](c, oid, `
 		select oid::bigint, typbasetype::bigint as base, format('%s.%I', typnamespace::regnamespace, typname) as name, typcategory as category
 		from pg_type where oid = $1::bigint`)
 	if t.Base != 0 {
@@ -222,7 +216,7 @@ type collation struct {
 }
 
 func (c *catalog) collation(oid int) *collation {
-	return lookup(c, c.collations, oid, `
+	return lookup[collation](c, oid, `
 		select format('%s.%I', collnamespace::regnamespace, collname) as name, not collisdeterministic as nondeterministic
 		from pg_collation where oid = $1::bigint and collname <> 'default'`)
 }

@@ -81,7 +81,7 @@ type IndexTerm struct {
 // and a transaction of its own that the caller rolls back. Until then, nobody
 // can change the definitions of the tables and views that the query reads.
 func Analyze(ctx context.Context, tx pgx.Tx, key cachekey.Shape, row pgsql.KeyRow, query string) (*Lineage, error) {
-	a := &analysis{catalog: newCatalog(ctx, tx), key: key, keyParts: row.Parts}
+	a := &analysis{catalog: &catalog{ctx: ctx, tx: tx, rows: map[lookupKey]any{}}, key: key, keyParts: row.Parts}
 	view := a.catalog.temporaryView(fmt.Sprintf("select from (%s) as key, lateral %s as q", row.SQL, query))
 	keyPosition := view.Field("jointree").Nth("fromlist", 1).Int("rtindex")
 	a.visitQuery(&scope{query: view, entries: map[int]*entry{keyPosition: {isKey: true}}})
