@@ -23,6 +23,9 @@ linters:
     rules:
       - linters: [errcheck]
         text: Error return value of `(.*\.Close|fmt\.Fprint(f|ln)?)` is not checked
+      # Package seal reaches these through a promoted method, which the linter does not follow.
+      - linters: [unused]
+        text: ^(field|type) sealed\w* is unused
       - linters: [revive]
         path: _test\.go$
         text: ^context-as-argument

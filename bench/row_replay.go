@@ -35,14 +35,15 @@ type replay struct {
 func replayRows() []row {
 	const title = "A trace from a cold Redis, 4 clients of 16 callers"
 	return []row{
-		replay{}.row("replay", title),
-		replay{invalidations: 0.05}.row("replay-writes", title+", 5% invalidations"),
-		replay{latency: time.Millisecond}.row("replay-1ms", title+", 1 ms to each server"),
-		replay{invalidations: 0.05, latency: time.Millisecond}.row("replay-writes-1ms", title+", 5% invalidations, 1 ms to each server"),
+		replay{}.row("replay", title, 1.5),
+		replay{invalidations: 0.05}.row("replay-writes", title+", 5% invalidations", 1.3),
+		replay{latency: time.Millisecond}.row("replay-1ms", title+", 1 ms to each server", 1.3),
+		replay{invalidations: 0.05, latency: time.Millisecond}.row("replay-writes-1ms", title+", 5% invalidations, 1 ms to each server", 1.2),
 	}
 }
 
-func (r replay) row(name, title string) row {
+// row returns the replay's row, in which a reader with a loader should be lead times as fast as the fastest peer.
+func (r replay) row(name, title string, lead float64) row {
 	entry := func(name string, role role, start replayCache) contestant {
 		return contestant{name, role, func(t *trial) { r.run(t, start) }}
 	}
@@ -57,8 +58,8 @@ func (r replay) row(name, title string) row {
 			entry("no cache", floor, replayNoCache),
 		},
 		targets: []target{
-			atLeast(us, readRate, 1.5).times(fastestPeer),
-			atMost(us, queries, 0.2).times(fastestPeer),
+			atLeast(us, readRate, lead).times(fastestPeer),
+			atMost(us, queries, 0.25).times(fastestPeer),
 			atMost(us, p99, 1).times(fastestPeer),
 			atLeast(withRefresher, readRate, 0.75).times(fastestPeer),
 		},

@@ -27,7 +27,7 @@ func roundTripRows() []row {
 			{many, ours, sharedInvalidateTrips},
 		},
 		targets: []target{
-			atMost(loader, sequentialTrips, 3), atMost(refresher, sequentialTrips, 4), atMost(one, sequentialTrips, 1),
+			atMost(loader, sequentialTrips, 1), atMost(refresher, sequentialTrips, 1), atMost(one, sequentialTrips, 1),
 			atMost(many, tripsPerCall, 0.5), // each round trip serves at least two callers
 		},
 	}}

@@ -279,14 +279,17 @@ func TestAnAbandonedBurstOfHeavyKeysFailsNoLaterRead(t *testing.T) {
 	inModes(t, once, func(t *testing.T, w *world) {
 		heavy := &spec.Dataset{Def: spec.Def{Name: "sku"}, Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}}}
 		query := "select key.id as id, 'x' as name, 100 as price from pg_sleep(0.3 + 0 * key.id)"
-		pgsql.SQL{Key: heavy.Key, Query: query}.Bind(testbed.Pool(t, servers.Postgres(t).URL()+"&pool_max_conns=8"), heavy)
+		db, err := postgres.Open(t.Context(), servers.Postgres(t).URL(), 8)
+		must(t, err)
+		t.Cleanup(db.Close)
+		pgsql.SQL{Key: heavy.Key, Query: query}.Bind(db, heavy)
 		counts, r := w.Worker(heavy).Counts, testbed.For(w.client(), skuDef{Name: "sku"})
 
 		ctx, cancel := context.WithCancel(t.Context())
 		burst := start(func() (map[int64]sku, error) { return r.GetMany(ctx, span(1, 5000)) })
 		eventually(t, "the burst to be under way", func() bool { return counts.Of(dataset.KeyLoaded) >= 12 })
 		cancel()
-		_, err := burst()
+		_, err = burst()
 		wantError(t, err, context.Canceled)
 
 		var reads []func() (map[int64]sku, error)
