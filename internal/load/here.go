@@ -108,22 +108,20 @@ func (h *localLoad) lease(size int) []sighting {
 	}
 	h.snapshot, h.leasedAt, h.renewedAt = snapshot, time.Now(), time.Now()
 	h.place.Admitted(admit)
-	if admit != nil && !h.place.Held() {
-		crowded.Store(true)
-	}
 
 	needed, giveBack := h.settle(b, sightings, snapshot)
 	var won []sighting
 	var later []*flight.Flight
 	for _, s := range needed {
-		switch {
-		case s.Status == store.Won && h.place.Held():
+		if s.Status == store.Won && h.place.Held() {
 			won = append(won, s)
-		case s.Status == store.Won:
-			giveBack, later = append(giveBack, s.Flight), append(later, s.Flight)
-		default:
+		} else {
 			later = append(later, s.Flight)
 		}
+	}
+	if admit != nil && !h.place.Held() {
+		crowded.Store(true)
+		giveBack = append(giveBack, later...)
 	}
 	h.release(giveBack, nil)
 	b.Requeue(later)
@@ -182,24 +180,19 @@ func (h *localLoad) keepUnstored(ctx context.Context, flights []*flight.Flight, 
 // publish stores envelopes, and gives up the place in the guard. It loads again the flights that
 // have lost their lease, and in the background those that changed while they were loaded.
 //
-// Reads get their values first, unless the leases are so old that they may have run out. Should
-// Redis not take such a value, it may hold an older one, which this process must invalidate.
+// A flight that only reads wait for is answered first, unless its lease is so old that it may have run
+// out. Should Redis not take such a value, it may hold an older one, which this process must invalidate.
 func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, sealed []string) {
 	result := store.Loaded{
 		Token: h.batch.Token, IDs: flight.IDs(flights), Sealed: sealed, NullTTL: h.Dataset.NullTTL, AnnounceAll: h.serving.Load(),
 		Then: h.place.VacateStep(),
 	}
 	result.Carry = result.AnnounceAll && h.batch.Class <= guard.Urgent
-	early, storing := make([]bool, len(flights)), make([]*flight.Flight, 0, len(flights))
-	for i := 0; i < len(flights) && time.Since(h.askedAt) < fleet.Heartbeat; i++ {
-		for _, w := range flights[i].Waiters {
-			if w.Value {
-				early[i] = true
-				w.Answer(flight.Result{Raw: sealed[i], Status: flight.Provisional})
-			}
-		}
-		if early[i] {
-			storing = append(storing, flights[i])
+	var storing []*flight.Flight
+	for i, f := range flights {
+		if !awaitsRefresh(f) && time.Since(h.askedAt) < fleet.Heartbeat {
+			answerAll(f, flight.Result{Raw: sealed[i], Status: flight.Provisional})
+			storing = append(storing, f)
 		}
 	}
 	h.batch.Store(storing)
@@ -221,7 +214,7 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 			}
 			continue
 		}
-		if early[i] {
+		if slices.Contains(storing, f) {
 			doubtful = append(doubtful, f.ID)
 		}
 		f.Notes.LostLeases++

@@ -82,7 +82,7 @@ func TestARequestLapsesWhenItsReaderHasGone(t *testing.T) {
 	def.MaxConcurrent = 1
 	server, tap := f.Process(), f.Tap()
 	served := server.Open(def)
-	served.Loader.ServeAsRefresher(server.Bus, server.Member.Name).Await(t.Context())
+	served.Loader.ServeRequests(server.Bus, server.Member.Name).Await(t.Context())
 	served.State.Register(served.Def, "")
 	_, err := served.State.Poll(t.Context())
 	must(t, err)

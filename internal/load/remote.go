@@ -59,21 +59,18 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 	if len(asked) == 0 {
 		return
 	}
-	if l.Conn.IsCluster() {
-		err = l.send(ctx, r)
-	}
 	if l.State.HasNoRefresher() {
 		_, _ = l.State.Poll(ctx) // One may have started since the last heartbeat.
 	}
 	if l.State.HasNoRefresher() {
-		for _, f := range asked {
-			answerAll(f, flight.Result{Err: ErrNoRefresher})
-		}
-		b.Requeue(asked)
-		return
+		err = ErrNoRefresher
+	} else if l.Conn.IsCluster() {
+		err = l.send(ctx, r)
 	}
 	if err != nil {
-		l.fail(ctx, asked, err)
+		for _, f := range asked {
+			answerAll(f, flight.Result{Err: err})
+		}
 		b.Requeue(asked)
 		return
 	}
@@ -81,8 +78,10 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 }
 
 // jobIsDue reports whether a flight waits for a refresh, and it is time to queue a job for that.
-func jobIsDue(f *flight.Flight) bool {
-	return slices.ContainsFunc(f.Waiters, func(w *flight.Waiter) bool { return !w.Value }) && !time.Now().Before(f.Notes.NextJob)
+func jobIsDue(f *flight.Flight) bool { return awaitsRefresh(f) && !time.Now().Before(f.Notes.NextJob) }
+
+func awaitsRefresh(f *flight.Flight) bool {
+	return slices.ContainsFunc(f.Waiters, func(w *flight.Waiter) bool { return !w.Value })
 }
 
 // parkAndEnqueue parks flights, and queues jobs for the refreshes among them. A job can be lost,

@@ -16,9 +16,9 @@ const (
 	// requestLife is how long a process keeps a request that has not been repeated.
 	requestLife = 3 * flight.PollPeriod
 
-	// A request goes to a refresher's name, or to one of these.
+	// EveryReader and everyRefresher stand in a request for a refresher's name.
+	EveryReader    = "readers"
 	everyRefresher = ""
-	everyReader    = "readers"
 
 	// bulkField is no id, since it holds a colon.
 	bulkField = ":bulk"
@@ -79,27 +79,21 @@ func (l *Loader) send(ctx context.Context, r request) error {
 // AskReaders asks the readers that have the current definition to refresh ids. It is for
 // an outdated reader in a fleet that has no refresher.
 func (l *Loader) AskReaders(ctx context.Context, ids []string) error {
-	return l.send(ctx, request{to: everyReader, ids: ids})
+	return l.send(ctx, request{to: EveryReader, ids: ids})
 }
 
-// ServeAsRefresher makes this process load for the readers that ask it by name, or ask every refresher.
-func (l *Loader) ServeAsRefresher(bus *notify.Bus, name string) *notify.Subscription {
-	l.serving.Store(true)
-	return l.serve(bus, name, everyRefresher)
-}
-
-// ServeAsReader makes this process answer AskReaders.
-func (l *Loader) ServeAsReader(bus *notify.Bus) { l.serve(bus, everyReader) }
-
-func (l *Loader) serve(bus *notify.Bus, names ...string) *notify.Subscription {
+// ServeRequests makes this process load for the readers that ask it by name. A refresher
+// gives its own name, and also answers those that ask every refresher. A reader gives EveryReader.
+func (l *Loader) ServeRequests(bus *notify.Bus, name string) *notify.Subscription {
+	l.serving.Store(name != EveryReader)
 	return bus.Subscribe(l.requestChannel(), func(message string) {
-		if to, _, _ := strings.Cut(message, "\x00"); !slices.Contains(names, to) {
+		if to, _, _ := strings.Cut(message, "\x00"); to != name && (to != everyRefresher || name == EveryReader) {
 			return
 		}
 		r := parseRequest(message)
 		caller := flight.Caller{Class: guard.Urgent, Parent: r.parent, Deadline: time.Now().Add(requestLife)}
 		switch {
-		case r.to == everyReader:
+		case r.to == EveryReader:
 			caller = flight.Caller{Class: guard.Background}
 		case r.parent != "":
 			caller.Class = guard.Nested

@@ -72,11 +72,11 @@ type Client struct {
 	budget  budget
 	sweeper func() *maintenance.Sweeper // starts on first use
 
-	unserved sync.Map // the names that warnIfUnserved has dealt with
+	definitions sync.Map // the fleet.Definition by which it loads each dataset
+	unserved    sync.Map // the names that warnIfUnserved has dealt with
 
 	mu      sync.Mutex
 	readers []anyReader
-	loaded  map[string]fleet.Definition // by which the client loads each dataset
 
 	sealedClient
 }
@@ -159,16 +159,10 @@ func (c *Client) define(ds *spec.Dataset) error {
 	if ds.Load == nil {
 		return nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	definition := fleet.DefinitionOf(ds)
-	if known, ok := c.loaded[ds.Name]; ok && known != definition {
+	known, _ := c.definitions.LoadOrStore(ds.Name, fleet.DefinitionOf(ds))
+	if known != fleet.DefinitionOf(ds) {
 		return fmt.Errorf("dataset %q: this client already loads it with another Version or Query; use a client for each", ds.Name)
 	}
-	if c.loaded == nil {
-		c.loaded = map[string]fleet.Definition{}
-	}
-	c.loaded[ds.Name] = definition
 	return nil
 }
 

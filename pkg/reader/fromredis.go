@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/bloom"
@@ -26,13 +25,12 @@ var errSlowRedis = fmt.Errorf("%w to answer within %v", redisconn.ErrRedis, pati
 func (r *Reader[K, V]) fromRedisPromptly(ctx context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
 	for i := range reads {
 		if rd := &reads[i]; rd.pending() && !r.servesWithoutRedis(rd.lastResort.entry) {
-			return r.fromRedis(ctx, reads, gets, asked)
+			return r.fromRedis(ctx, ctx, reads, gets, asked)
 		}
 	}
 	limited, cancel := context.WithTimeout(ctx, patience)
-	r.data.Changer.Get(limited, gets)
-	cancel()
-	all = r.acceptAll(ctx, reads, gets, asked)
+	defer cancel()
+	all = r.fromRedis(ctx, limited, reads, gets, asked)
 	var late []string
 	for i := range reads {
 		if rd := &reads[i]; errors.Is(rd.err, context.DeadlineExceeded) && ctx.Err() == nil {
@@ -57,16 +55,12 @@ func (r *Reader[K, V]) fetch(ctx context.Context, ids []string) {
 			reads, gets = append(reads, rd), append(gets, store.Read{ID: id})
 		}
 	}
-	r.fromRedis(ctx, reads, gets, r.clock.Now())
+	r.fromRedis(ctx, ctx, reads, gets, r.clock.Now())
 }
 
-// fromRedis reads the keys of the pending reads, and reports whether it answered them all.
-func (r *Reader[K, V]) fromRedis(ctx context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
-	r.data.Changer.Get(ctx, gets)
-	return r.acceptAll(ctx, reads, gets, asked)
-}
-
-func (r *Reader[K, V]) acceptAll(ctx context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
+// fromRedis reads the keys of the pending reads, waiting for them until wait ends. It reports whether it answered them all.
+func (r *Reader[K, V]) fromRedis(ctx, wait context.Context, reads []read[K, V], gets []store.Read, asked envelope.Time) (all bool) {
+	r.data.Changer.Get(wait, gets)
 	hits, next := 0, gets
 	for i := range reads {
 		rd := &reads[i]
@@ -93,7 +87,7 @@ func (r *Reader[K, V]) acceptAll(ctx context.Context, reads []read[K, V], gets [
 }
 
 // fromFilter answers for the missing ids that the filter knows to be absent.
-// They were asked of Redis at the given time, unless they are Unread.
+// They were asked of Redis at the given time, which is zero if they have not been.
 func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked envelope.Time) {
 	state, now := r.data.State.State(), r.clock.Now()
 	if !state.TrustsFilter(now) {
@@ -113,8 +107,7 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 			rejected, again = append(rejected, &reads[places[i]]), append(again, store.Read{ID: ids[i], Main: true})
 		}
 	}
-	unread := slices.ContainsFunc(rejected, func(rd *read[K, V]) bool { return rd.request.Unread })
-	if unread || r.clock.Now().Sub(asked).Abs() >= bloom.SwapDelay {
+	if r.clock.Now().Sub(asked).Abs() >= bloom.SwapDelay {
 		r.data.Changer.Get(ctx, again)
 	}
 	for i, rd := range rejected {

@@ -14,6 +14,7 @@ import (
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // maxWaits is how often one read waits in the load path: to have its key read, for the first
@@ -78,14 +79,15 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 			gets = append(gets, store.Read{ID: rd.request.ID})
 		}
 	}
-	if len(gets) > 0 || unread {
-		asked := r.clock.Now()
-		if unread || !r.fromRedisPromptly(ctx, reads, gets, asked) {
-			cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
-			r.fromFilter(ctx, cold, asked)
-			r.fromLoad(ctx, cold, deadline)
-			copy(reads, cold)
-		}
+	var asked envelope.Time // It stays zero for an Unread request.
+	if len(gets) > 0 {
+		asked = r.clock.Now()
+	}
+	if unread || (len(gets) > 0 && !r.fromRedisPromptly(ctx, reads, gets, asked)) {
+		cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
+		r.fromFilter(ctx, cold, asked)
+		r.fromLoad(ctx, cold, deadline)
+		copy(reads, cold)
 	}
 	for i := range reads {
 		r.local.end(reads[i].request.ID, reads[i].registration)
@@ -215,7 +217,7 @@ func (r *Reader[K, V]) readAgain(ctx context.Context, reads []read[K, V]) {
 		}
 	}
 	if len(retried) > 0 {
-		r.fromRedis(ctx, retried, gets, r.clock.Now())
+		r.fromRedis(ctx, ctx, retried, gets, r.clock.Now())
 	}
 	for n, i := range places {
 		reads[i] = retried[n]

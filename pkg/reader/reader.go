@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/hotset"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/seal"
@@ -97,7 +98,7 @@ func newReader[K comparable, V any](
 	if data.Loader.CanLoad() {
 		data.State.FollowAsLoader(ds)
 		if fleet.DefinitionOf(ds) != fleet.Undeclared {
-			data.Loader.ServeAsReader(client.process.Bus)
+			data.Loader.ServeRequests(client.process.Bus, load.EveryReader)
 		}
 		// Where there have been refreshers, only they know which keys are scheduled or pinned.
 		client.sweeper().Add(data, func() bool { return !data.State.State().KeyKnown && data.State.HasNoRefresher() })

@@ -155,7 +155,7 @@ func (w *Worker) Run(ctx context.Context) error {
 func (r *running) register(ctx context.Context, origins []string) []*fleet.Dataset {
 	var last *notify.Subscription
 	for _, d := range r.datasets {
-		last = d.Loader.ServeAsRefresher(r.process.Bus, r.process.Member.Name)
+		last = d.Loader.ServeRequests(r.process.Bus, r.process.Member.Name)
 	}
 	last.Await(ctx)
 	states := make([]*fleet.Dataset, len(r.datasets))

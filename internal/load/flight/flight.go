@@ -52,7 +52,7 @@ type purpose uint8
 
 const (
 	toLoad    purpose = iota // a place in the guard, in the queue of its class
-	toRead                   // the first look at its key, which its caller has left Unread
+	toRead                   // the first look at its key, which its caller has left Unread; small calls recheck here too
 	toRecheck                // a look at what some other batch or process has made of its key
 )
 
@@ -135,6 +135,9 @@ func (s *Scheduler) enqueue(f *Flight, purpose purpose, takenFrom *queue) {
 		return
 	}
 	r := s.routeOf(f)
+	if purpose == toRecheck && f.plain {
+		purpose = toRead // There are few of these, so they need no round trip of their own.
+	}
 	if purpose != toLoad {
 		r = route{class: guard.Urgent, purpose: purpose}
 	}
