@@ -4,7 +4,6 @@
 package guard
 
 import (
-	"cmp"
 	"context"
 	"embed"
 	"slices"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/redisconn"
-	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -53,11 +51,6 @@ func New(conn *redisconn.Conn, limits dataset.Guard) *Guard {
 		conn: conn, limits: limits, key: conn.Key("guard"), offline: newOfflineLimit(),
 		admit: conn.Script(luaFiles, "admit"), running: conn.Script(luaFiles, "running"),
 	}
-}
-
-// Width returns how many of a dataset's queries may run at once.
-func (g *Guard) Width(ds *spec.Dataset) int {
-	return min(cmp.Or(ds.MaxConcurrent, max(1, g.limits.MaxConcurrent/2)), g.limits.MaxConcurrent)
 }
 
 // LimitsRate reports whether a place uses up a share of the rate, even if it runs no query.

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -25,7 +26,7 @@ type Place struct {
 	guard   *Guard
 	token   string
 	dataset string
-	width   int
+	width   int // how many of the dataset's queries may run at once
 	class   Class
 	held    bool
 	unsure  bool // a reply was lost, so Redis may hold the place
@@ -34,7 +35,8 @@ type Place struct {
 
 // Place returns a place that is not held yet.
 func (g *Guard) Place(ds *spec.Dataset, class Class) *Place {
-	return &Place{guard: g, token: redisconn.NewToken(), dataset: ds.Name, width: g.Width(ds), class: class}
+	width := min(cmp.Or(ds.MaxConcurrent, max(1, g.limits.MaxConcurrent/2)), g.limits.MaxConcurrent)
+	return &Place{guard: g, token: redisconn.NewToken(), dataset: ds.Name, width: width, class: class}
 }
 
 // Held reports whether the place has been admitted.

@@ -29,7 +29,7 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 		return (!b.Glance || f.Plain()) && slices.ContainsFunc(f.Waiters, wantsValue)
 	}
 	r := request{to: l.State.State().PickRefresher(), parent: b.Parent, bulk: b.Class == guard.Bulk}
-	if slices.ContainsFunc(flights, func(f *flight.Flight) bool { return f.Notes.Requests > 0 }) {
+	if slices.ContainsFunc(flights, func(f *flight.Flight) bool { return f.Notes.Requested }) {
 		r.to = everyRefresher // The one that was asked may have died.
 	}
 	// On a cluster the look runs once for each slot, and each of its messages would go to every node.
@@ -46,7 +46,7 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 	var asked, later []*flight.Flight
 	for _, s := range needed {
 		if s.acted {
-			s.Notes.Requests++
+			s.Notes.Requested = true
 			r.ids = append(r.ids, s.ID)
 		}
 		if b.Glance && (!s.acted || jobIsDue(s.Flight)) {

@@ -27,6 +27,8 @@ const (
 	generationMessage = "g"
 	// stateMessage has no body. It says that the dataset's state must be read now.
 	stateMessage = "s"
+	// resetMessage has no body. Like any message that is not known, it says that any key may have changed.
+	resetMessage = "r"
 )
 
 // Kind says what has happened to a key.

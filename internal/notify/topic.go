@@ -93,6 +93,13 @@ func (t *Topic) Reset() {
 	}
 }
 
+// ResetAll tells every process that any key may have changed.
+func (t *Topic) ResetAll(ctx context.Context) error {
+	t.Reset()
+	conn := t.bus.conn
+	return conn.Run(ctx, conn.Publish(t.Channel, t.Channel, resetMessage))
+}
+
 // ScriptChannel returns the first argument of a script that includes announce.lua. On
 // a cluster each PUBLISH goes to every node, so a script that runs once for each of
 // many slots leaves the publishing to Deliver.

@@ -41,16 +41,6 @@ func knownScripts() []string {
 func CheckAsynq() error { return checkAsynq(knownScripts()) }
 
 func checkAsynq(known []string) error {
-	fault := findFault(known)
-	if fault == "" {
-		return nil
-	}
-	return fmt.Errorf("this program was built with an Asynq that everwarm does not know: %s; "+
-		"upgrade everwarm, or run: go get github.com/hibiken/asynq@%s", fault, asynqVersion)
-}
-
-// findFault says how what Asynq sends differs from the known scripts, or returns "".
-func findFault(known []string) string {
 	sent := make(probe)
 	ctx, stop := context.WithTimeout(context.Background(), probeTimeout)
 	defer stop()
@@ -66,10 +56,14 @@ func findFault(known []string) string {
 			stop()
 		}
 	}
-	if fault == "" && len(missing) > 0 {
-		return "it does not send the script " + missing[0]
+	if fault == "" && len(missing) == 0 {
+		return nil
 	}
-	return fault
+	if fault == "" {
+		fault = "it does not send the script " + missing[0]
+	}
+	return fmt.Errorf("this program was built with an Asynq that everwarm does not know: %s; "+
+		"upgrade everwarm, or run: go get github.com/hibiken/asynq@%s", fault, asynqVersion)
 }
 
 // probe is a hook that answers in place of Redis, and passes on what Asynq sends.

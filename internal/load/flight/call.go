@@ -50,6 +50,8 @@ type Result struct {
 	FailedAt time.Time
 }
 
+func (r *Result) isSet() bool { return r.Status != failed || r.Err != nil }
+
 // Caller says who makes some requests.
 type Caller struct {
 	Class  guard.Class
@@ -75,11 +77,10 @@ type Waiter struct {
 	// Since is when a batch first looked at the id for this waiter, on Redis's clock. The step sets it.
 	Since envelope.Time
 
-	call     *call
-	index    int
-	result   Result
-	answered bool
-	begun    bool // a query has run for it
+	call   *call
+	index  int
+	result Result
+	begun  bool // a query has run for it
 }
 
 // abandoned reports whether the caller has left. Another process repeats its request only while nobody
@@ -92,10 +93,10 @@ func (w *Waiter) abandoned(now time.Time) bool {
 func (w *Waiter) Class() guard.Class { return w.call.Class }
 
 // Answer gives the waiter its result. The caller gets it at the flight's next move.
-func (w *Waiter) Answer(r Result) { w.result, w.answered = r, true }
+func (w *Waiter) Answer(r Result) { w.result = r }
 
 // Answered reports whether Answer has been called.
-func (w *Waiter) Answered() bool { return w.answered }
+func (w *Waiter) Answered() bool { return w.result.isSet() }
 
 // Submit has the requests worked on until the caller's deadline. It does not wait.
 func (s *Scheduler) Submit(caller Caller, requests []Request) {
@@ -129,7 +130,7 @@ func (s *Scheduler) Await(ctx context.Context, caller Caller, requests []Request
 		defer s.unlock()
 	}
 	for i, r := range c.results {
-		if r.Status == failed && r.Err == nil {
+		if !r.isSet() {
 			c.results[i].Err = err
 		}
 	}
@@ -181,7 +182,7 @@ func (s *Scheduler) submit(c *call, requests []Request) {
 // that gave the answers, or nil. It needs s.mu.
 func (s *Scheduler) deliverAnswers(f *Flight, from *Batch) {
 	f.Waiters = slices.DeleteFunc(f.Waiters, func(w *Waiter) bool {
-		if !w.answered {
+		if !w.Answered() {
 			return false
 		}
 		c := w.call

@@ -93,8 +93,8 @@ type Flight struct {
 type Notes struct {
 	Seen       envelope.Time // as in Request, for the envelope that was last found
 	LostLeases int
-	Requests   int // how often a refresher has been asked for the id
-	Jobs       int // how many jobs have been queued for it
+	Requested  bool // a refresher has been asked for the id
+	Jobs       int  // how many jobs have been queued for it
 	NextJob    time.Time
 }
 
