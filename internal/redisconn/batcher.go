@@ -167,15 +167,17 @@ func (b *Batcher) runSender() {
 		if !onTime {
 			return
 		}
-		if len(batch.keys) > 1 {
-			runtime.Gosched() // The callers that have just been answered are about to come back.
-		}
 	}
 }
 
 // next takes a batch from the queue, and waits for one if need be. It returns nil on Close.
 func (b *Batcher) next(ctx context.Context) *readBatch {
 	b.mu.Lock()
+	if len(b.queue) == 1 && len(b.queue[0].keys) < min(sendBeside, b.lastSize) {
+		b.mu.Unlock()
+		runtime.Gosched() // The callers that have just been answered are about to come back.
+		b.mu.Lock()
+	}
 	for len(b.queue) == 0 {
 		b.senders--
 		b.mu.Unlock()
