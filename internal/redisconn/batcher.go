@@ -17,9 +17,6 @@ const (
 	MaxReadBatch = 128
 	// maxSenders is the most batches in flight that are not late.
 	maxSenders = 4
-	// sendBeside is the size from which a batch does not wait for one in flight. Redis
-	// then answers one while the callers of the other decode.
-	sendBeside = 32
 	// lateAfter is when other reads stop waiting for a batch, and a probe finds out whether Redis is the cause.
 	lateAfter = 100 * time.Millisecond
 	// probePause is the time between two probes of a batcher that is down.
@@ -47,11 +44,12 @@ type Batcher struct {
 	probeKey func(key string) string
 	wake     chan struct{} // on which idle senders wait
 
-	mu       sync.Mutex
-	queue    []*readBatch
-	senders  int
-	lastSize int
-	down     error
+	mu         sync.Mutex
+	queue      []*readBatch
+	senders    int
+	open, peak int // the keys that are queued or in flight, and their recent maximum
+	lastSize   int
+	down       error
 }
 
 type readBatch struct {
@@ -92,12 +90,14 @@ func (b *Batcher) Add(key string, more bool) Ticket {
 	if b.down != nil {
 		return Ticket{err: b.down}
 	}
-	if n := len(b.queue); n == 0 || len(b.queue[n-1].keys) >= b.maxKeys {
+	if n := len(b.queue); n == 0 || len(b.queue[n-1].keys) >= b.maxKeys || (!more && len(b.queue[n-1].keys) >= b.fullAt()) {
 		b.queue = append(b.queue, &readBatch{keys: make([]string, 0, b.lastSize), done: make(chan struct{})})
 	}
 	batch := b.queue[len(b.queue)-1]
 	if n := len(batch.keys); n == 0 || batch.keys[n-1] != key {
 		batch.keys = append(batch.keys, key)
+		b.open++
+		b.peak = max(b.peak, b.open)
 	}
 	if !more {
 		b.startSender()
@@ -135,9 +135,12 @@ func (t Ticket) Wait(ctx context.Context) (string, error) {
 	return t.batch.replies[t.index], t.batch.refused[t.index]
 }
 
+// fullAt returns the size of a full batch: half of the callers, so that Redis answers one half while the other decodes.
+func (b *Batcher) fullAt() int { return min(max((b.peak+1)/2, 16), b.maxKeys) }
+
 // startSender puts a sender to work if none is, or if enough reads wait for another. It needs b.mu.
 func (b *Batcher) startSender() {
-	if len(b.queue) == 0 || b.senders == maxSenders || (b.senders > 0 && len(b.queue[0].keys) < min(sendBeside, b.maxKeys)) {
+	if len(b.queue) == 0 || b.senders == maxSenders || (b.senders > 0 && len(b.queue[0].keys) < b.fullAt()) {
 		return
 	}
 	b.senders++
@@ -160,6 +163,9 @@ func (b *Batcher) runSender() {
 		})
 		replies, refused, err := b.exchange(ctx, batch.keys)
 		onTime := late.Stop()
+		b.mu.Lock()
+		b.open, b.peak = max(b.open-len(batch.keys), 0), b.peak*63/64
+		b.mu.Unlock()
 		if err != nil && (onTime || ctx.Err() == nil) {
 			err = b.fail(batch, Failed(err))
 		}
@@ -173,7 +179,7 @@ func (b *Batcher) runSender() {
 // next takes a batch from the queue, and waits for one if need be. It returns nil on Close.
 func (b *Batcher) next(ctx context.Context) *readBatch {
 	b.mu.Lock()
-	if len(b.queue) == 1 && len(b.queue[0].keys) < min(sendBeside, b.lastSize) {
+	if len(b.queue) == 1 && len(b.queue[0].keys) < min(b.fullAt(), b.peak/2) {
 		b.mu.Unlock()
 		runtime.Gosched() // The callers that have just been answered are about to come back.
 		b.mu.Lock()
@@ -257,6 +263,6 @@ func (b *Batcher) fail(batch *readBatch, err error) error {
 			b.conn.Log.Info("Redis is answering reads again")
 		})
 	}
-	b.queue, b.down = nil, err
+	b.queue, b.open, b.down = nil, 0, err
 	return err
 }
