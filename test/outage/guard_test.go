@@ -50,7 +50,7 @@ func (g *rig) stampede(n int64, names ...string) {
 
 func TestTheFleetKeepsToMaxConcurrent(t *testing.T) {
 	onEach(t, func(t *testing.T, topology sandbox.Topology) {
-		g, queries := sharedRig(t, topology), new(meter)
+		g, queries := sharedRig(t, topology), &meter{reach: 3}
 		g.guard.MaxConcurrent, g.def.MaxConcurrent = 3, 3
 		g.table.Before(queries.slow(100 * time.Millisecond))
 		g.stampede(6, "other")
@@ -61,7 +61,7 @@ func TestTheFleetKeepsToMaxConcurrent(t *testing.T) {
 }
 
 func TestADatasetKeepsToItsOwnMaxConcurrent(t *testing.T) {
-	g, queries := sharedRig(t, sandbox.Single), new(meter)
+	g, queries := sharedRig(t, sandbox.Single), &meter{reach: 2}
 	g.def.MaxConcurrent = 2
 	g.table.Before(queries.slow(100 * time.Millisecond))
 	g.stampede(8)

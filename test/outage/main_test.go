@@ -149,16 +149,21 @@ func (g *rig) awaitStale(r *skuReader) {
 
 // meter slows a loader down, and records how many of its calls run at once.
 type meter struct {
+	reach int // no call ends until so many have run at once
+
 	mu            sync.Mutex
 	running, most int
 }
 
 func (m *meter) slow(by time.Duration) func(context.Context, []int64) error {
-	return func(context.Context, []int64) error {
+	return func(ctx context.Context, _ []int64) error {
 		m.add(1)
 		defer m.add(-1)
 		time.Sleep(by)
-		return nil
+		for m.peak() < m.reach && ctx.Err() == nil {
+			time.Sleep(by)
+		}
+		return ctx.Err()
 	}
 }
 
