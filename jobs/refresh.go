@@ -31,6 +31,8 @@ type Refresh struct {
 	IDs []string `json:"ids"`
 	// IfStale skips the ids that are fresh when the task runs.
 	IfStale bool `json:"if_stale,omitempty"`
+	// Eager, together with IfStale, also skips the ids for which Guard.MaxEager has no room.
+	Eager bool `json:"eager,omitempty"`
 }
 
 type payload struct {

@@ -12,6 +12,7 @@ import (
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // Changer applies changes to one dataset. It is safe for concurrent use.
@@ -32,14 +33,14 @@ func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries, fil
 	mergers := func(mark store.Mark) *redisconn.Mergers[string, store.Marked] {
 		return redisconn.NewMergers(conn, func(ctx context.Context, ids []string) ([]store.Marked, error) { return c.send(ctx, mark, ids) })
 	}
-	c.refreshes, c.invalidations = mergers(store.Refresh), mergers(store.Invalidate)
+	c.refreshes, c.invalidations = mergers(store.Refresh()), mergers(store.Invalidate())
 	return c
 }
 
 // Invalidate removes ids from every cache. If Redis fails, this process stops
 // serving them anyway, and removes them when Redis is back.
 func (c *Changer) Invalidate(ctx context.Context, ids []string) ([]store.Marked, error) {
-	marked, err := c.apply(ctx, store.Invalidate, c.invalidations, ids)
+	marked, err := c.apply(ctx, store.Invalidate(), c.invalidations, ids)
 	if err != nil {
 		return nil, errors.Join(err, c.InvalidateLater(ids, c.conn.Clock.Now()))
 	}
@@ -48,7 +49,12 @@ func (c *Changer) Invalidate(ctx context.Context, ids []string) ([]store.Marked,
 
 // MarkStale makes the cached values of ids stale. It does not have them loaded.
 func (c *Changer) MarkStale(ctx context.Context, ids []string) ([]store.Marked, error) {
-	return c.apply(ctx, store.Refresh, c.refreshes, ids)
+	return c.apply(ctx, store.Refresh(), c.refreshes, ids)
+}
+
+// MarkChanged is MarkStale for a watched commit; see store.Commit.
+func (c *Changer) MarkChanged(ctx context.Context, ids []string, rightAt envelope.Time) ([]store.Marked, error) {
+	return c.send(ctx, store.Commit(rightAt), ids)
 }
 
 func (c *Changer) apply(ctx context.Context, mark store.Mark, mergers *redisconn.Mergers[string, store.Marked], ids []string) ([]store.Marked, error) {

@@ -103,7 +103,7 @@ func (c *Changer) retry(ctx context.Context, ids []string) error {
 	p.mu.Lock()
 	serial := p.serial
 	p.mu.Unlock()
-	if _, err := c.send(ctx, store.Invalidate, ids); err != nil {
+	if _, err := c.send(ctx, store.Invalidate(), ids); err != nil {
 		return err
 	}
 	p.mu.Lock()

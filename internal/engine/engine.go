@@ -40,6 +40,7 @@ type Process struct {
 	Conn    *redisconn.Conn
 	Bus     *notify.Bus
 	Member  *fleet.Member
+	Polls   *fleet.Polls
 	Store   *store.Store
 	Guard   *guard.Guard
 	Jobs    *queue.Client
@@ -92,7 +93,7 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 		Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
 		Traffic: report.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
 	}
-	p.Member.OnHeartbeat = p.Traffic.Send
+	p.Polls, p.Member.OnHeartbeat = fleet.NewPolls(p.Member, p.Bus), p.Traffic.Send
 	return p, nil
 }
 

@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/load"
@@ -35,7 +37,12 @@ func (d *Dataset) Refresh(ctx context.Context, priority queue.Priority, ids []st
 	if err != nil {
 		return nil, err
 	}
-	ours := idsWhere(marked, func(*store.Marked) bool { return true })
+	var ours []string
+	for _, m := range marked {
+		if m.Err == nil {
+			ours = append(ours, m.ID)
+		}
+	}
 	if priority == queue.Urgent && len(ours) > 0 {
 		_, err = d.urgentJobs.Do(ctx, ours...)
 		return marked, err
@@ -43,27 +50,75 @@ func (d *Dataset) Refresh(ctx context.Context, priority queue.Priority, ids []st
 	return marked, d.dispatch(ctx, ours, queue.Options{Priority: priority, Retries: RequestedRetries})
 }
 
-// RefreshCached marks ids stale, and has only those that are cached loaded.
-func (d *Dataset) RefreshCached(ctx context.Context, ids []string) error {
-	marked, err := d.Changer.MarkStale(ctx, ids)
+// MarkChanged marks the ids that a commit has changed; see store.Commit. It has those loaded that are
+// pinned. The others that are cached are loaded as far as the budget goes, the last read first.
+func (d *Dataset) MarkChanged(ctx context.Context, ids []string, rightAt envelope.Time) error {
+	marked, err := d.Changer.MarkChanged(ctx, ids, rightAt)
 	if err != nil {
 		return err
 	}
-	cached := idsWhere(marked, func(m *store.Marked) bool {
+	var pinned, eager []string
+	used := make(map[string]envelope.Time, len(marked))
+	for _, m := range marked {
 		old, missing := envelope.ParseHeader(m.Old)
-		return m.Cached && (missing != nil || !d.Loader.AwaitsSweep(m.ID, &old))
-	})
-	err = d.dispatch(ctx, cached, queue.Options{Priority: queue.Background, Retries: StaleRetries})
-	d.Reporter.Warn(ctx, "could not queue changed keys; they are stale until they are read", err)
+		switch {
+		case !m.Cached:
+		case d.Loader.Pinned(m.ID):
+			pinned = append(pinned, m.ID)
+		case missing != nil: // Its first load is running, so it is being read.
+			eager, used[m.ID] = append(eager, m.ID), m.At
+		case !d.Loader.AwaitsSweep(m.ID, &old):
+			eager, used[m.ID] = append(eager, m.ID), old.Used
+		}
+	}
+	err = d.dispatch(ctx, pinned, queue.Options{Priority: queue.Background, Retries: StaleRetries})
+	if len(eager) > 0 && d.hasEagerRoom(ctx) {
+		slices.SortFunc(eager, func(a, b string) int { return cmp.Compare(used[b], used[a]) })
+		err = errors.Join(err, d.Loader.EnqueueEager(ctx, eager))
+	}
+	d.Reporter.Warn(ctx, "could not queue changed keys; they stay marked until they are read", err)
 	return nil
 }
 
+// Seen lists ids, each with the version that a read has seen.
+type Seen struct {
+	ids      []string
+	versions []envelope.Time
+}
+
+// Add adds an id.
+func (s *Seen) Add(id string, version envelope.Time) {
+	s.ids, s.versions = append(s.ids, id), append(s.versions, version)
+}
+
+// RefreshEagerly has changed ids loaded that have been read, though no read needs that
+// yet. It does nothing if the budget is spent, or if somebody has just asked for the same.
+func (d *Dataset) RefreshEagerly(ctx context.Context, seen Seen) error {
+	if len(seen.ids) == 0 || !d.hasEagerRoom(ctx) {
+		return nil
+	}
+	first, err := d.Entries.FirstToAsk(ctx, store.Eager, seen.ids, seen.versions)
+	if err != nil {
+		return err
+	}
+	return d.Loader.EnqueueEager(ctx, first)
+}
+
+func (d *Dataset) hasEagerRoom(ctx context.Context) bool {
+	if len(d.State.State().Refreshers) == 0 {
+		return false
+	}
+	room, err := d.Process.Guard.EagerRoom(ctx, d.Def.Name)
+	d.Reporter.Warn(ctx, "could not look at the budget for eager reloads", err)
+	return room > 0
+}
+
 // RefreshStale has stale ids loaded, unless somebody has just asked for that.
-func (d *Dataset) RefreshStale(ctx context.Context, ids []string, versions []envelope.Time) error {
+func (d *Dataset) RefreshStale(ctx context.Context, seen Seen) error {
 	if !d.Loader.CanLoad() && len(d.State.State().Refreshers) == 0 {
 		return nil
 	}
-	first, err := d.Entries.FirstToAsk(ctx, ids, versions)
+	first, err := d.Entries.FirstToAsk(ctx, store.Needed, seen.ids, seen.versions)
 	if err != nil {
 		return err
 	}
@@ -81,16 +136,6 @@ func (d *Dataset) dispatch(ctx context.Context, ids []string, options queue.Opti
 		return nil
 	}
 	return d.Loader.Enqueue(ctx, ids, true, options)
-}
-
-// idsWhere returns the ids whose keys are ours and that pass a test.
-func idsWhere(marked []store.Marked, test func(*store.Marked) bool) (ids []string) {
-	for i := range marked {
-		if marked[i].Err == nil && test(&marked[i]) {
-			ids = append(ids, marked[i].ID)
-		}
-	}
-	return ids
 }
 
 // Outcome is how the reload of one id ended.

@@ -35,16 +35,21 @@ func TestRebuildsAreLeftToARefresherIfThereIsOne(t *testing.T) {
 	testbed.Equal(t, "the value is marked", f.Header("sku:1").Marked, true)
 
 	for _, version := range []envelope.Time{1, 1, 2} {
-		must(t, d.RefreshStale(t.Context(), []string{"1"}, []envelope.Time{version}))
+		var seen engine.Seen
+		seen.Add("1", version)
+		must(t, d.RefreshStale(t.Context(), seen))
 	}
 	testbed.Equal(t, "jobs for two stale versions", waitingJobs(t, p, queue.Background), 2)
 }
 
-func TestRefreshCachedLoadsNoOtherKey(t *testing.T) {
+func TestACommitLoadsNoKeyThatIsNotCached(t *testing.T) {
 	f, prices := servers.Fleet(t), testbed.NewPrices(t, 2)
+	f.Worker(prices.Def())
 	d := f.Process().Open(prices.Def())
 	testbed.Load(t, d, "2")
-	must(t, d.RefreshCached(t.Context(), []string{"1", "2"}))
+	_, err := d.State.Poll(t.Context())
+	must(t, err)
+	must(t, d.MarkChanged(t.Context(), []string{"1", "2"}, 0))
 	sandboxtest.Eventually(t, "the cached key's load", func() bool { return prices.Loads(2) == 2 })
 	testbed.Equal(t, "the other's loads", prices.Loads(1), 0)
 }

@@ -25,7 +25,8 @@ type Dataset struct {
 	role        atomic.Pointer[role]
 	left        atomic.Bool // the refresher has withdrawn
 	state       atomic.Pointer[State]
-	generation  atomic.Uint64 // both numbers of an envelope.Generation
+	generation  atomic.Pointer[generation]
+	vouched     atomic.Pointer[answer] // the last result of AwaitFeed
 	foundDead   atomic.Bool
 	markAwaited atomic.Bool // a goroutine will poll when the pending mark is due
 
@@ -47,6 +48,8 @@ func (m *Member) Dataset(name string, topic *notify.Topic) *Dataset {
 	}
 	d.role.Store(new(role))
 	d.state.Store(new(State))
+	d.generation.Store(new(generation))
+	d.vouched.Store(new(answer))
 	poll, tasks := func(ctx context.Context) { _, _ = d.Poll(ctx) }, m.conn.Tasks
 	topic.Listen(notify.Listener{Generation: d.hearGeneration, CatchUp: poll, State: func() { tasks.Go(func() { poll(tasks.Context()) }) }})
 	return d
@@ -159,7 +162,7 @@ func (d *Dataset) polled(state *State, ticket uint64) {
 	if state.foundDead {
 		d.foundDead.Store(true)
 	}
-	d.sawGeneration(state.Generation, ticket)
+	d.sawGeneration(state.Generation, state.changes, ticket)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if ticket < d.stateTicket {
@@ -167,6 +170,9 @@ func (d *Dataset) polled(state *State, ticket uint64) {
 	}
 	last := d.state.Swap(state)
 	d.stateTicket, d.pollErr = ticket, nil
+	if d.unfollowed(state, state.polledAt) && !d.unfollowed(last, last.polledAt) {
+		d.topic.Reset() // Local caches would else trust their values until their next rechecks.
+	}
 	// An unrelated generation may mean a flush, after which refreshers need time to register again.
 	switch {
 	case len(state.Refreshers) > 0:

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -54,13 +55,14 @@ func keyParts(ds *spec.Dataset) string {
 type role struct {
 	refresher  bool // and otherwise a reader with a loader
 	definition Definition
-	origin     string // quoted; empty if it is unknown
-	settings   string // the lines of its argument of poll.lua that never change
+	origin     string        // quoted; empty if it is unknown
+	maxLag     time.Duration // zero unless its own definition is watched
+	settings   string        // the lines of its argument of poll.lua that never change
 }
 
 // loaderRole returns the role of a reader with a loader.
 func loaderRole(ds *spec.Dataset) *role {
-	return &role{definition: DefinitionOf(ds), settings: fmt.Sprintf("%s\n%d", keyParts(ds), ds.Retain.Microseconds())}
+	return &role{definition: DefinitionOf(ds), maxLag: ds.MaxLag, settings: fmt.Sprintf("%s\n%d", keyParts(ds), ds.Retain.Microseconds())}
 }
 
 // refresherRole returns the role of a refresher that loads from origin, which may be unknown.
@@ -68,7 +70,7 @@ func refresherRole(ds *spec.Dataset, origin string) *role {
 	r := loaderRole(ds)
 	key, _ := json.Marshal(ds.Key) // it holds only strings
 	r.refresher, r.origin = true, quoteOrigin(origin)
-	r.settings += fmt.Sprintf("\nkey\n%s\nrows\n%d\ntimeout\n%d", key, ds.Rows, ds.Timeout.Microseconds())
+	r.settings += fmt.Sprintf("\nkey\n%s\nrows\n%d\ntimeout\n%d\nmax_lag\n%d", key, ds.Rows, ds.Timeout.Microseconds(), ds.MaxLag.Microseconds())
 	return r
 }
 

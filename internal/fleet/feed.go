@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/binary"
+	"strings"
 
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -12,7 +13,9 @@ import (
 type FeedReport struct {
 	Dataset     *Dataset
 	FilterLabel string
-	CaughtUp    envelope.Time
+	CaughtUp    envelope.Time // as in State
+	Followed    envelope.Time // as in State; zero leaves it as it is
+	Trouble     string
 	// Announce makes readers poll the state at once, as they must when a filter can no longer be trusted.
 	Announce bool
 }
@@ -37,5 +40,6 @@ func (r FeedReport) argument() string {
 	if r.Announce {
 		announce = "1"
 	}
-	return string(binary.BigEndian.AppendUint64(nil, uint64(r.CaughtUp))) + announce + r.FilterLabel
+	times := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(r.CaughtUp)), uint64(r.Followed))
+	return string(times) + announce + r.FilterLabel + "\n" + strings.Join(strings.Fields(r.Trouble), " ")
 }

@@ -1,7 +1,10 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
@@ -9,12 +12,22 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
+// generation is an envelope.Generation with the last marks that commits have made of the whole dataset.
+type generation struct {
+	envelope.Generation
+	text    string // the changes as generation.lua lists them
+	changes []change
+}
+
+// change says that the values from before a generation were last known to be right at a time.
+type change struct {
+	generation uint32
+	rightAt    envelope.Time
+}
+
 // Generation returns the generation that this process believes to be current. While it
 // is unsure, that is a random one, so every envelope reads as invalidated.
-func (d *Dataset) Generation() envelope.Generation {
-	packed := d.generation.Load()
-	return envelope.Generation{Current: uint32(packed >> 32), Stale: uint32(packed)}
-}
+func (d *Dataset) Generation() envelope.Generation { return d.generation.Load().Generation }
 
 // GenerationRead reads the generation as one step of a larger round trip.
 type GenerationRead struct {
@@ -33,7 +46,7 @@ type Snapshot struct {
 // ReadGeneration returns a read of the generation. Run its Step and then call Result.
 // The round trip must also hold a write, so that it goes to the master.
 func (d *Dataset) ReadGeneration() GenerationRead {
-	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale", "index", "definition", "origin"}}, d, d.ticket()}
+	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale", "index", "definition", "origin", "changes"}}, d, d.ticket()}
 }
 
 // Result returns the generation that Redis has, and the rest of the state that a load needs.
@@ -41,7 +54,7 @@ func (r GenerationRead) Result(ctx context.Context) (Snapshot, error) {
 	d, fields := r.dataset, r.Step.Replies
 	g := envelope.Generation{Current: uint32(redisconn.ParseInt(fields[0])), Stale: uint32(redisconn.ParseInt(fields[1]))}
 	role := d.role.Load()
-	if g.Current != 0 && d.sawGeneration(g, r.ticket) && !role.isOutdated(Definition(fields[3]), fields[4]) {
+	if g.Current != 0 && d.sawGeneration(g, fields[5], r.ticket) && !role.isOutdated(Definition(fields[3]), fields[4]) {
 		return Snapshot{Generation: g, Index: fields[2]}, nil
 	}
 	// A poll gives a flushed dataset its generation, repeats an InvalidateAll that
@@ -87,11 +100,19 @@ func (d *Dataset) retryInvalidateAll(ctx context.Context) error {
 	return nil
 }
 
-// MarkStale makes every value stale at once, and invalidates every absent marker. A
-// dataset is marked at most once a second. A mark that must wait is recorded in Redis
-// before MarkStale returns, and any process's poll applies it when it is due.
-func (d *Dataset) MarkStale(ctx context.Context) error {
-	delay, err := d.markAll(ctx, "stale")
+// MarkStale makes every value stale at once, and invalidates every absent marker. A dataset
+// is marked at most once a second, or four times in each MaxLag. A mark that must wait is recorded
+// in Redis before MarkStale returns, and any process's poll applies it when it is due.
+func (d *Dataset) MarkStale(ctx context.Context) error { return d.markSoon(ctx, "stale") }
+
+// MarkChanged is MarkStale for a watched commit. It also records that the values which have no
+// earlier such mark were right at a time. Zero stands for the start of each one's load.
+func (d *Dataset) MarkChanged(ctx context.Context, rightAt envelope.Time) error {
+	return d.markSoon(ctx, strconv.FormatInt(int64(rightAt), 10))
+}
+
+func (d *Dataset) markSoon(ctx context.Context, mark string) error {
+	delay, err := d.markAll(ctx, mark)
 	if tasks := d.member.conn.Tasks; err == nil && delay > 0 && !d.markAwaited.Swap(true) {
 		tasks.Go(func() {
 			background.Sleep(tasks.Context(), delay)
@@ -128,7 +149,7 @@ func (d *Dataset) markAll(ctx context.Context, mark string) (time.Duration, erro
 
 // sawGeneration takes the generation from a read of the state, unless that was
 // overtaken. It reports false if Redis still lacks an InvalidateAll of this process.
-func (d *Dataset) sawGeneration(g envelope.Generation, ticket uint64) bool {
+func (d *Dataset) sawGeneration(g envelope.Generation, changes string, ticket uint64) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.failedInvalidations > 0 {
@@ -136,21 +157,21 @@ func (d *Dataset) sawGeneration(g envelope.Generation, ticket uint64) bool {
 	}
 	if ticket > d.generationTicket {
 		d.generationTicket = ticket
-		d.setGeneration(g)
+		d.setGeneration(g, changes)
 	}
 	return true
 }
 
 // hearGeneration acts on an announcement. Two may cross on their way. Marks
 // can be put in order, but after an invalidation only a poll can tell.
-func (d *Dataset) hearGeneration(announced envelope.Generation) {
+func (d *Dataset) hearGeneration(announced envelope.Generation, changes string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch known := d.Generation(); {
 	case known.Includes(announced.Current):
 	case announced.Includes(known.Current):
 		d.generationTicket = d.tickets
-		d.setGeneration(announced)
+		d.setGeneration(announced, cmp.Or(changes, d.generation.Load().text))
 	default:
 		d.doubtGeneration()
 		d.member.conn.Tasks.Go(func() { _, _ = d.Poll(d.member.conn.Tasks.Context()) })
@@ -160,12 +181,19 @@ func (d *Dataset) hearGeneration(announced envelope.Generation) {
 // doubtGeneration distrusts every envelope until the state has been read again. It needs d.mu.
 func (d *Dataset) doubtGeneration() {
 	d.generationTicket = d.tickets
-	d.setGeneration(envelope.Generation{Current: randomGeneration()})
+	d.setGeneration(envelope.Generation{Current: randomGeneration()}, "")
 }
 
 // setGeneration needs d.mu.
-func (d *Dataset) setGeneration(g envelope.Generation) {
-	if packed := uint64(g.Current)<<32 | uint64(g.Stale); d.generation.Swap(packed) != packed {
-		d.topic.Reset()
+func (d *Dataset) setGeneration(g envelope.Generation, changes string) {
+	if known := d.generation.Load(); known.Generation == g && known.text == changes {
+		return
 	}
+	next := &generation{Generation: g, text: changes}
+	for entry := range strings.FieldsSeq(changes) {
+		begun, rightAt, _ := strings.Cut(entry, ":")
+		next.changes = append(next.changes, change{uint32(redisconn.ParseInt(begun)), envelope.Time(redisconn.ParseInt(rightAt))})
+	}
+	d.generation.Store(next)
+	d.topic.Reset()
 }

@@ -102,7 +102,7 @@ func (m *Member) sendPolls(ctx context.Context, datasets []*Dataset) ([]*State, 
 	m.polling.RLock()
 	defer m.polling.RUnlock()
 	poll := m.conn.Script(luaFiles, "generation", "definition", "poll")
-	step := &redisconn.Step{Script: poll, Shared: []any{randomGeneration(), *m.history.Load(), m.Name, LeaseLife.Milliseconds()}}
+	step := &redisconn.Step{Script: poll, Shared: []any{randomGeneration(), *m.history.Load(), m.Name, LeaseLife.Milliseconds(), m.conn.IsCluster()}}
 	tickets := make([]uint64, len(datasets))
 	var err error
 	for i, d := range datasets {

@@ -33,7 +33,11 @@ type State struct {
 	ServedAt envelope.Time
 
 	FilterLabel string        // what a shard must be labelled with; empty without a filter
-	CaughtUp    envelope.Time // when the change feed was last drained; zero without a feed
+	CaughtUp    envelope.Time // the filter has the keys of all commits before it; zero without a feed
+
+	MaxLag   time.Duration // zero unless refreshers watch the dataset
+	Followed envelope.Time // the change feed has marked all commits before it
+	Trouble  string        // why the change feed marks the dataset as a whole for now, if it does
 
 	Index     string // names the index of keys that loads must add to; empty without one
 	IndexSize int64  // its members when it was last pruned
@@ -42,6 +46,9 @@ type State struct {
 
 	definitions string // those that have been seen
 	origin      string // the database that the refreshers load from, quoted; empty if it is unknown
+
+	changes     string // the last marks that commits have made of the whole dataset
+	markPending bool   // a mark of the whole dataset waits for its turn
 
 	polledAt  envelope.Time
 	foundDead bool // this poll removed a refresher that died without leaving
@@ -123,6 +130,16 @@ func (s *State) set(field, value string) {
 		s.ServedAt = envelope.Time(n)
 	case "index_size":
 		s.IndexSize = n
+	case "max_lag":
+		s.MaxLag = time.Duration(n) * time.Microsecond
+	case "followed":
+		s.Followed = envelope.Time(n)
+	case "trouble":
+		s.Trouble = value
+	case "changes":
+		s.changes = value
+	case "mark_pending":
+		s.markPending = n != 0
 	case "caught_up":
 		s.CaughtUp = envelope.Time(n)
 	case string(Schedule), string(Sweep), string(Filter), string(Evict), string(Index):

@@ -39,6 +39,9 @@ func (g *Guard) Place(ds *spec.Dataset, class Class) *Place {
 	return &Place{guard: g, token: redisconn.NewToken(), dataset: ds.Name, width: width, class: class}
 }
 
+// Narrow admits the place only while fewer than a quarter of the dataset's places are taken, or none is.
+func (p *Place) Narrow() { p.width = max(1, p.width/4) }
+
 // Held reports whether the place has been admitted.
 func (p *Place) Held() bool { return p.held }
 

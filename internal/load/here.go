@@ -43,6 +43,9 @@ type localLoad struct {
 func (l *Loader) loadHere(b *flight.Batch) {
 	h := &localLoad{Loader: l, batch: b, place: l.Guard.Place(l.Dataset, b.Class)}
 	defer h.place.Vacate()
+	if b.Class == guard.Background && l.State.Unfollowed() {
+		h.place.Narrow() // Every key that is read falls due, and that must not become an avalanche.
+	}
 	size, refusal := l.nextQuery()
 	won := h.lease(size)
 	if len(won) == 0 {
@@ -178,7 +181,8 @@ func (h *localLoad) keepUnstored(ctx context.Context, flights []*flight.Flight, 
 }
 
 // publish stores envelopes, and gives up the place in the guard. It loads again the flights that
-// have lost their lease, and in the background those that changed while they were loaded.
+// have lost their lease, and in the background those that were refreshed or invalidated while they
+// were loaded. One that a commit changed stays marked.
 //
 // A flight that only reads wait for is answered first, unless its lease is so old that it may have run
 // out. Should Redis not take such a value, it may hold an older one, which this process must invalidate.
@@ -209,7 +213,8 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 			h.Reporter.Count(dataset.KeyLoaded, 1)
 			answerAll(f, flight.Result{Raw: stored[i], Status: flight.Stored})
 			f.Notes.Seen = 0
-			if header, _ := envelope.ParseHeader(stored[i]); (header.Marked || header.Void) && !h.AwaitsSweep(f.ID, &header) {
+			header, _ := envelope.ParseHeader(stored[i])
+			if (header.Marked || header.Void) && header.LagFrom == 0 && !h.AwaitsSweep(f.ID, &header) {
 				changed, f.Notes.Seen = append(changed, f.ID), header.Loaded
 			}
 			continue

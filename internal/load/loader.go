@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -61,6 +62,7 @@ type Loader struct {
 	history         *flight.History
 	breaker         guard.Breaker
 	misses          missRate
+	eager           eagerQueue
 	pinned          map[string]bool
 	// crowded says, for each class, that the guard has refused its last batch at first.
 	crowded [guard.Background + 1]atomic.Bool
@@ -68,7 +70,7 @@ type Loader struct {
 	serving atomic.Bool
 
 	mu        sync.Mutex
-	postponed map[string]bool
+	postponed map[string]bool // whether each id's load is only eager
 }
 
 // New returns the loader of a checked dataset.
@@ -142,10 +144,12 @@ func (l *Loader) LoadInBackground(ids []string) {
 	l.submit(flight.Caller{Class: guard.Background}, ids)
 }
 
+// submit takes ids as a request has them.
 func (l *Loader) submit(caller flight.Caller, ids []string) {
 	requests := make([]flight.Request, len(ids))
 	for i, id := range ids {
-		requests[i] = flight.Request{ID: id, Seen: store.AnyLoad}
+		id, forced := strings.CutPrefix(id, store.Forced)
+		requests[i] = flight.Request{ID: id, Seen: store.AnyLoad, Force: forced, Latest: forced}
 	}
 	if len(requests) > 0 && !l.Outdated() {
 		l.online.Submit(caller, requests)
@@ -159,18 +163,25 @@ func (l *Loader) AwaitBackground(ctx context.Context) {
 	}
 }
 
-// postpone loads an id in the background after a wait. Further calls for the id during that wait do nothing.
-func (l *Loader) postpone(id string, wait time.Duration) {
+// postpone loads an id in the background after a wait, once for all the calls during that wait.
+func (l *Loader) postpone(id string, wait time.Duration, eager bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.postponed[id] || len(l.postponed) >= flight.MaxWaiting {
+	if onlyEager, waiting := l.postponed[id]; waiting {
+		l.postponed[id] = onlyEager && eager
+		return
+	} else if len(l.postponed) >= flight.MaxWaiting {
 		return
 	}
-	l.postponed[id] = true
+	l.postponed[id] = eager
 	time.AfterFunc(wait, func() {
 		l.mu.Lock()
+		load := l.LoadInBackground
+		if l.postponed[id] {
+			load = l.LoadEagerly
+		}
 		delete(l.postponed, id)
 		l.mu.Unlock()
-		l.LoadInBackground([]string{id})
+		load([]string{id})
 	})
 }

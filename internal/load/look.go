@@ -29,7 +29,7 @@ type sighting struct {
 func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*flight.Flight) bool, most int, before *redisconn.Step) ([]sighting, fleet.Snapshot, error) {
 	look.Generation, look.Inquiries = l.State.Generation().Current, make([]store.Inquiry, len(flights))
 	for i, f := range flights {
-		look.Inquiries[i] = store.Inquiry{ID: f.ID, Seen: f.Notes.Seen, Since: f.Waiters[0].Since, Act: most > 0 && act(f)}
+		look.Inquiries[i] = store.Inquiry{ID: f.ID, Seen: f.Notes.Seen, Since: f.Waiters[0].Since, Act: most > 0 && act(f), Force: needsNewLoad(f)}
 		if look.Inquiries[i].Act {
 			most--
 		}
@@ -131,7 +131,7 @@ func (l *Loader) readLarge(sightings []sighting, g envelope.Generation) {
 			continue
 		}
 		h, missing := envelope.ParseHeader(s.Raw)
-		if missing == nil && slices.ContainsFunc(s.Waiters, func(w *flight.Waiter) bool { return w.Value && !w.Unread && satisfies(&h, w, g, s.Now) }) {
+		if missing == nil && slices.ContainsFunc(s.Waiters, func(w *flight.Waiter) bool { return w.Value && !w.Unread && l.satisfies(&h, w, g, s.Now) }) {
 			large, reads = append(large, s), append(reads, store.Read{ID: s.ID, Main: true})
 		}
 	}
@@ -150,7 +150,7 @@ func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
 	s.Notes.Seen = store.LoadedAt(s.Raw)
 	l.Entries.Router.Hear(s.ID, h.Version)
 	for _, w := range s.Waiters {
-		satisfied := missing == nil && satisfies(&h, w, snapshot.Generation, s.Now)
+		satisfied := missing == nil && l.satisfies(&h, w, snapshot.Generation, s.Now)
 		tooSoon := h.Loaded.Add(l.Dataset.MinInterval).Sub(s.Now)
 		switch {
 		case snapshot.Outdated && !w.Value:
@@ -167,11 +167,11 @@ func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
 			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Stored})
 		case tooSoon > 0 && tooSoon <= l.Dataset.MinInterval && w.Class() == guard.Background && w.After == 0 && !w.Force &&
 			snapshot.Generation.Includes(h.Generation):
-			l.postpone(w.ID, tooSoon)
+			l.postpone(w.ID, tooSoon, w.Eager)
 			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Stored})
 		case w.Since == 0:
 			w.Since, w.Unread = s.Now, false
-			if w.Value {
+			if w.Value && w.After == 0 && !w.Latest {
 				l.misses.count(0, 1)
 			}
 		}
@@ -179,7 +179,7 @@ func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
 }
 
 // satisfies reports whether the envelope with this header answers a waiter.
-func satisfies(h *envelope.Header, w *flight.Waiter, g envelope.Generation, now envelope.Time) bool {
+func (l *Loader) satisfies(h *envelope.Header, w *flight.Waiter, g envelope.Generation, now envelope.Time) bool {
 	state, _ := h.State(g, now)
 	switch {
 	case !g.Includes(h.Generation):
@@ -187,14 +187,20 @@ func satisfies(h *envelope.Header, w *flight.Waiter, g envelope.Generation, now 
 	case w.Since != 0 && h.Begun >= w.Since && h.Begun <= now:
 		// The load read its row during this call, so it is recent enough even if it has been marked since.
 		return true
-	case w.Force || h.Void:
+	case w.Force || h.Void || (w.Latest && !Unmarked(h, g)):
 		return false
 	case w.After != 0:
 		return h.Begun > w.After && h.Begun <= now
 	case w.Value:
 		return state.Servable()
 	}
-	return !state.NeedsLoad()
+	// While the change feed is silent, even a fresh value falls due.
+	return !state.NeedsLoad() && !(l.State.Unfollowed() && l.State.Judge(h, now).Due)
+}
+
+// Unmarked reports whether nothing has marked an envelope, by its key or with its dataset.
+func Unmarked(h *envelope.Header, g envelope.Generation) bool {
+	return !h.Marked && h.Generation == g.Current
 }
 
 // wake wakes the flights of announced ids. An envelope that an announcement carries may be

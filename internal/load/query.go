@@ -58,7 +58,7 @@ func (l *Loader) query(
 	ctx context.Context, b *flight.Batch, flights []*flight.Flight, refusal error, keepAlive func(), header func(int) (envelope.Header, error),
 ) (o outcome) {
 	b.Load(flights)
-	payloads, failed, queryErr := l.callLoader(ctx, b, refusal, keepAlive)
+	payloads, failed, queryErr := l.callLoader(l.loaderContext(ctx, flights), b, refusal, keepAlive)
 	if errors.Is(queryErr, flight.ErrSplit) {
 		return outcome{split: true}
 	}
@@ -79,6 +79,23 @@ func (l *Loader) query(
 		}
 	}
 	return o
+}
+
+// loaderContext says how recent the loader's own reads of the cache must be. A watched value counts
+// as right until the next commit marks it, so it must not be made from values that lag behind the last.
+func (l *Loader) loaderContext(ctx context.Context, flights []*flight.Flight) context.Context {
+	switch {
+	case slices.ContainsFunc(flights, needsNewLoad):
+		return WithLatest(ctx, false)
+	case l.Dataset.Watched():
+		return WithLatest(ctx, true)
+	}
+	return ctx
+}
+
+// needsNewLoad reports whether a flight has a Latest read for which no change feed has vouched.
+func needsNewLoad(f *flight.Flight) bool {
+	return slices.ContainsFunc(f.Waiters, func(w *flight.Waiter) bool { return w.Latest && w.Force })
 }
 
 // callLoader tells the breaker and the observer how the query went.

@@ -47,7 +47,7 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 	for _, s := range needed {
 		if s.acted {
 			s.Notes.Requested = true
-			r.ids = append(r.ids, s.ID)
+			r.ids = append(r.ids, requested(s.Flight))
 		}
 		if b.Glance && (!s.acted || jobIsDue(s.Flight)) {
 			later = append(later, s.Flight)
@@ -75,6 +75,14 @@ func (l *Loader) askRefresher(b *flight.Batch) {
 		return
 	}
 	l.parkAndEnqueue(ctx, b, asked)
+}
+
+// requested returns a flight's id as a request has it.
+func requested(f *flight.Flight) string {
+	if needsNewLoad(f) {
+		return store.Forced + f.ID
+	}
+	return f.ID
 }
 
 // jobIsDue reports whether a flight waits for a refresh, and it is time to queue a job for that.
@@ -118,10 +126,19 @@ func (l *Loader) parkAndEnqueue(ctx context.Context, b *flight.Batch, flights []
 
 // Enqueue queues jobs for ids.
 func (l *Loader) Enqueue(ctx context.Context, ids []string, ifStale bool, options queue.Options) error {
+	return l.enqueue(ctx, ids, jobs.Refresh{IfStale: ifStale}, options)
+}
+
+// EnqueueEager queues jobs that a refresher hands to LoadEagerly.
+func (l *Loader) EnqueueEager(ctx context.Context, ids []string) error {
+	return l.enqueue(ctx, ids, jobs.Refresh{IfStale: true, Eager: true}, queue.Options{Priority: queue.Background})
+}
+
+func (l *Loader) enqueue(ctx context.Context, ids []string, job jobs.Refresh, options queue.Options) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	job := jobs.Refresh{Dataset: l.Dataset.Name, IDs: make([]string, len(ids)), IfStale: ifStale}
+	job.Dataset, job.IDs = l.Dataset.Name, make([]string, len(ids))
 	for i, id := range ids {
 		job.IDs[i] = l.Dataset.Key.Format(id)
 	}

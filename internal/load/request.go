@@ -10,6 +10,7 @@ import (
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/store"
 )
 
 const (
@@ -29,7 +30,8 @@ const (
 // the reader has gone.
 //
 // Its fields are separated by NUL, which no id holds: who should act; the number of queries
-// that wait for it, and their names, innermost last; bulkField if it is bulk work; and the ids.
+// that wait for it, and their names, innermost last; bulkField if it is bulk work; and the ids,
+// each of which may start with store.Forced.
 type request struct {
 	to, parent string
 	bulk       bool
@@ -100,6 +102,6 @@ func (l *Loader) ServeRequests(bus *notify.Bus, name string) *notify.Subscriptio
 		case r.bulk:
 			caller.Class = guard.Bulk
 		}
-		l.submit(caller, slices.DeleteFunc(r.ids, func(id string) bool { return !l.Dataset.Key.IsID(id) }))
+		l.submit(caller, slices.DeleteFunc(r.ids, func(id string) bool { return !l.Dataset.Key.IsID(strings.TrimPrefix(id, store.Forced)) }))
 	}, nil)
 }

@@ -23,7 +23,8 @@ const (
 	// have a NUL and an envelope.
 	keysMessage = "k"
 	// generationMessage goes on with Generation.Current and Generation.Stale, of
-	// 4 bytes each. The second release leaves Stale out when it is zero.
+	// 4 bytes each. The second release leaves Stale out when it is zero. After a
+	// commit's mark, the list of such marks follows.
 	generationMessage = "g"
 	// stateMessage has no body. It says that the dataset's state must be read now.
 	stateMessage = "s"
@@ -86,12 +87,12 @@ func parseKeys(records string) ([]Announcement, bool) {
 }
 
 // parseGeneration reads the body of a generationMessage.
-func parseGeneration(body string) (envelope.Generation, bool) {
-	switch len(body) {
-	case 4:
-		return envelope.Generation{Current: redisconn.Read32(body)}, true
-	case 8:
-		return envelope.Generation{Current: redisconn.Read32(body), Stale: redisconn.Read32(body[4:])}, true
+func parseGeneration(body string) (g envelope.Generation, changes string, ok bool) {
+	switch {
+	case len(body) == 4:
+		return envelope.Generation{Current: redisconn.Read32(body)}, "", true
+	case len(body) >= 8:
+		return envelope.Generation{Current: redisconn.Read32(body), Stale: redisconn.Read32(body[4:])}, body[8:], true
 	}
-	return envelope.Generation{}, false
+	return g, "", false
 }

@@ -32,7 +32,7 @@ func listen(t *testing.T, p *testbed.Process) (*notify.Topic, ear) {
 				e.events <- a
 			}
 		},
-		Generation: func(g envelope.Generation) { e.events <- g },
+		Generation: func(g envelope.Generation, _ string) { e.events <- g },
 		CatchUp:    func(context.Context) { e.events <- catchUp },
 		Reset:      func() { e.events <- reset },
 	})

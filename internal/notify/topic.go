@@ -20,8 +20,8 @@ type Listener struct {
 	// Changed receives announcements about keys. For this process's own changes it is
 	// called before they return, and again when Redis echoes them.
 	Changed func([]Announcement)
-	// Generation receives each new generation.
-	Generation func(envelope.Generation)
+	// Generation receives each new generation. If a commit began it, changes lists the last such marks.
+	Generation func(g envelope.Generation, changes string)
 	// State says that the dataset's shared state has changed in a way that cannot wait for the next poll.
 	State func()
 	// CatchUp is called after announcements may have been missed, and before Reset.
@@ -150,10 +150,11 @@ func (t *Topic) receive(message string) {
 		t.Hear(announcements...)
 	} else if body, ok := strings.CutPrefix(message, generationMessage); ok {
 		var generation envelope.Generation
-		generation, understood = parseGeneration(body)
+		var changes string
+		generation, changes, understood = parseGeneration(body)
 		for _, l := range *t.listeners.Load() {
 			if understood && l.Generation != nil {
-				l.Generation(generation)
+				l.Generation(generation, changes)
 			}
 		}
 	} else if message == stateMessage {

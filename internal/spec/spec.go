@@ -120,6 +120,7 @@ func (d *Dataset) fillLimits() error {
 	}{
 		{"TTL", d.TTL, maxDuration}, {"MaxStale", d.MaxStale, maxDuration}, {"Retain", d.Retain, maxDuration},
 		{"NullTTL", d.NullTTL, maxDuration}, {"MinInterval", d.MinInterval, maxDuration}, {"Timeout", d.Timeout, maxTimeout},
+		{"MaxLag", d.MaxLag, maxDuration},
 	} {
 		if s.value != 0 && (s.value < time.Millisecond || s.value > s.limit) {
 			return setting.Refuse(s.name, "%v is not between 1ms and %v", s.value, s.limit)
@@ -184,6 +185,12 @@ func (d *Dataset) checkWatch() error {
 		return setting.Refuse("WatchAll", "needs Query, the SQL that says what Load reads")
 	case len(d.Unwatched) > 0 && (!d.Watched() || d.Query == "" && d.KeysQuery == ""):
 		return setting.Refuse("Unwatched", "has no effect unless the tables of a query are watched")
+	case d.MaxLag != 0 && !d.Watched():
+		return setting.Refuse("MaxLag", "has no effect unless the dataset is watched; set it where the dataset is loaded")
+	case d.MaxLag != 0 && d.MaxLag < d.MinInterval:
+		return setting.Refuse("MaxLag", "%v is shorter than the %v between two refreshes of a key", d.MaxLag, d.MinInterval)
+	case d.Watched():
+		d.MaxLag = cmp.Or(d.MaxLag, min(max(time.Second, 2*d.MinInterval), maxDuration))
 	}
 	return nil
 }
@@ -220,5 +227,9 @@ func CheckGuard(g dataset.Guard) (dataset.Guard, error) {
 	case g.MaxRate < 0:
 		return dataset.Guard{}, setting.Refuse("Guard.MaxRate", "%d is negative", g.MaxRate)
 	}
-	return dataset.Guard{MaxConcurrent: cmp.Or(g.MaxConcurrent, 16), MaxRate: g.MaxRate}, nil
+	g.MaxConcurrent, g.MaxEager = cmp.Or(g.MaxConcurrent, 16), cmp.Or(g.MaxEager, 0.05)
+	if !(g.MaxEager > 0 && g.MaxEager <= float64(g.MaxConcurrent)) {
+		return dataset.Guard{}, setting.Refuse("Guard.MaxEager", "%v is not between 0 and the %d queries that may run at once", g.MaxEager, g.MaxConcurrent)
+	}
+	return g, nil
 }

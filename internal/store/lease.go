@@ -34,7 +34,11 @@ type Inquiry struct {
 	Seen  envelope.Time // LoadedAt of the envelope that the caller wants replaced
 	Since envelope.Time // when the caller began to wait; zero if it has not yet
 	Act   bool          // if the id needs a load and nobody runs one, do what the Look says
+	Force bool          // a request for the id starts with Forced
 }
+
+// Forced goes before an id in a request, to have it loaded even if it is fresh. No id holds a colon.
+const Forced = "::"
 
 // Look is the first step of a load.
 type Look struct {
@@ -83,7 +87,9 @@ func (e *Entries) LookStep(look Look) *redisconn.Step {
 		look.Token, fleet.LeaseLife.Milliseconds(), generationTag(look.Generation), last, look.Channel, look.Request, len(e.keyPrefix))
 	step.Args = mapped(look.Inquiries, func(q Inquiry) string {
 		arg := append(make([]byte, 0, 17), '-')
-		if q.Act {
+		if q.Act && q.Force {
+			arg[0] = '!'
+		} else if q.Act {
 			arg[0] = '+'
 		}
 		arg = binary.BigEndian.AppendUint64(arg, uint64(q.Since))

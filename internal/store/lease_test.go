@@ -77,15 +77,15 @@ func TestOnlyTheLeasesHolderStoresAValue(t *testing.T) {
 
 func TestAChangeDuringALoadShowsInWhatIsStored(t *testing.T) {
 	s := newShelf(t)
-	for id, marks := range map[string][]store.Mark{"0": nil, "1": {store.Refresh}, "2": {store.Invalidate}, "3": {store.Invalidate, store.Refresh}} {
+	for id, marks := range map[string][]store.Mark{"0": nil, "1": {store.Refresh()}, "2": {store.Invalidate()}, "3": {store.Invalidate(), store.Refresh()}} {
 		lease := s.win(id)
 		for _, mark := range marks {
 			_, err := s.entries.Mark(t.Context(), mark, []string{id}, nil)
 			must(t, err)
 		}
 		s.publish("ann", id, lease, "\x01")
-		if h := s.Header("sku:" + id); h.Version == 0 || h.Marked != (id == "1") || h.Void != slices.Contains(marks, store.Invalidate) {
-			t.Errorf("after %q, the header is %+v", marks, h)
+		if h := s.Header("sku:" + id); h.Version == 0 || h.Marked != (id == "1") || h.Void != slices.Contains(marks, store.Invalidate()) {
+			t.Errorf("after %v, the header is %+v", marks, h)
 		}
 	}
 }
@@ -107,7 +107,7 @@ func TestAFailureAnswersThoseWhoWaitedOrWouldFailAgain(t *testing.T) {
 func TestAKeyThatIsNotOursIsNeitherLeasedNorChanged(t *testing.T) {
 	s := newShelf(t)
 	must(t, s.RDB.Set(t.Context(), s.Prefix+"sku:1", "theirs", 0).Err())
-	marked, err := s.entries.Mark(t.Context(), store.Invalidate, []string{"1"}, nil)
+	marked, err := s.entries.Mark(t.Context(), store.Invalidate(), []string{"1"}, nil)
 	must(t, errors.Join(err, s.entries.Discard(t.Context(), "1", "theirs"), s.entries.Touch(t.Context(), []string{"1"})))
 	for _, err := range []error{marked[0].Err, s.want(store.Refused, "ann", 1, store.Inquiry{ID: "1"}).Err} {
 		if !errors.Is(err, envelope.ErrForeign) {

@@ -11,13 +11,20 @@ import (
 )
 
 // Mark says what a change does to a cached value.
-type Mark string
+type Mark struct {
+	kind    string
+	rightAt envelope.Time
+}
 
-// The marks.
-const (
-	Refresh    Mark = "r" // it is served as stale until it is loaded again
-	Invalidate Mark = "i" // it is removed
-)
+// Refresh has a value served as stale until it is loaded again.
+func Refresh() Mark { return Mark{kind: "r"} }
+
+// Commit is Refresh for a watched commit. If it is the first since the load, it also records
+// that the value was right at a time. Zero stands for the start of the load.
+func Commit(rightAt envelope.Time) Mark { return Mark{"c", rightAt} }
+
+// Invalidate removes a value.
+func Invalidate() Mark { return Mark{kind: "i"} }
 
 // Marked is what marking one id found.
 type Marked struct {
@@ -32,7 +39,7 @@ type Marked struct {
 // server, the step before takes effect first; it may be nil. If only the
 // announcement fails, Mark returns the results beside the error.
 func (e *Entries) Mark(ctx context.Context, mark Mark, ids []string, before *redisconn.Step) ([]Marked, error) {
-	step := e.announcing(e.store.mark, ids, string(mark))
+	step := e.announcing(e.store.mark, ids, mark.kind, int64(mark.rightAt))
 	if err := e.conn.Run(ctx, before, step); err != nil {
 		return nil, err
 	}
@@ -44,7 +51,7 @@ func (e *Entries) Mark(ctx context.Context, mark Mark, ids []string, before *red
 			continue
 		}
 		marked[i] = Marked{ID: ids[i], Cached: reply[0] == 'c', At: redisconn.ReadTime(reply[1:]), Old: reply[9:]}
-		if old, _ := envelope.ParseHeader(marked[i].Old); mark == Invalidate || old.Absent {
+		if old, _ := envelope.ParseHeader(marked[i].Old); mark == Invalidate() || old.Absent {
 			orphans = append(orphans, e.copyKeys(ids[i], 1, old.Copies)...)
 		}
 	}
@@ -58,13 +65,22 @@ func (e *Entries) Touch(ctx context.Context, ids []string) error {
 	return e.conn.Run(ctx, e.withLeases(e.store.touch, ids))
 }
 
-// FirstToAsk deduplicates refreshes across the fleet. It returns the ids for whose
-// seen version nobody has asked for a refresh in the last LeaseLife, and records that
+// Ask is a kind of reload that a read asks for.
+type Ask string
+
+// An eager reload may be dropped, so it does not stand in for a needed one.
+const (
+	Needed Ask = "queued"
+	Eager  Ask = "eager"
+)
+
+// FirstToAsk deduplicates reloads across the fleet. It returns the ids for whose
+// seen version nobody has asked for one in the last LeaseLife, and records that
 // the caller now has.
-func (e *Entries) FirstToAsk(ctx context.Context, ids []string, seen []envelope.Time) ([]string, error) {
+func (e *Entries) FirstToAsk(ctx context.Context, ask Ask, ids []string, seen []envelope.Time) ([]string, error) {
 	step := &redisconn.Step{Script: e.store.once, Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
 	for i, id := range ids {
-		step.Keys = append(step.Keys, e.conn.Key("queued:{"+e.Key(id)+"}:"+strconv.FormatInt(int64(seen[i]), 10)))
+		step.Keys = append(step.Keys, e.conn.Key(string(ask)+":{"+e.Key(id)+"}:"+strconv.FormatInt(int64(seen[i]), 10)))
 	}
 	replies, err := e.conn.Eval(ctx, step)
 	var first []string

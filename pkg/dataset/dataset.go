@@ -72,4 +72,7 @@ type Guard struct {
 	MaxConcurrent int
 	// MaxRate is the most queries a second. By default there is no limit.
 	MaxRate int
+	// MaxEager is how much of one connection's time goes to reloading the keys that commits
+	// have changed, before any read needs them. The default is 0.05.
+	MaxEager float64
 }

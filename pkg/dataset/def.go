@@ -78,6 +78,9 @@ type Def[K comparable, V any] struct {
 	Watch []Watch
 	// Unwatched lists tables that the queries read, but whose changes refresh nothing.
 	Unwatched []string
+	// MaxLag is how long after a watched commit the old value is served without waiting
+	// for a load. The default is 1 second, or twice MinInterval if that is longer.
+	MaxLag time.Duration
 	// Bloom makes a worker keep a filter of the keys that exist.
 	Bloom *Bloom
 	// Hot lists keys that are kept loaded and copied, whatever their traffic.
@@ -97,7 +100,7 @@ func (d Def[K, V]) withIDs() (Def[string, []byte], cachekey.Shape, error) {
 		Name: d.Name, Rows: d.Rows, Version: d.Version,
 		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
 		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
-		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched,
+		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched, MaxLag: d.MaxLag,
 		Schedule: d.Schedule, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies},
 	}
 	keys, err := cachekey.NewCodec[K]()

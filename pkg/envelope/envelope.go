@@ -63,13 +63,25 @@ func (h *Header) Seal(payload []byte) (string, error) {
 	putTime(versionAt, h.Version)
 	putTime(loadedAt, h.Loaded)
 	putTime(usedAt, h.Used)
-	put32(tookAt, codeUint32, uint32(h.Loaded-h.Begun))
+	put32(tookAt, codeUint32, h.took())
 	put32(generationAt, codeUint32, h.Generation)
 	putDuration(ttlAt, h.TTL)
 	putDuration(maxStaleAt, h.MaxStale)
 	putDuration(retainAt, h.Retain)
 	put32(checksumAt, codeUint32, crc32.ChecksumIEEE(payload))
 	return asString(b), nil
+}
+
+// took returns the item that holds Begun and LagFrom.
+func (h *Header) took() uint32 {
+	took := uint32(min(h.Loaded-h.Begun, maxTook))
+	switch h.LagFrom {
+	case 0:
+		return took
+	case h.Version:
+		return took | changedBit
+	}
+	return took | changedBit | sinceLoadBit
 }
 
 func flagIf(set bool, flag byte) byte {
@@ -110,7 +122,14 @@ func ParseHeader(raw string) (Header, error) {
 		Generation: u32(generationAt, codeUint32), Checksum: u32(checksumAt, codeUint32), Copies: b[copiesAt],
 		Absent: flags&absentFlag != 0, Marked: flags&markedFlag != 0, Void: flags&voidFlag != 0, Pinned: flags&pinnedFlag != 0,
 	}
-	h.Begun = h.Loaded - Time(u32(tookAt, codeUint32))
+	took := u32(tookAt, codeUint32)
+	h.Begun = h.Loaded - Time(took&maxTook)
+	switch took &^ maxTook {
+	case changedBit:
+		h.LagFrom = h.Version
+	case changedBit | sinceLoadBit:
+		h.LagFrom = h.Begun
+	}
 	if !valid {
 		return Header{}, fmt.Errorf("%w: the header is malformed", codec.ErrDamaged)
 	}

@@ -35,8 +35,7 @@ const clockSlack = time.Minute
 // State is the one rule for whether an envelope may be served. It also returns
 // the time at which age alone ends that state.
 func (h *Header) State(g Generation, now Time) (State, Time) {
-	expires := h.Loaded.Add(h.TTL)
-	refreshAt := expires.Add(-h.TTL / 10)
+	expires, refreshAt := h.Loaded.Add(h.TTL), h.RefreshAt()
 	current := h.Generation == g.Current
 	trusted := current && !h.Marked && now > h.Loaded.Add(-clockSlack)
 	switch {

@@ -48,14 +48,15 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 		r.discard(ctx, rd, raw, err)
 		return
 	}
-	state, until := h.State(r.data.State.Generation(), now)
-	if source == FromRedis && h.Absent && !state.Servable() && !state.Invalidated() {
+	s := r.data.State.Judge(&h, now)
+	if source == FromRedis && h.Absent && !s.State.Servable() && !s.State.Invalidated() {
 		return // The marker has expired, and is still there only for those who waited for it.
 	}
-	if source == FromRedis && state.Dead() {
+	tooOld := rd.request.Latest && (rd.request.Force || !s.State.Servable() || !load.Unmarked(&h, r.data.State.Generation()))
+	if source == FromRedis && (s.State.Dead() || tooOld) {
 		rd.request.Seen = h.Loaded
-		if !state.Invalidated() {
-			r.revalidator.ask(rd.request.ID, &h, state, until) // it has been read, so it must not be swept
+		if !s.State.Invalidated() && now >= h.ExtendAt() {
+			r.revalidator.ask(rd.request.ID, &h, s) // it has been read, so it must not be swept
 		}
 		return
 	}
@@ -68,17 +69,20 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	case err != nil:
 		r.discard(ctx, rd, raw, err)
 		return
-	case source == FromRedis && !state.Servable():
+	case source == FromRedis && !s.State.Servable():
 		rd.request.Seen, rd.lastResort = h.Loaded, answer[V]{entry: e, source: source}
+	case source == FromRedis && s.Late && r.waitsForLate(rd.request.ID, &h):
+		rd.request, rd.lastResort, rd.late = replacing(rd.request.ID, &h), answer[V]{entry: e, source: source}, true
+		return
 	default:
 		rd.answer = answer[V]{entry: e, source: source}
 		e.provisional.Store(rd.provisional && source == FromLoad)
 		if r.local != nil {
-			r.keep(rd, nextCheck(&h, state, until, now), len(payload))
+			r.keep(rd, nextCheck(&h, s, now), len(payload))
 		}
 	}
-	if (source == FromRedis && state.NeedsLoad()) || now >= h.ExtendAt() {
-		r.revalidator.ask(rd.request.ID, &h, state, until)
+	if (source == FromRedis && (s.Due || s.LagFrom != 0)) || now >= h.ExtendAt() {
+		r.revalidator.ask(rd.request.ID, &h, s)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/store"
@@ -64,9 +63,9 @@ func (r *Reader[K, V]) readMany(ctx context.Context, keys []K, collect func(K, a
 	// Keys take the slow path a window at a time, which bounds the memory for them.
 	const window = 10_000
 	var reads []read[K, V]
-	var deadline time.Time
+	c := call{recency: r.recencyOf(ctx)}
 	for i, key := range keys {
-		if e := r.hit(key); e != nil {
+		if e := r.hit(ctx, key); e != nil {
 			collect(key, answer[V]{entry: e, source: FromLocal})
 		} else if reads == nil {
 			reads = append(make([]read[K, V], 0, min(len(keys)-i, window)), read[K, V]{key: key})
@@ -74,7 +73,7 @@ func (r *Reader[K, V]) readMany(ctx context.Context, keys []K, collect func(K, a
 			reads = append(reads, read[K, V]{key: key})
 		}
 		if len(reads) == window || (i == len(keys)-1 && len(reads) > 0) {
-			r.read(ctx, reads, make([]store.Read, 0, len(reads)), &deadline)
+			r.read(ctx, reads, make([]store.Read, 0, len(reads)), &c)
 			for i := range reads {
 				collect(reads[i].key, reads[i].answer)
 			}

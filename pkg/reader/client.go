@@ -1,8 +1,8 @@
 // Package reader reads cached values without waiting for the database.
 //
 // A read tries this process's local cache, then Redis. A stale value is returned at
-// once and refreshed in the background; only a read that finds no value waits for a
-// load. docs/promises.md says what a read can rely on.
+// once and refreshed in the background. A read waits for a load only if it finds no value,
+// or one that lags behind a watched commit by more than MaxLag. docs/promises.md says what a read can rely on.
 package reader
 
 import (

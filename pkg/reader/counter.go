@@ -77,8 +77,12 @@ func (r *Reader[K, V]) sample(key K, e *entry[V]) {
 
 // report is called once in each reportPeriod, and does not block.
 func (r *Reader[K, V]) report() {
-	if reads := r.counter.report(r.data.Reporter); r.local != nil {
+	reads := r.counter.report(r.data.Reporter)
+	if r.local != nil {
 		r.local.share.reads.Add(reads)
+	}
+	if reads > 0 && r.data.State.Unfollowed() && r.data.State.PollErr() == nil {
+		r.data.Reporter.Log.Warn("no worker follows this watched dataset's commits, so its values are served as stale, and reloaded when they are read")
 	}
 	r.data.ReportHealth(!r.data.Topic.CutOff())
 	if r.hotKeys != nil {

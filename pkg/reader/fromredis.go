@@ -71,7 +71,8 @@ func (r *Reader[K, V]) fromRedis(ctx, wait context.Context, reads []read[K, V], 
 		if old := rd.lastResort.entry; rd.err == nil {
 			rd.lastResort = answer[V]{} // Redis knows better than the local entry, which may have been invalidated.
 			r.accept(ctx, rd, next[0].Raw, FromRedis, asked)
-			if old != nil && (rd.entry == nil || !rd.entry.cached) {
+			sameLoad := old != nil && rd.late && rd.lastResort.entry.header.Loaded == old.header.Loaded
+			if old != nil && !sameLoad && (rd.entry == nil || !rd.entry.cached) {
 				r.local.drop(rd.request.ID, old.header.Version)
 			}
 		}
@@ -96,7 +97,7 @@ func (r *Reader[K, V]) fromFilter(ctx context.Context, reads []read[K, V], asked
 	var places []int
 	var ids []string
 	for i := range reads {
-		if rd := &reads[i]; rd.pending() && rd.request.Seen == 0 && rd.request.After == 0 {
+		if rd := &reads[i]; rd.pending() && rd.request.Seen == 0 && rd.request.After == 0 && !rd.request.Force {
 			places, ids = append(places, i), append(ids, rd.request.ID)
 		}
 	}

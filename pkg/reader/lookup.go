@@ -12,8 +12,8 @@ type Entry[V any] struct {
 	Value V
 	// Age is the time since the value was loaded.
 	Age time.Duration
-	// Stale says that the value is past its TTL, awaits a refresh, comes from
-	// Fallback, or could not be confirmed because Redis is out of reach.
+	// Stale says that the value is past its TTL, has been marked by a commit or a refresh, comes from
+	// Fallback, or could not be confirmed because Redis or the change feed is out of reach.
 	Stale  bool
 	Source Source
 	// FreshFor is how long until the value is past its TTL. It is zero if the
@@ -41,7 +41,7 @@ func (s Source) String() string {
 // Lookup reads as Get does, and also says how old the value is and where it came from.
 func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
 	wasCutOff := r.data.Topic.CutOff()
-	a := answer[V]{entry: r.hit(key), source: FromLocal}
+	a := answer[V]{entry: r.hit(ctx, key), source: FromLocal}
 	if a.entry == nil {
 		a = r.readOne(ctx, key)
 	}
@@ -54,8 +54,8 @@ func (r *Reader[K, V]) describe(a answer[V], wasCutOff bool) (Entry[V], error) {
 	found := Entry[V]{Source: a.source, Stale: a.unconfirmed || (a.source == FromLocal && (wasCutOff || r.data.Topic.CutOff()))}
 	if h := &a.entry.header; h.Loaded != 0 {
 		now := r.clock.Now()
-		state, _ := h.State(r.data.State.Generation(), now)
-		found.Age, found.Stale = max(now.Sub(h.Loaded), 0), found.Stale || !state.Fresh()
+		s := r.data.State.Judge(h, now)
+		found.Age, found.Stale = max(now.Sub(h.Loaded), 0), found.Stale || !s.State.Fresh() || (s.Unfollowed && a.source != FromLoad)
 		if !found.Stale {
 			found.FreshFor = h.TTL - found.Age
 		}

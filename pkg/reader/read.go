@@ -34,9 +34,17 @@ type read[K comparable, V any] struct {
 	offline      bool      // it is loaded without Redis
 	provisional  bool      // its load has yet to be stored
 	skipped      bool      // the load path has left it to a plain read of Redis
+	late         bool      // its lastResort lags by more than MaxLag, and it waits briefly for a newer value
 	lastResort   answer[V] // what to serve if nothing better can be had
 	err          error     // why the last step failed
 	failedAt     time.Time
+}
+
+// call is what the reads of one call share.
+type call struct {
+	recency recency
+	// When its waits for loads end, of missing and of late values. The first read that waits sets each.
+	deadline, lateDeadline time.Time
 }
 
 type answer[V any] struct {
@@ -45,21 +53,21 @@ type answer[V any] struct {
 	unconfirmed bool // stale, whatever its age
 }
 
-// pending reports whether the read has neither an answer nor an error yet.
-func (rd *read[K, V]) pending() bool { return rd.entry == nil && rd.err == nil }
+// pending reports whether the read has no answer, error or late value yet.
+func (rd *read[K, V]) pending() bool { return rd.entry == nil && rd.err == nil && !rd.late }
 
 func (r *Reader[K, V]) readOne(ctx context.Context, key K) answer[V] {
 	reads, gets := [1]read[K, V]{{key: key}}, [1]store.Read{}
-	r.read(ctx, reads[:], gets[:0], new(time.Time))
+	r.read(ctx, reads[:], gets[:0], &call{recency: r.recencyOf(ctx)})
 	return reads[0].answer
 }
 
 // read is the slow path. It gives every read an entry, which may hold an error. gets
-// is an empty buffer for their requests to Redis. deadline is when the call's wait for
-// loads ends, and is set by the first that waits.
-func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []store.Read, deadline *time.Time) {
-	keyErr, unread := r.checkKey(), false
-	expectsMisses := len(reads) == 1 && deadline.IsZero() && r.data.Loader.ExpectsMisses(ctx)
+// is an empty buffer for their requests to Redis.
+func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []store.Read, c *call) {
+	keyErr, latest := r.checkKey(), c.recency != withinMaxLag
+	expectsMisses := len(reads) == 1 && c.deadline.IsZero() && !latest && r.data.Loader.ExpectsMisses(ctx)
+	unread := false // some request leaves the reading of its key to the load path
 	for i := range reads {
 		rd := &reads[i]
 		rd.err = keyErr
@@ -69,14 +77,17 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 		if rd.pending() {
 			rd.err = r.awaitStore(ctx, rd.request.ID)
 		}
-		if !rd.pending() || r.fromLocal(rd) {
+		if !rd.pending() || (!latest && r.fromLocal(rd)) {
 			continue
 		}
-		rd.registration = r.local.begin(rd.request.ID)
-		if expectsMisses && rd.lastResort.entry == nil && !r.data.Changer.Pending(rd.request.ID) {
+		rd.registration, rd.request.Latest = r.local.begin(rd.request.ID), latest
+		switch {
+		case c.recency == newlyLoaded:
+			rd.request.Force, rd.request.Seen, unread = true, store.AnyLoad, true
+		case expectsMisses && rd.lastResort.entry == nil && !r.data.Changer.Pending(rd.request.ID):
 			rd.request.Unread, unread = true, true
-		} else {
-			gets = append(gets, store.Read{ID: rd.request.ID})
+		default:
+			gets = append(gets, store.Read{ID: rd.request.ID, Main: latest})
 		}
 	}
 	var asked envelope.Time // It stays zero for an Unread request.
@@ -86,7 +97,8 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 	if unread || (len(gets) > 0 && !r.fromRedisPromptly(ctx, reads, gets, asked)) {
 		cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
 		r.fromFilter(ctx, cold, asked)
-		r.fromLoad(ctx, cold, deadline)
+		r.fromLoad(ctx, cold, c)
+		r.fromLateLoad(ctx, cold, c)
 		copy(reads, cold)
 	}
 	for i := range reads {
@@ -127,13 +139,16 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 		return false
 	}
 	now := r.clock.Now()
-	state, until := e.header.State(r.data.State.Generation(), now)
-	if state.Dead() {
+	s := r.data.State.Judge(&e.header, now)
+	if s.State.Dead() {
 		return false
 	}
 	rd.lastResort = answer[V]{entry: e, source: FromLocal, unconfirmed: e.supersededBy != 0}
-	current := state.Servable() && e.supersededBy == 0 && e.epoch == r.local.epoch.Load()
+	current := s.State.Servable() && e.supersededBy == 0 && e.epoch == r.local.epoch.Load()
 	if !current && (!r.data.Topic.CutOff() || !r.servesWithoutRedis(e)) {
+		return false
+	}
+	if s.Late && r.waitsForLate(rd.request.ID, &e.header) {
 		return false
 	}
 	rd.answer = rd.lastResort
@@ -141,9 +156,9 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 		return true // It has been confirmed since the fast path looked.
 	}
 	if e.supersededBy == 0 {
-		e.checkAt.Store(int64(min(until, now.Add(revalidatePeriod))))
+		e.checkAt.Store(int64(min(s.Until, now.Add(revalidatePeriod))))
 	}
-	r.revalidator.ask(rd.request.ID, &e.header, state, until)
+	r.revalidator.ask(rd.request.ID, &e.header, s)
 	return true
 }
 
@@ -160,10 +175,10 @@ func (r *Reader[K, V]) servesWithoutRedis(old *entry[V]) bool {
 
 // fromLoad waits for loads through Redis. Where Redis fails, it loads without it if
 // this process has the loader.
-func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadline *time.Time) {
+func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], c *call) {
 	loader := r.data.Loader
-	if deadline.IsZero() {
-		*deadline = time.Now().Add(loader.Timeout())
+	if c.deadline.IsZero() {
+		c.deadline = time.Now().Add(loader.Timeout())
 	}
 	await := func(needed func(*read[K, V]) bool, wait func(context.Context, time.Time, []flight.Request) []flight.Result) bool {
 		waiting := make([]*read[K, V], 0, 1)
@@ -177,7 +192,7 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], deadlin
 		if len(waiting) == 0 {
 			return false
 		}
-		for i, result := range wait(ctx, *deadline, requests) {
+		for i, result := range wait(ctx, c.deadline, requests) {
 			rd := waiting[i]
 			rd.err, rd.failedAt, rd.skipped, rd.request.Unread = result.Err, result.FailedAt, result.Status == flight.Skipped, false
 			if rd.pending() {
@@ -213,7 +228,7 @@ func (r *Reader[K, V]) readAgain(ctx context.Context, reads []read[K, V]) {
 		rd := &reads[i]
 		if rd.skipped || (!rd.failedAt.IsZero() && errors.Is(rd.err, redisconn.ErrRedis) && time.Since(rd.failedAt) > failureLife) {
 			rd.err, rd.failedAt, rd.skipped = nil, time.Time{}, false
-			places, retried, gets = append(places, i), append(retried, *rd), append(gets, store.Read{ID: rd.request.ID})
+			places, retried, gets = append(places, i), append(retried, *rd), append(gets, store.Read{ID: rd.request.ID, Main: rd.request.Latest})
 		}
 	}
 	if len(retried) > 0 {

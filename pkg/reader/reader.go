@@ -35,6 +35,7 @@ type Reader[K comparable, V any] struct {
 	data        *engine.Dataset
 	clock       *redisconn.Clock
 	revalidator *revalidator
+	waits       lateWaits
 	spare       sync.Pool                   // of entries that were never cached
 	matched     atomic.Pointer[fleet.State] // the last state whose key matched ours
 
@@ -112,8 +113,7 @@ func newReader[K comparable, V any](
 
 func (r *Reader[K, V]) nextCheck(h *envelope.Header) envelope.Time {
 	now := r.clock.Now()
-	state, until := h.State(r.data.State.Generation(), now)
-	return nextCheck(h, state, until, now)
+	return nextCheck(h, r.data.State.Judge(h, now), now)
 }
 
 // flush waits for the background work that reads have asked for.
@@ -127,7 +127,7 @@ func (r *Reader[K, V]) flush(ctx context.Context) {
 // Get returns a key's value. The caller may change that value, unless the dataset is
 // Shared. It returns ErrNotFound itself, unwrapped, for an absent key.
 func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
-	e := r.hit(key)
+	e := r.hit(ctx, key)
 	if e == nil {
 		return r.unwrap(r.readOne(ctx, key).entry)
 	}
@@ -138,8 +138,8 @@ func (r *Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
 }
 
 // hit is the fast path: it returns the local entry if a read has nothing to do but serve it.
-func (r *Reader[K, V]) hit(key K) *entry[V] {
-	if r.local == nil {
+func (r *Reader[K, V]) hit(ctx context.Context, key K) *entry[V] {
+	if r.local == nil || load.LatestOf(ctx) != nil {
 		return nil
 	}
 	e, ok := r.local.cache.GetIfPresent(key)

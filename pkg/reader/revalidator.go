@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -23,6 +24,8 @@ const (
 	// they go stale. Those that need only a recheck gather for revalidatePeriod.
 	minGather = 20 * time.Millisecond
 	maxGather = 250 * time.Millisecond
+	// eagerGather is for a value that a commit has just changed, whose eager reload may be on its way.
+	eagerGather = 50 * time.Millisecond
 	// maxQueued bounds the ids that wait. A later read asks again for one that is turned away.
 	maxQueued = 100_000
 )
@@ -47,11 +50,19 @@ type revalidator struct {
 	lastBatch time.Time
 	asked     map[string]versionState // since askedFrom
 	askedFrom time.Time
+	reminders map[string]*reminder
 }
 
 type versionState struct {
 	version envelope.Time
 	state   envelope.State
+	due     bool
+}
+
+// reminder queues an id when a changed value that has been read falls due, even if no read comes then.
+type reminder struct {
+	dueAt envelope.Time
+	timer *time.Timer
 }
 
 // task is why an id is queued.
@@ -60,39 +71,76 @@ type task struct {
 	// The announcement of a version later than obsoleteAfter makes the task needless. If
 	// it is zero, no announcement does.
 	obsoleteAfter envelope.Time
+	// changed says that a read has met a commit's mark. Such keys are the first to get eager reloads.
+	changed bool
 }
 
-// ask queues an id, unless that was done lately for the same version and state. until
-// is when the envelope's state ends.
-func (v *revalidator) ask(id string, h *envelope.Header, state envelope.State, until envelope.Time) {
-	now, redisNow, version := time.Now(), v.conn.Clock.Now(), h.Version
+// ask queues an id that has been read, unless that was done lately for the same version and standing.
+func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
+	now, redisNow, seen := time.Now(), v.conn.Clock.Now(), versionState{h.Version, s.State, s.Due}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if now.Sub(v.askedFrom) >= revalidatePeriod {
 		v.asked, v.askedFrom = map[string]versionState{}, now
 	}
-	if last, ok := v.asked[id]; (ok && last == versionState{version, state}) || len(v.queued) >= maxQueued {
+	if last, ok := v.asked[id]; (ok && last == seen) || len(v.queued) >= maxQueued {
 		return
 	}
-	v.asked[id] = versionState{version, state}
+	v.asked[id] = seen
 
 	wait := max(minGather-now.Sub(v.lastBatch), 0)
-	if state.Fresh() && !state.NeedsLoad() {
+	switch {
+	case s.Due && s.Fresh():
+		wait = max(wait, min(s.Until.Sub(redisNow)/3, maxGather))
+	case s.Due:
+	case s.LagFrom != 0:
+		wait = eagerGather
+		v.remind(id, s.DueAt)
+	default:
 		wait = revalidatePeriod
-	} else if state.Fresh() {
-		wait = max(wait, min(until.Sub(redisNow)/3, maxGather))
 	}
-	t := task{due: now.Add(wait)}
+	t := task{due: now.Add(wait), changed: s.LagFrom != 0}
 	if redisNow >= h.ExtendAt() {
 		t.due = now.Add(min(wait, maxGather))
-	} else if state.Fresh() {
-		t.obsoleteAfter = version
+	} else if s.State.Fresh() || !s.Due {
+		t.obsoleteAfter = h.Version
 	}
-	if old, ok := v.queued[id]; ok && old.due.Before(t.due) {
+	v.add(id, t)
+}
+
+// remind replaces any reminder of an id that is for another time. It needs v.mu.
+func (v *revalidator) remind(id string, dueAt envelope.Time) {
+	old := v.reminders[id]
+	switch {
+	case old == nil && len(v.reminders) >= maxQueued, old != nil && old.dueAt == dueAt:
+		return
+	case old != nil:
+		old.timer.Stop()
+	case v.reminders == nil:
+		v.reminders = map[string]*reminder{}
+	}
+	next := &reminder{dueAt: dueAt}
+	v.reminders[id] = next
+	// The clock may be set back a little meanwhile, and the value must be due when it is looked at.
+	next.timer = time.AfterFunc(dueAt.Sub(v.conn.Clock.Now())+minGather/4, func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if v.reminders[id] == next {
+			delete(v.reminders, id)
+			v.add(id, task{due: v.lastBatch.Add(minGather)})
+		}
+	})
+}
+
+// add merges a task with any that the id has. It needs v.mu.
+func (v *revalidator) add(id string, t task) {
+	old, ok := v.queued[id]
+	if ok && old.due.Before(t.due) {
 		t.due = old.due
 	} else if v.queued == nil {
 		v.queued = map[string]task{}
 	}
+	t.changed = t.changed || old.changed
 	v.queued[id] = t
 	v.flushAt(t.due)
 }
@@ -150,12 +198,12 @@ func (v *revalidator) flush(ctx context.Context) {
 		return
 	}
 	v.mu.Lock()
-	ids := slices.Collect(maps.Keys(v.queued))
+	tasks := v.queued
 	v.queued, v.dueAt, v.lastBatch = nil, time.Time{}, time.Now()
 	v.mu.Unlock()
-	redisconn.EachMaster(v.conn, ids, v.data.Entries.Key, func(ids []string) {
+	redisconn.EachMaster(v.conn, slices.Collect(maps.Keys(tasks)), v.data.Entries.Key, func(ids []string) {
 		for batch := range slices.Chunk(ids, cachekey.MaxBatch) {
-			if err := v.revalidate(ctx, batch); err != nil {
+			if err := v.revalidate(ctx, batch, tasks); err != nil {
 				v.data.Reporter.Warn(ctx, "could not recheck or refresh", err)
 				background.Sleep(ctx, revalidatePeriod/5)
 				return
@@ -165,41 +213,43 @@ func (v *revalidator) flush(ctx context.Context) {
 }
 
 // revalidate looks at each id's envelope as it is now, and does what that calls for.
-func (v *revalidator) revalidate(ctx context.Context, ids []string) error {
+func (v *revalidator) revalidate(ctx context.Context, ids []string, tasks map[string]task) error {
 	now := v.conn.Clock.Now()
 	heads, err := v.data.Entries.Recheck(ctx, ids)
 	if err != nil {
 		return err
 	}
-	var used, stale, outdated []string
-	var versions []envelope.Time
+	var used, outdated []string
+	var needed, eager engine.Seen
 	for i, id := range ids {
 		h, missing := envelope.ParseHeader(heads[i])
-		if missing == nil && now >= h.ExtendAt() {
+		if missing == nil && (now >= h.ExtendAt() || tasks[id].changed) {
 			used, h.Used = append(used, id), now
 		}
 		v.data.Entries.Router.Hear(id, h.Version)
 		if v.confirm(id, &h) {
 			outdated = append(outdated, id)
 		}
-		// Once a value may not be served, the read itself waits for the load.
-		if state, _ := h.State(v.data.State.Generation(), now); missing == nil && state.NeedsLoad() && state.Servable() {
-			stale, versions = append(stale, id), append(versions, h.Version)
+		switch s := v.data.State.Judge(&h, now); {
+		case missing != nil || !s.State.Servable(): // A read of it waits for the load itself.
+		case s.Due:
+			needed.Add(id, h.Version)
+		case s.LagFrom != 0 && tasks[id].changed:
+			eager.Add(id, h.Version)
 		}
 	}
 	v.fetch(ctx, outdated)
-	return errors.Join(v.data.RefreshStale(ctx, stale, versions), v.data.Entries.Touch(ctx, used))
+	return errors.Join(v.data.RefreshStale(ctx, needed), v.data.Entries.Touch(ctx, used), v.data.RefreshEagerly(ctx, eager))
 }
 
 // nextCheck returns the checkAt of a local entry: the time from which a read of it has
-// background work to ask for. Redis showed its envelope at now, and its state ends at
-// until.
-func nextCheck(h *envelope.Header, state envelope.State, until, now envelope.Time) envelope.Time {
+// background work to ask for. Redis showed its envelope at now.
+func nextCheck(h *envelope.Header, s fleet.Standing, now envelope.Time) envelope.Time {
 	switch {
-	case !state.NeedsLoad():
-		return min(until, now.Add(notify.RecheckAfter), h.ExtendAt())
-	case state.Servable():
-		return min(until, now.Add(revalidatePeriod))
+	case !s.Due && s.LagFrom == 0:
+		return min(s.Until, now.Add(notify.RecheckAfter), h.ExtendAt())
+	case s.State.Servable():
+		return min(s.Until, now.Add(revalidatePeriod))
 	}
 	return 0
 }

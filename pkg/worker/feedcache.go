@@ -25,7 +25,7 @@ func (c feedCache) Matching(ctx context.Context, patterns []cachekey.Pattern, li
 }
 
 func (c feedCache) Refresh(ctx context.Context, ids []string) error {
-	return c.dataset.RefreshCached(ctx, ids)
+	return c.dataset.MarkChanged(ctx, ids, 0)
 }
 
 func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {
@@ -46,6 +46,7 @@ func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {
 	report := fleet.FeedReport{Dataset: d.State, CaughtUp: cmp.Or(known.CaughtUp, tooOld)}
 	if !progress.CaughtUp.IsZero() {
 		report.CaughtUp = now.Add(-time.Since(progress.CaughtUp))
+		report.Followed = report.CaughtUp
 	}
 	if progress.Filter != "" {
 		report.FilterLabel = maintenance.FilterLabel(d.Def, progress.Filter)

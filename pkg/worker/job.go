@@ -22,6 +22,10 @@ func (h jobHandler) handle(ctx context.Context, job queue.Job) error {
 		h.dataset.Reporter.Count(dataset.JobDropped, 1)
 		h.dataset.Reporter.Log.Warn("dropping a malformed job, or the bad ids in one", "error", err)
 	}
+	if job.IfStale && job.Eager {
+		h.dataset.Loader.LoadEagerly(ids)
+		return nil
+	}
 	return h.refresh(ctx, job, ids)
 }
 

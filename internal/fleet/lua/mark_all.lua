@@ -1,8 +1,9 @@
--- Invalidates a whole dataset, or marks it stale. A mark that comes within a second of the last is
--- left pending, and a later poll applies it.
--- KEYS: state. ARGV: a random number, 'invalidate' or 'stale'.
+-- Invalidates a whole dataset, or marks it stale. A mark that comes too soon after the last is left
+-- pending, and a later poll applies it.
+-- KEYS: state. ARGV: a random number; 'invalidate', 'stale', or for a commit's mark the time at which
+--   the values were last known to be right.
 -- Result: how long a pending mark must wait, in microseconds, or '0'.
-local key, now = KEYS[1], clock()
+local key, now, rightAt = KEYS[1], clock(), tonumber(ARGV[2])
 evenIfFull('HDEL', key, '')
 local state = readState(key)
 if ARGV[2] == 'invalidate' then
@@ -10,6 +11,7 @@ if ARGV[2] == 'invalidate' then
   return advance(key, state, leap, 0) or { '0' }
 end
 local delay = markDelay(state, now)
-if delay == 0 then return markStale(key, state, now, 1) or { '0' } end
-update(key, state, { mark_pending = '1' })
+if delay == 0 then return markStale(key, state, now, 1, rightAt) or { '0' } end
+rightAt = withPending(state, rightAt)
+update(key, state, { mark_pending = '1', pending_right_at = rightAt and decimal(rightAt) or '' })
 return { decimal(delay) }

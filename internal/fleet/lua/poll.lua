@@ -1,7 +1,7 @@
 -- Reads each dataset's state, and records what this process does for it.
 -- KEYS: state, refreshers (scored by when each counts as dead).
 -- ARGV: a random number, the servers' history or '', this process's name, the life of a registration
---   in ms; each item's: '', or the lines that parseRole reads.
+--   in ms, '1' on a cluster; each item's: '', or the lines that parseRole reads.
 -- Result: lines: the time, how many refreshers have died without leaving, the live ones and their
 --   scores with spaces between them, then the state's fields and values.
 local history, name, now = ARGV[2], ARGV[3], clock()
@@ -53,7 +53,7 @@ end
 
 evenIfFull('HDEL', KEYS[1], '')
 for i = 1, n do
-  local key, role, removed = KEYS[i], parseRole(ARGV[4 + i]), 0
+  local key, role, removed = KEYS[i], parseRole(ARGV[5 + i]), 0
   local state = readState(key)
   local live, scores, dead = readRefreshers(KEYS[n + i])
 
@@ -61,6 +61,8 @@ for i = 1, n do
     if role.refresher then removed = register(key, KEYS[n + i], state, role, live, scores, dead) end
     if settleDefinition(key, state, role, live, now) and (role.refresher or #live == 0) then
       if math.abs(now - (state.served or 0)) > role.fields.retain / 4 then role.fields.served = decimal(now) end
+      -- A feed that is just starting has as long to report as one that has just reported.
+      if (role.fields.max_lag or '0') ~= '0' and (state.max_lag or '0') == '0' then role.fields.followed = decimal(now) end
       update(key, state, role.fields)
     end
   end
@@ -69,7 +71,9 @@ for i = 1, n do
   -- Other processes go on sending the old history for a moment, which must not count as another
   -- failover.
   if history ~= '' and state.history ~= history and state.old_history ~= history then
-    if state.history then markStale(key, state, now, leap) end
+    -- On a cluster the index may have lost keys that another master still has, and no commit would find those.
+    local unindexed = ARGV[5] == '1' and (state.index or '') ~= ''
+    if state.history then markStale(key, state, now, leap, unindexed and now or nil) end
     update(key, state, { history = history, old_history = state.history })
   end
   if state.mark_pending == '1' and markDelay(state, now) == 0 then markStale(key, state, now, 1) end

@@ -1,10 +1,13 @@
 -- Records how far the change feed has got with each dataset.
--- KEYS: state. ARGV: each item's: when the feed was last caught up (8 bytes), '1' if readers must
---   hear of it at once or else '0', and the filter's label.
+-- KEYS: state. ARGV: each item's: FeedReport's CaughtUp and Followed (8 bytes each), '1' if readers must
+--   hear of it at once or else '0', the filter's label, a newline, and the trouble.
 -- Result: none.
 evenIfFull('HDEL', KEYS[1], '')
 for i, key in ipairs(KEYS) do
-  call('HSET', key, 'caught_up', decimal(read8(ARGV[i], 1)), 'filter_stamp', sub(ARGV[i], 10))
-  if sub(ARGV[i], 9, 9) == '1' then try('PUBLISH', sub(key, 1, -1 - #'state') .. 'changes', 's') end
+  local label, trouble = string.match(sub(ARGV[i], 18), '(.-)\n(.*)')
+  call('HSET', key, 'caught_up', decimal(read8(ARGV[i], 1)), 'filter_stamp', label, 'trouble', trouble)
+  local followed = read8(ARGV[i], 9)
+  if followed > 0 then call('HSET', key, 'followed', decimal(followed)) end
+  if sub(ARGV[i], 17, 17) == '1' then try('PUBLISH', sub(key, 1, -1 - #'state') .. 'changes', 's') end
 end
 return {}

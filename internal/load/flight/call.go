@@ -23,6 +23,9 @@ type Request struct {
 	After envelope.Time // if set, only a load that began later will do
 	Force bool          // only a load that begins during the call will do
 	Value bool          // return the envelope; unless After is set, any that may be served will do
+	// Latest says that the caller must see every commit before its call: no marked value from before then will do.
+	Latest bool
+	Eager  bool // no read needs the load yet
 	// Unread says that the caller has not read the key, and leaves that to the round trip that takes the lease.
 	// It is only for a call of one id, by no loader: if the key is there but of no use, a second call must load it.
 	Unread bool

@@ -29,6 +29,7 @@ type History struct {
 	mu           sync.Mutex
 	size         int
 	alone        time.Duration // how long the last query of one id took
+	each         time.Duration // what one more id added to the last query
 	lastAnswered time.Time     // the latest start of a query that has been answered
 	timedOutAt   time.Time
 	cutOff       time.Duration        // how long the batch had run that timed out then
@@ -45,6 +46,13 @@ func (h *History) BatchSize() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.size
+}
+
+// Fitting returns how many ids a query may have that should take about so long. That is at least one.
+func (h *History) Fitting(limit time.Duration) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return max(1, min(h.size, 1+int((limit-h.alone)/max(h.each, 1))))
 }
 
 // allowance returns how much longer than one id a batch should take. It needs h.mu.
@@ -90,6 +98,7 @@ func (h *History) answered(ids []string, bytes int, began time.Time) {
 	} else {
 		each = max((took-h.alone)/time.Duration(n-1), 1)
 	}
+	h.each = each
 	fits := max(1+int(h.allowance()/each), 3-n) // After one id, two are tried.
 	safe := int(time.Duration(n) * (h.timeout * 9 / 10) / took)
 	h.size = max(1, min(fits, max(safe, n), max(h.size, n*growth), batchBytes*n/max(bytes, 1), h.maxBatch))

@@ -3,7 +3,8 @@
 -- KEYS: envelope, lease.
 -- ARGV: token ('' to take nothing), the lease's life in ms, the generation as 8 hex digits, the last
 --   offset to read, the channel on which to ask ('' to ask nobody), the start of that request, the
---   length of what comes before an id in a key; each item's: '+' to act or '-', since (8 bytes), and
+--   length of what comes before an id in a key; each item's: '-', '+' to act, or '!' to act and
+--   ask for a load even of a fresh value; since (8 bytes), and
 --   the Loaded time last seen (8 bytes) unless any will do.
 -- Result: status, the time (8 bytes), then the envelope's start, or after 'f' the failure.
 --   w won, h held by another, n free, c changed, f a load failed, x envelope not ours, y lease not ours
@@ -13,7 +14,7 @@ local n, now, mine, request = #KEYS / 2, pack8(clock()), 'ew-' .. ARGV[1], { ARG
 local function look(key, head, leaseKey, arg)
   if not head then return 'x', '' end
   if head ~= '' and #arg > 9 and sub(head, LOADED, LOADED + 7) ~= sub(arg, 10) then return 'c', head end
-  local act = byte(arg) == 43 -- '+'
+  local act = byte(arg) ~= 45 -- '-'
   local take = act and token ~= ''
   if take and call('SET', leaseKey, mine, 'NX', 'PX', life) then return 'w', head end
 
@@ -39,7 +40,7 @@ local function look(key, head, leaseKey, arg)
     call('SET', leaseKey, mine, 'PX', life)
     return 'w', head
   end
-  if act and channel ~= '' then request[#request + 1] = sub(key, ARGV[7] + 1) end
+  if act and channel ~= '' then request[#request + 1] = (byte(arg) == 33 and '::' or '') .. sub(key, ARGV[7] + 1) end
   return 'n', head
 end
 

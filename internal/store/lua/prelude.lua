@@ -32,9 +32,17 @@ local function successor(head, now, packedNow)
   return pack8(version + 1)
 end
 
+-- Reports whether a commit has marked the envelope with this whole header. Its version then says
+-- from when its lag counts, so nothing but a load may move that on by more than one.
+local function isChanged(head)
+  return has(byte(head, TOOK), CHANGED)
+end
+
 -- A lease that is held is 'ew', a mark, and its holder's token. The mark is one of:
 --   '-'  nothing has happened      'r'  the id has been refreshed
---   'w'  another process waits     'i'  the id has been invalidated
+--   'w'  another process waits     'c'  a commit has changed the id
+--                                  'i'  the id has been invalidated
+-- A mark gives way only to one that comes later in this list.
 -- After a failed load the key holds 'ew!', the time (8 bytes), and the failure; see lease.go.
 local function holder(lease)
   if lease and sub(lease, 1, 2) == 'ew' and sub(lease, 3, 3) ~= '!' then return sub(lease, 4) end

@@ -59,6 +59,7 @@ for i = 1, n do
     end
     if not (plain and (old == '' or follows(old, new))) then
       head = amend(old, new, flags)
+      if sub(lease, 3, 3) == 'c' then head = head .. sub(new, TOOK - 1, TOOK - 1) .. char(byte(new, TOOK) + CHANGED + SINCE_LOAD) end
       stored = head .. sub(new, #head + 1, HEADER_SIZE)
     end
     if #new <= maxCarried then announce(RELEASED, key, NO_VERSION, '\0' .. stored .. sub(new, #stored + 1)) end

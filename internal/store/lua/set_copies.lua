@@ -11,7 +11,7 @@ for i, key in ipairs(KEYS) do
     local pinned, pin = has(flags, PINNED), why == 'pin'
     if (old ~= byte(copies) or pinned ~= pin) and not (pinned and why == 'traffic') then
       if pinned ~= pin then flags = flags + (pin and PINNED or -PINNED) end
-      local version = successor(head, now, pack8(now))
+      local version = isChanged(head) and pack8(read8(head, VERSION) + 1) or successor(head, now, pack8(now))
       call('SETRANGE', key, FLAGS - 1, char(flags % 256) .. copies .. UINT64 .. version)
       announce(SUPERSEDED, key, version, '')
       result[i] = char(old)

@@ -1,0 +1,86 @@
+package load
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// eagerQueue holds the ids that wait for an eager reload. One goroutine runs while it has any.
+type eagerQueue struct {
+	mu      sync.Mutex
+	ids     []string
+	queued  map[string]bool
+	running bool
+}
+
+// LoadEagerly has this process load the ids that are not fresh, in their order and one batch at
+// a time, until the dataset's budget is spent. The rest stay as they are. It does not wait.
+func (l *Loader) LoadEagerly(ids []string) {
+	q := &l.eager
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.running {
+		q.queued, q.running = map[string]bool{}, l.Conn.Tasks.Go(l.drainEager)
+	}
+	for _, id := range ids {
+		if !q.queued[id] && len(q.ids) < flight.MaxWaiting/2 {
+			q.ids, q.queued[id] = append(q.ids, id), true
+		}
+	}
+}
+
+func (l *Loader) drainEager() {
+	ctx, name := l.Conn.Tasks.Context(), l.Dataset.Name
+	room, err := l.Guard.EagerRoom(ctx, name)
+	for {
+		size := 0
+		if room > 0 {
+			size = l.history.Fitting(room)
+		}
+		requests := l.eager.take(size)
+		if len(requests) == 0 {
+			l.Reporter.Warn(ctx, "could not reload changed keys; they stay marked until they are read", err)
+			return
+		}
+		room, err = l.Guard.SpendEager(ctx, name, l.timeLoads(ctx, requests))
+	}
+}
+
+// take returns requests for the first n ids. If that gives none, it drops the rest, and the goroutine must end.
+func (q *eagerQueue) take(n int) []flight.Request {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	requests := make([]flight.Request, min(n, len(q.ids)))
+	for i := range requests {
+		requests[i] = flight.Request{ID: q.ids[i], Seen: store.AnyLoad, Eager: true}
+		delete(q.queued, q.ids[i])
+	}
+	q.ids = q.ids[len(requests):]
+	if len(requests) == 0 {
+		q.ids, q.queued, q.running = nil, nil, false
+	}
+	return requests
+}
+
+// timeLoads carries out requests, and returns how long their queries took. Each envelope
+// says that of its own. If a query has failed, the whole wait counts.
+func (l *Loader) timeLoads(ctx context.Context, requests []flight.Request) time.Duration {
+	began, asked := time.Now(), l.Conn.Clock.Now()
+	var longest time.Duration
+	for _, result := range l.online.Await(ctx, flight.Caller{Class: guard.Background}, requests) {
+		h, failed := envelope.ParseHeader(result.Raw)
+		if failed != nil {
+			return time.Since(began)
+		}
+		if h.Loaded >= asked || l.Conn.IsCluster() { // Each master has its own clock.
+			longest = max(longest, h.Loaded.Sub(h.Begun))
+		}
+	}
+	return min(longest, time.Since(began))
+}
