@@ -62,6 +62,14 @@ func TestDefaults(t *testing.T) {
 		}
 	}
 
+	for minInterval, want := range map[time.Duration]time.Duration{0: time.Second, time.Minute: 2 * time.Minute} {
+		d := loaded()
+		d.Query, d.WatchAll, d.MinInterval = "select 1", true, minInterval
+		if got := checked(t, checked(t, d)).MaxLag; got != want {
+			t.Errorf("with a MinInterval of %v, MaxLag is %v", minInterval, got)
+		}
+	}
+
 	d := loaded()
 	d.Bloom = &dataset.Bloom{WritesAnnounced: true}
 	if got := checked(t, d).Bloom; got.Schedule != "@every 1h" || got.FalsePositiveRate != 0.01 || d.Bloom.Schedule != "" {
@@ -74,7 +82,7 @@ func TestEverySettingOfADefArrives(t *testing.T) {
 	d := loaded()
 	d.Version, d.Query, d.KeysQuery, d.Schedule = "2", "select 1", "select 2", "@daily"
 	d.TTL, d.MaxStale, d.Retain, d.NullTTL, d.Timeout, d.MinInterval = 1e9, 2e9, 3e9, 4e9, 5e9, 6e9
-	d.Batch, d.MaxConcurrent = 7, 8
+	d.Batch, d.MaxConcurrent, d.MaxLag = 7, 8, 9e9
 	d.WatchAll, d.Watch, d.Unwatched = true, []dataset.Watch{{Table: "skus", Key: []string{"id"}}}, []string{"views"}
 	d.Bloom = &dataset.Bloom{Schedule: "@weekly", FalsePositiveRate: 0.02}
 	d.Hot = dataset.Hot[int8]{IDs: []int8{9}, Copies: 2}
@@ -124,6 +132,11 @@ func TestDefRefuses(t *testing.T) {
 		{"Schedule", func(d *def) { d.Schedule = "often" }},
 		{"Schedule", func(d *def) { d.Schedule, d.Keys = "@daily", nil }},
 		{"Watch", func(d *def) { d.Watch = []dataset.Watch{{Table: "skus"}} }},
+		{"MaxLag", func(d *def) { d.MaxLag = time.Second }},
+		{"MaxLag", func(d *def) { d.Query, d.WatchAll, d.MaxLag = "select 1", true, -time.Second }},
+		{"MaxLag", func(d *def) {
+			d.Query, d.WatchAll, d.MaxLag, d.MinInterval = "select 1", true, time.Second, time.Minute
+		}},
 		{"WatchAll", func(d *def) { d.WatchAll = true }},
 		{"Unwatched", func(d *def) { d.Query, d.Unwatched = "select 1", []string{"skus"} }},
 		{"Watch", func(d *def) { d.Watch = []dataset.Watch{{Key: []string{"id"}}} }},
@@ -143,6 +156,10 @@ func TestDefRefuses(t *testing.T) {
 		t.Errorf("got %v, want it to name the field", err)
 	}
 	refuses(t, setting.CheckPrefix("{a}"), "Prefix")
+	for _, share := range []float64{-1, 17, math.NaN()} {
+		_, err := spec.CheckGuard(dataset.Guard{MaxEager: share})
+		refuses(t, err, "Guard.MaxEager")
+	}
 }
 
 func TestLoadFailsKeysOneByOne(t *testing.T) {

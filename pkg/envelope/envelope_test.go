@@ -79,6 +79,7 @@ func TestOpenReturnsWhatWasSealed(t *testing.T) {
 		want := header()
 		want.Version, want.Generation = envelope.Time(r.Int64N(1<<53)), r.Uint32()
 		want.TTL, want.Copies = time.Duration(r.IntN(1<<24))*time.Millisecond, uint8(r.IntN(cachekey.MaxCopies+1))
+		want.LagFrom = []envelope.Time{0, want.Version, want.Begun}[r.IntN(3)]
 		raw := seal(t, want, string(payload))
 		want.Checksum = crc32.ChecksumIEEE([]byte(raw[envelope.HeaderSize:]))
 		if got, plain, err := envelope.Open(raw); err != nil || got != want || plain != string(payload) {
