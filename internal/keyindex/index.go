@@ -5,10 +5,10 @@
 // share a run of neighbouring parts form one range, where the last part counts as a
 // neighbour of the first. With up to three parts, every choice of parts is such a run.
 //
-// While the dataset's state names an index, it holds every key that is fresh
-// or is being loaded:
+// While the dataset's state names an index, it holds every key that is being
+// loaded, and every cached one that no commit has marked yet:
 //
-//   - Starting an index marks the dataset stale, in the same script.
+//   - Starting an index marks the dataset as a commit would, in the same script.
 //   - A load learns of the index when it reads its generation, and adds its ids
 //     after it has taken their leases and before its query.
 //   - An id leaves only when it has neither an envelope nor a lease; see Prune.
@@ -99,7 +99,7 @@ func (x *Index) Add(ctx context.Context, ids []string) error {
 // sound index. In that case it starts one. An incomplete result has no ids, and
 // the caller must mark the dataset stale instead.
 //
-// The ids are those that may be fresh, known to be absent, or being loaded. A load
+// The ids are those that may be cached without a commit's mark, or being loaded. A load
 // that Find does not return begins its query after the call began. It knows nothing
 // of ids that the Bloom filter rejects, since they are never loaded.
 //

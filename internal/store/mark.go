@@ -74,18 +74,17 @@ const (
 	Eager  Ask = "eager"
 )
 
-// FirstToAsk deduplicates reloads across the fleet. It returns the ids for whose
-// seen version nobody has asked for one in the last LeaseLife, and records that
-// the caller now has.
+// FirstToAsk deduplicates reloads across the fleet. It returns the ids that are not being loaded,
+// and for whose seen version nobody has asked in the last LeaseLife. It records that the caller now has.
 func (e *Entries) FirstToAsk(ctx context.Context, ask Ask, ids []string, seen []envelope.Time) ([]string, error) {
-	step := &redisconn.Step{Script: e.store.once, Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
+	step := &redisconn.Step{Script: e.store.ask, SecondKeys: mapped(ids, e.leaseKey), Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
 	for i, id := range ids {
 		step.Keys = append(step.Keys, e.conn.Key(string(ask)+":{"+e.Key(id)+"}:"+strconv.FormatInt(int64(seen[i]), 10)))
 	}
 	replies, err := e.conn.Eval(ctx, step)
 	var first []string
 	for i, reply := range replies {
-		if reply[0] == '1' {
+		if reply != "" {
 			first = append(first, ids[i])
 		}
 	}

@@ -24,7 +24,7 @@ var luaFiles embed.FS
 type Store struct {
 	conn *redisconn.Conn
 
-	look, renew, release, publish, mark, peek, exists, touch, remove, once, setCopies, writeCopy *redisconn.Script
+	look, renew, release, publish, mark, peek, exists, touch, remove, ask, once, setCopies, writeCopy *redisconn.Script
 
 	// Reads are batched for each master, so that one that is down holds up no
 	// other. Large values have batchers of their own, so that small ones do not
@@ -46,7 +46,7 @@ func New(conn *redisconn.Conn) *Store {
 		conn: conn,
 		look: plain("look"), renew: plain("renew"), release: announcing("release"), publish: announcing("publish"),
 		mark: announcing("mark"), peek: plain("peek"), touch: plain("touch"), remove: plain("remove"), once: plain("once"),
-		exists: plain("exists"), setCopies: announcing("set_copies"), writeCopy: plain("write_copy"),
+		ask: plain("ask"), exists: plain("exists"), setCopies: announcing("set_copies"), writeCopy: plain("write_copy"),
 		small: batchers(redisconn.MaxReadBatch, false), large: batchers(largeBatch, false),
 	}
 	s.copies = s.small

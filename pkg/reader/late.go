@@ -2,12 +2,11 @@ package reader
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/load/flight"
-	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
@@ -29,7 +28,7 @@ func (r *Reader[K, V]) fromLateLoad(ctx context.Context, reads []read[K, V], c *
 	}
 	results := r.data.Loader.AwaitRead(ctx, c.lateDeadline, requests)
 	if ctx.Err() == nil {
-		r.waits.record(results)
+		r.waits.record(requests, results)
 	}
 	for i, rd := range late {
 		old := rd.lastResort
@@ -52,10 +51,12 @@ func (r *Reader[K, V]) waitsForLate(id string, h *envelope.Header) bool {
 	if nobodyLoads || r.data.Topic.CutOff() || loader.BreakerOpen() {
 		return false
 	}
-	worthwhile, probe := r.waits.verdict()
+	worthwhile, probe := r.waits.verdict(id)
 	if tasks := r.client.process.Conn.Tasks; probe {
 		requests := []flight.Request{replacing(id, h)}
-		tasks.Go(func() { r.waits.record(loader.AwaitRead(tasks.Context(), time.Now().Add(patience), requests)) })
+		tasks.Go(func() {
+			r.waits.record(requests, loader.AwaitRead(tasks.Context(), time.Now().Add(patience), requests))
+		})
 	}
 	return worthwhile
 }
@@ -66,31 +67,32 @@ func replacing(id string, h *envelope.Header) flight.Request {
 }
 
 const (
-	// maxRest is the longest time without a probe, and waitMemory how long a wait that ran out counts.
+	// maxRest is the longest time without a probe, and waitMemory how long a wait that failed counts.
 	maxRest    = 4 * time.Second
 	waitMemory = 5 * time.Second
 )
 
-// lateWaits says whether the loads of late values have been ending within patience.
+// lateWaits says whether the loads of late values have been coming within patience.
 //
-// After two waits in a row have run out, reads stop waiting. A probe then waits in their
-// place, in the background, and reads wait again once it is answered. One load may be quick where
-// all of them together are not, so each relapse doubles the rest before the first probe.
+// When a wait fails, reads stop waiting for that key. When the next one fails for another key, they
+// stop waiting for any. A probe then waits in their place, in the background, until one is answered. One
+// load may be quick where all of them together are not, so each relapse doubles the rest before the first probe.
 type lateWaits struct {
 	mu       sync.Mutex
-	ranOut   int // waits in a row
-	ranOutAt time.Time
+	suspect  *string // the last id whose wait failed, unless it has been loaded since
+	inARow   int     // how many ids have failed since a wait last succeeded
+	failedAt time.Time
 	rest     time.Duration
 	probeAt  time.Time
 }
 
-func (w *lateWaits) stopped() bool { return w.ranOut >= 2 && time.Since(w.ranOutAt) < waitMemory }
+func (w *lateWaits) suspects(id string) bool { return w.suspect != nil && *w.suspect == id }
 
-// verdict reports whether a read should wait, and if not, whether it should start a probe.
-func (w *lateWaits) verdict() (wait, probe bool) {
+// verdict reports whether a read of an id should wait, and if not, whether it should start a probe.
+func (w *lateWaits) verdict(id string) (wait, probe bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.stopped() {
+	if (w.inARow < 2 && !w.suspects(id)) || time.Since(w.failedAt) >= waitMemory {
 		return true, false
 	}
 	probe = !time.Now().Before(w.probeAt)
@@ -100,27 +102,29 @@ func (w *lateWaits) verdict() (wait, probe bool) {
 	return false, probe
 }
 
-// record takes the results of one wait. A load that has failed quickly says nothing of the others.
-func (w *lateWaits) record(results []flight.Result) {
-	var loaded, ranOut bool
-	for i := range results {
-		err := results[i].Err
-		loaded = loaded || err == nil
-		ranOut = ranOut || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, redisconn.ErrRedis)
-	}
+// record takes the results of one wait, which counts as one failure however many of its ids have failed.
+func (w *lateWaits) record(requests []flight.Request, results []flight.Result) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !ranOut {
-		if loaded {
-			w.ranOut = 0
+	failed := slices.IndexFunc(results, func(r flight.Result) bool { return r.Err != nil })
+	if failed < 0 {
+		w.inARow = 0
+		if slices.ContainsFunc(requests, func(r flight.Request) bool { return w.suspects(r.ID) }) {
+			w.suspect = nil
 		}
 		return
 	}
-	if time.Since(w.ranOutAt) >= waitMemory {
-		w.ranOut, w.rest = 0, 0
+	if time.Since(w.failedAt) >= waitMemory {
+		w.inARow, w.rest = 0, 0
 	}
-	w.ranOut, w.ranOutAt = w.ranOut+1, time.Now()
-	if w.ranOut == 2 {
+	id := requests[failed].ID
+	repeated := w.inARow > 0 && w.suspects(id)
+	w.suspect, w.failedAt = &id, time.Now()
+	if repeated {
+		return
+	}
+	w.inARow++
+	if w.inARow == 2 {
 		w.probeAt, w.rest = time.Now().Add(w.rest), min(max(2*w.rest, patience), maxRest)
 	}
 }

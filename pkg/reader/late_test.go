@@ -2,7 +2,6 @@ package reader
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,40 +12,44 @@ import (
 func TestReadsStopWaitingWhileLateLoadsDoNotCome(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var w lateWaits
-		record := func(errs ...error) {
-			for _, err := range errs {
-				w.record([]flight.Result{{Err: err}})
+		record := func(err error, ids ...string) {
+			for _, id := range ids {
+				w.record([]flight.Request{{ID: id}}, []flight.Result{{Err: err}})
 			}
 		}
-		want := func(when string, wait, probe bool) {
+		want := func(when, id string, wait, probe bool) {
 			t.Helper()
-			if gotWait, gotProbe := w.verdict(); gotWait != wait || gotProbe != probe {
-				t.Fatalf("%s: a read waits: %v; it starts a probe: %v", when, gotWait, gotProbe)
+			if gotWait, gotProbe := w.verdict(id); gotWait != wait || gotProbe != probe {
+				t.Fatalf("%s: a read of %q waits: %v; it starts a probe: %v", when, id, gotWait, gotProbe)
 			}
 		}
-		ranOut, broken := context.DeadlineExceeded, errors.New("broken")
+		ranOut := context.DeadlineExceeded
 
-		record(ranOut, nil, ranOut, broken, broken)
-		want("after waits that ran out now and then", true, false)
-		record(ranOut)
-		want("after two in a row", false, true)
-		want("during the probe", false, false)
-		record(nil)
-		want("after the probe's answer", true, false)
+		record(ranOut, "", "", "")
+		want("after one key has failed", "a", true, false)
+		want("after one key has failed", "", false, true)
+		want("during the probe", "", false, false)
+		record(nil, "a")
+		want("after another key's load", "", false, false)
+		record(nil, "")
+		want("after the probe's answer", "", true, false)
 
-		for _, rest := range []time.Duration{patience, 2 * patience, time.Second, 2 * time.Second, maxRest, maxRest} {
-			record(ranOut, ranOut)
-			time.Sleep(rest - 1)
-			want("after a relapse", false, false)
-			time.Sleep(1)
-			want("after its rest", false, true)
-			record(nil)
+		for _, rest := range []time.Duration{0, patience, 2 * patience, time.Second, 2 * time.Second, maxRest, maxRest} {
+			record(ranOut, "a", "b")
+			if rest > 0 {
+				time.Sleep(rest - 1)
+				want("after a relapse", "c", false, false)
+				time.Sleep(1)
+			}
+			want("after the rest", "c", false, true)
+			record(nil, "c")
+			want("after the probe's answer", "c", true, false)
 		}
 
-		record(ranOut, ranOut)
+		record(ranOut, "a", "b")
 		time.Sleep(waitMemory)
-		want("long after the last wait", true, false)
-		record(ranOut, ranOut)
-		want("after the first trouble in a long time", false, true)
+		want("long after the last wait", "b", true, false)
+		record(ranOut, "a", "b")
+		want("after the first trouble in a long time", "c", false, true)
 	})
 }

@@ -1,10 +1,6 @@
--- Sets each mark to the time, unless it is there.
--- KEYS: mark. ARGV: token, the life of a mark in ms.
+-- Sets a note to the time, unless it is there.
+-- KEYS: note. ARGV: token, the life of a note in ms.
 -- Result: '1' if this token set it, else '0'; then when it was set (8 bytes).
-local mine, result = pack8(clock()) .. ARGV[1], call('MGET', unpack(KEYS))
-for i, key in ipairs(KEYS) do
-  local mark = result[i] or mine
-  if not result[i] then call('SET', key, mine, 'PX', ARGV[2]) end
-  result[i] = (sub(mark, 9) == ARGV[1] and '1' or '0') .. sub(mark, 1, 8)
-end
-return result
+call('SET', KEYS[1], pack8(clock()) .. ARGV[1], 'NX', 'PX', ARGV[2])
+local note = call('GET', KEYS[1])
+return { (sub(note, 9) == ARGV[1] and '1' or '0') .. sub(note, 1, 8) }
