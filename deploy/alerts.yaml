@@ -49,6 +49,11 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "The change feed of {{ $labels.dataset }} is behind"}
+      - alert: EverwarmFeedSkipping
+        expr: sum by (dataset) (rate(everwarm_marks_total{reason=~"backlog|slow|locked|unreadable"}[5m])) > 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "The change feed keeps marking all of {{ $labels.dataset }}"}
       - alert: EverwarmFilterUnused
         expr: max by (dataset) (everwarm_filter_in_use) == 0
         for: 15m

@@ -31,6 +31,7 @@ func exported(t *testing.T) map[string]bool {
 	for measure := range dataset.RedisMemory + 1 {
 		m.Observe("sku", measure, 1)
 	}
+	m.CountMarks("sku", "skus", "bulk", 1)
 	families, err := registry.Gather()
 	if err != nil {
 		t.Fatal(err)
@@ -50,7 +51,7 @@ func TestEveryNamedMetricExists(t *testing.T) {
 			t.Errorf("%s names no metric", path)
 		}
 		for _, name := range names {
-			if !exists[strings.TrimSuffix(name, "_bucket")] {
+			if !exists[strings.TrimSuffix(strings.TrimSuffix(name, "_bucket"), "_sum")] {
 				t.Errorf("%s names %s, which does not exist", path, name)
 			}
 		}
@@ -58,9 +59,10 @@ func TestEveryNamedMetricExists(t *testing.T) {
 }
 
 func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
+	docs := read(t, "../docs/deployment.md") + read(t, "../docs/alerts.md")
 	for name := range exported(t) {
-		if !strings.Contains(read(t, "../docs/deployment.md"), "`"+name+"`") {
-			t.Errorf("docs/deployment.md lacks %s", name)
+		if !strings.Contains(docs, "`"+name+"`") {
+			t.Errorf("docs/deployment.md and docs/alerts.md lack %s", name)
 		}
 	}
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, "alerts.yaml"), -1) {

@@ -42,3 +42,4 @@ datasets:
       where f.user_id = key.user_id order by p.id desc limit 3
     ttl: 1h
     watch: true
+    max_lag: 2s # a post may take this long to show

@@ -94,10 +94,12 @@ func (d *daemon) call(line, body string, headers ...string) reply {
 	method, path, _ := strings.Cut(line, " ")
 	request, err := http.NewRequest(method, "http://"+d.address()+path, strings.NewReader(body))
 	d.must(err)
-	request.Header.Set("Accept-Encoding", "identity")
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
-		request.Header.Set(name, value)
+		request.Header.Add(name, value)
+	}
+	if request.Header.Get("Accept-Encoding") == "" {
+		request.Header.Set("Accept-Encoding", "identity")
 	}
 	response, err := http.DefaultTransport.RoundTrip(request)
 	d.must(err)

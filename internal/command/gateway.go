@@ -29,8 +29,9 @@ func (a *app) gatewayCommand() *cobra.Command {
 and asks the refreshers for loads, so it needs no database credentials.
 
 Every request needs the file's gateway.token, except a GET of a dataset that has
-public: true. SIGHUP reloads the file. On SIGTERM it finishes the requests under
-way, and exits 0.`,
+public: true. With the token, Cache-Control: no-cache makes a read see every earlier
+commit. SIGHUP reloads the file. On SIGTERM it finishes the requests under way, and
+exits 0.`,
 		Example: `  refresher gateway
   curl -H "Authorization: Bearer $GATEWAY_TOKEN" localhost:8480/v1/sku/42`,
 		Args: cobra.NoArgs,
@@ -180,7 +181,7 @@ func (h *gatewayHandler) datasets() ([]gateway.Dataset, error) {
 			return nil, err
 		}
 		served[i] = gateway.Dataset{
-			Reader: h.readers.list[i], Public: def.public, Watched: ds.Watched(), TTL: ds.TTL, NullTTL: ds.NullTTL, MaxStale: ds.MaxStale,
+			Reader: h.readers.list[i], Public: def.public, TTL: ds.TTL, NullTTL: ds.NullTTL, MaxStale: ds.MaxStale, MaxLag: ds.MaxLag,
 		}
 	}
 	return served, nil

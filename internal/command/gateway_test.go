@@ -24,8 +24,9 @@ import (
 )
 
 const (
-	token  = "0123456789abcdef0123456789abcdef"
-	bearer = "Authorization: Bearer " + token
+	token   = "0123456789abcdef0123456789abcdef"
+	bearer  = "Authorization: Bearer " + token
+	noCache = "Cache-Control: no-cache"
 
 	// gatewaySettings follows the datasets.
 	gatewaySettings = "gateway: {listen: 127.0.0.1:0, token: " + token + "}\n"
@@ -175,6 +176,7 @@ func TestGatewayFollowsHTTPCaching(t *testing.T) {
     query: select repeat(name, 500) as text from skus where id = key.id
     ttl: 1h
     max_stale: 10s
+    max_lag: 1m
     watch: true
 `+gatewaySettings)
 	s.run("feed install").exits(0)
@@ -195,9 +197,21 @@ func TestGatewayFollowsHTTPCaching(t *testing.T) {
 	g.call("GET /v1/sku/1", "", "If-None-Match: "+tag).has(200, "7.00")
 
 	plain := g.call("GET /v1/watched/2", "", bearer, "Accept-Encoding: gzip;q=0, *").with("Content-Encoding", "")
-	sandboxtest.Eventually(t, "a watched value may be kept for 5 s", func() bool {
-		return g.call("GET /v1/watched/2", "", bearer).header.Get("Cache-Control") == "private, max-age=5, stale-while-revalidate=10, stale-if-error=10"
-	})
+	mayBeKept := func(seconds string) {
+		t.Helper()
+		for _, line := range []string{"GET /v1/watched/2", "GET /v1/watched?id=2&id=3"} {
+			sandboxtest.Eventually(t, line+" may be kept for "+seconds+" s", func() bool {
+				return g.call(line, "", bearer).header.Get("Cache-Control") == "private, max-age="+seconds+", stale-if-error=10"
+			})
+		}
+	}
+	mayBeKept("5")
+	g.reloads("max_lag: 1m", "max_lag: 2500ms", "reloaded the file")
+	mayBeKept("2")
+	g.reloads("    max_lag: 2500ms\n", "", "reloaded the file")
+	mayBeKept("1")
+	g.reloads("    watch: true\n", "", "reloaded the file")
+	mayBeKept("5") // The refreshers still watch it.
 	zipped := g.call("GET /v1/watched/2", "", bearer, "Accept-Encoding: GZIP; q=0.5").with("Content-Encoding", "gzip").with("ETag", plain.header.Get("ETag"))
 	unzipped, err := gzip.NewReader(strings.NewReader(zipped.body))
 	s.must(err)
@@ -248,6 +262,10 @@ func TestGatewayServesThroughOutagesAndTellsStrangersNoCause(t *testing.T) {
 	failed := g.call("GET /v1/sku/2", "").has(503, unavailable).with("Retry-After", "1").with("Cache-Control", "no-store")
 	g.log.await(t, `a read failed.*skus`)
 
+	g.call("GET /v1/sku/1", "", bearer, noCache).has(503, unavailable)
+	g.call("GET /v1/sku?id=1", "", bearer, noCache).has(503, unavailable)
+	s.run("get sku 1 --latest").prints(1, "null")
+
 	s.must(cache.Nodes()[0].Kill())
 	sandboxtest.Eventually(t, "the value is served as stale", func() bool {
 		r := g.call("GET /v1/sku/1", "").is(value)
@@ -256,6 +274,7 @@ func TestGatewayServesThroughOutagesAndTellsStrangersNoCause(t *testing.T) {
 	if r := g.call("GET /v1/sku/3", "").has(503); r.body != unavailable || failed.body != unavailable {
 		t.Errorf("a stranger sees %s and %s", r.body, failed.body)
 	}
+	g.call("GET /v1/sku/1", "", bearer, noCache).has(503, unavailable)
 	g.reloads("public: true", "public: true\n    timeout: 3s", "the old one stays")
 	g.call("GET /v1/sku/1", "").is(value)
 	g.call("GET /readyz", "").has(200)

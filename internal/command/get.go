@@ -21,18 +21,27 @@ import (
 )
 
 func (a *app) getCommand() *cobra.Command {
-	return a.printing(&cobra.Command{
+	var latest bool
+	cmd := &cobra.Command{
 		Use:   "get DATASET [ID...]",
 		Short: "Read values as a reader does",
 		Long: `Read values as a reader does, and print one JSON value a line, in the order of
 the ids. An id that does not exist prints null, and makes the exit code 3.
 --json adds each value's id, age and source.`,
 		Example: `  refresher get sku 1001 1002
+  refresher get sku 1001 --latest
   refresher get feed eu/de --json
   refresher get balance -- -7`,
 		Args:              needsDataset,
 		ValidArgsFunction: a.completeDataset,
-	}, a.get)
+	}
+	cmd.Flags().BoolVar(&latest, "latest", false, "see every commit from before this command, and fail rather than print an older value")
+	return a.printing(cmd, func(ctx context.Context, args []string) error {
+		if latest {
+			ctx = reader.Latest(ctx)
+		}
+		return a.get(ctx, args)
+	})
 }
 
 // reading is one line of `get --json`.

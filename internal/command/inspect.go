@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,8 +20,8 @@ import (
 func (a *app) inspectCommand() *cobra.Command {
 	return a.printing(&cobra.Command{
 		Use:   "inspect DATASET [ID]",
-		Short: "Show one key's age, version, copies, lease and value",
-		Long:  "Show one key's age, version, copies, lease and value. Unlike get, it causes no load.",
+		Short: "Show one key's age, lag, version, copies, lease and value",
+		Long:  "Show one key's age, lag, version, copies, lease and value. Unlike get, it causes no load.",
 		Example: `  refresher inspect sku 1001
   refresher inspect feed eu/de --json`,
 		Args:              cobra.MatchAll(needsDataset, cobra.MaximumNArgs(2)),
@@ -38,6 +39,7 @@ type inspection struct {
 	Lease    string       `json:"lease"` // free, held or failed
 	Failure  string       `json:"lease_error,omitempty"`
 	Entry    *storedEntry `json:"entry"` // nil if the key is missing or damaged
+	Silent   bool         `json:"feed_silent"`
 }
 
 type storedEntry struct {
@@ -47,11 +49,21 @@ type storedEntry struct {
 	MaxStale seconds         `json:"max_stale_seconds"`
 	Retain   seconds         `json:"retain_seconds"`
 	Marked   bool            `json:"refresh_requested"`
+	Changed  *commitMark     `json:"changed"` // nil unless a commit has marked it
 	Absent   bool            `json:"absent"`
 	Pinned   bool            `json:"pinned"`
 	Bytes    int             `json:"bytes"`
 	Copies   []storedCopy    `json:"copies"`
 	Value    json.RawMessage `json:"value"`
+}
+
+// commitMark is the first mark that a watched commit has made of a value.
+type commitMark struct {
+	Whole  bool      `json:"whole"` // it was marked with its dataset, and not by its key
+	Since  time.Time `json:"since"` // when the value was last known to be right
+	Lag    seconds   `json:"lag_seconds"`
+	MaxLag seconds   `json:"max_lag_seconds"`
+	Late   bool      `json:"late"`
 }
 
 type storedCopy struct {
@@ -89,6 +101,7 @@ func (a *app) lookAtKey(ctx context.Context, data *engine.Dataset, id string) (*
 	in := &inspection{
 		Dataset: data.Def.Name, ID: data.Def.Key.Format(id), Key: key, Node: nodeOf(topology, key), State: c.state,
 		Rejected: c.state == missing && shared.TrustsFilter(data.Clock.Now()) && data.Filter.Rejects(ctx, shared.FilterLabel, []string{id})[0], Lease: "free",
+		Silent: data.State.Unfollowed(),
 	}
 	if lease.Status == store.Held {
 		in.Lease = "held"
@@ -102,7 +115,7 @@ func (a *app) lookAtKey(ctx context.Context, data *engine.Dataset, id string) (*
 	in.Entry = &storedEntry{
 		Version: h.Version, Age: inSeconds(data.Clock.Now().Sub(h.Loaded)),
 		TTL: inSeconds(h.TTL), MaxStale: inSeconds(h.MaxStale), Retain: inSeconds(h.Retain),
-		Marked: h.Marked, Absent: h.Absent, Pinned: h.Pinned,
+		Marked: h.Marked, Changed: commitMarkOf(data, h), Absent: h.Absent, Pinned: h.Pinned,
 		Bytes: len(raw), Copies: []storedCopy{},
 	}
 	if in.Entry.Value, err = codec.AppendJSON(nil, c.payload); err != nil {
@@ -113,6 +126,18 @@ func (a *app) lookAtKey(ctx context.Context, data *engine.Dataset, id string) (*
 		in.Entry.Copies = append(in.Entry.Copies, storedCopy{one.Key, nodeOf(topology, one.Key), one.Current})
 	}
 	return in, err
+}
+
+func commitMarkOf(data *engine.Dataset, h *envelope.Header) *commitMark {
+	now := data.Clock.Now()
+	s := data.State.Judge(h, now)
+	if s.LagFrom == 0 {
+		return nil
+	}
+	return &commitMark{
+		Whole: s.LagFrom != h.LagFrom, Since: time.UnixMicro(int64(s.LagFrom)).UTC(),
+		Lag: inSeconds(now.Sub(s.LagFrom)), MaxLag: inSeconds(data.State.MaxLag()), Late: s.Late,
+	}
 }
 
 // readWithLease returns a key's bytes and its lease. It fails if either is not ours.
@@ -139,7 +164,18 @@ func (in *inspection) write(w io.Writer) {
 	e := cmp.Or(in.Entry, &storedEntry{})
 	fmt.Fprintf(w, "key\t%s%s\n", shown(in.Key), when(in.Node != "", " on "+in.Node))
 	fmt.Fprintf(w, "state\t%s%s%s%s%s\n", in.State, when(in.Rejected, ", and the filter knows that it has no row"),
-		when(e.Absent, ", known to have no row"), when(e.Marked, ", refresh requested"), when(e.Pinned, ", pinned"))
+		when(e.Absent, ", known to have no row"), when(e.Marked && e.Changed == nil, ", refresh requested"), when(e.Pinned, ", pinned"))
+	if c := e.Changed; c != nil {
+		how := "by its key"
+		if c.Whole {
+			how = "with its whole dataset"
+		}
+		fmt.Fprintf(w, "marked\tby a commit, %s; last known to be right at %s\n", how, c.Since.Format("2006-01-02 15:04:05.000 MST"))
+		fmt.Fprintf(w, "lag\t%v (max_lag %v)%s\n", c.Lag, c.MaxLag, when(c.Late, ", late: a read waits briefly for its load"))
+	}
+	if in.Silent {
+		fmt.Fprintln(w, "feed\tsilent, so a commit may have gone unmarked, and reads count the value as stale")
+	}
 	fmt.Fprintf(w, "lease\t%s%s\n", in.Lease, when(in.Failure != "", ": "+shown(in.Failure)))
 	if in.Entry == nil {
 		return

@@ -10,6 +10,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/command/result"
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
 func (a *app) invalidateCommand() *cobra.Command {
@@ -53,6 +54,11 @@ func (a *app) invalidate(ctx context.Context, t target, args []string) error {
 	}
 	if err != nil {
 		return exitError{stoppedAfter(done, err), exitFailed, "old values may still be served; run the command again"}
+	}
+	if t.all {
+		countByHand(ctx, data, report.ByHand, 1)
+	} else {
+		countByHand(ctx, data, report.KeyByHand, done)
 	}
 	r := result.Invalidated{Dataset: def.Name, All: t.all, Invalidated: done - b.Failed, Failures: b.Failures}
 	return errors.Join(a.print(r, func(w io.Writer) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
 )
@@ -50,6 +51,14 @@ func shown(id string) string {
 		return quoted
 	}
 	return id
+}
+
+// shownName is like shown, for text that may hold SQL's quoted names. It leaves their quotes as they are.
+func shownName(text string) string {
+	if bare := strings.ReplaceAll(text, `"`, "'"); shown(bare) == bare {
+		return text
+	}
+	return shown(text)
 }
 
 // counted returns "1 id" or "2 ids".

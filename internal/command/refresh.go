@@ -13,6 +13,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
 func (a *app) refreshCommand() *cobra.Command {
@@ -88,7 +89,11 @@ func (a *app) newRefresh(ctx context.Context, t target, args []string, wait bool
 		return r, err
 	}
 	// This also covers the cached keys that the keys setting no longer lists.
-	return r, r.data.State.MarkStaleAndWait(ctx)
+	if err := r.data.State.MarkStaleAndWait(ctx); err != nil {
+		return nil, err
+	}
+	countByHand(ctx, r.data, report.ByHand, 1)
+	return r, nil
 }
 
 func (r *manualRefresh) listAll(ctx context.Context, def definition) error {
@@ -109,6 +114,13 @@ func (r *manualRefresh) listAll(ctx context.Context, def definition) error {
 	return err
 }
 
+// countKeys counts the ids that were named. Those of --all have been counted, as one mark of the whole dataset.
+func (r *manualRefresh) countKeys(ctx context.Context, n int) {
+	if !r.all {
+		countByHand(ctx, r.data, report.KeyByHand, n)
+	}
+}
+
 func (r *manualRefresh) enqueue(ctx context.Context) error {
 	done, err := r.each(ctx, r.ids, r.total, func(ctx context.Context, ids []string) error {
 		if r.priority == queue.Urgent {
@@ -120,6 +132,7 @@ func (r *manualRefresh) enqueue(ctx context.Context) error {
 	if err != nil {
 		return stoppedAfter(done, err)
 	}
+	r.countKeys(ctx, done)
 	queued := result.Queued{Dataset: r.data.Def.Name, Queued: done - r.Failed, Refreshers: len(r.data.State.State().Refreshers), Failures: r.Failures}
 	if queued.Refreshers == 0 {
 		r.app.warn("%v; the refresh runs when one starts", load.ErrNoRefresher)
@@ -158,6 +171,7 @@ func (r *manualRefresh) await(ctx context.Context) error {
 	if err != nil {
 		return stoppedAfter(done, err)
 	}
+	r.countKeys(ctx, done)
 	reloaded.Failures = r.Failures
 	return errors.Join(r.app.print(reloaded, func(w io.Writer) {
 		fmt.Fprintf(w, "%s: %d changed, %d unchanged, %d absent, %d failed\n", reloaded.Dataset, reloaded.Changed, reloaded.Unchanged, reloaded.Absent, reloaded.Failed)

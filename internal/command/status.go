@@ -18,7 +18,7 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	return a.printing(&cobra.Command{
 		Use:   "status [DATASET]",
-		Short: "Show the live refreshers, traffic, backlog, feed lag, filters, hot keys and memory",
+		Short: "Show the live refreshers, traffic, costs, marks, backlog, feed lag, filters, hot keys and memory",
 		Example: `  refresher status
   refresher status sku --json`,
 		Args:              cobra.MaximumNArgs(1),
@@ -35,6 +35,7 @@ type datasetStatus struct {
 	Filter     *filterStatus              `json:"filter"` // nil without a filter
 	Hot        []hotKey                   `json:"hot"`
 	Evicted    *seconds                   `json:"evicted_seconds_ago"` // nil if its keys have never been evicted
+	Marks      []markStatus               `json:"marks"`
 	trafficStatus
 }
 
@@ -60,14 +61,16 @@ func (b backlog) String() string {
 }
 
 type feedStatus struct {
-	Lag *seconds `json:"lag_seconds"` // nil if it has never caught up
+	Lag     *seconds `json:"lag_seconds"` // nil if it has never caught up
+	Silent  bool     `json:"silent"`
+	Trouble string   `json:"trouble,omitempty"` // why it marks the whole dataset for now
 }
 
 func (f feedStatus) String() string {
 	if f.Lag == nil {
 		return "never caught up"
 	}
-	return f.Lag.String()
+	return f.Lag.String() + when(f.Silent, " (silent)")
 }
 
 type filterStatus struct {
@@ -97,17 +100,25 @@ func (a *app) status(ctx context.Context, args []string) error {
 		names = append(names, slices.Concat(statuses[i].Refreshers, statuses[i].Outdated)...)
 	}
 	slices.Sort(names)
+	// A share is of the queries of all datasets, whichever are shown.
+	traffic, err := a.process.Traffic.Sum(ctx, a.names())
+	if err != nil {
+		return err
+	}
+	for i, def := range defs {
+		statuses[i].trafficStatus = trafficOf(def.Name, traffic)
+	}
 	memory := a.lookAtMemory(ctx)
 	return a.print(struct {
 		Datasets []datasetStatus `json:"datasets"`
 		Memory   []memoryStatus  `json:"memory"`
 	}{statuses, memory}, func(w io.Writer) {
-		fmt.Fprintln(w, "DATASET\tREFRESHERS\tURGENT\tBACKGROUND\tFEED LAG\tHOT KEYS\tFILTER\tREADS/S\tHITS\tLOAD TIME")
+		fmt.Fprintln(w, "DATASET\tREFRESHERS\tURGENT\tBACKGROUND\tFEED LAG\tHOT KEYS\tFILTER\tREADS/S\tHITS\tLOAD TIME\tLOADS/READ\tPOSTGRES")
 		for _, s := range statuses {
 			fmt.Fprintf(w, "%s\t%d\t%v\t%v\t%s\t%d\t%s\t%s\n", s.Dataset, len(s.Refreshers),
 				s.Backlog[queue.Urgent], s.Backlog[queue.Background], orDash(s.Feed), len(s.Hot), orDash(s.Filter), s.cells())
 		}
-		fmt.Fprintln(w, "\nJobs are waiting/running/retrying. Reads, hits and load time are the whole fleet's, over 10 s.")
+		fmt.Fprintln(w, "\nJobs are waiting/running/retrying. Reads, loads and Postgres's time are the whole fleet's, over 10 s.")
 		if len(names) == 0 {
 			fmt.Fprintln(w, "No refresher is alive.")
 		} else {
@@ -119,14 +130,29 @@ func (a *app) status(ctx context.Context, args []string) error {
 			}
 		}
 		for _, s := range statuses {
-			if len(s.Outdated) > 0 {
-				fmt.Fprintf(w, "Outdated for %s, and standing by: %s\n", s.Dataset, strings.Join(s.Outdated, ", "))
-			}
-			if s.Evicted != nil {
-				fmt.Fprintf(w, "Keys of %s were evicted %v ago, because Redis was nearly full.\n", s.Dataset, *s.Evicted)
-			}
+			s.writeWarnings(w)
 		}
+		writeMarks(w, statuses)
 	})
+}
+
+func (s datasetStatus) writeWarnings(w io.Writer) {
+	if len(s.Outdated) > 0 {
+		fmt.Fprintf(w, "Outdated for %s, and standing by: %s\n", s.Dataset, strings.Join(s.Outdated, ", "))
+	}
+	if s.Evicted != nil {
+		fmt.Fprintf(w, "Keys of %s were evicted %v ago, because Redis was nearly full.\n", s.Dataset, *s.Evicted)
+	}
+	switch {
+	case s.Feed == nil:
+	case s.Feed.Silent:
+		fmt.Fprintf(w, "The change feed of %s is silent, so its values are served as stale, and reloaded when they are read.\n", s.Dataset)
+	case s.Feed.Trouble != "":
+		fmt.Fprintf(w, "The change feed marks %s as a whole for now: %s\n", s.Dataset, shownName(s.Feed.Trouble))
+	}
+	if s.GainsLittle {
+		fmt.Fprintf(w, "Caching gains little for %s, which loads %.2f keys for each read.\n", s.Dataset, *s.LoadsPerRead)
+	}
 }
 
 // lookAtMemory leaves out a master whose INFO fails.
@@ -156,11 +182,7 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 		return s, err
 	}
 	state := data.State.State()
-	if state.CaughtUp != 0 {
-		s.Feed = &feedStatus{new(inSeconds(data.Clock.Now().Sub(state.CaughtUp)))}
-	} else if def.Watched() {
-		s.Feed = &feedStatus{}
-	}
+	s.Feed = lookAtFeed(def, data)
 	for _, refresher := range state.Refreshers {
 		s.Refreshers = append(s.Refreshers, refresher.Name)
 	}
@@ -186,11 +208,25 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 		}
 		s.Filter = &filter
 	}
-	if s.trafficStatus, err = a.lookAtTraffic(ctx, def.Name); err != nil {
+	if s.Marks, err = a.lookAtMarks(ctx, def.Name); err != nil {
 		return s, err
 	}
 	s.Hot, err = a.lookAtHotKeys(ctx, def, data)
 	return s, err
+}
+
+// lookAtFeed returns nil for a dataset that is not watched.
+func lookAtFeed(def definition, data *engine.Dataset) *feedStatus {
+	state, now := data.State.State(), data.Clock.Now()
+	switch {
+	case state.MaxLag != 0:
+		return &feedStatus{Lag: new(inSeconds(now.Sub(state.Followed))), Silent: data.State.Unfollowed(), Trouble: state.Trouble}
+	case state.CaughtUp != 0: // The refreshers of an older release report only this.
+		return &feedStatus{Lag: new(inSeconds(now.Sub(state.CaughtUp)))}
+	case def.Watched():
+		return &feedStatus{}
+	}
+	return nil
 }
 
 func lookAtFilter(ctx context.Context, data *engine.Dataset) (filterStatus, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,20 +28,26 @@ type Traffic struct {
 	Hits      int64
 	Queries   int64
 	QueryTime time.Duration // of all the queries together
+	Loaded    int64         // keys
 }
 
-// Meter counts one dataset's traffic in this process. It is safe for concurrent use.
+// Meter counts one dataset's traffic and marks in this process. It is safe for concurrent use.
 type Meter struct {
-	hits, misses, queries, queryMicros atomic.Int64
+	hits, misses, queries, queryMicros, loaded atomic.Int64
+
+	mu    sync.Mutex
+	marks map[Cause]int64
 }
 
-// Count adds n reads, if the event is one.
+// Count adds n reads or loaded keys, if the event is one of those.
 func (m *Meter) Count(event dataset.Event, n int) {
 	switch event {
 	case dataset.ReadLocal, dataset.ReadRedis, dataset.ReadFilter:
 		m.hits.Add(int64(n))
 	case dataset.ReadLoad, dataset.ReadFallback, dataset.ReadFailed:
 		m.misses.Add(int64(n))
+	case dataset.KeyLoaded:
+		m.loaded.Add(int64(n))
 	}
 }
 
@@ -56,64 +61,43 @@ func (m *Meter) Observe(measure dataset.Measure, seconds float64) {
 
 // drain returns the counts since the last call as traffic.lua reads them, or "" if there are none.
 func (m *Meter) drain() string {
-	hits, misses, queries := m.hits.Swap(0), m.misses.Swap(0), m.queries.Swap(0)
-	if hits+misses+queries == 0 {
+	hits, misses, queries, loaded := m.hits.Swap(0), m.misses.Swap(0), m.queries.Swap(0), m.loaded.Swap(0)
+	if hits+misses+queries+loaded == 0 {
 		return ""
 	}
-	return fmt.Sprint(hits+misses, hits, queries, m.queryMicros.Swap(0))
+	return fmt.Sprint(hits+misses, hits, queries, m.queryMicros.Swap(0), loaded)
 }
 
-// Meters sums each dataset's traffic across the fleet, for `refresher status`. A process
-// adds its counts in Redis with each heartbeat, and sends nothing for a dataset that it
-// has not used since the last. It is safe for concurrent use.
-type Meters struct {
-	conn *redisconn.Conn
-	add  *redisconn.Script
-
-	mu    sync.Mutex
-	byKey map[string]*Meter
-}
-
-// NewMeters returns a set with no meters.
-func NewMeters(conn *redisconn.Conn) *Meters {
-	return &Meters{conn: conn, add: redisconn.NewScript(trafficLua), byKey: map[string]*Meter{}}
-}
-
-func (ms *Meters) key(name string) string { return ms.conn.DatasetKey(name, "traffic") }
-
-// Add makes Send cover a dataset's meter.
-func (ms *Meters) Add(name string, m *Meter) {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	ms.byKey[ms.key(name)] = m
-}
-
-// Send adds this process's counts to the fleet's. If Redis fails, they are lost.
-func (ms *Meters) Send(ctx context.Context) {
-	step := &redisconn.Step{Script: ms.add, Shared: []any{ring}, Optional: true}
-	ms.mu.Lock()
-	for key, m := range ms.byKey {
-		if counts := m.drain(); counts != "" {
-			step.Keys, step.Args = append(step.Keys, key), append(step.Args, counts)
-		}
-	}
-	ms.mu.Unlock()
-	_ = ms.conn.Run(ctx, step) // with no keys, it sends nothing
-}
-
-// Sum returns the fleet's traffic in the last TrafficWindow whole seconds. The connection's clock must have been set.
-func (ms *Meters) Sum(ctx context.Context, name string) (sum Traffic, err error) {
-	command := []any{"hmget", ms.key(name)}
-	for field := range ring {
-		command = append(command, strconv.Itoa(field))
+// Sum returns the fleet's traffic of each dataset in the last TrafficWindow whole seconds. The
+// connection's clock must have been set.
+func (ms *Meters) Sum(ctx context.Context, names []string) (map[string]Traffic, error) {
+	steps := make([]*redisconn.Step, len(names))
+	for i, name := range names {
+		steps[i] = readRing(ms.trafficKey(name), ring)
 	}
 	now := int64(ms.conn.Clock.Now()) / 1e6
-	fields, err := ms.conn.Eval(ctx, &redisconn.Step{Command: command})
+	if err := ms.conn.Run(ctx, steps...); err != nil {
+		return nil, err
+	}
+	sums := make(map[string]Traffic, len(names))
+	for i, name := range names {
+		sums[name] = sumSeconds(steps[i].Replies, now)
+	}
+	return sums, nil
+}
+
+func sumSeconds(fields []string, now int64) (sum Traffic) {
 	for _, field := range fields {
-		var second, reads, hits, queries, micros int64
-		if _, err := fmt.Sscan(field, &second, &reads, &hits, &queries, &micros); err == nil && second < now && second >= now-TrafficWindow {
-			sum = Traffic{sum.Reads + reads, sum.Hits + hits, sum.Queries + queries, sum.QueryTime + time.Duration(micros)*time.Microsecond}
+		var second, reads, hits, queries, micros, loaded int64
+		// An older release leaves out the last count.
+		n, _ := fmt.Sscan(field, &second, &reads, &hits, &queries, &micros, &loaded)
+		if n >= 5 && second < now && second >= now-TrafficWindow {
+			sum.Reads += reads
+			sum.Hits += hits
+			sum.Queries += queries
+			sum.QueryTime += time.Duration(micros) * time.Microsecond
+			sum.Loaded += loaded
 		}
 	}
-	return sum, err
+	return sum
 }

@@ -9,6 +9,14 @@ type Observer interface {
 	Observe(dataset string, measure Measure, value float64)
 }
 
+// MarkObserver is an Observer that also counts why values turn stale or invalid.
+type MarkObserver interface {
+	Observer
+	// CountMarks adds n marks. For the reasons "key" and "key by hand" they are marks of keys, and
+	// for any other, of the whole dataset. The table is the one that was written, and may be empty.
+	CountMarks(dataset, table, reason string, n int)
+}
+
 // Event is something that is counted.
 type Event uint8
 

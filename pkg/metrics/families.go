@@ -17,6 +17,7 @@ type families struct {
 	counters   map[dataset.Event]*prometheus.CounterVec
 	histograms map[dataset.Measure]*prometheus.HistogramVec
 	gauges     map[dataset.Measure]*prometheus.GaugeVec
+	marks      *prometheus.CounterVec
 	all        collectors
 }
 
@@ -41,6 +42,7 @@ func newFamilies() *families {
 		dataset.KeyEvicted:   f.counter("keys_evicted_total", "Keys that were removed because Redis was nearly full."),
 		dataset.JobDropped:   f.counter("jobs_dropped_total", "Malformed jobs that were dropped."),
 	}
+	f.marks = f.counter("marks_total", "Marks of keys or of the whole dataset, by the table that was written and the reason.", "table", "scope", "reason")
 	f.histograms = map[dataset.Measure]*prometheus.HistogramVec{
 		dataset.AgeServed: f.histogram("served_age_seconds", "Time since the served value was loaded, for a sample of the reads.",
 			0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 6*3600, 24*3600),

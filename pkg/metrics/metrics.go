@@ -5,10 +5,12 @@ package metrics
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -19,7 +21,7 @@ type Metrics struct {
 	datasets sync.Map // dataset name to *series
 }
 
-var _ dataset.Observer = (*Metrics)(nil)
+var _ dataset.MarkObserver = (*Metrics)(nil)
 
 // series holds one dataset's metrics, so that recording hashes no labels.
 type series struct {
@@ -50,6 +52,19 @@ func (m *Metrics) Count(name string, event dataset.Event, n int) {
 func (m *Metrics) Observe(name string, measure dataset.Measure, value float64) {
 	if record, ok := m.series(name).measures[measure]; ok {
 		record(value)
+	}
+}
+
+// CountMarks adds n marks. A cause has no series until its first mark.
+func (m *Metrics) CountMarks(name, table, reason string, n int) {
+	scope := "key"
+	if report.Reason(reason).Whole() {
+		scope = "whole"
+	}
+	// Prometheus takes only UTF-8, and a database may have another encoding.
+	counter, err := m.families.marks.GetMetricWithLabelValues(strings.ToValidUTF8(table, "\uFFFD"), scope, reason, name)
+	if err == nil && n > 0 {
+		counter.Add(float64(n))
 	}
 }
 

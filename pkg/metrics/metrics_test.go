@@ -1,6 +1,7 @@
 package metrics_test
 
 import (
+	"maps"
 	"strings"
 	"sync"
 	"testing"
@@ -97,6 +98,21 @@ func TestCountersStartAtZeroAndGaugesWhenMeasured(t *testing.T) {
 	}
 	if got["everwarm_hot_keys sku"] != 2 {
 		t.Errorf("the gauge is %v, want its last value", got["everwarm_hot_keys sku"])
+	}
+}
+
+func TestMarksAreCountedByCauseUntilTheDatasetIsForgotten(t *testing.T) {
+	m, registry := open(t)
+	m.CountMarks("sku", "skus", "key", 3)
+	m.CountMarks("sku", "skus", "key", -1)
+	m.CountMarks("sku", "gr\xfcn", "bulk", 1)
+	want := map[string]float64{"everwarm_marks_total sku key key skus": 3, "everwarm_marks_total sku bulk whole gr\uFFFDn": 1}
+	if got := scrape(t, registry); !maps.Equal(got, want) {
+		t.Errorf("got %v", got)
+	}
+	m.Forget("sku")
+	if got := scrape(t, registry); len(got) != 0 {
+		t.Errorf("got %v", got)
 	}
 }
 

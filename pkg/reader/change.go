@@ -8,6 +8,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -17,6 +18,7 @@ import (
 func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
+		r.data.Reporter.CountMarks("", report.KeyByHand, len(marked))
 		failForeign(marked, fail)
 		return err
 	})
@@ -32,6 +34,7 @@ func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 			limited, cancel := context.WithTimeout(ctx, r.data.Loader.Timeout())
 			outcomes, err := r.data.Reload(limited, engine.PriorityOf(len(ids)), chunk)
 			cancel()
+			r.data.Reporter.CountMarks("", report.KeyByHand, len(outcomes))
 			if err != nil {
 				return err
 			}
@@ -51,6 +54,7 @@ func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 // known to be absent are looked up again. A dataset is marked stale at most once a
 // second, so a call may wait that long.
 func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
+	r.data.Reporter.CountMarks("", report.ByHand, 1)
 	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error { return r.data.State.MarkStaleAndWait(ctx) })
 }
 
@@ -61,6 +65,7 @@ func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
 func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	return r.change(ctx, "invalidate", keys, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Changer.Invalidate(ctx, ids)
+		r.data.Reporter.CountMarks("", report.KeyByHand, len(marked))
 		failForeign(marked, fail)
 		return err
 	})
@@ -68,6 +73,7 @@ func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 
 // InvalidateAll invalidates every key with one write, however many keys there are.
 func (r *Reader[K, V]) InvalidateAll(ctx context.Context) error {
+	r.data.Reporter.CountMarks("", report.ByHand, 1)
 	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error { return r.data.State.InvalidateAll(ctx) })
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
 // RefreshWhere refreshes every cached key whose named parts equal those of like. For
@@ -18,6 +19,7 @@ func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string
 	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)
 		if err == nil {
+			r.data.Reporter.CountMarks("", report.KeyByHand, len(ids))
 			_, err = r.data.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
 		}
 		return err
@@ -30,8 +32,10 @@ func (r *Reader[K, V]) InvalidateWhere(ctx context.Context, like K, parts ...str
 	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error {
 		ids, err := r.where(ctx, like, parts)
 		if err == nil {
+			r.data.Reporter.CountMarks("", report.KeyByHand, len(ids))
 			_, err = r.data.Changer.Invalidate(ctx, ids)
 		} else if errors.Is(err, redisconn.ErrRedis) {
+			r.data.Reporter.CountMarks("", report.ByHand, 1)
 			_ = r.data.State.InvalidateAll(ctx) // if it fails too, it is repeated when Redis is back
 		}
 		return err

@@ -48,6 +48,12 @@ func (o observer) Observe(name string, measure dataset.Measure, value float64) {
 	}
 }
 
+func (o observer) CountMarks(name, table, reason string, n int) {
+	if next, ok := o.next.(dataset.MarkObserver); ok {
+		next.CountMarks(name, table, reason, n)
+	}
+}
+
 func (o observer) StartWait(ctx context.Context, name string, ids int, at time.Time) report.Span {
 	_, s := o.tracer.Start(ctx, "everwarm.wait", describe(name, ids), trace.WithTimestamp(at))
 	return span{s}

@@ -3,6 +3,7 @@ package tracing_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
@@ -118,5 +120,23 @@ func TestAHitHasNoSpanAndNoAllocation(t *testing.T) {
 	testbed.AwaitStores(p.Reader, 1)
 	if allocations := testing.AllocsPerRun(10_000, func() { _, _ = p.Get(ctx, 1) }); allocations != 0 || len(p.spans.Started()) != 3 {
 		t.Errorf("%v allocations, and %d spans with the request, its wait and its load", allocations, len(p.spans.Started()))
+	}
+}
+
+// markCounts is an observer that counts marks by their reason.
+type markCounts struct {
+	dataset.Observer
+	byReason map[string]int
+}
+
+func (c markCounts) CountMarks(_, _, reason string, n int) { c.byReason[reason] += n }
+
+func TestMarksReachAnObserverThatCountsThem(t *testing.T) {
+	counts := markCounts{byReason: map[string]int{}}
+	for _, next := range []dataset.Observer{nil, struct{ dataset.Observer }{}, counts} {
+		report.New("sku", tracing.New(sdktrace.NewTracerProvider(), next), slog.Default()).CountMarks("skus", report.Bulk, 2)
+	}
+	if counts.byReason["bulk"] != 2 {
+		t.Errorf("got %v", counts.byReason)
 	}
 }

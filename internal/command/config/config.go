@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -55,12 +56,7 @@ func Load(path string) (*File, error) {
 		"listen":     into(&f.Listen, node.address),
 		"gateway":    into(&f.gateway, node.gateway),
 		"datasets":   into(&f.Datasets, node.datasets),
-		"guard": func(n node) error {
-			return n.decodeSettings(decoders{
-				"max_concurrent": into(&f.Guard.MaxConcurrent, node.positiveInt),
-				"max_rate":       into(&f.Guard.MaxRate, node.positiveInt),
-			})
-		},
+		"guard":      into(&f.Guard, node.guard),
 	})
 	if err != nil {
 		return nil, err
@@ -92,6 +88,24 @@ func (f *File) decodePostgres(n node) error {
 		return nil
 	}
 	return f.postgresErr
+}
+
+func (n node) guard() (dataset.Guard, error) {
+	var g dataset.Guard
+	err := n.decodeSettings(decoders{
+		"max_concurrent": into(&g.MaxConcurrent, node.positiveInt),
+		"max_rate":       into(&g.MaxRate, node.positiveInt),
+		"max_eager":      into(&g.MaxEager, node.fraction),
+	})
+	if err != nil {
+		return g, err
+	}
+	// The other limits are positive, and need be no more than that.
+	_, err = spec.CheckGuard(g)
+	if invalid, ok := errors.AsType[*setting.Error](err); ok {
+		return g, n.lookup("max_eager").errorf("%s", invalid.Problem)
+	}
+	return g, err
 }
 
 func (n node) redisURL() (string, error) {

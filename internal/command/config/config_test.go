@@ -25,7 +25,7 @@ const (
 	everything = servers + `queue: redis://127.0.0.1:1/2
 prefix: "shop:"
 listen: :9000
-guard: {max_concurrent: 8, max_rate: 100}
+guard: {max_concurrent: 8, max_rate: 100, max_eager: 0.2}
 x-slow: &slow {ttl: 1h, retain: 7d}
 x-slower: &slower {ttl: 2h, timeout: 1m}
 datasets:
@@ -42,6 +42,7 @@ datasets:
     null_ttl: 500ms
     timeout: 3s
     min_interval: 1s
+    max_lag: 4s
     batch: 50
     max_concurrent: 2
     schedule: "@every 1m"
@@ -86,14 +87,14 @@ func TestEverySetting(t *testing.T) {
 				Query: "select '${NOT_EXPANDED}' from skus\nwhere id = key.id", KeysQuery: "select id from skus",
 				Name: "sku",
 				TTL:  30 * time.Second, MaxStale: 36 * time.Hour, Retain: 60 * time.Hour, NullTTL: 500 * time.Millisecond,
-				Timeout: 3 * time.Second, MinInterval: time.Second, Batch: 50, MaxConcurrent: 2, Schedule: "@every 1m",
+				Timeout: 3 * time.Second, MinInterval: time.Second, MaxLag: 4 * time.Second, Batch: 50, MaxConcurrent: 2, Schedule: "@every 1m",
 				Watch: []dataset.Watch{{Table: "skus", Key: []string{"id"}}},
 				Bloom: &dataset.Bloom{Schedule: "@daily", FalsePositiveRate: 0.03, WritesAnnounced: true},
 				Hot:   dataset.Hot[string]{IDs: []string{"7", "1001"}, Copies: 4},
 			},
 			Key: cachekey.Shape{{Name: "id", Type: cachekey.Int}},
 		}},
-		{Line: 28, Settings: spec.Dataset{
+		{Line: 29, Settings: spec.Dataset{
 			Def: spec.Def{
 				Query: "select 2", KeysQuery: "select 3",
 				Name: "feed", Rows: dataset.Many,
@@ -103,7 +104,7 @@ func TestEverySetting(t *testing.T) {
 			},
 			Key: cachekey.Shape{{Name: "region", Type: cachekey.Text}, {Name: "lang", Type: cachekey.Text}},
 		}},
-		{Line: 38, Settings: spec.Dataset{Def: spec.Def{Query: "select 4", Name: "top"}}},
+		{Line: 39, Settings: spec.Dataset{Def: spec.Def{Query: "select 4", Name: "top"}}},
 	}
 	crlf := strings.ReplaceAll(everything, "\n", "\r\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
@@ -113,7 +114,7 @@ func TestEverySetting(t *testing.T) {
 			t.Errorf("%s: got\n%+v, want\n%+v", name, f.Datasets, want)
 		}
 		got := fmt.Sprintln(f.Redis, f.Queue, f.Prefix, f.Deployment, f.Listen, f.Guard)
-		if got != "redis://127.0.0.1:1 redis://127.0.0.1:1/2 shop: shop: :9000 {8 100}\n" {
+		if got != "redis://127.0.0.1:1 redis://127.0.0.1:1/2 shop: shop: :9000 {8 100 0.2}\n" {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
@@ -162,6 +163,11 @@ func TestRefused(t *testing.T) {
 		{servers + "prefix: a b", `:3: prefix: "a b" is not`},
 		{servers + "listen: 9464", ":3: listen: write a host and a port"},
 		{servers + "guard: {max_rate: 0}", `:3: guard.max_rate: "0" is not a whole number`},
+		{servers + "guard: {max_eager: 0}", `:3: guard.max_eager: "0" is not a fraction above zero`},
+		{servers + "guard: {max_eager: 5%}", "such as 0.01 for 1%"},
+		{servers + "guard: {max_eager: NaN}", ":3: guard.max_eager: NaN is not between"},
+		{servers + "guard: {max_eager: -0.1}", ":3: guard.max_eager: -0.1 is not between"},
+		{servers + "guard:\n  max_eager: 3\n  max_concurrent: 2", ":4: guard.max_eager: 3 is not between 0 and the 2 queries"},
 		{servers + "---\nprefix: a", ":3: a second YAML document"},
 		{servers + "guard: &g {<<: *g}", ":3: guard: the anchor is merged into itself"},
 		{servers + "guard: *nowhere", ":3: invalid YAML at or after this line: unknown anchor"},
@@ -184,6 +190,10 @@ func TestRefused(t *testing.T) {
 		{sku + "    ttl: 999999999d", "is not a duration"},
 		{sku + "    null_ttl: -1s", ":7: datasets.sku.null_ttl: -1s is not between"},
 		{sku + "    max_stale: 2h\n    retain: 1h", ":8: datasets.sku.retain: 1h0m0s is shorter"},
+		{sku + "    max_lag: 2s", ":7: datasets.sku.max_lag: has no effect without watch"},
+		{sku + "    max_lag: 0s\n    watch: true", ":7: datasets.sku.max_lag: cannot be zero"},
+		{sku + "    max_lag: -1s\n    watch: true", ":7: datasets.sku.max_lag: -1s is not between"},
+		{sku + "    max_lag: 1s\n    watch: true\n    min_interval: 2s", ":7: datasets.sku.max_lag: 1s is shorter than the min_interval of 2s"},
 		{sku + "    batch: 501", ":7: datasets.sku.batch: 501 is not between"},
 		{sku + "    batch: 1.5", "is not a whole number"},
 		{sku + "    rows: all", ":7: datasets.sku.rows:"},

@@ -60,6 +60,7 @@ func (d *Dataset) decode(n node) error {
 		"schedule":       into(&s.Schedule, node.nonEmptyText),
 		"watch":          d.decodeWatch,
 		"unwatched":      into(&s.Unwatched, listOf(node.nonEmptyText)),
+		"max_lag":        into(&s.MaxLag, node.duration),
 		"bloom":          into(&s.Bloom, node.bloom),
 		"public":         into(&d.Public, node.boolean),
 		"hot": func(n node) error {
@@ -76,6 +77,10 @@ func (d *Dataset) decode(n node) error {
 		return n.errorf("needs a query, the SQL that loads one key")
 	case s.KeysQuery != "" && len(s.Key) == 0:
 		return n.lookup("keys").errorf("has no effect without key, as in key: {id: int}")
+	case s.MaxLag != 0 && !s.Watched():
+		return n.lookup("max_lag").errorf("has no effect without watch, as in watch: true")
+	case s.MaxLag > 0 && s.MaxLag < s.MinInterval:
+		return n.lookup("max_lag").errorf("%v is shorter than the min_interval of %v", s.MaxLag, s.MinInterval)
 	}
 	for _, item := range pinned {
 		id, err := item.id(s.Key)

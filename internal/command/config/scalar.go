@@ -75,6 +75,7 @@ func (n node) positiveInt() (int, error) {
 	return number, nil
 }
 
+// fraction refuses zero, as positiveInt does.
 func (n node) fraction() (float64, error) {
 	text, err := n.scalar()
 	if err != nil {

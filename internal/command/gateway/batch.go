@@ -42,7 +42,7 @@ type outcome struct {
 }
 
 // getBatch answers a read of the ids in the query.
-func (e *endpoint) getBatch(ctx context.Context, w http.ResponseWriter, r *http.Request) {
+func (e *endpoint) getBatch(ctx context.Context, w http.ResponseWriter, r *http.Request, latest bool) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err == nil {
 		err = checkCount(len(query["id"]), "?id=1&id=2")
@@ -51,7 +51,7 @@ func (e *endpoint) getBatch(ctx context.Context, w http.ResponseWriter, r *http.
 		sendError(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	b := e.readBatch(ctx, query["id"])
+	b := e.readBatch(ctx, query["id"], latest)
 	buffer := buffers.Get().(*[]byte)
 	doc, failed, unavailable := b.render((*buffer)[:0])
 	switch {
@@ -79,7 +79,7 @@ func checkCount(ids int, example string) error {
 	return nil
 }
 
-func (e *endpoint) readBatch(ctx context.Context, texts []string) batch {
+func (e *endpoint) readBatch(ctx context.Context, texts []string, latest bool) batch {
 	b := batch{items: make([]item, 0, len(texts)), freshness: forever}
 	ids, outcomes := make([]string, 0, len(texts)), make([]outcome, len(texts))
 	byID, seen := make(map[string]*outcome, len(texts)), make(map[string]bool, len(texts))
@@ -101,7 +101,7 @@ func (e *endpoint) readBatch(ctx context.Context, texts []string) batch {
 	// LookupEach itself fails only if there are too many ids.
 	_ = e.Reader.LookupEach(ctx, ids, func(id string, entry reader.Entry[codec.Raw], err error) {
 		o := byID[id]
-		if b.freshness = b.freshness.and(e.freshnessOf(entry)); size > maxBatchBytes && err == nil {
+		if b.freshness = b.freshness.and(e.freshnessOf(entry, latest)); size > maxBatchBytes && err == nil {
 			o.err = errBatchFull
 		} else if o.doc, o.err = e.document(ctx, entry, err); o.err == nil {
 			size += len(o.doc.json)

@@ -14,6 +14,7 @@ import (
 	"github.com/everwarm/everwarm/internal/command/result"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/store"
 )
 
@@ -71,6 +72,7 @@ func (e *endpoint) change(ctx context.Context, w http.ResponseWriter, r *http.Re
 		sendError(w, http.StatusServiceUnavailable, err.Error()) // the client has the token
 		return
 	}
+	e.data.Reporter.CountMarks("", report.KeyByHand, len(ids))
 	sendJSON(w, http.StatusOK, done)
 }
 

@@ -30,9 +30,8 @@ type Dataset struct {
 	Reader *reader.Reader[string, codec.Raw]
 	// Public lets anybody read it, and lets shared caches keep its values.
 	Public bool
-	// Watched, TTL, NullTTL and MaxStale decide how long other caches may keep a value.
-	Watched                bool
-	TTL, NullTTL, MaxStale time.Duration
+	// These decide how long other caches may keep a value. MaxLag is zero unless the dataset is watched.
+	TTL, NullTTL, MaxStale, MaxLag time.Duration
 }
 
 // Config is what a Handler serves.
@@ -127,13 +126,18 @@ func (h *Handler) serveDataset(w http.ResponseWriter, r *http.Request, rest stri
 	if h.cfg.Trace != nil {
 		ctx = h.cfg.Trace(ctx, r.Header)
 	}
+	// Such a read may cost a query, so a stranger cannot ask for one.
+	latest := asksForLatest(r.Header["Cache-Control"]) && isRead(r) && h.authorized(r)
+	if latest {
+		ctx = reader.Latest(ctx)
+	}
 	switch isChange := id == "refresh" || id == "invalidate"; {
 	case e == nil:
 		sendError(w, http.StatusNotFound, "there is no such dataset; see /openapi.json")
 	case isRead(r) && (hasID || len(e.key) == 0):
-		e.get(ctx, w, r, id)
+		e.get(ctx, w, r, id, latest)
 	case isRead(r):
-		e.getBatch(ctx, w, r)
+		e.getBatch(ctx, w, r, latest)
 	case isChange && r.Method == http.MethodPost:
 		e.change(ctx, w, r, id)
 	case isChange:

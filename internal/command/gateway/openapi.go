@@ -63,9 +63,11 @@ func (e *endpoint) describeChanges(paths object) {
 
 func (e *endpoint) readOperation(verb, summary, response string, parameters []object) object {
 	get := e.operation(verb, summary, response)
-	get["parameters"], get["responses"].(object)["304"] = parameters, reference("responses", "unchanged")
+	get["parameters"] = append(parameters, reference("parameters", "latest"))
+	get["responses"].(object)["304"] = reference("responses", "unchanged")
 	if e.Public {
-		get["security"] = []object{}
+		// The token is optional. A client must still be able to send it, to ask for the latest value.
+		get["security"] = []object{{}, {"token": []string{}}}
 	}
 	return get
 }

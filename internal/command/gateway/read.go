@@ -40,8 +40,8 @@ func newEndpoint(d Dataset, documents documents, log *slog.Logger) *endpoint {
 	return &endpoint{Dataset: d, name: data.Def.Name, key: data.Def.Key, data: data, documents: documents, log: log.With("dataset", data.Def.Name)}
 }
 
-// get answers a read of the key that an escaped path names.
-func (e *endpoint) get(ctx context.Context, w http.ResponseWriter, r *http.Request, path string) {
+// get answers a read of the key that an escaped path names. latest says that ctx is from reader.Latest.
+func (e *endpoint) get(ctx context.Context, w http.ResponseWriter, r *http.Request, path string, latest bool) {
 	id, err := e.parsePath(path)
 	if err != nil {
 		sendError(w, http.StatusBadRequest, err.Error())
@@ -51,9 +51,9 @@ func (e *endpoint) get(ctx context.Context, w http.ResponseWriter, r *http.Reque
 	doc, err := e.document(ctx, entry, err)
 	switch {
 	case err == nil:
-		e.sendValue(w, r, doc, e.freshnessOf(entry))
+		e.sendValue(w, r, doc, e.freshnessOf(entry, latest))
 	case errors.Is(err, errAbsent):
-		w.Header()["Cache-Status"] = e.freshnessOf(entry).status()
+		w.Header()["Cache-Status"] = e.freshnessOf(entry, latest).status()
 		sendError(w, http.StatusNotFound, err.Error())
 	case errors.Is(err, errUnavailable):
 		sendError(w, http.StatusServiceUnavailable, err.Error())
