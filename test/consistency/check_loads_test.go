@@ -1,24 +1,13 @@
 package consistency
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
 
 // checkLoads checks that one load of a key runs at a time.
 func (c *checker) checkLoads() {
-	byKey := map[uint32][]floor{}
-	for p, process := range c.processes {
-		for _, e := range process.events {
-			if e.kind == loaded {
-				byKey[e.key] = append(byKey[e.key], floor{event: e, process: p})
-				c.report.loads++
-			}
-		}
-	}
-	for _, loads := range byKey {
-		slices.SortFunc(loads, func(a, b floor) int { return cmp.Compare(a.start, b.start) })
+	for _, loads := range c.loads {
 		var running []floor
 		for _, load := range loads {
 			running = slices.DeleteFunc(running, func(other floor) bool { return other.end <= load.start })

@@ -17,6 +17,11 @@ const (
 	recheckAfter = 3 * time.Second        // a process trusts announcements, or its connection, for this long
 	leaseLife    = 5 * time.Second
 	takeover     = 10 * time.Second // a dead holder's lease passes on within this
+	maxLag       = time.Second
+	patience     = 250 * time.Millisecond // how long a read waits for a late value
+	maxSilence   = 3 * time.Second        // a silent change feed is noticed within this
+	maxEager     = 0.05                   // the share of one connection's time that eager reloads get
+	eagerBurst   = time.Second
 )
 
 // The checker's own allowances.
@@ -27,15 +32,18 @@ const (
 	recheckTime = time.Second
 )
 
-// checker judges a history by promises 2 to 7.
+// checker judges a history by promises 2 to 7, and 13 to 15.
 type checker struct {
 	history
 	// timed adds the rules that assume that processes get the CPU when they want it.
 	timed bool
 
-	writes  map[uint32][]instant // by key and version: when it was first about to be committed
-	changes map[uint32]*floors
-	report  report
+	writes     map[uint32][]instant // by key and version: when it was first about to be committed
+	commits    map[uint32]*floors
+	changes    map[uint32]*floors // the announcements, and the commits that the feed has taken
+	loads      map[uint32][]floor // by key, in the order of their starts
+	wholeMarks map[string]periods // by dataset
+	report     report
 }
 
 // A floor is an event after whose end reads should see its version or a later one.
@@ -43,13 +51,15 @@ type floor struct {
 	event
 	process int
 	highest uint32 // of this floor and all before it
+	whole   bool   // the feed may have taken this commit by marking the whole dataset
 }
 
 // floors are one key's, in the order of their ends.
 type floors []floor
 
-func (fs *floors) add(e event, process int) {
-	*fs = append(*fs, floor{e, process, max(e.version, fs.highest())})
+func (fs *floors) add(f floor) {
+	f.highest = max(f.version, fs.highest())
+	*fs = append(*fs, f)
 }
 
 func (fs *floors) highest() uint32 {
@@ -69,49 +79,87 @@ func (fs *floors) above(version uint32, start instant, visit func(floor)) {
 	}
 }
 
+// first returns the earliest floor of a kind that a read of this version is under.
+func (fs *floors) first(k kind, version uint32, start instant) (earliest floor, ok bool) {
+	fs.above(version, start, func(f floor) {
+		if f.kind == k {
+			earliest, ok = f, true
+		}
+	})
+	return earliest, ok
+}
+
 func check(h history, timed bool) report {
-	c := &checker{history: h, timed: timed, writes: map[uint32][]instant{}, changes: map[uint32]*floors{}}
+	c := &checker{history: h, timed: timed}
 	c.index()
 	c.checkLoads()
+	costlyReads := map[uint32][]instant{}
 	for p, process := range h.processes {
-		byKey := map[uint32][]event{}
-		for _, read := range process.reads() {
-			if c.report.reads++; read.answered() {
+		all, byKey := process.reads(), map[uint32][]event{}
+		c.report.reads += len(all)
+		for _, read := range all {
+			if c.table.dataset(read.key) == costly {
+				costlyReads[read.key] = append(costlyReads[read.key], read.start)
+			}
+			if read.answered() {
 				c.report.sources[read.source]++
 				byKey[read.key] = append(byKey[read.key], read)
 			} else {
 				c.note(c.judgeFailure(p, read), p, read, nil)
 			}
 		}
+		excuses := c.excusesFromWaiting(p, all)
 		for key, reads := range byKey {
-			c.checkReads(p, key, reads)
+			c.checkReads(p, key, reads, excuses[c.table.dataset(key)])
 		}
 	}
+	c.checkWork(costlyReads)
 	return c.report
 }
 
 func (c *checker) index() {
+	c.writes, c.commits, c.changes, c.loads = map[uint32][]instant{}, map[uint32]*floors{}, map[uint32]*floors{}, map[uint32][]floor{}
+	for key := range c.table.size() {
+		c.writes[key], c.commits[key], c.changes[key] = []instant{0, 0}, new(floors), new(floors)
+	}
 	var all []floor
+	c.wholeMarks = map[string]periods{}
 	for p, process := range c.processes {
 		for _, e := range process.events {
-			if e.kind >= written && e.kind <= fed {
+			switch {
+			case e.kind == loaded:
+				c.loads[e.key] = append(c.loads[e.key], floor{event: e, process: p})
+				c.report.loads++
+			case e.kind == markedWhole:
+				name := c.table.dataset(e.key)
+				c.wholeMarks[name] = append(c.wholeMarks[name], e.span)
+			case e.kind >= written && e.kind <= fed:
 				all = append(all, floor{event: e, process: p})
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b floor) int { return cmp.Compare(a.end, b.end) })
-	for key := range c.table.size() {
-		c.writes[key], c.changes[key] = []instant{0, 0}, new(floors)
+	for _, loads := range c.loads {
+		slices.SortFunc(loads, byStart)
 	}
+	for name, marks := range c.wholeMarks {
+		c.wholeMarks[name] = marks.merged()
+	}
+	slices.SortFunc(all, func(a, b floor) int { return cmp.Compare(a.end, b.end) })
 	for _, f := range all {
-		if f.kind != written {
-			c.changes[f.key].add(f.event, f.process)
+		switch {
+		case f.kind == committed:
+			c.commits[f.key].add(f)
+		case f.kind != written:
+			f.whole = f.kind == fed && c.wholeMarks[c.table.dataset(f.key)].overlaps(f.span)
+			c.changes[f.key].add(f)
 			c.report.changes++
-		} else if int(f.version) == len(c.writes[f.key]) {
+		case int(f.version) == len(c.writes[f.key]):
 			c.writes[f.key] = append(c.writes[f.key], f.start)
 		}
 	}
 }
+
+func byStart(a, b floor) int { return cmp.Compare(a.start, b.start) }
 
 // newest returns the last version that can have been committed by a read's end.
 func (c *checker) newest(read event) uint32 {
@@ -125,24 +173,34 @@ func (c *checker) best(read event) uint32 {
 	if read.kind == found {
 		return read.version
 	}
-	return c.newest(read) / cycle * cycle
+	deletion := c.newest(read) / cycle * cycle
+	if !c.table.absent(read.key, deletion) {
+		return 0
+	}
+	return deletion
 }
 
-// checkReads checks one process's answered reads of one key.
-func (c *checker) checkReads(p int, key uint32, reads []event) {
+// checkReads checks one process's answered reads of one key. While it is excused, it need not wait for a late value.
+func (c *checker) checkReads(p int, key uint32, reads []event, excused periods) {
 	slices.SortFunc(reads, func(a, b event) int { return cmp.Compare(a.start, b.start) })
 	var seen floors
 	var running []event // reads that may raise seen when they end, in that order
-	overdue := map[uint32]instant{}
+	asked := firstReads{map[uint32]instant{}, map[uint32]instant{}}
 	for _, read := range reads {
 		for ; len(running) > 0 && running[0].end < read.start; running = running[1:] {
 			if running[0].version > seen.highest() {
-				seen.add(running[0], p)
+				seen.add(floor{event: running[0], process: p})
 			}
 		}
-		best, worst, cause := c.best(read), fine, floor{}
+		best := c.best(read)
+		worst, cause := fine, floor{}
+		if read.latest {
+			worst, cause = c.judgeLatest(read)
+		} else if c.table.dataset(key) != announced {
+			worst, cause = c.judgeLag(p, read, excused)
+		}
 		judge := func(f floor) {
-			v := c.judgeOld(p, read, f, overdue)
+			v := c.judgeOld(p, read, f, asked)
 			if v >= firstViolation && c.undone(read, f) {
 				v = undoneByFailover
 			}
@@ -153,7 +211,7 @@ func (c *checker) checkReads(p int, key uint32, reads []event) {
 		seen.above(best, read.start, judge)
 		c.changes[key].above(best, read.start, judge)
 		switch {
-		case read.kind == found && (absent(best) || best > c.newest(read)):
+		case read.kind == found && (c.table.absent(key, best) || best > c.newest(read)):
 			worst = neverWritten
 		case best == 0:
 			worst = hiddenRow // every key starts with a row
@@ -173,25 +231,37 @@ func (c *checker) checkReads(p int, key uint32, reads []event) {
 	c.measureLags(p, key, reads)
 }
 
-// judgeOld judges a read that is under a floor. overdue holds, by the old
-// version, the first read that had to set off a recheck.
-func (c *checker) judgeOld(p int, read event, f floor, overdue map[uint32]instant) verdict {
-	name, late := c.processes[p].Name, read.start-f.end
-	soft := f.kind == refreshed || f.kind == fed
-	// The local cache and a hot key's copies are as current as the announcements that the process has heard.
-	// So is the generation.
+// firstReads holds, by a key's old version, when a process's reads first had to set off a reload or a recheck.
+type firstReads struct{ reload, recheck map[uint32]instant }
+
+// hearsay reports whether a read is only as current as the announcements that its process has heard. That
+// goes for the local cache and a hot key's copies, and for the generation, which a change of a whole dataset moves.
+func (c *checker) hearsay(p int, read event, f floor) bool {
 	mayBeLocal := read.source == reader.FromLocal || (read.source == inBatch && c.processes[p].Local)
 	mayBeRedis := read.source == reader.FromRedis || read.source == inBatch
-	hearsay := mayBeLocal || (mayBeRedis && (c.table.busy(read.key) || f.kind == invalidatedAll))
+	// A mark of a whole dataset may be put off for a moment, and until then an earlier load's value counts as current.
+	putOff := f.whole && read.source != reader.FromFilter
+	return mayBeLocal || putOff || (mayBeRedis && (c.table.busy(read.key) || f.kind == invalidatedAll))
+}
+
+// judgeOld judges a read that is under a floor.
+func (c *checker) judgeOld(p int, read event, f floor, asked firstReads) verdict {
+	name, late, version := c.processes[p].Name, read.start-f.end, c.best(read)
+	soft := f.kind == refreshed || f.kind == fed
 	switch {
 	case f.answered():
 		return wentBack
 	case soft && read.stale:
-		if c.timed && c.healthy(name, noRedis|noPostgres, span{f.end, read.start}) > takeover {
+		dueFrom := f.end
+		if f.kind == fed { // A commit only marks its keys. They need not be loaded until they are read.
+			asked.reload[version] = cmp.Or(asked.reload[version], read.start)
+			dueFrom = asked.reload[version]
+		}
+		if c.timed && c.healthy(name, noRedis|noPostgres, span{dueFrom, read.start}) > takeover {
 			return stuck
 		}
 		return refreshing
-	case (soft || f.process != p) && hearsay:
+	case (soft || f.process != p) && c.hearsay(p, read, f):
 		if late <= followLimit {
 			return following
 		}
@@ -201,9 +271,8 @@ func (c *checker) judgeOld(p int, read event, f floor, overdue map[uint32]instan
 		if late <= recheckAfter {
 			return beforeRecheck
 		}
-		version := c.best(read)
-		overdue[version] = cmp.Or(overdue[version], read.start)
-		if c.timed && c.healthy(name, noRedis, span{overdue[version], read.start}) > recheckTime {
+		asked.recheck[version] = cmp.Or(asked.recheck[version], read.start)
+		if c.timed && c.healthy(name, noRedis, span{asked.recheck[version], read.start}) > recheckTime {
 			return neverFollowed
 		}
 		return rechecking
@@ -230,10 +299,14 @@ func (c *checker) passesForCurrent(p int, read event) bool {
 func (c *checker) undone(read event, f floor) bool {
 	return slices.ContainsFunc(c.faults, func(failover fault) bool {
 		expiry := failover.killed + c.ttl + c.ttl/10
-		held := failover.keys[read.key] || (failover.keys != nil && f.kind == invalidatedAll)
-		return held && f.overlaps(span{failover.start, failover.killed}) && read.end >= failover.killed &&
-			(read.start < expiry || read.stale)
+		return failover.mayUndo(f) && read.end >= failover.killed && (read.start < expiry || read.stale)
 	})
+}
+
+// mayUndo reports whether a fault is a failover whose old master may have been the only one to know of a floor.
+func (failover fault) mayUndo(f floor) bool {
+	held := failover.keys[f.key] || (failover.keys != nil && (f.kind == invalidatedAll || f.whole))
+	return held && f.overlaps(span{failover.start, failover.killed})
 }
 
 func (c *checker) judgeFailure(p int, read event) verdict {
@@ -279,7 +352,7 @@ func (c *checker) measureLags(p int, key uint32, reads []event) {
 	}
 	for _, f := range *c.changes[key] {
 		from, lags := f.end, &c.report.followLags
-		if f.kind == fed && absent(f.version-1) {
+		if f.kind == fed && c.table.dataset(key) != untraced && c.table.absent(key, f.version-1) {
 			from, lags = f.start, &c.report.newRowLags
 		} else if f.process == p || (f.kind != invalidated && f.kind != awaited) {
 			continue
@@ -323,7 +396,7 @@ func (c *checker) describe(p int, e event) string {
 	case e.kind == loaded:
 		return text + fmt.Sprintf(", lease asked for %d µs before", e.version)
 	case e.answered():
-		return text + fmt.Sprintf(", version %d from %v, stale %t", e.version, e.source, e.stale)
+		return text + fmt.Sprintf(", version %d from %v, stale %t, Latest %t", e.version, e.source, e.stale, e.latest)
 	}
 	return text + fmt.Sprintf(", version %d", e.version)
 }

@@ -59,6 +59,19 @@ func handMade(a, b []event, faults []fault) history {
 	return h
 }
 
+func wantWorst(t *testing.T, r report, want verdict) {
+	t.Helper()
+	worst := fine
+	for v, n := range r.verdicts {
+		if n > 0 {
+			worst = verdict(v)
+		}
+	}
+	if worst != want {
+		t.Errorf("want %q, but the checker %v", want, r)
+	}
+}
+
 func TestChecker(t *testing.T) {
 	type events = []event
 	failover := []fault{{span: ms(90, 4000), effects: noRedis, killed: 150 * time.Millisecond, keys: map[uint32]bool{someKey: true}}}
@@ -130,16 +143,7 @@ func TestChecker(t *testing.T) {
 		"a lone load outside one":   {b: events{lone}, want: noLease},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := check(handMade(c.a, c.b, c.faults), true)
-			worst := fine
-			for v, n := range r.verdicts {
-				if n > 0 {
-					worst = verdict(v)
-				}
-			}
-			if worst != c.want {
-				t.Errorf("want %q, but the checker %v", c.want, r)
-			}
+			wantWorst(t, check(handMade(c.a, c.b, c.faults), true), c.want)
 		})
 	}
 }
@@ -168,7 +172,7 @@ func TestJournalSurvivesAKillInMidEvent(t *testing.T) {
 		start := random.IntN(1 << 40)
 		want[i] = event{
 			ms(start, start+random.IntN(1e6)), random.Uint32(), random.Uint32(),
-			kind(random.IntN(int(sampled) + 1)), reader.Source(random.IntN(6)), random.IntN(2) == 0, uint8(random.IntN(256)),
+			kind(random.IntN(int(sampled) + 1)), reader.Source(random.IntN(6)), random.IntN(2) == 0, random.IntN(2) == 0, random.IntN(2) == 0, uint8(random.IntN(256)),
 		}
 		j.recordRead(want[i])
 	}

@@ -34,7 +34,7 @@ func mixedFleet() []member {
 }
 
 func churning(ttl time.Duration, rate int) workload {
-	return workload{Table: table{96, 96, 96}, TTL: ttl, Seed: *seedFlag, Rate: rate, SlowLoads: 0.02, Rebuilds: "@every 3s"}
+	return workload{Table: table{96, 96, 96, 16, 24}, TTL: ttl, Seed: *seedFlag, Rate: rate, SlowLoads: 0.02, Rebuilds: "@every 3s"}
 }
 
 // underLoad runs a scenario while the fleet reads and writes.
@@ -68,6 +68,8 @@ func (f *fleet) settle(keys uint32) {
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
+	// Faults excuse a lag. Before the first, there is time to spend the eager budget and for values to get late.
+	const calm = 4 * time.Second
 	// A run mostly waits, so all go at once, whatever the number of cores.
 	var runs sync.WaitGroup
 	for _, topology := range topologies() {
@@ -75,6 +77,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			t.Run(string(topology), func(t *testing.T) {
 				f := startFleet(t, topology, churning(3*time.Second, 300), mixedFleet())
 				f.underLoad(1500*time.Millisecond, func(n nemesis) {
+					time.Sleep(calm)
 					for _, do := range n.deck() {
 						n.pause(time.Second)
 						n.inject(do)
@@ -84,8 +87,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 				f.settle(f.Table.size())
 				r := check(f.stop(), false)
 				t.Logf("seed %d, %d faults, %v", f.Seed, len(f.faults), r)
-				if r.violations() > 0 || r.verdicts[fine] == 0 || r.changes == 0 || r.loads == r.verdicts[loneLoad] {
-					t.Error("want current reads, changes, leased loads, and no violation")
+				if r.violations() > 0 || r.verdicts[fine] == 0 || r.latest == 0 || r.changes == 0 || r.loads == r.verdicts[loneLoad] {
+					t.Error("want current reads, reads with Latest, changes, leased loads, and no violation")
 				}
 			})
 		})
@@ -130,18 +133,15 @@ func TestCheckerCatchesAReverseQueryWithoutOldValues(t *testing.T) {
 		create trigger forget before insert on everwarm_feed_default.outbox for each row execute function forget()`)
 	must(err)
 	f.settle(f.Table.size())
-	var e event
-	for e.version = 1; !absent(e.version); {
-		var xid int64
-		e, xid, err = f.Table.write(t.Context(), f.db, f.journal, key)
+	for version := 2; version <= cycle; version++ {
+		c, err := f.Table.write(t.Context(), f.db, f.journal, key)
 		must(err)
 		sandboxtest.Eventually(t, "the feed to take the change", func() bool {
 			waiting, err := f.undrained(t.Context())
-			return err == nil && !slices.Contains(waiting, xid)
+			return err == nil && !slices.Contains(waiting, c.xid)
 		})
-		e.kind, e.end = fed, now()
-		f.journal.record(e)
-		if !absent(e.version) {
+		c.record(f.journal, fed)
+		if version < cycle {
 			f.settle(f.Table.size())
 		}
 	}

@@ -71,7 +71,7 @@ func startFleet(t testing.TB, topology sandbox.Topology, w workload, members []m
 	feed, err := postgres.NewFeed(f.db, "")
 	must(err)
 	var followed []*spec.Dataset
-	for _, name := range w.Table.followed() {
+	for _, name := range w.Table.datasets(announced) {
 		ds, err := spec.Of(w.define(f.db, name))
 		must(err)
 		followed = append(followed, ds)

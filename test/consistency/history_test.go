@@ -2,10 +2,12 @@ package consistency
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"os"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 
@@ -25,7 +27,30 @@ func now() instant {
 
 type span struct{ start, end instant }
 
+func (s span) length() time.Duration { return s.end - s.start }
+
 func (s span) overlaps(other span) bool { return s.start <= other.end && other.start <= s.end }
+
+// periods are spans. Once they are merged, they are in order and none overlaps another.
+type periods []span
+
+func (ps periods) merged() (merged periods) {
+	slices.SortFunc(ps, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	for _, s := range ps {
+		if last := len(merged) - 1; last >= 0 && merged[last].overlaps(s) {
+			merged[last].end = max(merged[last].end, s.end)
+		} else {
+			merged = append(merged, s)
+		}
+	}
+	return merged
+}
+
+// overlaps needs merged periods.
+func (ps periods) overlaps(s span) bool {
+	i := sort.Search(len(ps), func(i int) bool { return ps[i].end >= s.start })
+	return i < len(ps) && ps[i].overlaps(s)
+}
 
 type kind uint8
 
@@ -37,7 +62,8 @@ const (
 	gaveUp // the caller's own deadline passed
 	broken // any other error
 
-	written // the version is about to be committed
+	written   // the version is about to be committed
+	committed // from then until the commit had finished
 
 	// A call that announced a committed version, and succeeded.
 	invalidated
@@ -46,14 +72,15 @@ const (
 	invalidatedAll
 	fed // from the commit until the outbox no longer held it
 
-	loaded  // version holds the microseconds since the lease was asked for, or 0 without one
-	sampled // version holds the live heap in KB, and key the goroutines
+	markedWhole // a refresher marked the dataset whose first key this is
+	loaded      // version holds the microseconds since the lease was asked for, or 0 without one
+	sampled     // version holds the live heap in KB, and key the goroutines
 )
 
 func (k kind) String() string {
 	return [...]string{
-		"value", "not found", "unavailable", "deadline", "wrong error or row", "write",
-		"Invalidate", "RefreshAndWait", "Refresh", "InvalidateAll", "watched commit", "load", "sample",
+		"value", "not found", "unavailable", "deadline", "wrong error or row", "write", "commit",
+		"Invalidate", "RefreshAndWait", "Refresh", "InvalidateAll", "watched commit", "mark of a dataset", "load", "sample",
 	}[k]
 }
 
@@ -63,6 +90,8 @@ type event struct {
 	kind         kind
 	source       reader.Source
 	stale        bool
+	latest       bool // the read had a context from reader.Latest, and starts with that call
+	hurried      bool // the caller's deadline had passed when the read ended
 	shape        uint8
 }
 
@@ -72,18 +101,20 @@ const inBatch = reader.FromFallback
 
 func (e event) answered() bool { return e.kind <= notFound }
 
-const eventSize = 22
+const eventSize = 23
 
 func (e event) appendTo(b []byte) []byte {
 	b = binary.LittleEndian.AppendUint64(b, uint64(e.start))
-	for _, n := range [...]uint32{uint32((e.end - e.start).Microseconds()), e.key, e.version} {
+	for _, n := range [...]uint32{uint32(e.length().Microseconds()), e.key, e.version} {
 		b = binary.LittleEndian.AppendUint32(b, n)
 	}
-	flags := byte(e.kind) | byte(e.source)<<4
-	if e.stale {
-		flags |= 0x80
+	var flags byte
+	for i, set := range [...]bool{e.stale, e.latest, e.hurried} {
+		if set {
+			flags |= 1 << i
+		}
 	}
-	return append(b, flags, e.shape)
+	return append(b, byte(e.kind)|byte(e.source)<<4, flags, e.shape)
 }
 
 // readEvents ignores a last event that a kill cut short.
@@ -96,14 +127,14 @@ func readEvents(path string) []event {
 		start := instant(binary.LittleEndian.Uint64(b))
 		events = append(events, event{
 			span: span{start, start + instant(word(8))*time.Microsecond}, key: word(12), version: word(16),
-			kind: kind(b[20] & 15), source: reader.Source(b[20] >> 4 & 7), stale: b[20]&0x80 != 0, shape: b[21],
+			kind: kind(b[20] & 15), source: reader.Source(b[20] >> 4),
+			stale: b[21]&1 != 0, latest: b[21]&2 != 0, hurried: b[21]&4 != 0, shape: b[22],
 		})
 	}
 	return events
 }
 
-// journal writes one process's history. A kill may lose its last reads, which
-// nothing else depends on, but no other event.
+// journal writes one process's history. A kill may lose its last reads, but no other event.
 type journal struct {
 	events, readsFile *os.File
 

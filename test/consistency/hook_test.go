@@ -2,6 +2,7 @@ package consistency
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -16,10 +17,12 @@ const leaseCheck = `(?m)^\s*local ours = plain or .*$`
 // noLeaseCheck takes a lost lease for the caller's own, and keeps the marks of one that is.
 const noLeaseCheck = `if holder(lease) ~= token then lease, plain = unmarked, true end local ours = true`
 
-// scriptHook watches a member's scripts, to learn when it won each lease.
+// scriptHook watches a member's scripts, to learn when it won each lease and when it marked a whole dataset.
 type scriptHook struct {
 	remove *regexp.Regexp // leaseCheck, if it is to be removed
 	won    sync.Map       // by key, the instant at which the lease was asked for
+
+	markedWhole func(dataset string, during span) // may be nil
 }
 
 func (h *scriptHook) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -48,6 +51,7 @@ func (h *scriptHook) around(cmds []redis.Cmder, send func() error) error {
 	for _, cmd := range cmds {
 		if script, ok := cmd.(*redis.Cmd); ok && strings.HasPrefix(cmd.Name(), "eval") {
 			h.noteLeases(script, asked)
+			h.noteWholeMark(script, asked)
 		}
 	}
 	return err
@@ -68,6 +72,27 @@ func (h *scriptHook) noteLeases(script *redis.Cmd, asked instant) {
 			h.won.Store(uint32(key), asked)
 		}
 	}
+}
+
+// noteWholeMark knows mark_all.lua by its key, a dataset's state, and by its two arguments, of which the first is a number.
+func (h *scriptHook) noteWholeMark(script *redis.Cmd, asked instant) {
+	args := script.Args()[3:]
+	if h.markedWhole == nil || len(args) != 3 {
+		return
+	}
+	name, isState := strings.CutSuffix(text(args[0]), "}:state")
+	_, err := strconv.ParseUint(text(args[1]), 10, 32)
+	if isState && err == nil {
+		h.markedWhole(name[strings.LastIndexAny(name, "{:")+1:], span{asked, now()})
+	}
+}
+
+// text returns an argument of a command as Redis gets it.
+func text(arg any) string {
+	if pointer, ok := arg.(*string); ok {
+		return *pointer
+	}
+	return fmt.Sprint(arg)
 }
 
 // leaseAge returns, once for each lease, the microseconds from its request until start; else 0.

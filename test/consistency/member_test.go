@@ -122,6 +122,9 @@ func runMember() {
 	if a.NoLeaseCheck {
 		a.hook.remove = regexp.MustCompile(leaseCheck)
 	}
+	if a.Refresher {
+		a.hook.markedWhole = a.recordWholeMark
+	}
 	rdb := a.Redis.open()
 	rdb.AddHook(&a.hook)
 	if a.Refresher {
@@ -129,7 +132,7 @@ func runMember() {
 	} else {
 		a.startReaders(rdb)
 	}
-	go background.Repeat(ctx, time.Second, a.sample)
+	go background.Repeat(ctx, samplePeriod, a.sample)
 
 	writing, stopWriting := context.WithCancel(ctx)
 	defer stopWriting()
@@ -143,6 +146,7 @@ func runMember() {
 		case o.Verb == churn:
 			a.startChurn(ctx)
 			writers.Go(func() { a.keepWriting(writing) })
+			writers.Go(func() { a.keepReadingLatest(writing) })
 		case o.Verb == rest:
 			stopWriting()
 			writers.Wait()
@@ -158,17 +162,25 @@ func runMember() {
 // define returns a dataset as the processes that can load it know it.
 func (w workload) define(db *pgxpool.Pool, name string) dataset.Def[uint32, row] {
 	first, _ := w.Table.keys(name)
-	query := fmt.Sprintf("select %d as shape, id, version from %s where id = key.id", w.Shape, name)
+	link := "id = key.id"
+	if name == untraced {
+		link = "id >= key.id and id < key.id + 1"
+	}
+	query := fmt.Sprintf("select %d as shape, id, version from %s where %s", w.Shape, name, link)
 	def := dataset.Def[uint32, row]{
-		Name: name, TTL: w.TTL, NullTTL: w.TTL, Hot: dataset.Hot[uint32]{IDs: []uint32{first}, Copies: 4},
+		Name: name, TTL: w.TTL, NullTTL: w.TTL, WatchAll: name != announced, Hot: dataset.Hot[uint32]{IDs: []uint32{first}, Copies: 4},
 		Query: query, Load: postgres.Load[uint32, row](db, query),
 	}
-	if name == joined {
+	switch name {
+	case joined:
 		def.NullTTL = 100 * time.Millisecond // Reads renew a longer absence before it ends, and never get to the filter.
+	case costly:
+		// Only commits and reads may cause its loads, and no expiry may hide a lag.
+		def.Hot, def.TTL = dataset.Hot[uint32]{}, time.Hour
 	}
-	if name != announced {
+	if name == watched || name == joined {
 		def.KeysQuery = "select id from " + name
-		def.Keys, def.WatchAll, def.Bloom = postgres.Keys[uint32](db, def.KeysQuery), true, &dataset.Bloom{Schedule: w.Rebuilds}
+		def.Keys, def.Bloom = postgres.Keys[uint32](db, def.KeysQuery), &dataset.Bloom{Schedule: w.Rebuilds}
 	}
 	return def
 }
@@ -183,7 +195,9 @@ func (a *actor) recorded(name string) dataset.Def[uint32, row] {
 			events[i] = event{kind: loaded, key: key, version: a.hook.leaseAge(key, start)}
 		}
 		rows, err := load(ctx, keys)
-		if rand.Float64() < a.SlowLoads {
+		if name == costly {
+			time.Sleep(loadCost * time.Duration(len(keys)))
+		} else if rand.Float64() < a.SlowLoads {
 			background.Sleep(ctx, rand.N(300*time.Millisecond))
 		}
 		during := span{start, now()}
@@ -194,6 +208,11 @@ func (a *actor) recorded(name string) dataset.Def[uint32, row] {
 		return rows, err
 	}
 	return def
+}
+
+func (a *actor) recordWholeMark(name string, during span) {
+	first, _ := a.Table.keys(name)
+	a.journal.record(event{span: during, kind: markedWhole, key: first})
 }
 
 func (a *actor) startWorker(ctx context.Context, rdb redis.UniversalClient) {
@@ -223,6 +242,8 @@ func (a *actor) startReaders(rdb redis.UniversalClient) {
 		must(err)
 	}
 }
+
+const samplePeriod = time.Second
 
 func (a *actor) sample() {
 	runtime.GC()

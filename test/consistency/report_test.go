@@ -20,6 +20,11 @@ const (
 	following
 	beforeRecheck
 	rechecking
+	waitedInVain
+	waitingUseless
+	slowLoad
+	feedBehind
+	markUnheard
 	undoneByFailover
 	callerLeft
 	failedInOutage
@@ -31,12 +36,17 @@ const (
 
 	twoLoads
 	noLease
+	overBudget
 	unansweredRead
+	markedLate
+	unmarkedSilence
+	didNotWait
 	unmarkedCutOff
 	neverFollowed
 	stuck
 	oldQuery
 	lostChange
+	missedCommit
 	missedOwnWrite
 	hiddenRow
 	wentBack
@@ -54,6 +64,11 @@ func (v verdict) String() string {
 		following:        "old reads within 100 ms of a change",
 		beforeRecheck:    "old reads within 3 s of a change",
 		rechecking:       "old reads while a recheck ran or Redis was out of reach",
+		waitedInVain:     "late reads, marked stale, after a wait of 250 ms",
+		waitingUseless:   "late reads, marked stale, while waiting was unlikely to help",
+		slowLoad:         "late reads of a load that took longer than max_lag",
+		feedBehind:       "late reads while the change feed was behind",
+		markUnheard:      "late reads before the process had heard of the mark",
 		undoneByFailover: "old reads after a failover undid a change",
 		callerLeft:       "reads that ended at the caller's deadline",
 		failedInOutage:   "reads that failed in an outage",
@@ -71,6 +86,11 @@ func (v verdict) String() string {
 		missedOwnWrite:   "promise 5: a process did not read its own write",
 		hiddenRow:        "promise 7: a real row was hidden",
 		wentBack:         "promise 3: a process went back to an older version",
+		markedLate:       "promise 13: outside any fault, the change feed took longer than max_lag",
+		unmarkedSilence:  "promise 13: a value was not marked stale while the change feed was silent",
+		didNotWait:       "promise 13: a read got a late value without waiting",
+		missedCommit:     "promise 14: a read with Latest missed a commit",
+		overBudget:       "promise 15: a load that neither a read nor the eager budget allowed",
 		neverWritten:     "a read returned a version that was never written",
 		wrongError:       "a read returned another key's row, or an unexpected error",
 	}[v]
@@ -82,6 +102,11 @@ type report struct {
 	sources                [inBatch + 1]int // of the answered reads
 	examples               []string         // the first violations of each kind
 	followLags, newRowLags []time.Duration
+
+	// These show that the checks of promises 13 to 15 had something to judge.
+	mustWait             int // ordinary reads of costly keys that no outage or overload excused from waiting
+	latest, latestCached int // answered reads with Latest, and those of them that needed no load
+	eager                int // loads of costly keys that no read explains
 }
 
 func (r report) violations() (total int) {
@@ -101,6 +126,9 @@ func (r report) String() string {
 		}
 		fmt.Fprintf(&b, "%10d  answers from %s\n", n, name)
 	}
+	fmt.Fprintf(&b, "%10d  answers with Latest, of which %d needed no load\n", r.latest, r.latestCached)
+	fmt.Fprintf(&b, "%10d  reads of costly keys that had to wait if they were late\n", r.mustWait)
+	fmt.Fprintf(&b, "%10d  loads of costly keys that no read explains\n", r.eager)
 	for v, n := range r.verdicts {
 		if n > 0 {
 			fmt.Fprintf(&b, "%10d  %v\n", n, verdict(v))

@@ -24,6 +24,8 @@ func BenchmarkSoak(b *testing.B) {
 			fmt.Printf("\n%s, seed %d: %d faults, %v\n", topology, *seedFlag, len(h.faults), r)
 			reads, faults, violations = reads+r.reads, faults+len(h.faults), violations+r.violations()
 			atLeast(b, "answers from the rarest source", float64(slices.Min(r.sources[:])), 1)
+			atLeast(b, "reads of costly keys that had to wait if late", float64(r.mustWait), 100)
+			atLeast(b, "answers with Latest that needed no load", float64(r.latestCached), 1)
 			printLag(b, "other processes follow", r.followLags, followLimit)
 			printLag(b, "a watched insert is visible", r.newRowLags, newRowLimit)
 			for _, p := range h.processes {
@@ -38,7 +40,7 @@ func BenchmarkSoak(b *testing.B) {
 	atMost(b, "violations", float64(violations), 0)
 }
 
-// soak keeps the first tenth of its time free of faults, to measure how fast changes spread.
+// soak keeps the first tenth of its time free of faults, to measure how fast changes spread, and so that nothing excuses a lag.
 func soak(b *testing.B, topology sandbox.Topology, length time.Duration) history {
 	f := startFleet(b, topology, churning(15*time.Second, 10_000), mixedFleet())
 	f.underLoad(pastLease, func(n nemesis) {
@@ -55,6 +57,9 @@ func soak(b *testing.B, topology sandbox.Topology, length time.Duration) history
 			n.inject(deck[0])
 			n.pause(3 * time.Second)
 		}
+		// Reads stop waiting for late values in an outage. They must wait again once nothing excuses them.
+		n.inject(func() fault { return n.withoutPostgres(func() { time.Sleep(2 * maxLag) }) })
+		time.Sleep(recovery + 2*waitMemory)
 	})
 	f.settle(f.Table.size())
 	return f.stop()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -14,6 +16,8 @@ const (
 	announced = "announced" // its writers call Invalidate, Refresh or RefreshAndWait
 	watched   = "watched"   // it has a change feed and a Bloom filter
 	joined    = "joined"    // as watched, but it is a view, and its versions are one join away from its keys
+	untraced  = "untraced"  // it has a change feed, but no link to its keys, so each commit marks it whole
+	costly    = "costly"    // it has a change feed and slow loads, and all its rows change all the time
 )
 
 const (
@@ -22,14 +26,16 @@ const (
 	// busyKeys is how many of each dataset's first keys take half its traffic.
 	// Only they can be hot, and the very first is pinned.
 	busyKeys = 4
+	// loadCost is the least time that a load of the costly dataset takes for each key.
+	loadCost = 4 * time.Millisecond
 )
-
-func absent(version uint32) bool { return version%cycle == 0 }
 
 const schema = `
 create table versions (id int primary key, version int not null);
 create table announced (like versions including all);
 create table watched (like versions including all);
+create table costly (like versions including all);
+create table untraced (like versions including all);
 create table links (id int primary key, detail bigserial unique);
 create table details (detail bigint primary key, version int not null);
 create view joined as select id, version from links join details using (detail);
@@ -61,41 +67,54 @@ type row struct {
 }
 
 // table is the number of keys in each dataset. They are numbered in this order.
-type table struct{ Announced, Watched, Joined uint32 }
+type table struct{ Announced, Watched, Joined, Untraced, Costly uint32 }
 
-func (t table) size() uint32 { return t.Announced + t.Watched + t.Joined }
+// part is one dataset's share of a table.
+type part struct {
+	name  string
+	count uint32
+}
+
+func (t table) parts() [5]part {
+	return [...]part{{announced, t.Announced}, {watched, t.Watched}, {joined, t.Joined}, {untraced, t.Untraced}, {costly, t.Costly}}
+}
+
+func (t table) size() uint32 { return t.Announced + t.Watched + t.Joined + t.Untraced + t.Costly }
 
 func (t table) dataset(key uint32) string {
-	switch {
-	case key < t.Announced:
-		return announced
-	case key < t.Announced+t.Watched:
-		return watched
+	for _, p := range t.parts() {
+		if key < p.count {
+			return p.name
+		}
+		key -= p.count
 	}
-	return joined
+	panic("the key is in no dataset")
 }
 
-// datasets returns those that have keys.
-func (t table) datasets() []string {
-	return slices.DeleteFunc([]string{announced, watched, joined}, func(name string) bool {
-		_, count := t.keys(name)
-		return count == 0
-	})
-}
-
-// followed returns the datasets that have keys and a change feed.
-func (t table) followed() []string {
-	return slices.DeleteFunc(t.datasets(), func(name string) bool { return name == announced })
+// datasets returns those that have keys, but for the given ones.
+func (t table) datasets(except ...string) (names []string) {
+	for _, p := range t.parts() {
+		if p.count > 0 && !slices.Contains(except, p.name) {
+			names = append(names, p.name)
+		}
+	}
+	return names
 }
 
 func (t table) keys(dataset string) (first, count uint32) {
-	switch dataset {
-	case announced:
-		return 0, t.Announced
-	case watched:
-		return t.Announced, t.Watched
+	for _, p := range t.parts() {
+		if p.name == dataset {
+			return first, p.count
+		}
+		first += p.count
 	}
-	return t.Announced + t.Watched, t.Joined
+	panic("no dataset is named " + dataset)
+}
+
+// absent reports whether a version of a key is a deletion. The costly rows are never
+// deleted, since the commit after that would take their keys out of the cache.
+func (t table) absent(key, version uint32) bool {
+	return version%cycle == 0 && t.dataset(key) != costly
 }
 
 func (t table) busy(key uint32) bool {
@@ -111,6 +130,14 @@ func (t table) pick(random *rand.Rand, dataset string) uint32 {
 	return first + random.Uint32N(count)
 }
 
+func (t table) pickMany(random *rand.Rand, dataset string, n int) []uint32 {
+	keys := make([]uint32, n)
+	for i := range keys {
+		keys[i] = t.pick(random, dataset)
+	}
+	return keys
+}
+
 func pickOne[T any](random *rand.Rand, items []T) T { return items[random.IntN(len(items))] }
 
 // create gives every key a row of version 1.
@@ -121,33 +148,63 @@ func (t table) create(ctx context.Context, db *pgxpool.Pool) {
 	}
 	exec(schema)
 	exec("insert into versions select generate_series(0, $1 - 1), 1", t.size())
-	exec("insert into announced select * from versions where id < $1", t.Announced)
-	exec("insert into watched select * from versions where id >= $1 and id < $2", t.Announced, t.Announced+t.Watched)
-	exec("insert into links select id from versions where id >= $1", t.Announced+t.Watched)
+	for _, name := range t.datasets() {
+		first, count := t.keys(name)
+		insert := "insert into " + name + " select *"
+		if name == joined {
+			insert = "insert into links select id"
+		}
+		exec(insert+" from versions where id >= $1 and id < $2", first, first+count)
+	}
 	exec("insert into details select detail, 1 from links")
 	exec("analyze")
 }
 
-// write commits a key's next version. It returns the event that it recorded
-// just before the commit, and the transaction's id.
-func (t table) write(ctx context.Context, db *pgxpool.Pool, j *journal, key uint32) (e event, xid int64, err error) {
-	e = event{kind: written, key: key}
+// commit is a transaction that has given some keys their next versions.
+type commit struct {
+	xid    int64
+	events []event // one for each key
+}
+
+// record adds the commit to a history, with a span from just before it until now.
+func (c commit) record(j *journal, k kind) {
+	end := now()
+	for i := range c.events {
+		c.events[i].kind, c.events[i].end = k, end
+	}
+	j.record(c.events...)
+}
+
+// write commits a key's next version.
+func (t table) write(ctx context.Context, db *pgxpool.Pool, j *journal, key uint32) (commit, error) {
+	return writeRows(ctx, db, j, "select $2::int, bump($1, $2, $3)", t.dataset(key), key, cycle)
+}
+
+// writeRows commits a statement that returns keys and their new versions.
+func writeRows(ctx context.Context, db *pgxpool.Pool, j *journal, statement string, args ...any) (c commit, err error) {
 	err = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
-		if err := tx.QueryRow(ctx, "select bump($1, $2, $3)", t.dataset(key), key, cycle).Scan(&e.version); err != nil {
+		if err := tx.QueryRow(ctx, "select pg_current_xact_id()::text::bigint").Scan(&c.xid); err != nil {
 			return err
 		}
-		err := tx.QueryRow(ctx, "select pg_current_xact_id()::text::bigint").Scan(&xid)
-		e.start = now()
-		e.end = e.start
-		j.record(e)
+		rows, _ := tx.Query(ctx, statement, args...)
+		var e event
+		_, err := pgx.ForEachRow(rows, []any{&e.key, &e.version}, func() error {
+			e.start = now()
+			c.events = append(c.events, e)
+			return nil
+		})
+		c.record(j, written)
 		return err
 	})
-	return e, xid, err
+	if err == nil {
+		c.record(j, committed)
+	}
+	return c, err
 }
 
 // truth returns each key's version in Postgres, or 0 if it has no row.
 func (t table) truth(ctx context.Context, db *pgxpool.Pool) ([]uint32, error) {
-	rows, _ := db.Query(ctx, "table announced union all table watched union all table joined")
+	rows, _ := db.Query(ctx, "table "+strings.Join(t.datasets(), " union all table "))
 	versions := make([]uint32, t.size())
 	var r row
 	_, err := pgx.ForEachRow(rows, []any{&r.ID, &r.Version}, func() error {

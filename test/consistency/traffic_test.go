@@ -26,17 +26,21 @@ const (
 	unanswered = math.MaxUint32
 )
 
-func (a *actor) read(ctx context.Context, key uint32) event {
-	start := now()
+// begin returns the event of a read that starts now, as lookup and getMany take it.
+func begin() event { return event{span: span{start: now()}} }
+
+func (a *actor) read(ctx context.Context, key uint32) event { return a.lookup(ctx, begin(), key) }
+
+func (a *actor) lookup(ctx context.Context, e event, key uint32) event {
 	entry, err := a.readers[a.Table.dataset(key)].Lookup(ctx, key)
-	return a.recordRead(ctx, event{span: span{start, now()}, key: key, source: entry.Source, stale: entry.Stale}, entry.Value, err)
+	e.end, e.key, e.source, e.stale = now(), key, entry.Source, entry.Stale
+	return a.recordRead(ctx, e, entry.Value, err)
 }
 
-// readMany reads keys of one dataset in one call.
-func (a *actor) readMany(ctx context.Context, keys []uint32) {
-	start := now()
+// getMany reads keys of one dataset in one call.
+func (a *actor) getMany(ctx context.Context, e event, keys []uint32) {
 	rows, err := a.readers[a.Table.dataset(keys[0])].GetMany(ctx, keys)
-	during := span{start, now()}
+	e.end, e.source, e.stale = now(), inBatch, true
 	failed, _ := errors.AsType[dataset.KeyErrors[uint32]](err)
 	for _, key := range keys {
 		value, ok := rows[key]
@@ -44,7 +48,8 @@ func (a *actor) readMany(ctx context.Context, keys []uint32) {
 		if !ok && keyErr == nil {
 			keyErr = reader.ErrNotFound
 		}
-		a.recordRead(ctx, event{span: during, key: key, source: inBatch, stale: true}, value, keyErr)
+		e.key = key
+		a.recordRead(ctx, e, value, keyErr)
 	}
 }
 
@@ -52,6 +57,7 @@ func (a *actor) readMany(ctx context.Context, keys []uint32) {
 func (a *actor) recordRead(ctx context.Context, e event, value row, err error) event {
 	e.version, e.shape = value.Version, value.Shape
 	deadline, limited := ctx.Deadline()
+	e.hurried = limited && !time.Now().Before(deadline)
 	switch {
 	case err == nil && value.ID == e.key:
 		e.kind = found
@@ -59,7 +65,7 @@ func (a *actor) recordRead(ctx context.Context, e event, value row, err error) e
 		e.kind = notFound
 	case !errors.Is(err, reader.ErrUnavailable):
 		e.kind = broken
-	case limited && !time.Now().Before(deadline):
+	case e.hurried:
 		e.kind = gaveUp
 	default:
 		e.kind = unavailable
@@ -85,7 +91,10 @@ func (a *actor) startCallers(ctx context.Context, run func(caller int, random *r
 }
 
 func (a *actor) startChurn(ctx context.Context) {
-	names := a.Table.datasets()
+	if a.Table.Costly > 0 {
+		go a.readCostly(ctx)
+	}
+	names := a.Table.datasets(costly)
 	a.startCallers(ctx, func(caller int, random *rand.Rand) {
 		patience := impatience
 		if caller%8 == 0 {
@@ -94,17 +103,51 @@ func (a *actor) startChurn(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		if random.IntN(4) == 0 {
-			name, keys := pickOne(random, names), make([]uint32, burst)
-			for i := range keys {
-				keys[i] = a.Table.pick(random, name)
-			}
-			a.readMany(ctx, keys)
+			a.getMany(ctx, begin(), a.Table.pickMany(random, pickOne(random, names), burst))
 			return
 		}
 		for i := 0; i < burst && ctx.Err() == nil; i++ {
 			a.read(ctx, a.Table.pick(random, names[i%len(names)]))
 		}
 	})
+}
+
+// readCostly has every costly key cached, and then reads half of them steadily. The fleet reads each of the
+// others only every few seconds, so those are mostly late, and reads explain few of their loads.
+func (a *actor) readCostly(ctx context.Context) {
+	first, count := a.Table.keys(costly)
+	random, half, reads := a.random(callers+1), count/2, 0
+	a.survey(ctx, first, count)
+	background.Repeat(ctx, 25*time.Millisecond, func() {
+		key := first + random.Uint32N(half)
+		reads++
+		if reads%40 == 0 {
+			key += half
+		}
+		a.read(ctx, key)
+	})
+}
+
+// keepReadingLatest reads with reader.Latest until writing ends. Half of the time it reads a commit that
+// it has just made and has not announced. It leaves out the costly keys, whose lag its loads would hide.
+func (a *actor) keepReadingLatest(writing context.Context) {
+	ctx, random := context.WithoutCancel(writing), a.random(callers+2)
+	for background.Sleep(writing, time.Duration(random.Int64N(int64(300*time.Millisecond)))) {
+		keys := a.Table.pickMany(random, pickOne(random, a.Table.datasets(costly)), 3)
+		if random.IntN(2) == 0 {
+			_, _ = a.Table.write(ctx, a.db, a.journal, keys[0]) // The history shows whether it was committed.
+		}
+		e := begin()
+		e.latest = true
+		latest := reader.Latest(ctx)
+		if random.IntN(4) == 0 {
+			a.getMany(latest, e, keys)
+			continue
+		}
+		for _, key := range keys {
+			a.lookup(latest, e, key)
+		}
+	}
 }
 
 // startWalk reads keys in an order of this process's own, each once in a lap.
@@ -143,13 +186,13 @@ func (a *actor) keepWriting(writing context.Context) {
 	for background.Sleep(writing, time.Duration(random.Int64N(int64(50*time.Millisecond)))) {
 		name := announced
 		if random.IntN(4) == 0 {
-			name = pickOne(random, a.Table.followed())
+			name = pickOne(random, a.Table.datasets(announced, costly))
 		}
-		e, _, err := a.Table.write(ctx, a.db, a.journal, a.Table.pick(random, name))
+		c, err := a.Table.write(ctx, a.db, a.journal, a.Table.pick(random, name))
 		if err != nil {
 			continue
 		}
-		r := a.readers[name]
+		r, e := a.readers[name], c.events[0]
 		e.kind, e.start = invalidated+kind(random.IntN(3)), now()
 		if random.IntN(500) == 0 {
 			e.kind = invalidatedAll
@@ -169,22 +212,30 @@ func (a *actor) keepWriting(writing context.Context) {
 // writeWatched changes watched rows with SQL alone, and records when the feed has taken each change.
 func (f *fleet) writeWatched(writing context.Context) {
 	ctx, random := context.WithoutCancel(writing), rand.New(rand.NewPCG(f.Seed, 1))
-	pending := map[int64]event{} // by transaction
-	for background.Sleep(writing, 15*time.Millisecond) {
-		if e, id, err := f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, pickOne(random, f.Table.followed()))); err == nil {
-			pending[id] = e
+	var pending []commit
+	await := func(c commit, err error) {
+		if err == nil {
+			pending = append(pending, c)
+		}
+	}
+	for turn := 0; background.Sleep(writing, 15*time.Millisecond); turn++ {
+		await(f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, pickOne(random, f.Table.datasets(announced, costly)))))
+		if f.Table.Costly > 0 && turn%4 == 0 {
+			await(writeRows(ctx, f.db, f.journal, "update costly set version = version + 1 returning id, version"))
 		}
 		waiting, err := f.undrained(ctx)
 		if err != nil {
 			continue
 		}
-		for id, e := range pending {
-			if !slices.Contains(waiting, id) {
-				e.kind, e.end = fed, now()
-				f.journal.record(e)
-				delete(pending, id)
+		var left []commit
+		for _, c := range pending {
+			if slices.Contains(waiting, c.xid) {
+				left = append(left, c)
+			} else {
+				c.record(f.journal, fed)
 			}
 		}
+		pending = left
 	}
 }
 
