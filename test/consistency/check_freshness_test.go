@@ -29,7 +29,12 @@ func TestCheckerOnLagAndLatest(t *testing.T) {
 	taken := events{commit[0], {span: ms(100, 120), kind: fed, key: someKey, version: 3}}
 	takenWhole := append(events{{span: ms(110, 111), kind: markedWhole}}, taken...)
 	old := func(at int) event { return stale(get(at, 2)) }
-	twoWaits := events{waited(old(1300)), waited(old(1600))}
+	waitFor := func(key uint32, at int) event {
+		e := waited(stale(get(at, 1)))
+		e.key = key
+		return e
+	}
+	twoWaits := events{waitFor(0, 1300), waitFor(1, 1600)}
 	failover := []fault{{span: ms(90, 4000), effects: noRedis, killed: 150 * time.Millisecond, keys: map[uint32]bool{someKey: true}}}
 	elsewhere := []fault{{span: ms(90, 4000), effects: noRedis, killed: 150 * time.Millisecond, keys: map[uint32]bool{}}}
 	noDatabase := []fault{{span: ms(500, 1000), effects: noPostgres}}
@@ -54,14 +59,15 @@ func TestCheckerOnLagAndLatest(t *testing.T) {
 		"marked and unread for long":   {a: events{waited(old(60_000))}, b: taken, want: waitedInVain},
 		"marked and read for long":     {a: events{waited(old(2000)), waited(old(13_000))}, b: taken, want: stuck},
 
-		"after one wait ran out":    {a: events{twoWaits[0], old(2000)}, b: taken, want: didNotWait},
-		"after one batch's wait":    {a: events{twoWaits[0], twoWaits[0], old(2000)}, b: taken, want: didNotWait},
+		"after a wait for the key":  {a: events{waited(old(1300)), old(2000)}, b: taken, want: waitingUseless},
+		"after a wait for another":  {a: events{twoWaits[0], old(2000)}, b: taken, want: didNotWait},
+		"after one batch's wait":    {a: events{waitFor(0, 1300), waitFor(1, 1300), old(2000)}, b: taken, want: didNotWait},
 		"after two waits ran out":   {a: append(events{old(2000)}, twoWaits...), b: taken, want: waitingUseless},
 		"long after two waits":      {a: append(events{old(8000)}, twoWaits...), b: taken, want: didNotWait},
 		"while loads stay slow":     {a: append(events{load(5000, 5300), old(8000)}, twoWaits...), b: taken, want: waitingUseless},
 		"after another's two waits": {a: events{old(2000)}, b: slices.Concat(taken, twoWaits), want: didNotWait},
 		"late in an outage":         {a: events{old(1300)}, b: taken, faults: noDatabase, want: waitingUseless},
-		"late long after an outage": {a: events{old(5000)}, b: taken, faults: noDatabase, want: didNotWait},
+		"late long after an outage": {a: events{old(9500)}, b: taken, faults: noDatabase, want: didNotWait},
 
 		"from a slow load":     {a: events{load(90, 1300), byLoad(old(1300))}, b: taken, want: slowLoad},
 		"from a load long ago": {a: events{load(90, 110), byLoad(old(1300))}, b: taken, want: didNotWait},

@@ -1,15 +1,11 @@
 package consistency
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/everwarm/everwarm/pkg/reader"
 )
-
-// waitMemory is how long a process remembers a wait for a late value that has run out.
-const waitMemory = 5 * time.Second
 
 // lagSlack allows for the error in a process's estimate of Redis's clock.
 func (c *checker) lagSlack() time.Duration {
@@ -90,111 +86,4 @@ func (c *checker) feedDisturbed(s span) bool {
 		ofReader := slices.ContainsFunc(c.processes, func(p process) bool { return p.Name == f.victim && !p.Refresher })
 		return !ofReader && s.overlaps(span{f.start, f.end + recovery})
 	})
-}
-
-// A delay is a sign that a process's waits for late values may have been running out.
-type delay struct {
-	span
-	kind delayKind
-}
-
-type delayKind uint8
-
-const (
-	// slowness is a slow load or read. A process that has stopped waiting tries waits in the background,
-	// which the history does not show. One of those may have run out meanwhile.
-	slowness delayKind = iota
-	// ranOut is a read that took as long as a whole wait, and then got a stale value.
-	ranOut
-	// redisLost may have ended any number of waits early.
-	redisLost
-)
-
-// excusesFromWaiting returns, by dataset, when a process had cause to think that waiting was unlikely to help.
-func (c *checker) excusesFromWaiting(p int, reads []event) map[string]periods {
-	var outages periods
-	lost := c.stalls(p, reads)
-	for _, f := range c.faults {
-		during := span{f.start, f.end + recovery}
-		if f.hits(c.processes[p].Name, noRedis) {
-			lost = append(lost, delay{during, redisLost})
-		} else if f.effects&(noPostgres|wiped) != 0 {
-			outages = append(outages, during)
-		}
-	}
-	delays := c.slowLoadsAndReads(reads)
-	excuses := map[string]periods{}
-	for _, name := range c.table.datasets(announced) {
-		excuses[name] = append(overloads(append(delays[name], lost...)), outages...).merged()
-	}
-	return excuses
-}
-
-// stalls returns when a busy machine kept a process or Redis from running for over a second, which a
-// process cannot tell from an outage. A timed run needs a quiet machine, so it has no such excuse.
-func (c *checker) stalls(p int, reads []event) (stalls []delay) {
-	if c.timed {
-		return nil
-	}
-	var lastSample instant
-	for _, e := range c.processes[p].events {
-		if e.kind != sampled {
-			continue
-		}
-		if lastSample != 0 && e.start-lastSample > samplePeriod+time.Second {
-			stalls = append(stalls, delay{span{lastSample, e.start}, redisLost})
-		}
-		lastSample = e.start
-	}
-	for _, read := range reads {
-		if read.length() > time.Second && !read.latest {
-			stalls = append(stalls, delay{read.span, redisLost})
-		}
-	}
-	return stalls
-}
-
-// slowLoadsAndReads returns the delays of the fleet's loads and of one process's reads, by dataset.
-func (c *checker) slowLoadsAndReads(reads []event) map[string][]delay {
-	delays := map[string][]delay{}
-	add := func(e event, kind delayKind) {
-		name := c.table.dataset(e.key)
-		delays[name] = append(delays[name], delay{e.span, kind})
-	}
-	for _, loads := range c.loads {
-		for _, load := range loads {
-			if load.length() >= patience/2 { // A wait may have to outlast two loads.
-				add(load.event, slowness)
-			}
-		}
-	}
-	for _, read := range reads {
-		switch {
-		case read.length() < patience:
-		case read.answered() && read.stale && !read.latest:
-			add(read, ranOut)
-		default:
-			add(read, slowness)
-		}
-	}
-	return delays
-}
-
-// overloads returns when a process may have stopped waiting. That begins with the second of two waits that
-// ran out, or with the loss of Redis. It lasts until there has been no delay of any kind for waitMemory.
-func overloads(delays []delay) (stopped periods) {
-	slices.SortFunc(delays, func(a, b delay) int {
-		return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.end, b.end), cmp.Compare(a.kind, b.kind))
-	})
-	var stoppedUntil, rememberedUntil instant
-	for _, d := range slices.Compact(delays) { // The keys of one call share one wait.
-		if d.kind == redisLost || d.start < stoppedUntil || (d.kind == ranOut && d.start < rememberedUntil) {
-			stoppedUntil = max(stoppedUntil, d.end+waitMemory)
-			stopped = append(stopped, span{d.start, stoppedUntil})
-		}
-		if d.kind == ranOut {
-			rememberedUntil = max(rememberedUntil, d.end+waitMemory)
-		}
-	}
-	return stopped
 }

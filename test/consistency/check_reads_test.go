@@ -108,9 +108,9 @@ func check(h history, timed bool) report {
 				c.note(c.judgeFailure(p, read), p, read, nil)
 			}
 		}
-		excuses := c.excusesFromWaiting(p, all)
+		delays := c.delaysOf(p, all)
 		for key, reads := range byKey {
-			c.checkReads(p, key, reads, excuses[c.table.dataset(key)])
+			c.checkReads(p, key, reads, notWaiting(key, delays[c.table.dataset(key)]))
 		}
 	}
 	c.checkWork(costlyReads)
