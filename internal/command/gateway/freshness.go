@@ -41,7 +41,7 @@ func (e *endpoint) freshnessOf(entry reader.Entry[codec.Raw], latest bool) fresh
 		fresh = min(e.NullTTL, e.TTL)
 	}
 	// The refreshers may have another file than the gateway, so both limits hold.
-	own, shared := e.MaxLag, e.data.State.MaxLag()
+	own, shared := e.MaxLag, e.data.State.State().MaxLag
 	watched := own != 0 || shared != 0
 	if watched {
 		fresh = min(fresh, maxWatchedAge, cmp.Or(own, shared), cmp.Or(shared, own))
