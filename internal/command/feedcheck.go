@@ -27,7 +27,17 @@ func (a *app) checkWatch(ctx context.Context, def definition) []finding {
 		}
 		findings = append(findings, finding{status, def.Name + " " + e.Subject, e.Detail})
 	}
+	findings = append(findings, a.checkTrouble(limited, def)...)
 	return append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, feed, def), "no other deployment uses it"))
+}
+
+// checkTrouble warns if a refresher says that it is marking the dataset as a whole.
+func (a *app) checkTrouble(ctx context.Context, def definition) []finding {
+	trouble, err := a.process.Named(def.Name).State.ReadTrouble(ctx)
+	if err != nil || trouble == "" { // Other findings report a Redis that fails.
+		return nil
+	}
+	return []finding{{severityWarning, def.Name + " feed", "changes mark every key for now; " + trouble}}
 }
 
 // checkStrayTriggers warns of each dataset that has triggers and no watch in the configuration.

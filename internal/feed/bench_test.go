@@ -19,7 +19,7 @@ func BenchmarkDrain(b *testing.B) {
 	for b.Loop() {
 		b.StopTimer()
 		exec(b, db, "update t set id = id")
-		r.caches[0].told = nil
+		r.caches[0].take()
 		b.StartTimer()
 		if ok(b, r.CatchUp(b.Context(), r.owner)); len(r.caches[0].told) != rows {
 			b.Fatalf("%d rows were applied", len(r.caches[0].told))

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
 // Cache is the cache of one dataset. A method that returns nil has done its work for the whole fleet.
@@ -16,23 +17,44 @@ type Cache interface {
 	// Matching returns the cached ids that match a pattern. It is not complete if
 	// more than limit do, or if some may have been missed.
 	Matching(ctx context.Context, patterns []cachekey.Pattern, limit int) (ids []string, complete bool, err error)
-	// Refresh reloads those of the ids that are cached, and adds all of them to the Bloom filter.
-	Refresh(ctx context.Context, ids []string) error
-	AddToFilter(ctx context.Context, ids []string) error
-	MarkStale(ctx context.Context) error
+	// MarkKeys marks the ids as changed, and adds them to the Bloom filter. Every commit
+	// before rightAt has had its marks already. It is zero if no such time is known.
+	MarkKeys(ctx context.Context, ids []string, rightAt time.Time) error
+	// MarkAll marks every value as changed since rightAt. It may be called on every poll.
+	MarkAll(ctx context.Context, rightAt time.Time) error
 	InvalidateAll(ctx context.Context) error
+	AddToFilter(ctx context.Context, ids []string) error
 
+	// CountMarks records the cause of n marks of keys, or of one of the whole dataset. The table may be empty.
+	CountMarks(table string, reason report.Reason, n int)
 	// Report tells readers how far they can rely on the feed. It may be called during the other methods.
 	Report(ctx context.Context, progress Progress) error
 }
 
-// Progress is how far the feed has got with a dataset.
+// Progress is how far the feed has got with a dataset. A time is zero if it is not known.
 type Progress struct {
+	// Followed is a time before which every commit has been marked, by its keys or with the whole dataset.
+	Followed time.Time
+	// Trouble says why the dataset is marked as a whole for now. It is empty if it is not.
+	Trouble string
+
 	// Filter names the Bloom filter that the feed keeps whole. A filter counts
 	// if its scan began after this name was reported. Empty means that none does.
 	Filter string
-	// CaughtUp is a time before which every commit has been applied, or zero if that is not known.
+	// CaughtUp is a time before which every commit has given its keys to the filter.
 	CaughtUp time.Time
 	// Behind says that commits are waiting, so readers must not use the filter for now.
 	Behind bool
 }
+
+// Requests holds the readers' requests for a poll.
+type Requests interface {
+	// Arrived gets a value when there may be requests to take.
+	Arrived() <-chan struct{}
+	// Take removes the requests that are waiting, and returns how to answer them, or nil if there are none.
+	Take() Answer
+}
+
+// Answer is called once for each of a consumer's datasets, and must not block. If followed
+// is true, every commit that finished before the requests has been marked in that dataset.
+type Answer func(dataset string, followed bool)

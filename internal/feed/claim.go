@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -30,62 +31,58 @@ type claim struct {
 	filter string // empty while no filter may be trusted
 }
 
-// claim records that owner drains these datasets' changes, and must be repeated
-// about once a second. The claims leave out those that another owner holds. It
-// also returns the names of the retired datasets.
+// claim records that owner drains a dataset's changes. It fails with ErrClaimed if another owner does.
 //
-// A stamp that differs from the recorded one is a gap. The repair that it calls for
-// stays recorded until repaired is called, so it outlasts any failure. A gap gives the
-// filter a new name at once. After distrustFilter it gets one at most once a minute.
-func (f *Feed) claim(ctx context.Context, owner string, names, stamps []string) (claims map[string]claim, retired []string, err error) {
-	const gap, renew = "d.stamp is distinct from excluded.stamp", "d.filter is null and coalesce(d.filter_renewed < now() - interval '1 minute', true)"
-	claims = map[string]claim{}
-	err = f.transact(ctx, func(b *pgx.Batch) {
+// A stamp that differs from the recorded one is a gap. The repair that it calls for stays
+// recorded until repaired is called, so it outlasts any failure. A gap gives the filter a new name.
+func (f *Feed) claim(ctx context.Context, owner, name, stamp string) (c claim, err error) {
+	const gap = "d.stamp is distinct from excluded.stamp"
+	err = f.queryRow(ctx, []any{&c.repair, &c.filter}, fmt.Sprintf(`
+		insert into %[1]s.datasets as d (name, owner, claimed, stamp, repair, filter)
+		values ($1::text, $2::text, now(), $3::text, 'stale', gen_random_uuid())
+		on conflict (name) do update set owner = excluded.owner, claimed = now(), stamp = excluded.stamp,
+			repair = case when d.owner <> excluded.owner then 'invalidate' when %[3]s then coalesce(d.repair, 'stale') else d.repair end,
+			filter = case when %[3]s then excluded.filter else d.filter end
+		where d.owner is null or d.owner = excluded.owner or d.claimed < %[2]s
+		returning coalesce(repair, ''), coalesce(filter::text, '')`, f.schema, claimLapsed, gap), name, owner, stamp)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return c, ErrClaimed
+	}
+	return c, pgsql.Classify(ctx, err)
+}
+
+// renew extends the claims that have these stamps, and must be repeated about once a second.
+// It returns the filter's name by stamp, and leaves out the claims that have been replaced or
+// need a repair. After distrustFilter, it gives a filter a new name at most once a minute.
+func (f *Feed) renew(ctx context.Context, stamps []string) (map[string]string, error) {
+	const due = "filter is null and coalesce(filter_renewed < now() - interval '1 minute', true)"
+	filters := map[string]string{}
+	err := f.transact(ctx, usualSettings, func(b *pgx.Batch) {
 		b.Queue(fmt.Sprintf(`
-			insert into %[1]s.datasets as d (name, owner, claimed, stamp, repair, filter)
-			select name, $1::text, now(), stamp, 'stale', gen_random_uuid() from unnest($2::text[], $3::text[]) as mine(name, stamp) order by name
-			on conflict (name) do update set owner = excluded.owner, claimed = now(), stamp = excluded.stamp,
-				repair = case when d.owner <> excluded.owner then 'invalidate' when %[3]s then coalesce(d.repair, 'stale') else d.repair end,
-				filter = case when %[3]s or %[4]s then excluded.filter else d.filter end,
-				filter_renewed = case when %[4]s then now() else d.filter_renewed end
-			where d.owner is null or d.owner = excluded.owner or d.claimed < %[2]s
-			returning name, coalesce(repair, ''), coalesce(filter::text, '')`, f.schema, claimLapsed, gap, renew),
-			owner, names, stamps).Query(func(rows pgx.Rows) error {
-			var name string
-			var c claim
-			_, err := pgx.ForEachRow(rows, []any{&name, &c.repair, &c.filter}, func() error {
-				claims[name] = c
+			update %[1]s.datasets set claimed = now(),
+				filter = case when %[2]s then gen_random_uuid() else filter end,
+				filter_renewed = case when %[2]s then now() else filter_renewed end
+			where stamp = any ($1::text[]) and repair is null
+			returning stamp, coalesce(filter::text, '')`, f.schema, due), stamps).Query(func(rows pgx.Rows) error {
+			var stamp, filter string
+			_, err := pgx.ForEachRow(rows, []any{&stamp, &filter}, func() error {
+				filters[stamp] = filter
 				return nil
 			})
 			return err
 		})
-		b.Queue("select "+f.namesWithStamps(), []string{retiredStamp}).QueryRow(func(row pgx.Row) error { return row.Scan(&retired) })
 	})
-	return claims, retired, pgsql.Classify(ctx, err)
+	return filters, pgsql.Classify(ctx, err)
 }
 
-// namesWithStamps returns the SQL for an array of the datasets whose stamps are in $1.
-func (f *Feed) namesWithStamps() string {
-	return "array(select name from " + f.schema + ".datasets where stamp = any ($1::text[]))"
+// repaired records that the repair which claim returned for this stamp is done.
+func (f *Feed) repaired(ctx context.Context, stamp string) error {
+	return f.exec(ctx, "update "+f.schema+".datasets set repair = null where stamp = $1::text", stamp)
 }
 
-// repaired records that the repairs which claim returned for these stamps are done.
-func (f *Feed) repaired(ctx context.Context, stamps []string) error {
-	return f.updateClaims(ctx, "repair = null", stamps)
-}
-
-// distrustFilter records that the filters of the datasets with these stamps may lack a key.
-func (f *Feed) distrustFilter(ctx context.Context, stamps []string) error {
-	return f.updateClaims(ctx, "filter = null", stamps)
-}
-
-func (f *Feed) updateClaims(ctx context.Context, change string, stamps []string) error {
-	if len(stamps) == 0 {
-		return nil
-	}
-	return pgsql.Classify(ctx, f.transact(ctx, func(b *pgx.Batch) {
-		b.Queue("update "+f.schema+".datasets set "+change+" where stamp = any ($1::text[])", stamps)
-	}))
+// distrustFilter records that the filter of the dataset with this stamp may lack a key.
+func (f *Feed) distrustFilter(ctx context.Context, stamp string) error {
+	return f.exec(ctx, "update "+f.schema+".datasets set filter = null where stamp = $1::text and filter is not null", stamp)
 }
 
 // CheckClaim fails with ErrClaimed if an owner other than this one drains d's

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -12,41 +13,52 @@ import (
 )
 
 const (
-	defaultPageSize = 2000
-	// The pause between two polls is short for a second after a change.
-	busyPause, idlePause = 4 * time.Millisecond, 20 * time.Millisecond
-	// rescanPeriod is how often the whole outbox is read, for rows that two consumers acknowledged at once.
-	rescanPeriod = 5 * time.Minute
-	pollTimeout  = time.Minute
-	// maxMarking keeps a gap in many datasets from opening a Redis connection for each.
-	maxMarking = 4
+	// Polls come each busyPeriod for a second after a change, and else each idlePeriod.
+	busyPeriod, idlePeriod = 28 * time.Millisecond, 50 * time.Millisecond
+	// claimPeriod is how often the claims are renewed.
+	claimPeriod = time.Second
+	// reportPeriod is how often readers are told how far the feed has got.
+	reportPeriod = 500 * time.Millisecond
+	// The polls that readers ask for take at most askedShare of a connection's time, after a burst.
+	askedShare, askedBurst = 0.25, 10 * time.Millisecond
+	// workTimeout ends a poll, or a dataset's work on one, that a server never answers.
+	workTimeout = time.Minute
 )
 
-// Consumer applies the outbox to the caches of some datasets, with one poll for
-// them all. It deletes a change only after it is applied, so a change can be
-// applied twice and is never lost. Two consumers of a dataset only repeat work.
+// Consumer applies the outbox to the caches of some datasets. One loop polls for them all, and
+// hands what it read to each dataset's follower, for which it never waits. A change is deleted only
+// after it is applied, so it can be applied twice and is never lost. Two consumers only repeat work.
 type Consumer struct {
 	feed      *Feed
 	log       *slog.Logger
+	requests  Requests
 	followers []*follower
-	retired   []string // the datasets whose changes are thrown away
 	pageSize  int
-	marking   chan struct{}
+	gates     gates
+	working   sync.WaitGroup // the followers that are at work
+	hurry     chan struct{}  // gets a value when a follower needs a poll at once
 
-	at                             position
-	catalogRead, claimed, reported time.Time     // when each of these was last begun
-	catalogCost                    time.Duration // how long the last look at the catalog took
-	caughtUp                       time.Time     // when the last read that found no backlog began
+	loopState
+}
+
+// loopState is what one call of Run keeps between polls.
+type loopState struct {
+	// A dataset starts in the lane rear, which reads the outbox from its beginning. Once that
+	// has caught up, it moves to the lane live. So old rows delay only the datasets that are starting.
+	live, rear lane
+	clearer    clearer
+
+	changed, renewed, reported time.Time // when each of these last happened
 }
 
 // NewConsumer returns a consumer of no datasets.
-func NewConsumer(f *Feed, log *slog.Logger) *Consumer {
-	return &Consumer{feed: f, log: log, pageSize: defaultPageSize, marking: make(chan struct{}, maxMarking)}
+func NewConsumer(f *Feed, requests Requests, log *slog.Logger) *Consumer {
+	return &Consumer{feed: f, log: log, requests: requests, pageSize: defaultPageSize, gates: newGates(), hurry: make(chan struct{}, 1)}
 }
 
 // Add makes the consumer follow a dataset. It must be called before Run.
 func (c *Consumer) Add(d *spec.Dataset, cache Cache) {
-	c.followers = append(c.followers, &follower{dataset: d, cache: cache, marking: c.marking})
+	c.followers = append(c.followers, &follower{consumer: c, dataset: d, cache: cache, patience: patienceFor(d), progress: reporter{cache: cache}})
 }
 
 // ClaimedElsewhere reports whether another deployment held a dataset at the last claim. It may be called during Run.
@@ -57,135 +69,171 @@ func (c *Consumer) ClaimedElsewhere(name string) bool {
 // Run applies changes until Postgres fails or ctx ends, and may then be called
 // again. The owner names the fleet, which is all who share one cache.
 func (c *Consumer) Run(ctx context.Context, owner string) error {
-	c.at, c.catalogRead, c.claimed, c.caughtUp = position{}, time.Time{}, time.Time{}, time.Now()
-	for _, f := range c.followers {
-		f.progress = Progress{Behind: f.dataset.Bloom != nil}
+	// While Postgres is down, one attempt is enough for all the datasets.
+	if err := c.feed.ping(ctx); err != nil {
+		return err
 	}
-	// Commits wait until the next consumer has started.
-	defer c.pauseFilters(context.WithoutCancel(ctx))
-	var changed time.Time
+	ctx, cancel := context.WithCancel(ctx)
+	defer c.stop(context.WithoutCancel(ctx))
+	defer cancel()
+	asked, wasAsked := newBudget(askedShare, askedBurst), false
 	for {
-		read, err := c.poll(ctx, owner)
+		began := time.Now()
+		more, err := c.poll(ctx, owner)
 		if err != nil {
 			return err
 		}
-		if len(read.changes) > 0 {
-			changed = time.Now()
+		if wasAsked {
+			asked.spend(time.Since(began))
 		}
-		pause := busyPause
-		if time.Since(changed) > time.Second {
-			pause = idlePause
-		}
-		if !read.full && !background.Sleep(ctx, pause) {
+		wasAsked = !more && c.pause(ctx, began, asked.debt())
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}
 }
 
-// poll does the checks that are due, and applies one page of the outbox.
-func (c *Consumer) poll(ctx context.Context, owner string) (page, error) {
-	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+// pause waits until the poll after one that began at a time is due. It reports
+// whether somebody cut it short, which nobody can do before a rest has passed.
+func (c *Consumer) pause(ctx context.Context, began time.Time, rest time.Duration) (cutShort bool) {
+	due := began.Add(idlePeriod)
+	if time.Since(c.changed) < time.Second {
+		due = began.Add(busyPeriod)
+	}
+	if rest > 0 {
+		background.Sleep(ctx, min(rest, time.Until(due)))
+	}
+	timer := time.NewTimer(time.Until(due))
+	defer timer.Stop()
+	select {
+	case <-c.requests.Arrived():
+		return true
+	case <-c.hurry:
+		return true
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return false
+}
+
+// pollSoon cuts the current or next pause short.
+func (c *Consumer) pollSoon() {
+	select {
+	case c.hurry <- struct{}{}:
+	default:
+	}
+}
+
+// stop waits for the followers and ends their stints, since commits wait until the next consumer has started.
+func (c *Consumer) stop(ctx context.Context) {
+	c.working.Wait()
+	for _, f := range c.followers {
+		c.working.Go(func() {
+			f.leave(ctx)
+			f.retryAt = time.Time{}
+		})
+	}
+	c.working.Wait()
+	c.loopState = loopState{}
+}
+
+// poll reads a page for each lane and gives every follower a round. It reports whether more rows may be waiting.
+func (c *Consumer) poll(ctx context.Context, owner string) (more bool, err error) {
+	limited, cancel := context.WithTimeout(ctx, workTimeout)
 	defer cancel()
-	if err := c.closeGaps(ctx, owner); err != nil {
-		return page{}, err
+	c.arrangeLanes()
+	// The requests are taken first, so that every read starts after them.
+	answer, now := c.requests.Take(), time.Now()
+	blank := &round{owner: owner, answer: answer, began: now, ended: now, report: now.Sub(c.reported) > reportPeriod}
+	if blank.report {
+		c.reported = now
 	}
-	began := time.Now()
-	read, err := c.drain(ctx)
-	if err == nil && !read.full {
-		c.caughtUp = began
-		c.reportProgress(ctx)
+	rounds, err := c.readLanes(limited, blank)
+	for _, f := range c.followers {
+		if s := f.stint.Load(); s != nil && err != nil {
+			s.over.Store(true)
+		}
+		f.post(ctx, cmp.Or(rounds[f], blank))
 	}
-	return read, err
+	if err == nil {
+		err = c.clearer.step(limited, c.feed, &c.live, c.pageSize)
+	}
+	if isMissing(err) {
+		return false, nil // The feed has been uninstalled, which each follower finds out for itself.
+	}
+	return c.live.isBehind() || c.rear.isBehind(), err
 }
 
-// drain applies one page of the outbox.
-func (c *Consumer) drain(ctx context.Context) (page, error) {
-	for _, f := range c.followers {
-		f.active = f.active && f.cache.Serving()
+// readLanes returns the round of each follower that is in a lane.
+func (c *Consumer) readLanes(ctx context.Context, blank *round) (rounds map[*follower]*round, err error) {
+	if blank.filters, err = c.renewClaims(ctx); err != nil {
+		return nil, err
 	}
-	names, _ := c.list(isActive)
-	if len(names) == 0 {
-		return page{}, nil
-	}
-	if time.Since(c.at.since) > rescanPeriod {
-		c.at = position{since: time.Now()}
-	}
-	read, err := c.feed.read(ctx, append(names, c.retired...), c.at, c.pageSize)
-	if err == nil && len(read.changes) > 0 {
-		err = c.apply(ctx, read.changes)
-	}
-	if err != nil {
-		return page{}, err
-	}
-	if read.horizon < c.at.from { // These transaction ids are another server's.
-		c.at, read.full = position{}, true
-	} else {
-		c.at = c.at.after(read)
-	}
-	return read, nil
-}
-
-// apply follows changes to their keys, tells the caches, and takes the changes out of the outbox.
-func (c *Consumer) apply(ctx context.Context, changes []change) error {
-	defer c.pauseFiltersWhenLate(ctx)()
-	effects, t := map[*follower]*effect{}, newTracer(c.feed, changes)
-	for _, f := range c.followers {
-		if f.active {
-			if e := t.effectOn(ctx, f.dataset, f.plan); !e.isEmpty() {
-				effects[f] = &e
-			}
+	rounds = map[*follower]*round{}
+	for _, l := range []*lane{&c.live, &c.rear} {
+		if len(l.stints) == 0 {
+			continue
+		}
+		r, err := l.poll(ctx, c.feed, c.pageSize, *blank)
+		if err != nil {
+			return nil, err
+		}
+		for _, s := range l.stints {
+			rounds[s.follower] = r
+		}
+		if len(r.changes) > 0 {
+			c.changed, c.clearer.unclean = time.Now(), true
 		}
 	}
-	c.each(ctx, func(f *follower) bool { return effects[f] != nil }, func(f *follower) error {
-		e := effects[f]
-		if err := f.applyToKeys(ctx, e); err != nil {
-			// One master of a Cluster may be down, and the keys of the others must not wait for it.
-			c.warn(ctx, f, "some keys could not be refreshed, so the dataset is marked stale", err)
-			e.stale, e.distrust = true, f.dataset.Bloom != nil
-		}
-		c.warn(ctx, f, "a change could not be followed to its keys, so the dataset is marked stale", e.err)
-		return f.applyToAll(ctx, *e)
-	})
-	// The changes of a dataset that has just failed stay in the outbox, so its filter will
-	// get their keys later.
-	_, distrusted := c.list(func(f *follower) bool { return f.active && effects[f] != nil && effects[f].distrust })
-	if err := c.feed.distrustFilter(ctx, distrusted); err != nil {
-		return err
-	}
-	_, stamps := c.list(isActive)
-	return c.feed.acknowledge(ctx, append(stamps, retiredStamp), changes)
+	return rounds, nil
 }
 
-// list returns the names and stamps of some datasets.
-func (c *Consumer) list(chosen func(*follower) bool) (names, stamps []string) {
+// arrangeLanes drops the stints that are over, moves up a rear lane that has caught up, and starts another for the new stints.
+func (c *Consumer) arrangeLanes() {
+	c.live.stints = slices.DeleteFunc(c.live.stints, (*stint).isOver)
+	c.rear.stints = slices.DeleteFunc(c.rear.stints, (*stint).isOver)
+	if c.rear.isBehind() {
+		return
+	}
+	if len(c.rear.stints) > 0 {
+		// The live lane was read before the rear one, so its position leaves out nothing that the newcomers lack.
+		if len(c.live.stints) == 0 {
+			c.live = c.rear
+		} else {
+			c.live.stints = append(c.live.stints, c.rear.stints...)
+		}
+		c.clearer = clearer{} // Their rows may be anywhere.
+	}
+	c.rear = lane{}
 	for _, f := range c.followers {
-		if chosen(f) {
-			names, stamps = append(names, f.dataset.Name), append(stamps, f.stamp)
+		if s := f.stint.Load(); s != nil && !s.isOver() && !slices.Contains(c.live.stints, s) {
+			c.rear.stints = append(c.rear.stints, s)
 		}
 	}
-	return names, stamps
 }
 
-// each works on some datasets at the same time. One that fails is left out of
-// the polls until the next claim, and its changes stay in the outbox.
-func (c *Consumer) each(ctx context.Context, chosen func(*follower) bool, work func(*follower) error) {
-	var running sync.WaitGroup
+// renewClaims renews the claims if that is due, and returns the names of their
+// filters by stamp. It ends the stint of a dataset whose claim is gone.
+func (c *Consumer) renewClaims(ctx context.Context) (map[string]string, error) {
+	if time.Since(c.renewed) < claimPeriod {
+		return nil, nil
+	}
+	c.renewed = time.Now()
+	var stints []*stint
+	var stamps []string
 	for _, f := range c.followers {
-		if chosen(f) {
-			running.Go(func() {
-				if err := work(f); err != nil {
-					f.active = false
-					c.warn(ctx, f, "the change feed stopped, and will go on from where it was", err)
-				}
-			})
+		if s := f.stint.Load(); s != nil && !s.isOver() {
+			stints, stamps = append(stints, s), append(stamps, s.stamp)
 		}
 	}
-	running.Wait()
-}
-
-// warn logs a dataset's error, if there is one and ctx has not ended.
-func (c *Consumer) warn(ctx context.Context, f *follower, message string, err error) {
-	if err != nil && ctx.Err() == nil {
-		c.log.Warn(message, "dataset", f.dataset.Name, "error", err)
+	if len(stints) == 0 {
+		return nil, nil
 	}
+	filters, err := c.feed.renew(ctx, stamps)
+	for _, s := range stints {
+		if _, held := filters[s.stamp]; !held {
+			s.over.Store(true)
+		}
+	}
+	return filters, err
 }

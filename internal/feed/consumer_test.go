@@ -1,7 +1,6 @@
 package feed_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -92,7 +91,7 @@ func TestTheFilterGetsEveryNewKeyOrIsDistrusted(t *testing.T) {
 	d := withFilter(querying("d", intKey, "select v from t where id = key.id"),
 		"select t.id from t join shops s on s.id = shop where open and t.id < (select max(top) from settings)")
 	r := follow(t, db, d)
-	filter := func() string { return r.caches[0].progress.Filter }
+	filter := func() string { return r.caches[0].progress().Filter }
 	r.after("update shops set open = true where id = 7", "+1 +2")
 	first := filter()
 	r.after("insert into settings values (5)", "DISTRUST")
@@ -117,51 +116,46 @@ func TestARebuildByHandRestoresADistrustedFilterAtOnce(t *testing.T) {
 	r.after("update everwarm_feed_default.datasets set filter_renewed = now(); insert into t values (2)", "2 DISTRUST")
 	name, err := feed.FilterName(t.Context(), install(t, db, "", d), d)
 	ok(t, err)
-	if r.after("", ""); name == "" || r.caches[0].progress.Filter != name {
-		t.Errorf("the filter was built as %q, and the feed reports %+v", name, r.caches[0].progress)
+	if r.after("", ""); name == "" || r.caches[0].progress().Filter != name {
+		t.Errorf("the filter was built as %q, and the feed reports %+v", name, r.caches[0].progress())
 	}
 }
 
-func TestFiltersArePausedWhileCommitsWait(t *testing.T) {
-	db := database(t, "create table t (id int); create table u (id int)")
-	r := follow(t, db, listing("slow", intKey, "t", "id"), withFilter(listing("other", intKey, "u", "id"), ""))
-	other := r.caches[1]
+func TestAFilterIsPausedWhileItsCommitsWait(t *testing.T) {
+	db := database(t, "create table t (id int)")
+	r := follow(t, db, withFilter(listing("d", intKey, "t", "id"), ""))
+	cache := r.caches[0]
+	inUse := func() bool { return !cache.paused() && cache.progress().Filter != "" }
 	awaitResumed := func() {
 		sandboxtest.Eventually(t, "the filter to be in use", func() bool {
-			r.after("", "", "")
-			return !other.paused.Load() && other.progress.Filter != ""
+			ok(t, r.CatchUp(t.Context(), r.owner))
+			return inUse()
 		})
 	}
 	awaitResumed()
-	r.caches[0].fail = func(string) error {
-		sandboxtest.Eventually(t, "the other dataset's filter to be paused", other.paused.Load)
+	cache.fail = func(string) error {
+		sandboxtest.Eventually(t, "a pause for a slow mark", cache.paused)
 		return nil
 	}
-	r.after("insert into t values (1)", "1", "")
+	r.after("insert into t values (1)", "1")
 	awaitResumed()
 
 	// Each page of a backlog is quick, but the last commit waits for them all.
-	r.caches[0].fail = nil
+	cache.fail = nil
 	r.SetPageSize(1)
 	exec(t, db, "insert into t select generate_series(1, 9000)")
 	sandboxtest.Eventually(t, "a pause for the backlog", func() bool {
-		more, err := r.Poll(t.Context(), r.owner)
-		if err != nil || !more {
-			t.Fatalf("the backlog ended with no pause: %v", err)
+		if !r.poll() {
+			t.Fatal("the backlog ended with no pause")
 		}
-		return other.paused.Load()
+		return cache.paused()
 	})
 	r.SetPageSize(2000)
-	ok(t, r.CatchUp(t.Context(), r.owner))
-	r.caches[0].take()
 	awaitResumed()
 
-	ctx, stop := context.WithCancel(t.Context())
-	stopped := make(chan error)
-	other.paused.Store(true)
-	go func() { stopped <- r.Run(ctx, r.owner) }()
-	sandboxtest.Eventually(t, "the consumer to run", func() bool { return !other.paused.Load() })
-	if stop(); <-stopped == nil || !other.paused.Load() {
+	stop := r.run()
+	sandboxtest.Eventually(t, "the filter to be in use", inUse)
+	if stop(); !cache.paused() {
 		t.Error("the consumer stopped, and left the filter in use")
 	}
 }
@@ -170,7 +164,7 @@ func TestAnOutdatedConsumerLeavesTheChangesAlone(t *testing.T) {
 	db := database(t, "create table t (id int, a int, b int)")
 	before, after := querying("d", intKey, "select a, b from t where id = key.id"), querying("d", intKey, "select b from t where id = key.id")
 	old := follow(t, db, before)
-	old.caches[0].outdated = true
+	old.caches[0].outdated.Store(true)
 	if old.after("insert into t values (1)", ""); old.outboxRows() != 1 {
 		t.Errorf("%d rows are left", old.outboxRows())
 	}
@@ -180,7 +174,7 @@ func TestAnOutdatedConsumerLeavesTheChangesAlone(t *testing.T) {
 	current.after("", "2")
 
 	// The deployment is rolled back.
-	old.caches[0].outdated = false
+	old.caches[0].outdated.Store(false)
 	old.after("insert into t values (3)", "3 STALE")
 }
 
@@ -309,9 +303,9 @@ func TestPollsDoNotWalkOverDeletedRows(t *testing.T) {
 	exec(t, db, "insert into t select generate_series(1, $1::int)", rows)
 	r.SetPageSize(50)
 	for range 100 {
-		_, err := r.Poll(t.Context(), r.owner)
-		ok(t, err)
+		r.poll()
 	}
+	ok(t, r.CatchUp(t.Context(), r.owner))
 	db.Reset() // A session reports its statistics when it ends.
 	var visited int
 	sandboxtest.Eventually(t, "the statistics", func() bool {

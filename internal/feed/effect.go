@@ -2,10 +2,13 @@ package feed
 
 import (
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
 // keySet holds whole keys, and keys of which only some parts are known.
@@ -29,16 +32,49 @@ func (s keySet) add(key cachekey.Shape, positions []int, texts []string) {
 	}
 }
 
-// effect is what some changes mean for one dataset.
-type effect struct {
-	refresh    keySet          // the keys whose values may have changed
-	exists     map[string]bool // other ids that may be new
-	stale      bool            // any value may have changed
-	invalidate bool
-	distrust   bool  // a key may be new, and its id is not known
-	err        error // why the changes could not be followed to their keys, if that was not foreseen
+// cause is why a whole dataset is marked. The table may be empty.
+type cause struct {
+	table  string
+	reason report.Reason
 }
 
-func (e effect) isEmpty() bool {
-	return len(e.refresh.ids)+len(e.refresh.patterns)+len(e.exists) == 0 && !e.stale && !e.invalidate && !e.distrust
+// effect is what some changes mean for one dataset.
+type effect struct {
+	changed      keySet          // the keys whose values may have changed
+	keysBy       map[string]int  // how many of the ids in changed each table has added
+	patternTable string          // a table that has added patterns to changed
+	exists       map[string]bool // other ids that may be new
+	whole        *cause          // if set, any value may have changed
+	invalidate   bool
+	distrust     bool // a key may be new, and its id is not known
+	hops         int  // the most joins of a reverse query that was run for it
+}
+
+// add adds where the writes to a table lead.
+func (e *effect) add(table string, found trail) {
+	e.addChanged(table, maps.Keys(found.ids))
+	if len(found.patterns) > 0 {
+		maps.Copy(e.changed.patterns, found.patterns)
+		e.patternTable = table
+	}
+	if found.whole != nil {
+		e.widen(*found.whole)
+	}
+}
+
+// addChanged adds ids that a write to a table has changed.
+func (e *effect) addChanged(table string, ids iter.Seq[string]) {
+	for id := range ids {
+		if !e.changed.ids[id] {
+			e.changed.ids[id] = true
+			e.keysBy[table]++
+		}
+	}
+}
+
+// widen makes the effect cover the whole dataset. The first cause is kept.
+func (e *effect) widen(why cause) {
+	if e.whole == nil {
+		e.whole = &why
+	}
 }

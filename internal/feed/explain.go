@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/spec"
 )
 
@@ -93,7 +94,10 @@ func (f *Feed) warnings(ctx context.Context, s source) (findings []Finding, err 
 		if route.SQL == "" {
 			continue
 		}
-		if _, err := f.reverse(ctx, route, nil); isBadQuery(err) {
+		_, _, err := f.reverse(ctx, route, nil, maxPatience)
+		if reasonFor(err) == report.Locked {
+			findings = append(findings, Finding{s.Table, "a change marks every key for now, since a table on the way to its keys is locked: " + strings.Join(route.Via, ", "), true})
+		} else if isBadQuery(err) {
 			findings = append(findings, Finding{s.Table, "a change marks every key stale, since this role cannot follow it: " + err.Error(), true})
 		} else if err != nil {
 			return nil, err

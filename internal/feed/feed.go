@@ -1,10 +1,11 @@
-// Package feed turns committed writes into the ids to refresh.
+// Package feed turns committed writes into marks of the cached keys that they change.
 //
 // Installing makes a plan for each dataset, which says how a change to each
 // table reaches its keys, and gives those tables triggers. A trigger logs the
 // columns that link a row to others in an outbox table. A Consumer drains the
 // outbox and follows the plans to the keys. It also watches the catalog for
-// whatever the triggers cannot see.
+// whatever the triggers cannot see. When a dataset's changes are too many or too
+// costly to follow, it marks that dataset as a whole for a while.
 package feed
 
 import (
@@ -17,7 +18,6 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
@@ -38,7 +38,7 @@ const (
 )
 
 // maxKeys is the most keys, and the most rows of one table in one transaction,
-// that are followed one by one. Past it, the whole dataset is marked stale.
+// that are followed one by one. Past it, the whole dataset is marked.
 const maxKeys = 10_000
 
 // Feed is one deployment's triggers and the outbox that they fill. All of it
@@ -47,6 +47,8 @@ const maxKeys = 10_000
 type Feed struct {
 	db     *pgxpool.Pool
 	schema string // quoted
+
+	readSQL, clearSQL string
 }
 
 // MaxDeployment is the length of the longest deployment name.
@@ -57,7 +59,8 @@ func New(db *pgxpool.Pool, deployment string) (*Feed, error) {
 	if !regexp.MustCompile(`^[A-Za-z0-9_.:-]{0,48}$`).MatchString(deployment) {
 		return nil, &setting.Error{Setting: "Deployment", Problem: fmt.Sprintf("%.60q is not up to 48 letters, digits and _ . : -", deployment)}
 	}
-	return &Feed{db: db, schema: feedSchema(deployment)}, nil
+	schema := feedSchema(deployment)
+	return &Feed{db: db, schema: schema, readSQL: readStatement(schema), clearSQL: clearStatement(schema)}, nil
 }
 
 // Origin returns the pgsql.Origin of the tables that the feed watches.
@@ -75,40 +78,6 @@ func sqlFile(name string) string {
 	return string(text)
 }
 
-// begin starts each of the feed's transactions. They are never serializable,
-// since their reads could then abort the application's. They give up a lock
-// before Postgres would look for a deadlock, for the same reason. They print
-// dates as the loader does.
-const begin = `begin isolation level read committed; set local lock_timeout = '200ms'; set local jit = off;
-	set local timezone = 'UTC'; set local datestyle = 'ISO, MDY'`
-
-// transact runs what queue adds to a batch as one transaction.
-func (f *Feed) transact(ctx context.Context, queue func(*pgx.Batch)) error {
-	var batch pgx.Batch
-	queue(&batch)
-	batch.Queue("commit")
-	return f.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		// This is not in the batch, because pgx may prepare a batch first, and preparing waits for locks.
-		_, err := conn.Exec(ctx, begin)
-		if err == nil {
-			err = conn.SendBatch(ctx, &batch).Close()
-		}
-		if readOnly := "25006"; pgsql.SQLState(err) == readOnly {
-			_ = conn.Conn().Close(ctx) // After a switchover, a new connection finds the primary.
-		} else if err != nil {
-			_, _ = conn.Exec(ctx, "rollback") // or the pool closes the connection
-		}
-		return err
-	})
-}
-
-// queryRow scans the one row of a query, in a transaction of its own.
-func (f *Feed) queryRow(ctx context.Context, into []any, query string, args ...any) error {
-	return f.transact(ctx, func(b *pgx.Batch) {
-		b.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(into...) })
-	})
-}
-
 func digest(texts ...string) string {
 	sum := sha256.Sum256([]byte(strings.Join(texts, "\x00")))
 	return fmt.Sprintf("%x", sum[:8])
@@ -116,11 +85,17 @@ func digest(texts ...string) string {
 
 // feedError explains the error of a statement that uses the feed's schema.
 func feedError(ctx context.Context, name string, err error) error {
-	const noSchema, noTable, noObject = "3F000", "42P01", "42704"
-	if state := pgsql.SQLState(err); state == noSchema || state == noTable || state == noObject {
+	if isMissing(err) {
 		return notInstalled(name, strings.TrimPrefix(err.Error(), "ERROR: "))
 	}
 	return pgsql.Classify(ctx, err)
+}
+
+// isMissing reports whether a statement named a schema, table or dataset that does not exist.
+func isMissing(err error) bool {
+	const noSchema, noTable, noObject = "3F000", "42P01", "42704"
+	state := pgsql.SQLState(err)
+	return state == noSchema || state == noTable || state == noObject
 }
 
 func notInstalled(name, cause string) error {

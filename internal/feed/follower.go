@@ -1,11 +1,7 @@
 package feed
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,109 +9,112 @@ import (
 	"github.com/everwarm/everwarm/internal/spec"
 )
 
-// follower is a consumer's state for one dataset.
+// follower does a consumer's work for one dataset, on a goroutine of its own.
 type follower struct {
-	dataset          *spec.Dataset
-	cache            Cache
-	claimedElsewhere atomic.Bool   // another deployment holds the dataset
-	marking          chan struct{} // holds a token for each of the consumer's datasets that is being marked as a whole
+	consumer *Consumer
+	dataset  *spec.Dataset
+	cache    Cache
+	patience time.Duration // how long a change may wait to be followed to its keys
+	progress reporter
 
-	plan         *plan  // nil while the triggers cannot be relied on
-	catalogStamp string // the stamp under which plan was verified
-	stamp        string // catalogStamp, for this dataset and owner
-	active       bool   // it is claimed and repaired, and its changes are being applied
+	stint            atomic.Pointer[stint] // nil while the dataset is not followed
+	claimedElsewhere atomic.Bool           // another deployment holds the dataset
 
-	verified, markedStale time.Time // when each of these was last done
+	mu    sync.Mutex
+	inbox []*round
+	busy  bool // a goroutine is emptying the inbox
 
-	mu       sync.Mutex // held during a report, so that reports arrive in order
-	progress Progress
+	// The rest belongs to that goroutine.
+	rightAt  time.Time // every commit before it that the triggers saw has been marked
+	followed time.Time // and before this, every commit at all
+	retryAt  time.Time // when to try again to begin a stint
+	planLost bool      // the triggers cannot be relied on, and the dataset has been marked for that
+	last     *stint    // the last one that began
 }
 
-func isActive(f *follower) bool { return f.active }
-
-// report changes the progress, and tells the cache if that made a difference.
-func (f *follower) report(ctx context.Context, change func(*Progress)) error {
+// post gives the follower a round. It does not wait for the follower.
+func (f *follower) post(ctx context.Context, r *round) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	next := f.progress
-	if change(&next); next == f.progress {
-		return nil
+	f.inbox = append(f.inbox, r)
+	if !f.busy {
+		f.busy = true
+		f.consumer.working.Go(func() {
+			for rounds := f.take(); rounds != nil; rounds = f.take() {
+				f.handle(ctx, rounds)
+			}
+		})
 	}
-	err := f.cache.Report(ctx, next)
-	if err == nil {
-		f.progress = next
-	}
-	return err
 }
 
-// setFilter tells readers which filter to use. An empty name means none.
-func (f *follower) setFilter(ctx context.Context, name string) error {
-	return f.report(ctx, func(p *Progress) { p.Filter = name })
-}
-
-// pauseFilter stops readers from using the filter, until a report says that the feed has caught up.
-func (f *follower) pauseFilter(ctx context.Context) error {
-	return f.report(ctx, func(p *Progress) { p.Behind = p.Behind || p.Filter != "" })
-}
-
-// markUnwatched stands in for the feed while the triggers cannot be relied on.
-func (f *follower) markUnwatched(ctx context.Context) error {
+// take empties the inbox. If it is empty already, the follower is no longer busy.
+func (f *follower) take() []*round {
 	f.mu.Lock()
-	f.progress.Filter = ""
-	err := f.cache.Report(ctx, f.progress) // An earlier consumer may have named a filter.
-	f.mu.Unlock()
-	if err = errors.Join(err, f.applyToAll(ctx, effect{stale: true})); err == nil {
-		f.markedStale = time.Now()
+	defer f.mu.Unlock()
+	rounds := f.inbox
+	f.inbox, f.busy = nil, rounds != nil
+	return rounds
+}
+
+// handle deals with some rounds at once. After a failure, the dataset's
+// changes stay in the outbox, and a new stint finds them there.
+func (f *follower) handle(ctx context.Context, rounds []*round) {
+	ctx, cancel := context.WithTimeout(ctx, workTimeout)
+	defer cancel()
+	var err error
+	if s := f.stint.Load(); s != nil && !s.isOver() {
+		err = s.follow(ctx, rounds)
+	} else {
+		for _, r := range rounds {
+			f.answer(r.answer, false)
+		}
+		f.leave(ctx)
+		if f.cache.Serving() && !time.Now().Before(f.retryAt) {
+			err = f.join(ctx, rounds[0].owner)
+		}
+	}
+	if err != nil {
+		f.warn(ctx, "the change feed stopped, and will go on from where it was", err)
+		f.leave(ctx)
+		f.retryAt = time.Now().Add(claimPeriod)
+	}
+}
+
+// leave ends the current stint, if there is one.
+func (f *follower) leave(ctx context.Context) {
+	s := f.stint.Swap(nil)
+	if s == nil {
+		return
+	}
+	s.over.Store(true)
+	for _, answer := range s.ledger.unanswered() {
+		f.answer(answer, false)
+	}
+	f.progress.stop(context.WithoutCancel(ctx))
+}
+
+func (f *follower) answer(answer Answer, followed bool) {
+	if answer != nil {
+		answer(f.dataset.Name, followed)
+	}
+}
+
+// markAll marks the whole dataset as changed since a time.
+func (f *follower) markAll(ctx context.Context, why cause, rightAt time.Time) error {
+	err := f.consumer.gates.marking.do(ctx, func() error { return f.cache.MarkAll(ctx, rightAt) })
+	if err == nil {
+		f.cache.CountMarks(why.table, why.reason, 1)
 	}
 	return err
 }
 
-// resume acts on a claim. The filter is replaced before the cache is repaired,
-// because a read that the repair sends to the filter must not find the old one.
-func (f *follower) resume(ctx context.Context, c claim) error {
-	if !f.plan.keepsFilter(f.dataset) {
-		c.filter = ""
-	}
-	if err := f.setFilter(ctx, c.filter); err != nil {
-		return err
-	}
-	f.active, f.markedStale = true, time.Time{}
-	return f.applyToAll(ctx, effect{stale: c.repair == repairStale, invalidate: c.repair == repairInvalidate})
+func (f *follower) invalidateAll(ctx context.Context) error {
+	return f.consumer.gates.marking.do(ctx, func() error { return f.cache.InvalidateAll(ctx) })
 }
 
-// applyToKeys does the part of an effect that names keys. If the cached keys that
-// match its patterns cannot be found, it widens the effect to the whole dataset.
-func (f *follower) applyToKeys(ctx context.Context, e *effect) (err error) {
-	if len(e.refresh.patterns) > 0 && !e.stale && !e.invalidate {
-		ids, complete, err := f.cache.Matching(ctx, slices.Collect(maps.Values(e.refresh.patterns)), maxKeys)
-		e.stale, e.err = !complete || err != nil, cmp.Or(e.err, err)
-		for _, id := range ids {
-			e.refresh.ids[id] = true
-		}
+// warn logs an error, unless ctx has ended.
+func (f *follower) warn(ctx context.Context, message string, err error) {
+	if ctx.Err() == nil {
+		f.consumer.log.Warn(message, "dataset", f.dataset.Name, "error", err)
 	}
-	if len(e.exists) > 0 {
-		err = f.cache.AddToFilter(ctx, slices.Collect(maps.Keys(e.exists)))
-	}
-	if len(e.refresh.ids) > 0 {
-		err = errors.Join(err, f.cache.Refresh(ctx, slices.Collect(maps.Keys(e.refresh.ids))))
-	}
-	return err
-}
-
-// applyToAll does the part of an effect that covers the whole dataset.
-func (f *follower) applyToAll(ctx context.Context, e effect) error {
-	if e.distrust {
-		if err := f.setFilter(ctx, ""); err != nil {
-			return err
-		}
-	}
-	if !e.invalidate && !e.stale {
-		return nil
-	}
-	f.marking <- struct{}{}
-	defer func() { <-f.marking }()
-	if e.invalidate {
-		return f.cache.InvalidateAll(ctx)
-	}
-	return f.cache.MarkStale(ctx)
 }

@@ -2,111 +2,107 @@ package feed
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-const (
-	// catalogPeriod is the least time between two looks at the catalog.
-	catalogPeriod = 100 * time.Millisecond
-	// claimPeriod is how often the claims are renewed, and readers are told that the feed is caught up.
-	claimPeriod = time.Second
-	// While a dataset's triggers cannot be relied on, they are checked again each
-	// verifyPeriod, and the dataset is marked stale each stalePeriod.
-	verifyPeriod, stalePeriod = 2 * time.Second, 10 * time.Second
-)
+// verifyPeriod is how often triggers that cannot be relied on are checked again.
+const verifyPeriod = 2 * time.Second
 
-// closeGaps looks for gaps, which are changes that the triggers cannot see, and
-// repairs the caches after any. It does only the checks that are due.
-func (c *Consumer) closeGaps(ctx context.Context, owner string) error {
-	// A catalog with thousands of partitions is looked at less often.
-	period := min(max(catalogPeriod, 20*c.catalogCost), claimPeriod)
-	if time.Since(c.catalogRead) > period || time.Since(c.claimed) > claimPeriod {
-		if err := c.checkCatalog(ctx, owner); err != nil {
+// join begins a stint. It verifies the dataset's plan, claims its changes, and repairs
+// the cache after any gap, which is a change that the triggers could not see.
+func (f *follower) join(ctx context.Context, owner string) error {
+	feed, gates := f.consumer.feed, f.consumer.gates
+	var p *plan
+	var seen catalog
+	err := gates.slow.do(ctx, func() (err error) {
+		p, seen, err = feed.verify(ctx, f.dataset)
+		return err
+	})
+	if isDown(err) {
+		return err // Postgres has given no verdict, and a mark would only make reads wait for it.
+	} else if err != nil {
+		return f.losePlan(ctx, err)
+	}
+	s := newStint(f, p, seen, owner)
+	var held claim
+	err = gates.quick.do(ctx, func() (err error) {
+		held, err = feed.claim(ctx, owner, f.dataset.Name, s.stamp)
+		return err
+	})
+	f.claimedElsewhere.Store(errors.Is(err, ErrClaimed))
+	if err != nil {
+		return err
+	}
+	// The filter is replaced before the cache is repaired, because a
+	// read that the repair sends to the filter must not find the old one.
+	if err := f.progress.start(ctx, Progress{Filter: s.usable(held.filter), Behind: f.dataset.Bloom != nil}); err != nil {
+		return err
+	}
+	if err := f.repair(ctx, s, held.repair); err != nil {
+		return err
+	}
+	f.planLost, f.last = false, s
+	f.stint.Store(s)
+	f.consumer.pollSoon()
+	return nil
+}
+
+// isDown reports whether an error says nothing about the database, as a lock or a missing right would.
+func isDown(err error) bool {
+	const connection, login, resources, shutdown = "08", "28", "53", "57P"
+	state := pgsql.SQLState(err)
+	if state == "" {
+		return errors.Is(err, dataset.ErrUnavailable) || errors.Is(err, context.Canceled)
+	}
+	return slices.ContainsFunc([]string{connection, login, resources, shutdown}, func(class string) bool { return strings.HasPrefix(state, class) })
+}
+
+// repair does what a claim calls for, and records that it is done.
+func (f *follower) repair(ctx context.Context, s *stint, needed repair) (err error) {
+	switch needed {
+	case noRepair:
+		return nil
+	case repairStale:
+		err = f.markAll(ctx, cause{reason: gapBetween(f.last, s)}, f.followed)
+	case repairInvalidate:
+		err = f.invalidateAll(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	c := f.consumer
+	return c.gates.slow.do(ctx, func() error {
+		if err := c.feed.adoptRestored(ctx, c.pageSize); err != nil {
 			return err
 		}
-	}
-	if time.Since(c.claimed) > claimPeriod {
-		return c.renewClaims(ctx, owner)
-	}
-	return nil
-}
-
-// checkCatalog gives a new plan and stamp to each dataset whose tables have changed in the catalog.
-func (c *Consumer) checkCatalog(ctx context.Context, owner string) error {
-	var plans []*plan
-	for _, f := range c.followers {
-		if f.plan != nil {
-			plans = append(plans, f.plan)
-		}
-	}
-	c.catalogRead = time.Now()
-	now, err := c.feed.readCatalog(ctx, plans...)
-	if err != nil {
-		return err
-	}
-	c.catalogCost = time.Since(c.catalogRead)
-	needsPlan := func(f *follower) bool {
-		if f.plan == nil {
-			return f.cache.Serving() && time.Since(f.verified) > verifyPeriod
-		}
-		return f.cache.Serving() && now.stamp(f.plan) != f.catalogStamp
-	}
-	if slices.ContainsFunc(c.followers, needsPlan) {
-		c.each(ctx, needsPlan, func(f *follower) error { return f.pauseFilter(ctx) })
-		stop := c.pauseFiltersWhenLate(ctx)
-		for _, f := range c.followers {
-			if needsPlan(f) {
-				c.replan(ctx, f)
-			}
-		}
-		stop()
-	}
-	for _, f := range c.followers {
-		f.stamp = digest(f.catalogStamp, f.dataset.Name, owner)
-	}
-	unwatched := func(f *follower) bool {
-		return f.plan == nil && !f.verified.IsZero() && f.cache.Serving() && time.Since(f.markedStale) > stalePeriod
-	}
-	c.each(ctx, unwatched, func(f *follower) error { return f.markUnwatched(ctx) })
-	return nil
-}
-
-func (c *Consumer) replan(ctx context.Context, f *follower) {
-	var err error
-	f.active, f.verified, c.claimed = false, time.Now(), time.Time{}
-	if f.plan, f.catalogStamp, err = c.feed.verify(ctx, f.dataset); err != nil {
-		f.plan = nil
-		c.warn(ctx, f, "the change feed cannot see every change, so the dataset is marked stale until it can", err)
-	}
-}
-
-// renewClaims also repairs the caches after any gap, and lets the datasets that failed try again.
-func (c *Consumer) renewClaims(ctx context.Context, owner string) error {
-	c.claimed = time.Now()
-	names, stamps := c.list(func(f *follower) bool { return f.plan != nil && f.cache.Serving() })
-	if len(names) == 0 {
-		return nil
-	}
-	claims, retired, err := c.feed.claim(ctx, owner, names, stamps)
-	if err != nil {
-		return err
-	}
-	c.retired = retired
-	needsRepair := func(f *follower) bool { return claims[f.dataset.Name].repair != noRepair }
-	if slices.ContainsFunc(c.followers, func(f *follower) bool {
-		_, held := claims[f.dataset.Name]
-		return held && (!f.active || needsRepair(f))
-	}) {
-		c.at = position{} // The polls have passed over that dataset's rows.
-	}
-	c.each(ctx, func(f *follower) bool { return slices.Contains(names, f.dataset.Name) }, func(f *follower) error {
-		claim, held := claims[f.dataset.Name]
-		if f.claimedElsewhere.Store(!held); !held {
-			return ErrClaimed
-		}
-		return f.resume(ctx, claim)
+		return c.feed.repaired(ctx, s.stamp)
 	})
-	_, stamps = c.list(func(f *follower) bool { return f.active && needsRepair(f) })
-	return c.feed.repaired(ctx, stamps)
+}
+
+// gapBetween says what came between two stints. A crash leaves the stamp as it was, and loses the claim.
+func gapBetween(last, next *stint) report.Reason {
+	if last != nil && (last.serverStart != next.serverStart || last.stamp == next.stamp) {
+		return report.Failover
+	}
+	return report.DDL
+}
+
+// losePlan marks the dataset once, when its triggers can no longer be relied
+// on. Readers then notice by themselves that the feed does not follow it.
+func (f *follower) losePlan(ctx context.Context, why error) error {
+	f.retryAt = time.Now().Add(verifyPeriod)
+	f.warn(ctx, "the change feed cannot see every change, so the dataset is served as stale until it can", why)
+	if err := f.progress.start(ctx, Progress{Trouble: oneLine(why.Error())}); err != nil || f.planLost {
+		return err
+	}
+	err := f.markAll(ctx, cause{reason: report.DDL}, f.followed)
+	f.planLost = err == nil
+	return err
 }

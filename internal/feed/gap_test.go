@@ -65,8 +65,8 @@ func TestADatasetIsStaleUntilItsTriggersAreInstalledAgain(t *testing.T) {
 			f, err := feed.New(db, "")
 			ok(t, err)
 			err = f.Check(t.Context(), d)
-			if says(t, err, c.cause); !errors.Is(err, feed.ErrNotInstalled) || r.caches[0].progress.Filter != "" {
-				t.Errorf("got %v and %+v", err, r.caches[0].progress)
+			if says(t, err, c.cause); !errors.Is(err, feed.ErrNotInstalled) || r.caches[0].progress().Filter != "" {
+				t.Errorf("got %v and %+v", err, r.caches[0].progress())
 			}
 			install(t, db, "", d)
 			r.after("", "STALE")

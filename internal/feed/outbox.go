@@ -2,19 +2,25 @@ package feed
 
 import (
 	"context"
-	"fmt"
+	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
-	"time"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
 )
 
+// defaultPageSize is the most rows of the outbox that one statement looks at.
+const defaultPageSize = 5000
+
 // The events that a trigger logs, beside INSERT and DELETE.
 const (
-	eventUpdate   = "UPDATE"
+	eventUpdate = "UPDATE"
+	// eventTruncate also stands for an announcement of every key.
 	eventTruncate = "TRUNCATE"
 	// eventBulk stands for the rest of a transaction that has written maxKeys rows of the table.
 	eventBulk = "BULK"
@@ -22,44 +28,47 @@ const (
 	eventUnreadable = "UNREADABLE"
 )
 
-// change is a row of the outbox: a write to a table, or an announced key if table is empty.
+// errNotUTF8 stands for the error that Postgres gives if it is asked for UTF-8.
+var errNotUTF8 = errors.New("a logged value is not valid UTF-8")
+
+// change is some rows of the outbox that differ only in their values: writes
+// to a table, or announced keys if table is empty.
 type change struct {
-	xid, id  int64
-	datasets []string // those that have yet to apply it
-
-	key []*string // nil for every key
-
+	datasets     []string // those that have yet to apply it
 	table, event string
-	columns      []string              // those that an UPDATE changed
-	values       [2]map[string]*string // of the logged columns, before and after
+	columns      []string // those that an UPDATE changed
+	rows         int
+
+	// These are nil if the change was read only to be skipped.
+	values []map[string]*string // of the logged columns, before or after a write
+	keys   [][]*string          // the parts of each announced key
 }
 
-// page is one read of the outbox, in the order of (xid, id), with its snapshot.
+// page is the extent of one statement's rows, in the order of (xid, id), and of its snapshot.
 type page struct {
-	changes []change
 	full    bool    // more rows may be waiting
+	last    []int64 // the xid and id of its last row, or nil if it had none
 	running []int64 // transactions before horizon that had not ended
 	horizon int64   // no transaction from this one on had ended
 }
 
-// position says where undrained rows can be, so that a poll does not walk over
-// the deleted rows that wait for VACUUM. Rows commit out of the order of their
+// position says where unread rows can be, so that a poll does not walk over the rows that
+// have been read, or deleted and not yet vacuumed. Rows commit out of the order of their
 // ids, so it is kept by transaction. The zero value covers the whole outbox.
 type position struct {
 	from    int64           // any row of this transaction or a later one
 	pending map[int64]int64 // and the rows of these earlier ones, after this id
-	since   time.Time       // when the whole outbox was last covered
 }
 
-// after returns the position once the rows of a page are applied.
+// after returns the position that follows a page.
 func (p position) after(read page) position {
-	next := position{from: read.horizon, pending: map[int64]int64{}, since: p.since}
+	next := position{from: read.horizon, pending: map[int64]int64{}}
 	if read.full {
-		last := read.changes[len(read.changes)-1]
-		next.from = max(p.from, last.xid+1)
+		lastXID, lastID := read.last[0], read.last[1]
+		next.from = max(p.from, lastXID+1)
 		maps.Copy(next.pending, p.pending)
-		maps.DeleteFunc(next.pending, func(earlier, _ int64) bool { return earlier < last.xid })
-		next.pending[last.xid] = last.id
+		maps.DeleteFunc(next.pending, func(earlier, _ int64) bool { return earlier < lastXID })
+		next.pending[lastXID] = lastID
 	}
 	for _, xid := range read.running {
 		if xid < next.from {
@@ -69,87 +78,101 @@ func (p position) after(read page) position {
 	return next
 }
 
-// byIndex makes a query use the outbox's index even when statistics say that it is empty, as they
-// usually do. One plan then fits all arguments, and planning would take longer than running it.
-const byIndex = `select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), ` + planOnce
+func (p position) pendingXIDs() []int64 { return slices.AppendSeq([]int64{}, maps.Keys(p.pending)) }
 
-const planOnce = `set_config('plan_cache_mode', 'force_generic_plan', true)`
-
-// readOutbox returns the snapshot, as the rows with the ids -1 and 0, and then the changes.
-// A read of the whole outbox also looks past the horizon, where a restore can leave rows.
-const readOutbox = `
-	with running as (select pg_snapshot_xip(pg_current_snapshot())::text::bigint as xid),
-	horizon as (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint as xid),
-	mine as not materialized (
-		select xid, id, coalesce(datasets, array[dataset]), key, coalesce(source, ''), coalesce(event, ''), changed, old_values, new_values
-		from %[1]s.outbox where coalesce(datasets, array[dataset]) && $1::text[])
-	select xid, -1::bigint, null::text[], null::text[], '', '', null::text[], null::jsonb, null::jsonb from horizon
-	union all select xid, 0, null, null, '', '', null, null, null from running
-	union all (
-		select o.* from unnest($2::bigint[], $3::bigint[]) as pending(xid, id), lateral (
-			select * from mine where xid = pending.xid and id > pending.id order by id limit $5::int) as o
-		where pending.xid <> all (array(select xid from running))
-		union all (
-			select * from mine where xid >= $4::bigint and xid < (select case when $4::bigint = 0 then 9e18::bigint else xid end from horizon)
-			order by xid, id limit $5::int)
-		order by xid, id limit $5::int)`
-
-// read returns up to limit changes that any of the datasets has yet to apply. It takes no row locks.
-func (f *Feed) read(ctx context.Context, names []string, at position, limit int) (page, error) {
-	xids := slices.AppendSeq([]int64{}, maps.Keys(at.pending))
+// pageArgs returns the arguments of page.sql, and then some more.
+func (p position) pageArgs(limit int, more ...any) []any {
+	xids := p.pendingXIDs()
 	ids := make([]int64, len(xids))
 	for i, xid := range xids {
-		ids[i] = at.pending[xid]
+		ids[i] = p.pending[xid]
 	}
-	var read page
-	err := f.transact(ctx, func(b *pgx.Batch) {
-		b.Queue(byIndex)
-		b.Queue(fmt.Sprintf(readOutbox, f.schema), names, xids, ids, at.from, limit).Query(read.scan)
-	})
-	read.full = len(read.changes) == limit
-	return read, pgsql.Classify(ctx, err)
+	return append([]any{xids, ids, p.from, limit}, more...)
 }
 
-func (p *page) scan(rows pgx.Rows) error {
+// pageStatement returns an SQL file that includes page.sql, given the SQL for a snapshot.
+func pageStatement(name, schema, horizon, running string) string {
+	text := strings.Replace(sqlFile(name), "{page}", sqlFile("page"), 1)
+	return strings.NewReplacer("{schema}", schema, "{horizon}", horizon, "{running}", running).Replace(text)
+}
+
+func readStatement(schema string) string {
+	return pageStatement("read", schema, "(select pg_snapshot_xmax(pg_current_snapshot())::text::bigint)",
+		"array(select pg_snapshot_xip(pg_current_snapshot())::text::bigint)")
+}
+
+// reading is what one poll has read.
+type reading struct {
+	page
+	changes []change
+	catalog catalog // nil unless plans were given
+}
+
+// read returns the changes in the next page, with the values of those that are for the exact
+// datasets. It then reads what some plans depend on. It takes one round trip, and no row locks.
+func (f *Feed) read(ctx context.Context, at position, limit int, exact []string, plans []*plan) (reading, error) {
+	var r reading
+	err := f.transact(ctx, pollSettings, func(b *pgx.Batch) {
+		b.Queue(f.readSQL, at.pageArgs(limit, exact)...).Query(func(rows pgx.Rows) error { return r.scan(rows, limit) })
+		if len(plans) > 0 {
+			r.catalog = f.queueCatalog(b, plans...)
+		}
+	})
+	return r, pgsql.Classify(ctx, err)
+}
+
+func (r *reading) scan(rows pgx.Rows, limit int) error {
 	for rows.Next() {
 		var c change
-		if err := rows.Scan(&c.xid, &c.id, &c.datasets, &c.key, &c.table, &c.event, &c.columns, &c.values[0], &c.values[1]); err != nil {
+		var values []byte
+		var p page
+		if err := rows.Scan(&c.datasets, &c.table, &c.event, &c.columns, &c.rows, &values, &p.last, &p.horizon, &p.running); err != nil {
 			return err
 		}
-		switch c.id {
-		case -1:
-			p.horizon = c.xid
-		case 0:
-			p.running = append(p.running, c.xid)
-		default:
-			p.changes = append(p.changes, c)
+		if c.datasets == nil {
+			p.full = c.rows == limit
+			r.page = p
+			continue
 		}
+		if err := c.decode(values); err != nil {
+			return err
+		}
+		r.changes = append(r.changes, c)
 	}
 	return rows.Err()
 }
 
-// acknowledge takes datasets off the changes that they have applied, and deletes
-// a change that no dataset waits for. It names the datasets by their stamps, so
-// a consumer whose claim or plan has been replaced takes nothing from its successor.
-func (f *Feed) acknowledge(ctx context.Context, stamps []string, changes []change) error {
-	xids, ids := make([]int64, len(changes)), make([]int64, len(changes))
-	for i, c := range changes {
-		xids[i], ids[i] = c.xid, c.id
+func (c *change) decode(values []byte) error {
+	switch {
+	case values == nil:
+		return nil
+	case !utf8.Valid(values):
+		return errNotUTF8
+	case c.table == "":
+		return json.Unmarshal(values, &c.keys)
 	}
-	// Each row is looked up by itself, since a join could be planned as a scan of the whole outbox.
-	which := fmt.Sprintf(`ctid = any (array(
-		select (select ctid from %s.outbox where xid = done.xid and id = done.id) from unnest($2::bigint[], $3::bigint[]) as done(xid, id)))`, f.schema)
-	return pgsql.Classify(ctx, f.transact(ctx, func(b *pgx.Batch) {
-		b.Queue(byIndex)
-		b.Queue(f.removal(which), stamps, xids, ids)
-	}))
+	return json.Unmarshal(values, &c.values)
 }
 
-// removal returns a statement that takes the datasets whose stamps are in $1 off the rows that meet a condition.
-func (f *Feed) removal(condition string) string {
-	return fmt.Sprintf(`
-		with leaving as materialized (select %[2]s as names),
-		deleted as (delete from %[1]s.outbox where %[3]s and coalesce(datasets, array[dataset]) <@ (select names from leaving))
-		update %[1]s.outbox set datasets = array(select unnest(datasets) except select unnest(names) from leaving)
-		where %[3]s and datasets && (select names from leaving) and not datasets <@ (select names from leaving)`, f.schema, f.namesWithStamps(), condition)
+// isUnreadable reports whether a read failed because of the values in its page.
+func isUnreadable(err error) bool {
+	const badData, tooLarge = "22", "54"
+	state := pgsql.SQLState(err)
+	return strings.HasPrefix(state, badData) || strings.HasPrefix(state, tooLarge) || errors.Is(err, errNotUTF8)
+}
+
+// adoptRestored gives earlier transaction ids to the rows that a restore has brought from a server
+// with later ones, since no poll looks past its snapshot. The rows' own ids keep them apart.
+func (f *Feed) adoptRestored(ctx context.Context, limit int) (err error) {
+	for moved := limit; moved == limit && err == nil; {
+		err = f.transact(ctx, pollSettings, func(b *pgx.Batch) {
+			b.Queue(`with moved as (
+				update `+f.schema+`.outbox set xid = xid % pg_snapshot_xmin(pg_current_snapshot())::text::bigint
+				where ctid = any (array(select ctid from `+f.schema+`.outbox
+					where xid >= (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint) order by xid, id limit $1::int))
+				returning 1)
+				select count(*) from moved`, limit).QueryRow(func(row pgx.Row) error { return row.Scan(&moved) })
+		})
+	}
+	return pgsql.Classify(ctx, err)
 }

@@ -189,7 +189,7 @@ func (p *planner) analyze(ctx context.Context, query pgsql.SQL) (*lineage.Lineag
 	if err != nil {
 		return nil, err
 	}
-	tx, err := p.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin})
+	tx, err := p.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + "; " + usualSettings})
 	if err != nil {
 		return nil, err
 	}

@@ -192,8 +192,8 @@ func TestExplain(t *testing.T) {
 		}
 		r := newRig(t, db, "", c.d)
 		ok(t, r.CatchUp(t.Context(), r.owner))
-		if used := c.d.Bloom != nil && !strings.Contains(lines[len(lines)-1], "not used"); used != (r.caches[0].progress.Filter != "") {
-			t.Errorf("%q, and the feed reports %+v", lines, r.caches[0].progress)
+		if used := c.d.Bloom != nil && !strings.Contains(lines[len(lines)-1], "not used"); used != (r.caches[0].progress().Filter != "") {
+			t.Errorf("%q, and the feed reports %+v", lines, r.caches[0].progress())
 		}
 	}
 }

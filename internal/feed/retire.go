@@ -20,13 +20,21 @@ func (f *Feed) Retire(ctx context.Context, name, owner string) error {
 	if held, err := f.heldFormat(ctx); held != format {
 		return err
 	}
-	return pgsql.Classify(ctx, f.transact(ctx, func(b *pgx.Batch) {
-		// This locks the dataset's row, so a claim comes either before the retirement or after all of it.
+	var end position
+	err := f.transact(ctx, usualSettings, func(b *pgx.Batch) {
 		b.Queue(fmt.Sprintf(`
 			insert into %[1]s.datasets as d (name, stamp, repair) select $1::text, $3::text, 'invalidate' where %[1]s.plans() ? $1::text
 			on conflict (name) do update set stamp = excluded.stamp, repair = excluded.repair
 			where d.claimed is null or d.claimed < case when d.owner = $2::text then %[2]s else now() - interval '1 day' end`,
 			f.schema, claimLapsed), name, owner, retiredStamp)
-		b.Queue(f.removal("true"), []string{retiredStamp})
-	}))
+		b.Queue("select pg_snapshot_xmax(pg_current_snapshot())::text::bigint").QueryRow(func(row pgx.Row) error { return row.Scan(&end.from) })
+	})
+	if err != nil {
+		return pgsql.Classify(ctx, err)
+	}
+	// Each page looks at the stamp again. A claim that ends the retirement invalidates all that was removed before it.
+	for at, more := (position{}), true; more && err == nil; {
+		at, more, err = f.clear(ctx, nil, at, end, defaultPageSize)
+	}
+	return err
 }

@@ -3,15 +3,19 @@ package feed_test
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -39,18 +43,21 @@ func install(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*spe
 	return f
 }
 
-// recorder is a feed.Cache that lists what it is told: an id to refresh, +id
-// to add to the filter, STALE, INVALID, and DISTRUST when the filter is replaced.
+// recorder is a feed.Cache that lists what it is told: an id to mark, +id to add
+// to the filter, STALE, INVALID, and DISTRUST when the filter is replaced.
 type recorder struct {
-	told     []string
-	progress feed.Progress
 	fail     func(told string) error
-	cached   []string // the ids that Matching searches; nil if it has no index
-	outdated bool     // another definition has taken over
-	paused   atomic.Bool
+	cached   []string    // the ids that Matching searches; nil if it has no index
+	outdated atomic.Bool // another definition has taken over
+
+	mu       sync.Mutex
+	told     []string
+	rightAt  map[string]time.Time // of the first mark of each id, and of STALE, since the last take
+	causes   map[string]int       // marks, by table and reason
+	reported feed.Progress
 }
 
-func (r *recorder) Serving() bool { return !r.outdated }
+func (r *recorder) Serving() bool { return !r.outdated.Load() }
 
 func (r *recorder) Matching(_ context.Context, patterns []cachekey.Pattern, limit int) (ids []string, complete bool, err error) {
 	for _, id := range r.cached {
@@ -61,45 +68,130 @@ func (r *recorder) Matching(_ context.Context, patterns []cachekey.Pattern, limi
 	return ids, r.cached != nil && len(ids) <= limit, nil
 }
 
-func (r *recorder) note(told ...string) error {
+func (r *recorder) note(rightAt time.Time, told ...string) error {
 	for _, one := range told {
 		if r.fail != nil && r.fail(one) != nil {
 			return r.fail(one)
 		}
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.told = append(r.told, told...)
+	for _, one := range told {
+		if _, marked := r.rightAt[one]; !marked {
+			r.rightAt[one] = rightAt
+		}
+	}
 	return nil
 }
 
-func (r *recorder) Refresh(_ context.Context, ids []string) error { return r.note(ids...) }
-func (r *recorder) MarkStale(context.Context) error               { return r.note("STALE") }
-func (r *recorder) InvalidateAll(context.Context) error           { return r.note("INVALID") }
+func (r *recorder) MarkKeys(_ context.Context, ids []string, rightAt time.Time) error {
+	return r.note(rightAt, ids...)
+}
+
+func (r *recorder) MarkAll(_ context.Context, rightAt time.Time) error {
+	return r.note(rightAt, "STALE")
+}
+
+func (r *recorder) InvalidateAll(context.Context) error { return r.note(time.Time{}, "INVALID") }
 
 func (r *recorder) AddToFilter(_ context.Context, ids []string) error {
-	return r.note(strings.Fields("+" + strings.Join(ids, " +"))...)
+	return r.note(time.Time{}, strings.Fields("+"+strings.Join(ids, " +"))...)
+}
+
+func (r *recorder) CountMarks(table string, reason report.Reason, n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.causes[strings.TrimSpace(table+" "+string(reason))] += n
 }
 
 func (r *recorder) Report(_ context.Context, p feed.Progress) error {
-	if r.progress.Filter != "" && p.Filter != r.progress.Filter {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reported.Filter != "" && p.Filter != r.reported.Filter {
 		r.told = append(r.told, "DISTRUST")
 	}
-	r.progress = p
-	r.paused.Store(p.Behind)
+	r.reported = p
 	return nil
 }
 
+func (r *recorder) progress() feed.Progress {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.reported
+}
+
+func (r *recorder) paused() bool { return r.progress().Behind }
+
+func (r *recorder) wasTold(what string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Contains(r.told, what)
+}
+
+// marks returns how many marks have had a cause, such as "public.t bulk".
+func (r *recorder) marks(cause string) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.causes[cause]
+}
+
 // take returns what it has been told since the last call, sorted and without repeats.
-func (r *recorder) take() []string {
-	told := r.told
+func (r *recorder) take() []string { return slices.Sorted(maps.Keys(r.takeTimes())) }
+
+// takeTimes is like take, but also returns the rightAt of each first mark.
+func (r *recorder) takeTimes() map[string]time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	told := map[string]time.Time{}
+	for _, one := range r.told {
+		told[one] = r.rightAt[one]
+	}
 	r.told = nil
-	slices.Sort(told)
-	return slices.Compact(told)
+	clear(r.rightAt)
+	return told
+}
+
+// asker is a feed.Requests that holds at most one request.
+type asker struct {
+	arrived chan struct{}
+	waiting atomic.Pointer[feed.Answer]
+}
+
+func (a *asker) Arrived() <-chan struct{} { return a.arrived }
+
+func (a *asker) Take() feed.Answer {
+	if answer := a.waiting.Swap(nil); answer != nil {
+		return *answer
+	}
+	return nil
+}
+
+// ask makes a request, and returns the answers so far by dataset.
+func (a *asker) ask() (answers func() map[string]bool) {
+	var mu sync.Mutex
+	followed := map[string]bool{}
+	a.waiting.Store(new(feed.Answer(func(dataset string, yes bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		followed[dataset] = yes
+	})))
+	select {
+	case a.arrived <- struct{}{}:
+	default:
+	}
+	return func() map[string]bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return maps.Clone(followed)
+	}
 }
 
 // rig is a consumer that a test drives by hand.
 type rig struct {
 	testing.TB
 	*feed.Consumer
+	asker
 	db     *pgxpool.Pool
 	owner  string
 	caches []*recorder
@@ -112,11 +204,13 @@ func newRig(t testing.TB, db *pgxpool.Pool, deployment string, datasets ...*spec
 	f, err := feed.New(db, deployment)
 	ok(t, err)
 	r := &rig{TB: t, db: db, owner: "fleet"}
-	r.Consumer = feed.NewConsumer(f, slog.New(slog.NewTextHandler(&r.log, nil)))
+	r.arrived = make(chan struct{}, 1)
+	r.Consumer = feed.NewConsumer(f, &r.asker, slog.New(slog.NewTextHandler(&r.log, nil)))
 	for _, d := range datasets {
-		r.caches = append(r.caches, new(recorder))
+		r.caches = append(r.caches, &recorder{rightAt: map[string]time.Time{}, causes: map[string]int{}})
 		r.Add(d, r.caches[len(r.caches)-1])
 	}
+	r.SetPatience(time.Minute) // Only the tests of trouble depend on how quick the machine is.
 	return r
 }
 
@@ -134,6 +228,30 @@ func (r *rig) start() *rig {
 		r.Fatal(r.log.String())
 	}
 	return r
+}
+
+// poll polls once, and reports whether more may be waiting.
+func (r *rig) poll() (more bool) {
+	r.Helper()
+	more, err := r.Poll(r.Context(), r.owner)
+	ok(r, err)
+	return more
+}
+
+// run runs the consumer by itself, until stop is called or the test ends.
+func (r *rig) run() (stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := r.Run(ctx, r.owner); ctx.Err() == nil {
+			r.Errorf("the consumer stopped: %v", err)
+		}
+	})
+	r.Cleanup(running.Wait)
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // after runs some SQL, catches up, and checks what each dataset's cache was told.

@@ -8,104 +8,137 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
-	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
-// tracer follows the changes of one page to the keys of its datasets.
-type tracer struct {
-	feed    *Feed
-	changes map[string]map[string][]*change // by dataset and table
-	// results holds each reverse query's rows, since datasets, or a dataset's two queries, often share one.
-	results map[string][][]string
+// trail is where the writes to one source lead.
+type trail struct {
+	keySet
+	whole *cause // set if there may be other keys too
+	hops  int
 }
 
-func newTracer(f *Feed, changes []change) *tracer {
-	t := &tracer{f, map[string]map[string][]*change{}, map[string][][]string{}}
+// trace follows a batch's changes to their keys.
+func (s *stint) trace(ctx context.Context, b batch) (effect, error) {
+	return s.effectOf(b.changes, func(from source, writes []*change) (trail, error) { return s.search(ctx, b, from, writes) })
+}
+
+// skip returns an effect that covers some changes without a look at their values.
+func (s *stint) skip(changes []*change) effect {
+	bare := make([]*change, len(changes))
 	for i, c := range changes {
-		for _, name := range c.datasets {
-			if t.changes[name] == nil {
-				t.changes[name] = map[string][]*change{}
-			}
-			t.changes[name][c.table] = append(t.changes[name][c.table], &changes[i])
-		}
+		bare[i] = &change{table: c.table, event: c.event, columns: c.columns}
 	}
-	return t
+	e, _ := s.effectOf(bare, func(from source, _ []*change) (trail, error) { return s.skipped(from.Table), nil })
+	return e
 }
 
-func (t *tracer) effectOn(ctx context.Context, d *spec.Dataset, p *plan) effect {
-	e := effect{refresh: newKeySet(), exists: map[string]bool{}}
-	byTable := t.changes[d.Name]
-	for _, announced := range byTable[""] {
-		if announced.key == nil {
-			e.invalidate = true
-		} else if parts, ok := notNull(announced.key); ok {
-			if id, err := pgsql.ColumnsID(d.Key, parts); err == nil {
-				e.refresh.ids[id] = true
-			}
+// skipped is the trail of writes whose values are not looked at.
+func (s *stint) skipped(table string) trail {
+	return trail{whole: &cause{table, s.trouble.reason}}
+}
+
+// effectOf returns what some changes mean for the dataset, given a way to find the keys of a source's writes.
+func (s *stint) effectOf(changes []*change, find func(source, []*change) (trail, error)) (effect, error) {
+	d, keepsFilter := s.dataset, s.plan.keepsFilter(s.dataset)
+	e := effect{changed: newKeySet(), keysBy: map[string]int{}, exists: map[string]bool{}}
+	for _, c := range changes {
+		if c.table == "" {
+			s.addAnnounced(&e, c)
 		}
 	}
-	for _, s := range p.Sources {
-		writes := slices.DeleteFunc(slices.Clone(byTable[s.Table]), func(c *change) bool { return !s.isAffectedBy(c) })
-		if len(writes) == 0 || s.Origin == fromKeys && !p.keepsFilter(d) {
+	for _, from := range s.plan.Sources {
+		writes := slices.DeleteFunc(slices.Clone(changes), func(c *change) bool { return c.table != from.Table || !from.isAffectedBy(c) })
+		if len(writes) == 0 || from.Origin == fromKeys && !keepsFilter {
 			continue
 		}
-		found := newKeySet()
-		complete, err := t.trace(ctx, d, s, writes, found)
-		e.err = cmp.Or(e.err, err)
-		if s.Origin == fromKeys {
+		found, err := find(from, writes)
+		if err != nil {
+			return e, asObstacle(from.Table, err)
+		}
+		e.hops = max(e.hops, found.hops)
+		if from.Origin == fromKeys {
 			maps.Copy(e.exists, found.ids)
 		} else {
-			maps.Copy(e.refresh.ids, found.ids)
-			maps.Copy(e.refresh.patterns, found.patterns)
-			e.stale = e.stale || !complete
+			e.add(from.Table, found)
 			e.invalidate = e.invalidate || slices.ContainsFunc(writes, func(c *change) bool { return c.event == eventTruncate })
 		}
 		// Without the SQL of keys, any table of the dataset may be one that it reads.
-		if mayAddKeys := s.Origin != fromQuery || d.KeysQuery == ""; mayAddKeys && p.keepsFilter(d) && !d.Bloom.WritesAnnounced {
-			e.distrust = e.distrust || !complete || len(found.patterns) > 0
+		if mayAddKeys := from.Origin != fromQuery || d.KeysQuery == ""; mayAddKeys && keepsFilter && !d.Bloom.WritesAnnounced {
+			e.distrust = e.distrust || found.whole != nil || len(found.patterns) > 0
 		}
 	}
-	maps.DeleteFunc(e.exists, func(id string, _ bool) bool { return e.refresh.ids[id] })
-	return e
+	maps.DeleteFunc(e.exists, func(id string, _ bool) bool { return e.changed.ids[id] })
+	return e, nil
+}
+
+func (s *stint) addAnnounced(e *effect, c *change) {
+	switch {
+	case c.event == eventTruncate:
+		e.invalidate = true
+		return
+	case c.keys == nil:
+		e.add("", s.skipped(""))
+		e.distrust = e.distrust || s.plan.keepsFilter(s.dataset)
+	}
+	for _, key := range c.keys {
+		if parts, ok := notNull(key); ok {
+			if id, err := pgsql.ColumnsID(s.dataset.Key, parts); err == nil {
+				e.addChanged("", slices.Values([]string{id}))
+			}
+		}
+	}
 }
 
 func (s source) isAffectedBy(c *change) bool {
 	return c.event != eventUpdate || s.AnyColumn || slices.ContainsFunc(c.columns, func(name string) bool { return slices.Contains(s.Reads, name) })
 }
 
-// trace adds the keys that the writes affect through one source, and reports whether those are all.
-func (t *tracer) trace(ctx context.Context, d *spec.Dataset, s source, writes []*change, keys keySet) (complete bool, err error) {
-	if len(d.Key) == 0 {
-		keys.ids[""] = true
-		return true, nil
+// search finds the keys that some writes affect through one source.
+func (s *stint) search(ctx context.Context, b batch, from source, writes []*change) (trail, error) {
+	found := trail{keySet: newKeySet()}
+	everyKey := func(reason report.Reason) (trail, error) {
+		found.whole = &cause{from.Table, reason}
+		return found, nil
+	}
+	if len(s.dataset.Key) == 0 {
+		found.ids[""] = true
+		return found, nil
 	}
 	for _, c := range writes {
-		switch c.event {
-		case eventUnreadable:
-			return false, notInstalled(d.Name, "the triggers on "+s.Table+" read a column that is gone")
-		case eventBulk, eventTruncate:
-			return false, nil
+		switch {
+		case c.event == eventUnreadable:
+			return found, notInstalled(s.dataset.Name, "the triggers on "+from.Table+" read a column that is gone")
+		case c.event == eventBulk, c.event == eventTruncate:
+			return everyKey(report.Bulk)
+		case c.values == nil: // It was read just before the trouble ended.
+			return s.skipped(from.Table), nil
 		}
 	}
-	for _, route := range s.Routes {
+	if len(from.Routes) == 0 {
+		return everyKey(report.NoLink)
+	}
+	for _, route := range from.Routes {
 		rows, logged := linkValues(writes, route.Columns)
-		if logged && len(rows) > 0 && route.SQL != "" {
-			if rows, err = t.reverse(ctx, route, rows); err != nil {
-				return false, fmt.Errorf("follow a change of %s through %s: %w", s.Table, strings.Join(route.Via, ", "), err)
-			}
+		if !logged {
+			return everyKey(report.DDL)
 		}
-		if !logged || len(rows) > maxKeys {
-			return false, nil
+		if len(rows) > 0 && len(rows) <= maxKeys && route.SQL != "" {
+			var err error
+			if rows, err = s.reverser.run(ctx, b, route, rows); err != nil {
+				return found, fmt.Errorf("the search for their keys in %s: %w", cmp.Or(strings.Join(route.Via, ", "), "their values"), err)
+			}
+			found.hops = max(found.hops, joinsOf(route))
+		}
+		if len(rows) > maxKeys {
+			return everyKey(report.FanOut)
 		}
 		for _, parts := range rows {
-			keys.add(d.Key, route.Parts, parts)
+			found.add(s.dataset.Key, route.Parts, parts)
 		}
 	}
-	return len(s.Routes) > 0, nil
+	return found, nil
 }
 
 // linkValues returns the distinct old and new values of some columns. It leaves
@@ -138,43 +171,4 @@ func notNull(values []*string) (texts []string, ok bool) {
 		texts = append(texts, *value)
 	}
 	return texts, true
-}
-
-// reverse runs a route's query, and returns at most one row more than maxKeys.
-func (t *tracer) reverse(ctx context.Context, route lineage.Route, changed [][]string) ([][]string, error) {
-	same := fmt.Sprintf("%s %q", route.SQL, changed)
-	if found, ok := t.results[same]; ok {
-		return found, nil
-	}
-	found, err := t.feed.reverse(ctx, route, changed)
-	if err == nil {
-		t.results[same] = found
-	}
-	return found, err
-}
-
-func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]string) (found [][]string, err error) {
-	arrays := make([]any, len(route.Columns))
-	for i := range arrays {
-		column := make([]string, len(changed))
-		for j, row := range changed {
-			column[j] = row[i]
-		}
-		arrays[i] = column
-	}
-	err = f.transact(ctx, func(b *pgx.Batch) {
-		// Every dataset waits for this query. With row_security off, a policy fails it and so cannot hide a key.
-		b.Queue("select set_config('statement_timeout', '2s', true), set_config('row_security', 'off', true)")
-		b.Queue(fmt.Sprintf("%s limit %d", route.SQL, maxKeys+1), arrays...).Query(func(rows pgx.Rows) error {
-			for rows.Next() {
-				parts := make([]string, len(route.Parts))
-				for i, text := range rows.RawValues() {
-					parts[i] = string(text)
-				}
-				found = append(found, parts)
-			}
-			return rows.Err()
-		})
-	})
-	return found, err
 }

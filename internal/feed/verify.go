@@ -20,34 +20,35 @@ func (f *Feed) Check(ctx context.Context, d *spec.Dataset) error {
 }
 
 // verify returns a plan that fits the dataset and the database as they are now,
-// and that the installed triggers serve. It fits for as long as its stamp stays the same.
+// and that the installed triggers serve. It fits for as long as its stamp stays as in seen.
 //
 // That is the installed plan, unless a migration or a new query has outdated it.
 // Most such changes need nothing new of the triggers, so a new plan is tried.
-func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, stamp string, err error) {
+func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, seen catalog, err error) {
 	if p, err = f.installedPlan(ctx, d.Name); err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	for range 3 {
 		// The stamp is taken first, so any change after the checks below alters it.
-		now, err := f.readCatalog(ctx, p)
+		var now catalog
+		err := f.transact(ctx, pollSettings, func(b *pgx.Batch) { now = f.queueCatalog(b, p) })
 		if err != nil {
-			return nil, "", err
+			return nil, nil, pgsql.Classify(ctx, err)
 		}
 		outdated, err := f.outdated(ctx, d, p)
 		if err != nil {
-			return nil, "", err
+			return nil, nil, err
 		}
 		if outdated == "" {
-			return p, now.stamp(p), f.checkTriggers(ctx, d.Name, p, now)
+			return p, now, f.checkTriggers(ctx, d.Name, p, now)
 		}
 		if p, err = f.makePlan(ctx, d); isRefusal(err) || isBadQuery(err) {
-			return nil, "", notInstalled(d.Name, fmt.Sprintf("%s (%v)", outdated, err))
+			return nil, nil, notInstalled(d.Name, fmt.Sprintf("%s (%v)", outdated, err))
 		} else if err != nil {
-			return nil, "", err
+			return nil, nil, err
 		}
 	}
-	return nil, "", fmt.Errorf("dataset %q: the definitions of its tables keep changing", d.Name)
+	return nil, nil, fmt.Errorf("dataset %q: the definitions of its tables keep changing", d.Name)
 }
 
 // outdated says why a plan no longer fits, or returns "".
@@ -56,7 +57,7 @@ func (f *Feed) outdated(ctx context.Context, d *spec.Dataset, p *plan) (string, 
 		return "it was installed with other queries or another watch", nil
 	}
 	var digests map[string]string
-	if err := f.transact(ctx, func(b *pgx.Batch) { digests = queueDigests(b, p.Relations, p.Functions) }); err != nil {
+	if err := f.transact(ctx, usualSettings, func(b *pgx.Batch) { digests = queueDigests(b, p.Relations, p.Functions) }); err != nil {
 		return "", pgsql.Classify(ctx, err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(digests)) {
@@ -110,56 +111,4 @@ func (f *Feed) installedPlan(ctx context.Context, name string) (*plan, error) {
 	}
 	p := new(plan)
 	return p, json.Unmarshal([]byte(*stored), p)
-}
-
-// catalog holds the state of some relations by name, of the server under "", and of the users' functions under "()".
-type catalog map[string]catalogEntry
-
-type catalogEntry struct {
-	stamp string
-	whole bool // its triggers see every write
-}
-
-// readCatalog reads, in one query, all that the plans depend on.
-func (f *Feed) readCatalog(ctx context.Context, plans ...*plan) (catalog, error) {
-	triggerOf, functions := map[string]string{}, false
-	for _, p := range plans {
-		for _, name := range p.Relations {
-			triggerOf[name] = ""
-			if t := p.Triggers[name]; t != nil {
-				triggerOf[name] = t.Name
-			}
-		}
-		functions = functions || len(p.Functions) > 0
-	}
-	var relations, triggers []string
-	for name, trigger := range triggerOf {
-		relations, triggers = append(relations, name), append(triggers, trigger)
-	}
-	found := catalog{}
-	err := f.transact(ctx, func(b *pgx.Batch) {
-		b.Queue("select " + planOnce)
-		b.Queue(sqlFile("stamps"), relations, triggers, functions, f.schema+".outbox").Query(func(rows pgx.Rows) error {
-			var name, stamp string
-			var whole bool
-			_, err := pgx.ForEachRow(rows, []any{&name, &stamp, &whole}, func() error {
-				found[name] = catalogEntry{digest(stamp), whole}
-				return nil
-			})
-			return err
-		})
-	})
-	return found, pgsql.Classify(ctx, err)
-}
-
-// stamp changes whenever the triggers may have missed something that changes the plan's dataset.
-func (c catalog) stamp(p *plan) string {
-	stamps := []string{p.Definition, c[""].stamp}
-	for _, name := range p.Relations {
-		stamps = append(stamps, c[name].stamp, fmt.Sprint(c[name].whole))
-	}
-	if len(p.Functions) > 0 {
-		stamps = append(stamps, c["()"].stamp)
-	}
-	return digest(stamps...)
 }

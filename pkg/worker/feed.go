@@ -22,6 +22,7 @@ const feedTimeout = 10 * time.Second
 type feedService struct {
 	process  *engine.Process
 	consumer *feed.Consumer
+	requests *pollRequests
 	datasets []*engine.Dataset
 	// lock is shared by the refreshers that watch the same datasets by the same definitions. Those of
 	// another program have their own, and drain their own share of the outbox.
@@ -32,7 +33,8 @@ type feedService struct {
 func newFeedService(ctx context.Context, process *engine.Process, f *feed.Feed, datasets []*engine.Dataset) (*feedService, error) {
 	ctx, cancel := context.WithTimeout(ctx, feedTimeout)
 	defer cancel()
-	s := &feedService{process: process, consumer: feed.NewConsumer(f, process.Log)}
+	requests := newPollRequests(process)
+	s := &feedService{process: process, consumer: feed.NewConsumer(f, requests, process.Log), requests: requests}
 	var names []string
 	for _, d := range datasets {
 		if !d.Def.Watched() {
@@ -55,6 +57,7 @@ func newFeedService(ctx context.Context, process *engine.Process, f *feed.Feed, 
 // run drains the outbox whenever no other refresher does, until ctx ends.
 func (s *feedService) run(ctx context.Context) {
 	member := s.process.Member
+	s.process.Polls.Serve(s.requests.receive)
 	var identity string
 	for wait := time.Duration(0); background.Sleep(ctx, wait); {
 		// Each member remembers the identity, so that it can restore it after a flush.
@@ -75,6 +78,7 @@ func (s *feedService) drainInTurn(ctx context.Context, identity string) error {
 	member := s.process.Member
 	drain := func(ctx context.Context) error {
 		defer background.KeepAlive(ctx, fleet.Heartbeat, func() { _, _ = member.Identify(ctx, identity) })()
+		defer s.requests.accept()()
 		return s.consumer.Run(ctx, identity)
 	}
 	err := member.Exclusively(ctx, s.lock, drain)

@@ -11,6 +11,8 @@ import (
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // feedCache is a dataset as the feed's consumer sees it.
@@ -24,15 +26,30 @@ func (c feedCache) Matching(ctx context.Context, patterns []cachekey.Pattern, li
 	return c.dataset.Index.Find(ctx, len(c.dataset.Def.Key), patterns, limit)
 }
 
-func (c feedCache) Refresh(ctx context.Context, ids []string) error {
-	return c.dataset.MarkChanged(ctx, ids, 0)
+func (c feedCache) MarkKeys(ctx context.Context, ids []string, rightAt time.Time) error {
+	return c.dataset.MarkChanged(ctx, ids, c.onRedisClock(rightAt))
+}
+
+func (c feedCache) MarkAll(ctx context.Context, rightAt time.Time) error {
+	return c.dataset.State.MarkChanged(ctx, c.onRedisClock(rightAt))
+}
+
+// onRedisClock converts a time, and keeps zero for one that is not known.
+func (c feedCache) onRedisClock(t time.Time) envelope.Time {
+	if t.IsZero() {
+		return 0
+	}
+	now := c.dataset.Clock.Now() // It is read first, so that a delay here makes the result earlier.
+	return now.Add(-time.Since(t))
+}
+
+func (c feedCache) CountMarks(table string, reason report.Reason, n int) {
+	c.dataset.Reporter.CountMarks(table, reason, n)
 }
 
 func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {
 	return c.dataset.Changer.AddToFilter(ctx, ids)
 }
-
-func (c feedCache) MarkStale(ctx context.Context) error { return c.dataset.State.MarkStale(ctx) }
 
 func (c feedCache) InvalidateAll(ctx context.Context) error {
 	return c.dataset.State.InvalidateAll(ctx)
@@ -43,20 +60,19 @@ func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {
 	known := d.State.State()
 	// Readers use the filter only if the feed was caught up after this time.
 	tooOld := now.Add(-notify.RecheckAfter)
-	report := fleet.FeedReport{Dataset: d.State, CaughtUp: cmp.Or(known.CaughtUp, tooOld)}
-	if !progress.CaughtUp.IsZero() {
-		report.CaughtUp = now.Add(-time.Since(progress.CaughtUp))
-		report.Followed = report.CaughtUp
+	next := fleet.FeedReport{
+		Dataset: d.State, Followed: c.onRedisClock(progress.Followed), Trouble: progress.Trouble,
+		CaughtUp: cmp.Or(c.onRedisClock(progress.CaughtUp), known.CaughtUp, tooOld),
 	}
 	if progress.Filter != "" {
-		report.FilterLabel = maintenance.FilterLabel(d.Def, progress.Filter)
+		next.FilterLabel = maintenance.FilterLabel(d.Def, progress.Filter)
 		if progress.Behind {
-			report.CaughtUp, report.Announce = min(report.CaughtUp, tooOld), true
+			next.CaughtUp, next.Announce = min(next.CaughtUp, tooOld), true
 		}
 	}
-	replaced := report.FilterLabel != known.FilterLabel
-	report.Announce = report.Announce || replaced
-	if err := d.Process.Member.ReportFeed(ctx, report); err != nil || !replaced {
+	replaced := next.FilterLabel != known.FilterLabel
+	next.Announce = next.Announce || replaced
+	if err := d.Process.Member.ReportFeed(ctx, next); err != nil || !replaced {
 		return err
 	}
 	// This also lets through the reads of a client that has missed the announcement.

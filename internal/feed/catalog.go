@@ -1,0 +1,65 @@
+package feed
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// catalog holds the state of some relations by name, of the server under "", and of the users' functions under "()".
+type catalog map[string]catalogEntry
+
+type catalogEntry struct {
+	state string
+	stamp string // a digest of state
+	whole bool   // its triggers see every write
+}
+
+// queueCatalog returns a catalog that the batch fills, in one query, with all that the plans depend on.
+func (f *Feed) queueCatalog(b *pgx.Batch, plans ...*plan) catalog {
+	triggerOf, functions := map[string]string{}, false
+	for _, p := range plans {
+		for _, name := range p.Relations {
+			triggerOf[name] = ""
+			if t := p.Triggers[name]; t != nil {
+				triggerOf[name] = t.Name
+			}
+		}
+		functions = functions || len(p.Functions) > 0
+	}
+	var relations, triggers []string
+	for name, trigger := range triggerOf {
+		relations, triggers = append(relations, name), append(triggers, trigger)
+	}
+	found := catalog{}
+	b.Queue(sqlFile("stamps"), relations, triggers, functions, f.schema+".outbox").Query(func(rows pgx.Rows) error {
+		var name string
+		var entry catalogEntry
+		_, err := pgx.ForEachRow(rows, []any{&name, &entry.state, &entry.whole}, func() error {
+			entry.stamp = digest(entry.state)
+			found[name] = entry
+			return nil
+		})
+		return err
+	})
+	return found
+}
+
+// serverStart returns when the server was started, as Postgres prints it.
+func (c catalog) serverStart() string {
+	start, _, _ := strings.Cut(c[""].state, " ")
+	return start
+}
+
+// stamp changes whenever the triggers may have missed something that changes the plan's dataset.
+func (c catalog) stamp(p *plan) string {
+	stamps := []string{p.Definition, c[""].stamp}
+	for _, name := range p.Relations {
+		stamps = append(stamps, c[name].stamp, fmt.Sprint(c[name].whole))
+	}
+	if len(p.Functions) > 0 {
+		stamps = append(stamps, c["()"].stamp)
+	}
+	return digest(stamps...)
+}

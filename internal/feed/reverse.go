@@ -1,0 +1,109 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/everwarm/everwarm/internal/feed/lineage"
+	"github.com/everwarm/everwarm/internal/report"
+)
+
+const (
+	// quickTimeout is the longest that a reverse query may hold the gate for quick statements.
+	quickTimeout = 40 * time.Millisecond
+	// reverseShare is the share of a connection's time that one dataset's reverse queries may take.
+	reverseShare = 0.1
+)
+
+var errOverBudget = errors.New("it takes over a tenth of a connection's time, so an index may be missing")
+
+// reverser runs one dataset's reverse queries, which lead from changed rows to keys.
+type reverser struct {
+	feed     *Feed
+	gates    gates
+	patience time.Duration
+	budget   budget
+	wasSlow  map[string]bool // by SQL, whether the last run took over quickTimeout
+}
+
+func newReverser(f *follower) reverser {
+	return reverser{f.consumer.feed, f.consumer.gates, f.patience, newBudget(reverseShare, f.patience), map[string]bool{}}
+}
+
+// joinsOf returns how many joins a route has, or more. Each joined table has an alias that starts with t.
+func joinsOf(route lineage.Route) int { return strings.Count(route.SQL, " as t") }
+
+// run returns the rows of a route's query. It shares them with any equal query for the same poll.
+func (r *reverser) run(ctx context.Context, b batch, route lineage.Route, changed [][]string) ([][]string, error) {
+	type query = func() ([][]string, error)
+	own := sync.OnceValues(func() ([][]string, error) { return r.runInTurn(ctx, b.deadline, route, changed) })
+	first, _ := b.paged.reversed.LoadOrStore(fmt.Sprintf("%s %q", route.SQL, changed), own)
+	return first.(query)()
+}
+
+// runInTurn runs a query as a quick one, unless it was slow last time or turns out to be now.
+func (r *reverser) runInTurn(ctx context.Context, deadline time.Time, route lineage.Route, changed [][]string) (found [][]string, err error) {
+	if r.budget.debt() > 0 {
+		return nil, errOverBudget
+	}
+	attempt := func(timeout time.Duration) error {
+		var took time.Duration
+		found, took, err = r.feed.reverse(ctx, route, changed, timeout)
+		r.budget.spend(took)
+		r.wasSlow[route.SQL] = took >= quickTimeout
+		return err
+	}
+	if !r.wasSlow[route.SQL] {
+		err = r.gates.quick.do(ctx, func() error { return attempt(quickTimeout) })
+		if reasonFor(err) != report.Slow {
+			return found, err
+		}
+	}
+	if err := r.gates.slow.enterBy(ctx, deadline); err != nil {
+		return nil, err
+	}
+	defer r.gates.slow.leave()
+	err = attempt(r.patience)
+	return found, err
+}
+
+// reverse runs a route's query, and returns at most one row more than maxKeys. It also returns
+// how long that took, which is measured by Postgres if it succeeds, so that distance does not count.
+func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]string, timeout time.Duration) (found [][]string, took time.Duration, err error) {
+	arrays := make([]any, len(route.Columns))
+	for i := range arrays {
+		column := make([]string, len(changed))
+		for j, row := range changed {
+			column[j] = row[i]
+		}
+		arrays[i] = column
+	}
+	// Other datasets wait their turn, so a lock is given up almost at once.
+	// With row_security off, a policy fails the query and so cannot hide a key.
+	settings := fmt.Sprintf(`%s, set_config('lock_timeout', '10ms', true), set_config('statement_timeout', '%d', true),
+		set_config('row_security', 'off', true)`, loaderSettings, timeout.Milliseconds())
+	began := time.Now()
+	err = f.transact(ctx, settings, func(b *pgx.Batch) {
+		b.Queue(fmt.Sprintf("%s limit %d", route.SQL, maxKeys+1), arrays...).Query(func(rows pgx.Rows) error {
+			for rows.Next() {
+				parts := make([]string, len(route.Parts))
+				for i, text := range rows.RawValues() {
+					parts[i] = string(text)
+				}
+				found = append(found, parts)
+			}
+			return rows.Err()
+		})
+		b.Queue("select clock_timestamp() - now()").QueryRow(func(row pgx.Row) error { return row.Scan(&took) })
+	})
+	if err != nil {
+		took = time.Since(began)
+	}
+	return found, took, err
+}
