@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
 
 func TestOnlyTheTokenGetsTheLatestValue(t *testing.T) {
@@ -56,4 +58,7 @@ func TestLatestReadsOfAWatchedDatasetSeeEachCommit(t *testing.T) {
 			}
 		}
 	}
+	sandboxtest.Eventually(t, "a key that has not changed needs no load", func() bool {
+		return g.call("GET /v1/sku/7", "", bearer, noCache).header.Get("Cache-Status") == "everwarm; hit; detail=latest"
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -24,6 +25,26 @@ func TestStatusCountsMarksByHand(t *testing.T) {
 	g.call("POST /v1/secret/refresh", `{"ids":[3]}`, bearer).has(200)
 	g.call("GET /metrics", "", bearer).has(200, `everwarm_marks_total{dataset="secret",reason="key by hand",scope="key",table=""} 3`)
 	s.eventually("status secret --json", `"marks":[{"table":"","whole":false,"reason":"key by hand","count":3}]`)
+}
+
+func TestStatusAndMetricsCountTheMarksOfCommits(t *testing.T) {
+	s := newSite(t, sku+`    watch: true
+    max_lag: 1m
+  cheaper:
+    key: {price: int}
+    query: select count(*) from skus where price < key.price
+    watch: true
+    max_lag: 1m
+`)
+	s.run("feed install").exits(0)
+	r := s.start("run")
+	// A feed that has just started may mark whole datasets for another reason.
+	sandboxtest.Eventually(t, "a write is counted for both datasets", func() bool {
+		s.exec("update skus set price = price + 1 where id = 1")
+		status := s.run("status --json").stdout
+		return strings.Contains(status, `skus","whole":false,"reason":"key"`) && strings.Contains(status, `skus","whole":true,"reason":"no link"`)
+	})
+	r.call("GET /metrics", "").has(200, `everwarm_marks_total{dataset="cheaper",reason="no link",scope="whole",table="`)
 }
 
 func TestStatusCountsMarksFromGo(t *testing.T) {
