@@ -1,6 +1,7 @@
 package feed_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -22,6 +24,7 @@ var (
 )
 
 // No key may keep a value that differs from the database's, whatever the query and the order of the commits.
+// No mark may claim that a value was right after a commit changed it, and no answer to a reader may come before a mark.
 // After a change to package lineage, run it with -seeds 20 -rounds 60. It uses the postgres that is first on PATH.
 func TestNoChangedKeyIsMissed(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
@@ -54,10 +57,12 @@ func TestTheDifferentialTestCatchesEachMistake(t *testing.T) {
 // trial keeps a model cache of random queries up to date through the feed.
 type trial struct {
 	*rig
-	random  generator
-	queries []string
-	cached  []map[string]string // for each query, each key's value
-	writers [3]pgx.Tx
+	random         generator
+	names, queries []string
+	// These hold something for each key of each query.
+	cached, actual []map[string]string
+	wrongSince     []map[string]time.Time // the first commit that made the two differ
+	writers        [3]pgx.Tx
 
 	changed, traced int
 }
@@ -84,13 +89,15 @@ func newTrial(t *testing.T, seed uint64, m mistake) *trial {
 			continue
 		}
 		datasets = append(datasets, querying(fmt.Sprint("q", i), key, analyzed))
+		tr.names = append(tr.names, fmt.Sprint("q", i))
 		names := map[int]string{1: "id, name", 2: "id, part, name"}[len(key)]
 		tr.queries = append(tr.queries, fmt.Sprintf(
 			"select name, (select coalesce(string_agg(q::text, '' order by q::text), '') from (%s) q) from (%s) as key(%s)", query, keys, names))
 	}
 	tr.rig = follow(t, db, datasets...)
 	for i := range tr.queries {
-		tr.cached = append(tr.cached, tr.load(i))
+		tr.actual = append(tr.actual, tr.load(i))
+		tr.cached, tr.wrongSince = append(tr.cached, maps.Clone(tr.actual[i])), append(tr.wrongSince, map[string]time.Time{})
 		tr.caches[i].cached = slices.Collect(maps.Keys(tr.cached[i]))
 	}
 	t.Cleanup(func() {
@@ -124,11 +131,11 @@ func (tr *trial) run(rounds int) (missed string) {
 			if tr.random.IntN(4) == 0 {
 				// The cache reloads some keys while other changes are still waiting.
 				tr.SetPageSize(1)
-				tr.apply(false)
+				missed = cmp.Or(missed, tr.apply(func() {}))
 			}
 		}
 		tr.SetPageSize(100)
-		if missed := tr.apply(true); missed != "" {
+		if missed = cmp.Or(missed, tr.askForPoll()); missed != "" {
 			return fmt.Sprintf("round %d: %s", round, missed)
 		}
 	}
@@ -156,36 +163,74 @@ func (tr *trial) commitOne() {
 			tr.writers[i] = tx
 		default:
 			ok(tr, tx.Commit(tr.Context()))
+			tr.noteChanges(time.Now())
 			return
 		}
 	}
 }
 
-// apply polls once and reloads the keys that the feed names. If that drained the outbox, it compares the others too.
-func (tr *trial) apply(drained bool) (missed string) {
-	if tr.random.mistake == noOldValues {
-		exec(tr, tr.db, "update everwarm_feed_default.outbox set old_values = new_values")
-	}
-	_, err := tr.Poll(tr.Context(), tr.owner)
-	ok(tr, err)
-	for i, cache := range tr.caches {
-		told := cache.take()
-		if len(told) == 0 && !drained {
-			continue
-		}
-		for id, value := range tr.load(i) {
-			// A reverse query with all the joins finds only the keys that have rows now.
-			traced := slices.Contains(told, id) && (tr.random.mistake != otherJoinsKept || value != "")
-			switch was := tr.cached[i][id]; {
-			case value == was:
-			case slices.Contains(told, "STALE"):
-				tr.cached[i][id], tr.changed = value, tr.changed+1
-			case traced:
-				tr.cached[i][id], tr.changed, tr.traced = value, tr.changed+1, tr.traced+1
-			case drained:
-				return fmt.Sprintf("key %s went from %q to %q, and the feed named %q\n%s", id, was, value, told, tr.queries[i])
+func (tr *trial) noteChanges(committed time.Time) {
+	for i := range tr.queries {
+		tr.actual[i] = tr.load(i)
+		for id, value := range tr.actual[i] {
+			if value == tr.cached[i][id] {
+				delete(tr.wrongSince[i], id)
+			} else if tr.wrongSince[i][id].IsZero() {
+				tr.wrongSince[i][id] = committed
 			}
 		}
 	}
-	return ""
+}
+
+// askForPoll polls until each dataset has answered a request, and by then it must have marked all earlier commits.
+func (tr *trial) askForPoll() (missed string) {
+	asked, answers := time.Now(), tr.ask()
+	for len(answers()) < len(tr.queries) && missed == "" {
+		missed = tr.apply(func() {
+			if tr.random.IntN(3) == 0 {
+				tr.commitOne()
+			}
+		})
+		for i, name := range tr.names {
+			followed, answered := answers()[name]
+			if answered && !followed {
+				return "the feed did not vouch for " + tr.queries[i]
+			}
+			for id, since := range tr.wrongSince[i] {
+				if answered && since.Before(asked) {
+					return fmt.Sprintf("key %s went from %q to %q, and was not marked\n%s", id, tr.cached[i][id], tr.actual[i][id], tr.queries[i])
+				}
+			}
+		}
+	}
+	return missed
+}
+
+// apply polls once, and reloads the keys that the feed marks. It calls between after the poll and before its reverse queries.
+func (tr *trial) apply(between func()) (mistimed string) {
+	if tr.random.mistake == noOldValues {
+		exec(tr, tr.db, "update everwarm_feed_default.outbox set old_values = new_values")
+	}
+	ok(tr, tr.PollAround(tr.Context(), tr.owner, between))
+	for i, cache := range tr.caches {
+		told := cache.takeTimes()
+		for id, since := range tr.wrongSince[i] {
+			rightAt, traced := told[id]
+			// A reverse query with all the joins finds only the keys that have rows now.
+			traced = traced && (tr.random.mistake != otherJoinsKept || tr.actual[i][id] != "")
+			if allRightAt, all := told["STALE"]; all {
+				rightAt = allRightAt
+			} else if traced {
+				tr.traced++
+			} else {
+				continue
+			}
+			if rightAt.IsZero() || rightAt.After(since) {
+				mistimed = fmt.Sprintf("key %s changed at %v, and was marked as right at %v\n%s", id, since, rightAt, tr.queries[i])
+			}
+			tr.cached[i][id], tr.changed = tr.actual[i][id], tr.changed+1
+			delete(tr.wrongSince[i], id)
+		}
+	}
+	return mistimed
 }

@@ -25,6 +25,18 @@ func (c *Consumer) Poll(ctx context.Context, owner string) (more bool, err error
 	return c.poll(ctx, owner)
 }
 
+// PollAround is like Poll, but calls between after the page is read and before any reverse query runs.
+func (c *Consumer) PollAround(ctx context.Context, owner string, between func()) error {
+	defer c.working.Wait()
+	return c.gates.quick.do(ctx, func() error {
+		return c.gates.slow.do(ctx, func() error {
+			_, err := c.poll(ctx, owner)
+			between()
+			return err
+		})
+	})
+}
+
 // EndPauses lets the datasets that are in trouble try exact keys again, and returns how long each would have waited.
 func (c *Consumer) EndPauses() (pauses []time.Duration) {
 	for _, f := range c.followers {

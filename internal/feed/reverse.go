@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/report"
@@ -104,6 +105,9 @@ func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]str
 	})
 	if err != nil {
 		took = time.Since(began)
+	}
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return nil, took, refusal // Users read this, and pgx's own words would not help them.
 	}
 	return found, took, err
 }
