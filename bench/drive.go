@@ -22,9 +22,10 @@ const (
 
 // A caller is one goroutine of the load.
 type caller struct {
-	ctx   context.Context // can be cancelled, as a request's can
-	state uint64
-	_     [128]byte // keeps callers off each other's cache lines
+	ctx    context.Context // can be cancelled, as a request's can
+	number int             // from 0, among the callers that run together
+	state  uint64
+	_      [128]byte // keeps callers off each other's cache lines
 }
 
 // pick returns a random number below n, in about a nanosecond.
@@ -39,11 +40,11 @@ type workload func(c *caller) func()
 // together runs work in several callers at once, and waits for them.
 func (t *trial) together(callers int, work func(c *caller)) {
 	var wg sync.WaitGroup
-	for range callers {
+	for number := range callers {
 		wg.Go(func() {
 			ctx, cancel := context.WithCancel(t.ctx)
 			defer cancel()
-			work(&caller{ctx: ctx, state: rand.Uint64()})
+			work(&caller{ctx: ctx, number: number, state: rand.Uint64()})
 		})
 	}
 	wg.Wait()
@@ -79,7 +80,7 @@ func (t *trial) pace(callers int, perSecond float64, d time.Duration, load workl
 	start := time.Now()
 	t.together(callers, func(c *caller) {
 		op := load(c)
-		for done := rand.Float64(); time.Since(start) < d; time.Sleep(2 * time.Millisecond) {
+		for done := float64(c.number) / float64(callers); time.Since(start) < d; time.Sleep(2 * time.Millisecond) {
 			for ; done < time.Since(start).Seconds()*perSecond/float64(callers) && time.Since(start) < d; done++ {
 				op()
 			}

@@ -31,10 +31,15 @@ func warnings() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
-// openReader opens a client as a service would, with metrics.
+// openClient opens a client as a service would, with metrics.
+func openClient(rdb redis.UniversalClient, cfg reader.Config) *reader.Client {
+	cfg.Observer, cfg.Logger = newMetrics(), warnings()
+	return must(reader.New(rdb, cfg))
+}
+
 func openReader[K comparable, V any](rdb redis.UniversalClient, cfg reader.Config, def dataset.Def[K, V]) (*reader.Client, *reader.Reader[K, V]) {
-	cfg.Observer, cfg.Logger, def.Name = newMetrics(), warnings(), datasetName
-	client := must(reader.New(rdb, cfg))
+	def.Name = datasetName
+	client := openClient(rdb, cfg)
 	return client, must(reader.For(client, def))
 }
 
@@ -90,10 +95,12 @@ func fill[V any](t *trial, values shape[V], n int, ttl time.Duration) {
 }
 
 // inspect returns a view of what the fleet keeps in Redis.
-func (t *trial) inspect() *engine.Dataset {
+func (t *trial) inspect() *engine.Dataset { return t.inspectNamed(datasetName) }
+
+func (t *trial) inspectNamed(name string) *engine.Dataset {
 	process := must(engine.Open(t.redis(), engine.Config{Logger: warnings()}))
 	t.cleanup(process.Close)
-	return process.Named(datasetName)
+	return process.Named(name)
 }
 
 // awaitTask waits until some refresher has completed a maintenance task.

@@ -31,7 +31,7 @@ func main() {
 	list := flag.Bool("list", false, "list the rows and their contestants")
 	child := flag.Bool("trial", false, "for the harness itself: run one trial")
 	flag.IntVar(&r.rounds, "rounds", 0, "trials of each contestant (default 5, or fewer in a slow row with no peer)")
-	flag.DurationVar(&r.Duration, "duration", 500*time.Millisecond, "length of one measurement of a rate")
+	flag.DurationVar(&r.Duration, "duration", 500*time.Millisecond, "length of one measurement of a rate; those of Postgres's work take at least 6s")
 	flag.Float64Var(&r.Scale, "scale", 1, "multiply the ids and rows of the bulk rows, and the references of a replay, by this")
 	flag.StringVar(&r.Profile, "profile", "", "write a CPU profile of everwarm's last trial, or of the one contestant that -only names, to this `file`")
 	flag.StringVar(&r.Trace, "trace", "", "replay this `file`, which may end in .gz; the first number of each line is an id (default a generated trace)")

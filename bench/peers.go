@@ -49,13 +49,17 @@ func peerRedis(t *trial, callers int, pipelining bool) redis.UniversalClient {
 	return rdb
 }
 
-func newSturdyc[V any](t *trial, s setup[V]) *sturdyc.Client[V] {
+// roomySturdyc returns a cache in which all the ids fit, so a sweep would only cost time.
+func roomySturdyc[V any](ids int, ttl time.Duration, opts ...sturdyc.Option) *sturdyc.Client[V] {
 	const shards, evictPercent = 64, 10
+	return sturdyc.New[V](max(4*ids, 10_000), shards, ttl, evictPercent, append(opts, sturdyc.WithEvictionInterval(time.Hour))...)
+}
+
+func newSturdyc[V any](t *trial, s setup[V]) *sturdyc.Client[V] {
 	opts := []sturdyc.Option{
 		// The storage is the user's to write. This one pipelines where there are callers to share a
 		// round trip, and expires before an early refresh, which would otherwise find the old value.
 		sturdyc.WithDistributedStorage(sturdycStorage{peerRedis(t, s.callers, s.callers > 2), s.ttl * 8 / 10}),
-		sturdyc.WithEvictionInterval(time.Hour), // everything fits, so a sweep would only cost time
 		sturdyc.WithMissingRecordStorage(),
 	}
 	ttl := time.Nanosecond // it has no switch for its local cache
@@ -64,7 +68,7 @@ func newSturdyc[V any](t *trial, s setup[V]) *sturdyc.Client[V] {
 		// The long retry delay keeps it from starting a second refresh while the first runs.
 		ttl, opts = time.Hour, append(opts, sturdyc.WithEarlyRefreshes(s.ttl*9/10, s.ttl, time.Hour, s.ttl))
 	}
-	return sturdyc.New[V](max(4*s.ids, 10_000), shards, ttl, evictPercent, opts...)
+	return roomySturdyc[V](s.ids, ttl, opts...)
 }
 
 // sturdycPeer shares its local values between callers: it has no private copies.

@@ -55,23 +55,35 @@ func (p program) residentMB() float64 {
 
 func (p program) cpuSeconds() float64 { return must(must(procfs.NewProc(p.pid)).Stat()).CPUTime() }
 
-// A refresher is the stock command, set up for datasets with an integer key.
+// A refresher is the stock command, with its configuration.
 type refresher struct {
 	t          *trial
 	path, yaml string
+	first      string // the name of its first dataset
 }
 
-// refresher takes the dataset's settings as the inside of a YAML mapping.
+// refresher serves one dataset with an integer key, and takes its settings as the inside of a YAML mapping.
 func (t *trial) refresher(settings string) refresher {
 	return t.refresherOf([]string{datasetName}, settings, "127.0.0.1:0")
 }
 
 // refresherOf serves several datasets with the same settings, and its probes on the address listen.
 func (t *trial) refresherOf(names []string, settings, listen string) refresher {
+	return t.refresherFor(mapped(names, func(name string) yamlDataset { return yamlDataset{name, integerKey + settings} }), listen)
+}
+
+// A yamlDataset's settings are the inside of a YAML mapping.
+type yamlDataset struct{ name, settings string }
+
+const integerKey = "key: {id: int}, "
+
+func (t *trial) refresherFor(datasets []yamlDataset, listen string) refresher {
 	t.redisOptions()
-	datasets := mapped(names, func(name string) string { return fmt.Sprintf("  %s: {key: {id: int}, %s}\n", name, settings) })
-	return refresher{t, t.build("refresher"), fmt.Sprintf("redis: %q\npostgres: %q\nlisten: %s\ndatasets:\n%s",
-		t.RedisURL, t.PostgresURL, listen, strings.Join(datasets, ""))}
+	yaml := fmt.Sprintf("redis: %q\npostgres: %q\nlisten: %s\ndatasets:\n", t.RedisURL, t.PostgresURL, listen)
+	for _, d := range datasets {
+		yaml += fmt.Sprintf("  %s: {%s}\n", d.name, d.settings)
+	}
+	return refresher{t, t.build("refresher"), yaml, datasets[0].name}
 }
 
 func (r refresher) command(args ...string) *exec.Cmd {
@@ -95,7 +107,7 @@ func (r refresher) launch() program {
 // start returns when the fleet can see the new member.
 func (r refresher) start() program {
 	r.installFeed()
-	data := r.t.inspect()
+	data := r.t.inspectNamed(r.first)
 	p := r.launch()
 	await("the refresher", time.Minute, func() bool { return len(must(data.State.Poll(r.t.ctx)).Refreshers) > 0 })
 	return p

@@ -22,7 +22,8 @@ type group string
 const (
 	speed group = "speed" // the rows with peers
 	wide  group = "wide"
-	huge  group = "" // run only by name
+	busy  group = "busy" // the rows about lag and Postgres's work under continuous writes
+	huge  group = ""     // run only by name
 )
 
 // A contestant runs in a process of its own, and reports figures.
@@ -74,7 +75,7 @@ func allRows() []row {
 	return slices.Concat(
 		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(), replayRows(),
 		hotRows(), filterRows(), feedRows(), triggerRows(), shapeRows(), mixRows(), bulkRows(), demoRows(), memoryRows(), fleetRows(),
-		roundTripRows(), idleDatasetRows(), gatewayRows(),
+		roundTripRows(), idleDatasetRows(), gatewayRows(), siteRows(), feedCostRows(),
 	)
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"time"
 
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -9,12 +10,18 @@ import (
 )
 
 func feedRows() []row {
+	fast, slow := commits{gap: time.Millisecond, first: 500, counted: 4000}, commits{gap: 10 * time.Millisecond, first: 200, counted: 1000}
 	return []row{
 		{
 			name: "feed", title: "Commit to new value in another process's local cache, at 1,000 writes/s", group: wide, rounds: 3, postgres: true,
-			contestants: []contestant{{us, ours, feedLatency(watchedSettings, "update skus set active = false where id = $1")},
-				{twoJoins, ours, feedLatency(joinedSettings, "update brands set active = false where id = $1")}},
+			contestants: []contestant{{us, ours, fast.latency(watchedSettings, updateSKU, awaitUpdate)},
+				{twoJoins, ours, fast.latency(joinedSettings, updateBrand, awaitUpdate)}},
 			targets: []target{atMost(us, p99, 30), atMost(twoJoins, p99, 40)},
+		},
+		{
+			name: "feed-100", title: "Commit to new value in another process's local cache, at 100 writes/s", group: busy, rounds: 3, postgres: true,
+			contestants: []contestant{{us, ours, slow.latency(watchedSettings, updateSKU, awaitUpdate)}},
+			targets:     []target{atMost(us, p99, 50)},
 		},
 		{
 			name: "feed-bulk", title: "One UPDATE of every row, all of them cached, and then one INSERT", group: wide, rounds: 1, postgres: true,
@@ -33,11 +40,31 @@ const (
 		`join models m on m.id = s.id join brands b on b.id = m.brand_id where s.id = key.id", ttl: 1h, watch: true`
 )
 
-func feedLatency(settings, write string) func(*trial) {
+const (
+	updateSKU   = "update skus set active = false where id = $1"
+	updateBrand = "update brands set active = false where id = $1"
+)
+
+// commits are writes at a steady rate, each of another SKU.
+type commits struct {
+	gap time.Duration
+	// The first writes are not counted, since they also pay for new connections and the queue's worker.
+	first, counted int
+}
+
+// awaitUpdate repeats an ordinary read until it gets the new value, and returns how long that took.
+func awaitUpdate(ctx context.Context, get getter[sku], id int64) time.Duration {
+	var v sku
+	return await("the new value", time.Minute, func() bool {
+		check(get(ctx, id, &v))
+		return isUpdated(id, &v)
+	})
+}
+
+// latency calls read as soon as each write has committed, and reports the delays that it returns.
+func (c commits) latency(settings, write string, read func(context.Context, getter[sku], int64) time.Duration) func(*trial) {
 	return func(t *trial) {
-		// The first writes are not counted, since they also pay for new connections and the queue's worker.
-		const first, writes = 500, 4000
-		db := t.createSKUs(first + writes)
+		db := t.createSKUs(c.first + c.counted)
 		connectAll(t.ctx, db)
 		must(db.Exec(t.ctx, `
 			create table models as select id, id as brand_id from skus; create index on models (id); create index on models (brand_id);
@@ -46,24 +73,22 @@ func feedLatency(settings, write string) func(*trial) {
 		t.refresher(settings).start()
 		t.awaitFeed()
 		get := getterOf(newReader(t, reader.Config{}, dataset.Def[int64, sku]{}))
-		readAll(t, small(), first+writes, get)
+		readAll(t, small(), c.first+c.counted, get)
 		commit := func(id int64) time.Duration {
 			must(db.Exec(t.ctx, write, id))
-			var v sku
-			return await("the new value", time.Minute, func() bool {
-				check(get(t.ctx, id, &v))
-				return isUpdated(id, &v)
-			})
+			return read(t.ctx, get, id)
 		}
-		t.latency(first, time.Millisecond, commit)
+		t.latency(c.first, c.gap, commit)
 		t.figures = nil
-		t.latency(writes, time.Millisecond, func(id int64) time.Duration { return commit(first + id) })
+		t.latency(c.counted, c.gap, func(id int64) time.Duration { return commit(int64(c.first) + id) })
 	}
 }
 
 // awaitFeed waits until the feed has applied all that was committed before the call.
-func (t *trial) awaitFeed() {
-	data, now := t.inspect(), envelope.Time(time.Now().UnixMicro())
+func (t *trial) awaitFeed() { t.awaitFeedOf(datasetName) }
+
+func (t *trial) awaitFeedOf(name string) {
+	data, now := t.inspectNamed(name), envelope.Time(time.Now().UnixMicro())
 	await("the change feed", time.Hour, func() bool { return must(data.State.Poll(t.ctx)).CaughtUp > now })
 }
 

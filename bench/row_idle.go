@@ -69,7 +69,7 @@ func idleReaders(n int) func(*trial) {
 	return func(t *trial) {
 		server, rdb := t.redis(), t.redis()
 		t.report(untilReady, t.timed(func() {
-			client := must(reader.New(rdb, reader.Config{Observer: newMetrics(), Logger: warnings()}))
+			client := openClient(rdb, reader.Config{})
 			t.closeLater(client)
 			for _, name := range datasetNames(n) {
 				must(reader.For(client, dataset.Def[int64, sku]{Name: name, Load: small().load}))
