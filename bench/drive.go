@@ -17,6 +17,7 @@ const (
 	opsPerSecond = "ops/s"
 	nsPerOp      = "ns/op"
 	allocsPerOp  = "allocs/op"
+	p50          = "p50 ms"
 	p99          = "p99 ms"
 )
 
@@ -129,7 +130,7 @@ func (t *trial) latency(n int, gap time.Duration, event func(id int64) time.Dura
 func (t *trial) reportDelays(delays []time.Duration) {
 	n := len(delays)
 	slices.Sort(delays)
-	t.report("p50 ms", milliseconds(delays[(n-1)/2]))
+	t.report(p50, milliseconds(delays[(n-1)/2]))
 	t.report(p99, milliseconds(delays[(n-1)*99/100]))
 }
 

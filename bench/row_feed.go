@@ -10,7 +10,7 @@ import (
 )
 
 func feedRows() []row {
-	fast, slow := commits{gap: time.Millisecond, first: 500, counted: 4000}, commits{gap: 10 * time.Millisecond, first: 200, counted: 1000}
+	fast := commits{gap: time.Millisecond, first: 500, counted: 4000}
 	return []row{
 		{
 			name: "feed", title: "Commit to new value in another process's local cache, at 1,000 writes/s", group: wide, rounds: 3, postgres: true,
@@ -20,7 +20,7 @@ func feedRows() []row {
 		},
 		{
 			name: "feed-100", title: "Commit to new value in another process's local cache, at 100 writes/s", group: busy, rounds: 3, postgres: true,
-			contestants: []contestant{{us, ours, slow.latency(watchedSettings, updateSKU, awaitUpdate)}},
+			contestants: []contestant{{us, ours, hundredPerSecond().latency(watchedSettings, updateSKU, awaitUpdate)}},
 			targets:     []target{atMost(us, p99, 50)},
 		},
 		{
@@ -50,6 +50,10 @@ type commits struct {
 	gap time.Duration
 	// The first writes are not counted, since they also pay for new connections and the queue's worker.
 	first, counted int
+}
+
+func hundredPerSecond() commits {
+	return commits{gap: 10 * time.Millisecond, first: 200, counted: 1000}
 }
 
 // awaitUpdate repeats an ordinary read until it gets the new value, and returns how long that took.
