@@ -67,11 +67,11 @@ func TestCheckerOnLagAndLatest(t *testing.T) {
 		"while loads stay slow":     {a: append(events{load(5000, 5300), old(8000)}, twoWaits...), b: taken, want: waitingUseless},
 		"after another's two waits": {a: events{old(2000)}, b: slices.Concat(taken, twoWaits), want: didNotWait},
 		"late in an outage":         {a: events{old(1300)}, b: taken, faults: noDatabase, want: waitingUseless},
-		"late long after an outage": {a: events{old(9500)}, b: taken, faults: noDatabase, want: didNotWait},
+		"late long after an outage": {a: events{old(10_000)}, b: taken, faults: noDatabase, want: didNotWait},
 
 		"from a slow load":     {a: events{load(90, 1300), byLoad(old(1300))}, b: taken, want: slowLoad},
 		"from a load long ago": {a: events{load(90, 110), byLoad(old(1300))}, b: taken, want: didNotWait},
-		"a lost announcement":  {a: events{local(old(9000))}, b: taken, faults: dropped, want: markUnheard},
+		"a lost announcement":  {a: events{local(old(9500))}, b: taken, faults: dropped, want: markUnheard},
 		"a heard announcement": {a: events{local(old(9000))}, b: taken, want: didNotWait},
 		"a mark that was lost": {a: events{old(20_000)}, b: taken, faults: failover, want: undoneByFailover},
 

@@ -21,8 +21,12 @@ func (c *checker) judgeLatest(read event) (verdict, floor) {
 		return missedCommit, missed
 	}
 	mark, _ := c.markOf(read, missed)
+	notice := recovery
+	if !c.timed {
+		notice = takeover // A busy machine may delay the polls that find the failover.
+	}
 	unnoticed := slices.ContainsFunc(c.faults, func(failover fault) bool {
-		return failover.mayUndo(mark) && read.overlaps(span{failover.killed, failover.end + recovery})
+		return failover.mayUndo(mark) && read.overlaps(span{failover.killed, failover.end + notice})
 	})
 	if unnoticed {
 		return undoneByFailover, missed

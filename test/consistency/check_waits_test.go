@@ -6,8 +6,9 @@ import (
 	"time"
 )
 
-// waitMemory is how long a process remembers that a wait for a late value has failed.
-const waitMemory = 5 * time.Second
+// waitMemory is how long a wait that has failed can keep reads from waiting. A process remembers
+// it for 5 s, and its local cache serves a late value for 500 ms more before it decides again.
+const waitMemory = 5500 * time.Millisecond
 
 // A delay is a sign that a process's waits for late values may have been failing.
 type delay struct {
@@ -44,8 +45,8 @@ func (c *checker) delaysOf(p int, reads []event) map[string][]delay {
 	return delays
 }
 
-// stalls returns when a busy machine kept a process or Redis from running for over a second, which a
-// process cannot tell from an outage. A timed run needs a quiet machine, so it has no such excuse.
+// stalls returns when a busy machine kept a process or Redis from running for longer than the slack.
+// That counts as an outage. A timed run needs a quiet machine, so it has no such excuse.
 func (c *checker) stalls(p int, reads []event) (stalls []delay) {
 	if c.timed {
 		return nil
@@ -55,13 +56,13 @@ func (c *checker) stalls(p int, reads []event) (stalls []delay) {
 		if e.kind != sampled {
 			continue
 		}
-		if lastSample != 0 && e.start-lastSample > samplePeriod+time.Second {
+		if lastSample != 0 && e.start-lastSample > samplePeriod+c.lagSlack() {
 			stalls = append(stalls, delay{span: span{lastSample, e.start}, kind: outage})
 		}
 		lastSample = e.start
 	}
 	for _, read := range reads {
-		if read.length() > time.Second && !read.latest {
+		if read.length() > c.lagSlack() && !read.latest {
 			stalls = append(stalls, delay{span: read.span, kind: outage})
 		}
 	}
