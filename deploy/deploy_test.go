@@ -59,10 +59,9 @@ func TestEveryNamedMetricExists(t *testing.T) {
 }
 
 func TestEveryMetricAndAlertIsDocumented(t *testing.T) {
-	docs := read(t, "../docs/deployment.md") + read(t, "../docs/alerts.md")
 	for name := range exported(t) {
-		if !strings.Contains(docs, "`"+name+"`") {
-			t.Errorf("docs/deployment.md and docs/alerts.md lack %s", name)
+		if !strings.Contains(read(t, "../docs/deployment.md"), "`"+name+"`") {
+			t.Errorf("docs/deployment.md lacks %s", name)
 		}
 	}
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, "alerts.yaml"), -1) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -19,6 +20,7 @@ type Dataset struct {
 
 	member                  *Member
 	topic                   *notify.Topic
+	reporter                *report.Reporter
 	stateKey, refreshersKey string
 
 	follow      sync.Once
@@ -41,9 +43,9 @@ type Dataset struct {
 }
 
 // Dataset returns the view of a dataset. A process must have only one for each.
-func (m *Member) Dataset(name string, topic *notify.Topic) *Dataset {
+func (m *Member) Dataset(name string, topic *notify.Topic, reporter *report.Reporter) *Dataset {
 	d := &Dataset{
-		Name: name, member: m, topic: topic, pollErr: errors.New("it has not reached Redis yet"),
+		Name: name, member: m, topic: topic, reporter: reporter, pollErr: errors.New("it has not reached Redis yet"),
 		stateKey: m.conn.DatasetKey(name, "state"), refreshersKey: m.conn.DatasetKey(name, "refreshers"),
 	}
 	d.role.Store(new(role))
@@ -161,6 +163,9 @@ func (d *Dataset) pollFailed(err error) {
 func (d *Dataset) polled(state *State, ticket uint64) {
 	if state.foundDead {
 		d.foundDead.Store(true)
+	}
+	if state.markedFor != "" {
+		d.reporter.CountMarks("", state.markedFor, 1)
 	}
 	d.sawGeneration(state.Generation, state.changes, ticket)
 	d.mu.Lock()

@@ -1,10 +1,12 @@
 package fleet_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -75,4 +77,27 @@ func TestAChangedValueFallsDueInTimeForItsLoad(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAChangeOfQueryIsCountedOnceAndStartsNoLag(t *testing.T) {
+	f := servers.Fleet(t)
+	var d *engine.Dataset
+	var old *envelope.Header
+	for _, version := range []string{"1", "2"} {
+		def := testbed.NewPrices(t, 1).Def()
+		def.Version, def.Watch = version, []dataset.Watch{{Table: "skus", Key: []string{"id"}}}
+		d = f.Process().Open(def)
+		old = loadedNow(d)
+		d.State.Register(d.Def, "")
+		poll(t, d.State)
+		poll(t, d.State)
+	}
+	if s := d.State.Judge(old, d.Clock.Now()); s.Fresh() || s.LagFrom != 0 {
+		t.Errorf("a value of the old query has the standing %+v", s)
+	}
+	sandboxtest.Eventually(t, "the count", func() bool {
+		d.Process.Traffic.Send(t.Context())
+		marks, err := d.Process.Traffic.Marks(t.Context(), "sku")
+		return err == nil && slices.Equal(marks, []report.MarkCount{{Cause: report.Cause{Reason: report.NewQuery}, Count: 1}})
+	})
 }

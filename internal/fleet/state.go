@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -51,7 +52,8 @@ type State struct {
 	markPending bool   // a mark of the whole dataset waits for its turn
 
 	polledAt  envelope.Time
-	foundDead bool // this poll removed a refresher that died without leaving
+	foundDead bool          // this poll removed a refresher that died without leaving
+	markedFor report.Reason // why this poll marked the dataset, if it did
 }
 
 // Refresher is one refresher process, as it has registered in Redis.
@@ -136,6 +138,8 @@ func (s *State) set(field, value string) {
 		s.Followed = envelope.Time(n)
 	case "trouble":
 		s.Trouble = value
+	case "marked_for":
+		s.markedFor = report.Reason(value)
 	case "changes":
 		s.changes = value
 	case "mark_pending":

@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/store"
@@ -29,7 +30,7 @@ func startedIndex(t testing.TB) *Index {
 	must(t, err)
 	t.Cleanup(conn.Tasks.Close)
 	topic := notify.NewBus(conn).Topic("rank")
-	state := fleet.NewMember(conn).Dataset("rank", topic)
+	state := fleet.NewMember(conn).Dataset("rank", topic, report.New("rank", nil, conn.Log))
 	must(t, state.StartIndex(t.Context()))
 	return New(conn, state, store.New(conn).Dataset("rank", topic))
 }

@@ -39,6 +39,7 @@ const (
 	Unreadable Reason = "unreadable"  // a change could not be read or followed
 	DDL        Reason = "ddl"         // a definition changed in the catalog
 	Failover   Reason = "failover"    // a server restarted or was replaced
+	NewQuery   Reason = "new query"   // another definition of the dataset took over
 	ByHand     Reason = "by hand"     // somebody asked for it
 )
 

@@ -3,7 +3,8 @@
 -- ARGV: a random number, the servers' history or '', this process's name, the life of a registration
 --   in ms, '1' on a cluster; each item's: '', or the lines that parseRole reads.
 -- Result: lines: the time, how many refreshers have died without leaving, the live ones and their
---   scores with spaces between them, then the state's fields and values.
+--   scores with spaces between them, then the state's fields and values. If this call has marked the
+--   dataset for a reason of its own, that is among them as 'marked_for'.
 local history, name, now = ARGV[2], ARGV[3], clock()
 local n, result = #KEYS / 2, {}
 
@@ -73,7 +74,10 @@ for i = 1, n do
   if history ~= '' and state.history ~= history and state.old_history ~= history then
     -- On a cluster the index may have lost keys that another master still has, and no commit would find those.
     local unindexed = ARGV[5] == '1' and (state.index or '') ~= ''
-    if state.history then markStale(key, state, now, leap, unindexed and now or nil) end
+    if state.history then
+      markStale(key, state, now, leap, unindexed and now or nil)
+      state.marked_for = 'failover'
+    end
     update(key, state, { history = history, old_history = state.history })
   end
   if state.mark_pending == '1' and markDelay(state, now) == 0 then markStale(key, state, now, 1) end
