@@ -14,7 +14,7 @@ import (
 
 const (
 	// Polls come each busyPeriod for a second after a change, and else each idlePeriod.
-	busyPeriod, idlePeriod = 28 * time.Millisecond, 50 * time.Millisecond
+	busyPeriod, idlePeriod = 30 * time.Millisecond, 50 * time.Millisecond
 	// claimPeriod is how often the claims are renewed.
 	claimPeriod = time.Second
 	// reportPeriod is how often readers are told how far the feed has got.

@@ -91,7 +91,7 @@ func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]str
 		set_config('row_security', 'off', true)`, loaderSettings, timeout.Milliseconds())
 	began := time.Now()
 	err = f.transact(ctx, settings, func(b *pgx.Batch) {
-		b.Queue(fmt.Sprintf("%s limit %d", route.SQL, maxKeys+1), arrays...).Query(func(rows pgx.Rows) error {
+		b.Queue(fmt.Sprintf("%s limit %d", sizedSQL(route, len(changed)), maxKeys+1), arrays...).Query(func(rows pgx.Rows) error {
 			for rows.Next() {
 				parts := make([]string, len(route.Parts))
 				for i, text := range rows.RawValues() {
@@ -110,4 +110,22 @@ func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]str
 		return nil, took, refusal // Users read this, and pgx's own words would not help them.
 	}
 	return found, took, err
+}
+
+// sizedSQL returns a route's query for so many changed rows. Postgres assumes that an array has ten
+// elements, and so would plan the query anew for each run with fewer. Those are spelled out instead.
+func sizedSQL(route lineage.Route, rows int) string {
+	const assumed = 10
+	if rows == 0 || rows >= assumed {
+		return route.SQL
+	}
+	var arrays, spelled []string
+	for i := range route.Columns {
+		array, elements := fmt.Sprintf("$%d::text[]", i+1), make([]string, rows)
+		for j := range elements {
+			elements[j] = fmt.Sprintf("(%s)[%d]", array, j+1)
+		}
+		arrays, spelled = append(arrays, array), append(spelled, "array["+strings.Join(elements, ", ")+"]")
+	}
+	return strings.Replace(route.SQL, "unnest("+strings.Join(arrays, ", ")+")", "unnest("+strings.Join(spelled, ", ")+")", 1)
 }

@@ -26,6 +26,9 @@ const (
 		set_config('enable_bitmapscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
 )
 
+// maxRemembered is well below the number of statements that pgx keeps prepared by default.
+const maxRemembered = 256
+
 // connState is what the feed knows of one connection.
 type connState struct {
 	ran           map[string]bool // the statements that pgx need not prepare again
@@ -66,6 +69,9 @@ func (f *Feed) transact(ctx context.Context, settings string, queue func(*pgx.Ba
 // run takes one round trip for statements that the connection has run before. A batch is
 // a transaction by itself, so it needs no begin if the default isolation level is right.
 func (s *connState) run(ctx context.Context, conn *pgx.Conn, settings string, work []*pgx.QueuedQuery) error {
+	if len(s.ran) > maxRemembered {
+		clear(s.ran)
+	}
 	var batch pgx.Batch
 	isNew := slices.ContainsFunc(work, func(q *pgx.QueuedQuery) bool { return !s.ran[q.SQL] })
 	explicit := isNew || !s.readCommitted
