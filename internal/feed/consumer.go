@@ -69,13 +69,13 @@ func (c *Consumer) ClaimedElsewhere(name string) bool {
 // Run applies changes until Postgres fails or ctx ends, and may then be called
 // again. The owner names the fleet, which is all who share one cache.
 func (c *Consumer) Run(ctx context.Context, owner string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer c.stop(context.WithoutCancel(ctx))
+	defer cancel()
 	// While Postgres is down, one attempt is enough for all the datasets.
 	if err := c.feed.ping(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer c.stop(context.WithoutCancel(ctx))
-	defer cancel()
 	asked, wasAsked := newBudget(askedShare, askedBurst), false
 	for {
 		began := time.Now()
