@@ -95,11 +95,12 @@ func (f *Feed) warnings(ctx context.Context, s source) (findings []Finding, err 
 			continue
 		}
 		_, _, err := f.reverse(ctx, route, nil, maxPatience)
-		if reasonFor(err) == report.Locked {
+		switch {
+		case reasonFor(err) == report.Locked:
 			findings = append(findings, Finding{s.Table, "a change marks every key for now, since a table on the way to its keys is locked: " + strings.Join(route.Via, ", "), true})
-		} else if isBadQuery(err) {
+		case isBadQuery(err):
 			findings = append(findings, Finding{s.Table, "a change marks every key stale, since this role cannot follow it: " + err.Error(), true})
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
 	}

@@ -116,11 +116,11 @@ func TestALockedTableIsTriedAgainAfterAPauseThatDoubles(t *testing.T) {
 	ok(t, err)
 	defer func() { _ = migration.Rollback(t.Context()) }()
 	exec(t, migration, "lock table t")
-	for i, seconds := range []time.Duration{1, 2, 4, 8, 16, 32, 60, 60} {
+	for i, seconds := range []int{1, 2, 4, 8, 16, 32, 60, 60} {
 		r.afterOnePoll(fmt.Sprintf("update kinds set name = '%d'; insert into u values (7)", i), "7", "STALE")
 		r.expectTrouble(0, "")
 		r.expectTrouble(1, "locked: changes to public.kinds: the search for their keys in public.t")
-		if pauses := r.EndPauses(); !slices.Equal(pauses, []time.Duration{seconds * time.Second}) {
+		if pauses := r.EndPauses(); !slices.Equal(pauses, []time.Duration{time.Duration(seconds) * time.Second}) {
 			t.Errorf("pause %d is %v", i, pauses)
 		}
 	}
