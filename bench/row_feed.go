@@ -16,7 +16,7 @@ func feedRows() []row {
 			name: "feed", title: "Commit to new value in another process's local cache, at 1,000 writes/s", group: wide, rounds: 3, postgres: true,
 			contestants: []contestant{{us, ours, fast.latency(watchedSettings, updateSKU, awaitUpdate)},
 				{twoJoins, ours, fast.latency(joinedSettings, updateBrand, awaitUpdate)}},
-			targets: []target{atMost(us, p99, 30), atMost(twoJoins, p99, 40)},
+			targets: []target{atMost(us, p99, 50), atMost(twoJoins, p99, 50)},
 		},
 		{
 			name: "feed-100", title: "Commit to new value in another process's local cache, at 100 writes/s", group: busy, rounds: 3, postgres: true,

@@ -168,6 +168,15 @@ func (h *localLoad) header(ctx context.Context, s *sighting) (header envelope.He
 // would go back to an older row. Live refreshers are asked too, so that later reads find the ids.
 func (h *localLoad) keepUnstored(ctx context.Context, flights []*flight.Flight, sealed []string) {
 	ids := flight.IDs(flights)
+	// A read that has passed over a value in Redis must not get that older value afterwards.
+	var overtaken []string
+	for _, f := range flights {
+		if slices.ContainsFunc(f.Waiters, func(w *flight.Waiter) bool { return w.Latest || w.After != 0 }) {
+			overtaken = append(overtaken, f.ID)
+		}
+	}
+	_, err := h.Changer.Invalidate(ctx, overtaken)
+	h.Reporter.Warn(ctx, "could not remove older values", err)
 	h.release(flights, nil)
 	for i, f := range flights {
 		answerAll(f, flight.Result{Raw: sealed[i], Status: flight.Unstored})

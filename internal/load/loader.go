@@ -108,6 +108,9 @@ func (l *Loader) Timeout() time.Duration {
 // BreakerOpen reports whether the circuit breaker is stopping queries.
 func (l *Loader) BreakerOpen() bool { return l.breaker.Open() }
 
+// BreakerRefuses reports whether the breaker would refuse a query now. An open one lets a query through each second.
+func (l *Loader) BreakerRefuses() bool { return l.breaker.Refusal() != nil }
+
 // Storing returns nil unless reads of an id must wait until the channel is closed; see flight.Scheduler.Storing.
 func (l *Loader) Storing(id string) <-chan struct{} { return l.online.Storing(id) }
 

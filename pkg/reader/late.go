@@ -48,7 +48,7 @@ func (r *Reader[K, V]) fromLateLoad(ctx context.Context, reads []read[K, V], c *
 func (r *Reader[K, V]) waitsForLate(id string, h *envelope.Header) bool {
 	loader := r.data.Loader
 	nobodyLoads := !loader.CanLoad() && len(r.data.State.State().Refreshers) == 0
-	if nobodyLoads || r.data.Topic.CutOff() || loader.BreakerOpen() {
+	if nobodyLoads || r.data.Topic.CutOff() || loader.BreakerRefuses() {
 		return false
 	}
 	worthwhile, probe := r.waits.verdict(id)

@@ -155,7 +155,9 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 	if current && int64(now) < e.checkAt.Load() {
 		return true // It has been confirmed since the fast path looked.
 	}
-	if e.supersededBy == 0 {
+	if e.supersededBy == 0 && s.Late {
+		e.checkAt.Store(int64(now.Add(clockTick))) // Waiting may soon be worth it again.
+	} else if e.supersededBy == 0 {
 		e.checkAt.Store(int64(min(s.Until, now.Add(revalidatePeriod))))
 	}
 	r.revalidator.ask(rd.request.ID, &e.header, s)

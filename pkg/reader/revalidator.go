@@ -248,7 +248,7 @@ func nextCheck(h *envelope.Header, s fleet.Standing, now envelope.Time) envelope
 	switch {
 	case !s.Due && s.LagFrom == 0:
 		return min(s.Until, now.Add(notify.RecheckAfter), h.ExtendAt())
-	case s.State.Servable():
+	case s.State.Servable() && !s.Late:
 		return min(s.Until, now.Add(revalidatePeriod))
 	}
 	return 0
