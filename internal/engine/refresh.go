@@ -51,7 +51,7 @@ func (d *Dataset) Refresh(ctx context.Context, priority queue.Priority, ids []st
 }
 
 // MarkChanged marks the ids that a commit has changed; see store.Commit. It has those loaded that are
-// pinned. The others that are cached are loaded as far as the budget goes, the last read first.
+// pinned. While writes are light, the others that are cached are loaded as far as the budget goes, the last read first.
 func (d *Dataset) MarkChanged(ctx context.Context, ids []string, rightAt envelope.Time) error {
 	marked, err := d.Changer.MarkChanged(ctx, ids, rightAt)
 	if err != nil {
@@ -72,7 +72,7 @@ func (d *Dataset) MarkChanged(ctx context.Context, ids []string, rightAt envelop
 		}
 	}
 	err = d.dispatch(ctx, pinned, queue.Options{Priority: queue.Background, Retries: StaleRetries})
-	if len(eager) > 0 && d.hasEagerRoom(ctx) {
+	if len(eager) > 0 && d.Loader.WritesAreLight(len(eager)) && d.hasEagerRoom(ctx) {
 		slices.SortFunc(eager, func(a, b string) int { return cmp.Compare(used[b], used[a]) })
 		err = errors.Join(err, d.Loader.EnqueueEager(ctx, eager))
 	}

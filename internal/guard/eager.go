@@ -7,6 +7,9 @@ import (
 	"github.com/everwarm/everwarm/internal/redisconn"
 )
 
+// MaxEager returns how much of one connection's time the fleet's eager reloads may take.
+func (g *Guard) MaxEager() float64 { return g.limits.MaxEager }
+
 // EagerRoom returns how much time a dataset's eager reloads may take now. It is zero until they
 // have a twentieth of their burst again, so that a spent budget buys a few batches and not many single ids.
 func (g *Guard) EagerRoom(ctx context.Context, name string) (time.Duration, error) {

@@ -48,7 +48,9 @@ func (l *Loader) drainEager() {
 			l.Reporter.Warn(ctx, "could not reload changed keys; they stay marked until they are read", err)
 			return
 		}
-		room, err = l.Guard.SpendEager(ctx, name, l.timeLoads(ctx, requests))
+		took := l.timeLoads(ctx, requests)
+		l.demand.reloaded(len(requests), took)
+		room, err = l.Guard.SpendEager(ctx, name, took)
 	}
 }
 

@@ -63,6 +63,7 @@ type Loader struct {
 	breaker         guard.Breaker
 	misses          missRate
 	eager           eagerQueue
+	demand          demand
 	pinned          map[string]bool
 	// crowded says, for each class, that the guard has refused its last batch at first.
 	crowded [guard.Background + 1]atomic.Bool

@@ -26,6 +26,8 @@ const (
 	maxGather = 250 * time.Millisecond
 	// eagerGather is for a value that a commit has just changed, whose eager reload may be on its way.
 	eagerGather = 50 * time.Millisecond
+	// eagerPeriod is the least time between two eager reloads that reads of a key ask for.
+	eagerPeriod = time.Second
 	// maxQueued bounds the ids that wait. A later read asks again for one that is turned away.
 	maxQueued = 100_000
 )
@@ -234,7 +236,7 @@ func (v *revalidator) revalidate(ctx context.Context, ids []string, tasks map[st
 		case missing != nil || !s.State.Servable(): // A read of it waits for the load itself.
 		case s.Due:
 			needed.Add(id, h.Version)
-		case s.LagFrom != 0 && tasks[id].changed:
+		case s.LagFrom != 0 && tasks[id].changed && now.Sub(h.Loaded) > eagerPeriod:
 			eager.Add(id, h.Version)
 		}
 	}

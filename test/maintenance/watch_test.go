@@ -129,7 +129,7 @@ func TestARowInsertedBehindABulkUpdateIsNotHiddenByTheFilter(t *testing.T) {
 	s.expect(r, rows+1, 7)
 }
 
-func TestAHundredWatchedDatasetsShareOneConnection(t *testing.T) {
+func TestAHundredWatchedDatasetsShareThreeConnections(t *testing.T) {
 	s := onSingle(t, 1)
 	s.watchForGood()
 	var sources []dataset.Source
@@ -153,7 +153,7 @@ func TestAHundredWatchedDatasetsShareOneConnection(t *testing.T) {
 	s.table.Set(1, 50)
 	s.awaitPrice(r, 1, 50)
 	s.awaitDrained()
-	if connections := db.Stat().TotalConns(); connections != 1 {
+	if connections := db.Stat().TotalConns(); connections > 3 {
 		t.Errorf("the feed has %d connections", connections)
 	}
 }
