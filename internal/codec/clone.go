@@ -59,6 +59,11 @@ func (p *plan) reallocate(at unsafe.Pointer) {
 	if s.cap = 0; old.len == 0 {
 		return
 	}
+	if p.elem.kind == kindString { // These are common in rows, and reflection would take three times as long.
+		s.cap = old.len
+		*(*[]string)(at) = slices.Clone(*(*[]string)(at))
+		return
+	}
 	s.len = 0
 	v := p.reflect(at)
 	v.Grow(old.len)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -70,9 +71,10 @@ type Dataset struct {
 	Reporter *report.Reporter
 
 	// These are nil in a dataset that is known only by name.
-	Def        *spec.Dataset
-	Loader     *load.Loader
-	urgentJobs *redisconn.Merger[string, struct{}]
+	Def           *spec.Dataset
+	Loader        *load.Loader
+	urgentJobs    *redisconn.Merger[string, struct{}]
+	budgetSpentAt *atomic.Int64 // when the eager budget was last found spent
 }
 
 // Open returns a process on rdb. It does not wait for Redis.
@@ -120,7 +122,7 @@ func (p *Process) Named(name string) *Dataset {
 // Dataset returns all the parts of a checked dataset.
 func (p *Process) Dataset(def *spec.Dataset) *Dataset {
 	d := p.Named(def.Name)
-	d.Def = def
+	d.Def, d.budgetSpentAt = def, new(atomic.Int64)
 	d.Loader = load.New(load.Config{
 		Dataset: def, Conn: p.Conn, State: d.State, Entries: d.Entries, Changer: d.Changer, Topic: d.Topic,
 		Index: d.Index, Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,

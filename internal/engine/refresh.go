@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/load"
@@ -21,6 +22,9 @@ const (
 	StaleRetries     = 2
 	RequestedRetries = 60
 )
+
+// spentMemory is how long a process that has found the eager budget spent does not look again.
+const spentMemory = 250 * time.Millisecond
 
 // PriorityOf returns the queue for a requested refresh of n ids. A bulk refresh
 // goes in the background, so that a small one overtakes it.
@@ -105,11 +109,15 @@ func (d *Dataset) RefreshEagerly(ctx context.Context, seen Seen) error {
 }
 
 func (d *Dataset) hasEagerRoom(ctx context.Context) bool {
-	if len(d.State.State().Refreshers) == 0 {
+	now := d.Clock.Now()
+	if len(d.State.State().Refreshers) == 0 || now.Sub(envelope.Time(d.budgetSpentAt.Load())).Abs() < spentMemory {
 		return false
 	}
 	room, err := d.Process.Guard.EagerRoom(ctx, d.Def.Name)
 	d.Reporter.Warn(ctx, "could not look at the budget for eager reloads", err)
+	if room == 0 {
+		d.budgetSpentAt.Store(int64(now))
+	}
 	return room > 0
 }
 

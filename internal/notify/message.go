@@ -41,7 +41,7 @@ const (
 	// Superseded means that there is a newer value, or soon will be. An earlier
 	// one is still better than none.
 	Superseded
-	// Extended means that a load gave the same bytes as the one before it.
+	// Extended means that the same bytes have a new header, from another load or from a commit's mark.
 	Extended
 	// Released means that a load has ended. It is only for those who wait, and outdates nothing.
 	Released

@@ -32,10 +32,11 @@ func (r *Reader[K, V]) fromLateLoad(ctx context.Context, reads []read[K, V], c *
 	}
 	for i, rd := range late {
 		old := rd.lastResort
-		// The key is read, and may still need its load.
-		r.revalidator.ask(rd.request.ID, &old.entry.header, r.data.State.Judge(&old.entry.header, r.clock.Now()))
 		if results[i].Err == nil {
 			r.acceptResult(ctx, rd, results[i])
+		}
+		if h, now := &old.entry.header, r.clock.Now(); rd.entry == nil || now.Sub(h.Used) > lately {
+			r.revalidator.ask(rd.request.ID, h, r.data.State.Judge(h, now))
 		}
 		if rd.entry == nil {
 			rd.answer, rd.err = old, nil

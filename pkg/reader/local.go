@@ -56,7 +56,7 @@ type local[K comparable, V any] struct {
 	epoch atomic.Uint32
 	keys  cachekey.Codec[K]
 	share *share
-	// nextCheck returns the checkAt for a header that Redis has just shown.
+	// nextCheck returns the checkAt for a header that Redis has just shown, with no read.
 	nextCheck func(*envelope.Header) envelope.Time
 
 	seed   maphash.Seed
@@ -211,7 +211,7 @@ func (l *local[K, V]) afterAnnouncement(e *entry[V], a *notify.Announcement) *en
 	next := e.copy()
 	next.supersededBy = max(e.supersededBy, a.Version)
 	if a.Kind == notify.Extended && e.header.Loaded == a.Replaced && a.Version == next.supersededBy && a.Version > e.header.Version {
-		// The new load has the same bytes, so it needs neither a read nor decoding.
+		// The value has the same bytes, so it needs neither a read nor decoding.
 		if h, err := envelope.ParseHeader(a.Raw); err == nil {
 			next.header, next.supersededBy = h, 0
 			next.checkAt.Store(int64(l.nextCheck(&h)))

@@ -82,6 +82,8 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 		}
 		rd.registration, rd.request.Latest = r.local.begin(rd.request.ID), latest
 		switch {
+		case rd.late:
+			unread = true
 		case c.recency == newlyLoaded:
 			rd.request.Force, rd.request.Seen, unread = true, store.AnyLoad, true
 		case expectsMisses && rd.lastResort.entry == nil && !r.data.Changer.Pending(rd.request.ID):
@@ -149,6 +151,9 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 		return false
 	}
 	if s.Late && r.waitsForLate(rd.request.ID, &e.header) {
+		if current {
+			rd.request, rd.late = replacing(rd.request.ID, &e.header), true
+		}
 		return false
 	}
 	rd.answer = rd.lastResort

@@ -113,7 +113,11 @@ func newReader[K comparable, V any](
 
 func (r *Reader[K, V]) nextCheck(h *envelope.Header) envelope.Time {
 	now := r.clock.Now()
-	return nextCheck(h, r.data.State.Judge(h, now), now)
+	s := r.data.State.Judge(h, now)
+	if s.LagFrom != 0 {
+		return 0 // Its next read must see to its reload.
+	}
+	return nextCheck(h, s, now)
 }
 
 // flush waits for the background work that reads have asked for.

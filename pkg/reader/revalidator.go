@@ -28,6 +28,8 @@ const (
 	eagerGather = 50 * time.Millisecond
 	// eagerPeriod is the least time between two eager reloads that reads of a key ask for.
 	eagerPeriod = time.Second
+	// lately is how long a key counts as just read, when it comes to the order of eager reloads.
+	lately = time.Minute
 	// maxQueued bounds the ids that wait. A later read asks again for one that is turned away.
 	maxQueued = 100_000
 )
@@ -225,7 +227,7 @@ func (v *revalidator) revalidate(ctx context.Context, ids []string, tasks map[st
 	var needed, eager engine.Seen
 	for i, id := range ids {
 		h, missing := envelope.ParseHeader(heads[i])
-		if missing == nil && (now >= h.ExtendAt() || tasks[id].changed) {
+		if missing == nil && (now >= h.ExtendAt() || (tasks[id].changed && now.Sub(h.Used) > lately)) {
 			used, h.Used = append(used, id), now
 		}
 		v.data.Entries.Router.Hear(id, h.Version)

@@ -87,7 +87,7 @@ func TestAChangedValueIsServedAtOnceWithinMaxLag(t *testing.T) {
 	s.awaitFeed()
 	for _, r := range readers {
 		s.catchUp(r)
-		if e := s.read(r, 1); e.Value.Price != 100 || !e.Stale || e.Source != reader.FromRedis {
+		if e := s.read(r, 1); e.Value.Price != 100 || !e.Stale || e.Source == reader.FromLoad {
 			t.Errorf("the read gave %+v", e)
 		}
 	}

@@ -4,23 +4,28 @@
 --   commit, or 'i' to remove it; for 'c', a time before which all commits have been marked, or '0'.
 -- Result: 'x' (not ours), or: 'c' (cached or loading) or 'n', the time (8 bytes), the old header.
 local mark, n, now = ARGV[3], #KEYS / 2, clock()
-local rightAt, packedNow, removed = math.min(ARGV[4], now), pack8(now), {}
+local rightAt, removed = math.min(ARGV[4], now), {}
+local packedNow, packedRightAt = pack8(now), pack8(rightAt)
 local weakerMarks = ({ r = '[-w]', c = '[-wr]', i = '[-wrc]' })[mark]
 local leases, result = call('MGET', unpack(KEYS, n + 1)), headers(n)
 evenIfFull('GETEX', KEYS[n + 1])
 
--- Marks a value that no commit has marked yet, and returns its new version.
+-- Marks a value that no commit has marked yet.
 local function markValue(key, old, flags)
-  local version = successor(old, now, packedNow)
-  if mark == 'c' then
-    -- A version must grow, so it cannot hold a time before the last one.
-    local fits = rightAt > read8(old, VERSION)
-    if fits then version = pack8(rightAt) end
-    call('SETRANGE', key, TOOK - 1, char(byte(old, TOOK) % SINCE_LOAD + CHANGED + (fits and 0 or SINCE_LOAD)))
+  local marked = char(has(flags, MARKED) and flags or flags + MARKED, byte(old, COPIES)) .. UINT64
+  if mark == 'r' then
+    local version = successor(old, now, packedNow)
+    call('SETRANGE', key, FLAGS - 1, marked .. version)
+    return announce(SUPERSEDED, key, version, '')
   end
-  if not has(flags, MARKED) then flags = flags + MARKED end
-  call('SETRANGE', key, FLAGS - 1, char(flags, byte(old, COPIES)) .. UINT64 .. version)
-  return version
+  -- A version must grow, so it cannot hold a time before the last one.
+  local fits = rightAt > read8(old, VERSION)
+  local version = fits and packedRightAt or successor(old, now, packedNow)
+  local took = char(byte(old, TOOK) % SINCE_LOAD + CHANGED + (fits and 0 or SINCE_LOAD))
+  local head = MAGIC .. marked .. version .. sub(old, LOADED - 1, TOOK - 1) .. took .. sub(old, TOOK + 1)
+  call('SETRANGE', key, '0', head)
+  -- Most such values are served for a while yet, so readers get the header and need not read them again.
+  announce(EXTENDED, key, version, '\0' .. sub(old, LOADED, LOADED + 7) .. head)
 end
 
 local function markEnvelope(key, old)
@@ -30,7 +35,7 @@ local function markEnvelope(key, old)
     if old ~= '' and not (flags and has(flags, VOID)) then removed[#removed + 1] = key end
     announce(REMOVED, key, successor(old, now, packedNow), '')
   elseif not isChanged(old) then
-    announce(SUPERSEDED, key, markValue(key, old, flags), '')
+    markValue(key, old, flags)
   elseif mark == 'r' then -- The caller may not have heard of the commit yet.
     announce(SUPERSEDED, key, sub(old, VERSION, VERSION + 7), '')
   end
