@@ -23,6 +23,8 @@ func siteRows() []row {
 			atLeast(us, pageRate, 2.3).times(sturdycName), atLeast(us, pageRate, 18).times(noCache)),
 		siteRow("timelines", "Timelines at 300 pages/s", timelinesSite, 300, atMost(us, cpuPerPage, 1).times(sturdycName)),
 		siteRow("timelines-full", "Timelines at full speed", timelinesSite, fullSpeed),
+		siteRow("auctions", "Auctions at 1,000 pages/s", auctionsSite, 1000,
+			atMost(us, cpuPerPage, 1.25).times(sturdycName), atMost(us, cpuPerPage, 1).times(noCache)),
 	}
 }
 
