@@ -74,6 +74,19 @@ func TestBatchesFitWhatQueriesCost(t *testing.T) {
 	}
 }
 
+func TestASlowFirstQueryDoesNotHideWhatIDsCost(t *testing.T) {
+	inWorld(t, timeout, func(w *world) {
+		w.setSource(costs(time.Second, 300*time.Millisecond)) // It has to connect.
+		w.wantRead(timeout, "0")
+		w.setSource(costs(trip, 300*time.Millisecond))
+		w.Submit(Caller{Class: guard.Background}, requestsFor(span(1, 2000)))
+		time.Sleep(time.Hour)
+		if sizes, cut := w.seen(); slices.Max(sizes) > 8 || cut > 0 {
+			t.Errorf("the largest query had %d ids, and %d were stopped", slices.Max(sizes), cut)
+		}
+	})
+}
+
 func requestsFor(ids []string) (requests []Request) {
 	for _, id := range ids {
 		requests = append(requests, Request{ID: id})

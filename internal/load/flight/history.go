@@ -28,7 +28,7 @@ type History struct {
 
 	mu           sync.Mutex
 	size         int
-	alone        time.Duration // how long the last query of one id took
+	alone        time.Duration // how long the last query of one id took, or a quicker one since
 	each         time.Duration // what one more id added to the last query
 	lastAnswered time.Time     // the latest start of a query that has been answered
 	timedOutAt   time.Time
@@ -96,12 +96,16 @@ func (h *History) answered(ids []string, bytes int, began time.Time) {
 		h.alone = took
 		delete(h.slow, ids[0])
 	} else {
+		h.alone = min(h.alone, took)
 		each = max((took-h.alone)/time.Duration(n-1), 1)
 	}
 	h.each = each
 	fits := max(1+int(h.allowance()/each), 3-n) // After one id, two are tried.
-	safe := int(time.Duration(n) * (h.timeout * 9 / 10) / took)
-	h.size = max(1, min(fits, max(safe, n), max(h.size, n*growth), batchBytes*n/max(bytes, 1), h.maxBatch))
+	inProportion := func(limit time.Duration) int { return int(time.Duration(n) * limit / took) }
+	safe := inProportion(h.timeout * 9 / 10)
+	// The query of one id may also have paid for a new connection. That can hide the cost of a few more ids, but not of many.
+	credible := max(inProportion(h.alone+h.allowance()), 2*n*n)
+	h.size = max(1, min(fits, credible, max(safe, n), max(h.size, n*growth), batchBytes*n/max(bytes, 1), h.maxBatch))
 }
 
 // timedOut records a query that has just been given up.
