@@ -93,10 +93,12 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 		}
 	}
 	var asked envelope.Time // It stays zero for an Unread request.
+	missed := false
 	if len(gets) > 0 {
 		asked = r.clock.Now()
+		missed = !r.fromRedisPromptly(ctx, reads, gets, asked)
 	}
-	if unread || (len(gets) > 0 && !r.fromRedisPromptly(ctx, reads, gets, asked)) {
+	if unread || missed {
 		cold := slices.Clone(reads) // so that a hit's reads can stay on the stack
 		r.fromFilter(ctx, cold, asked)
 		r.fromLoad(ctx, cold, c)

@@ -76,6 +76,35 @@ func TestALateValueIsServedWhenItsLoadDoesNotCome(t *testing.T) {
 	s.until("the new values", func() bool { return s.read(readers[0], 1).Value.Price == 50 && s.read(readers[0], 2).Value.Price == 50 })
 }
 
+func TestALateValueInABatchLeavesTheOtherKeysToRedis(t *testing.T) {
+	s := newShop(t, sandbox.Single, 2)
+	s.def.MaxLag = 50 * time.Millisecond
+	s.start()
+	s.spendBudget()
+	r := testbed.For(s.Client(reader.Config{}), s.def)
+	s.preload(s.remote(), span(1, 2))
+	s.read(r, 1)
+	s.table.Set(1, 50)
+	s.awaitLate(1)
+	s.until("the mark to reach the local cache", func() bool { return s.lookup(cancelled(t), r, 1).Stale })
+	_, err := s.data.Changer.MarkStale(t.Context(), []string{"2"})
+	must(t, err)
+	hold := s.table.Hold()
+	defer hold.Release()
+	must(t, r.LookupEach(t.Context(), span(1, 2), func(id int64, e reader.Entry[testbed.SKU], err error) {
+		if id == 2 && (err != nil || e.Source != reader.FromRedis) {
+			t.Errorf("the key that was only stale gave %+v, %v", e, err)
+		}
+	}))
+}
+
+// cancelled returns a context with which a read cannot wait.
+func cancelled(t *testing.T) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	return ctx
+}
+
 func TestAChangedValueIsServedAtOnceWithinMaxLag(t *testing.T) {
 	s := newShop(t, sandbox.Single, 1)
 	s.def.MaxLag = time.Hour
