@@ -49,7 +49,7 @@ func (d *Dataset) Judge(h *envelope.Header, now envelope.Time) (s Standing) {
 		lateAt := s.LagFrom.Add(maxLag)
 		lead := max(maxLag/5, minLead) + h.Loaded.Sub(h.Begun)*3/2
 		s.DueAt = min(lateAt.Add(-lead), h.RefreshAt())
-		s.Due, s.Late = s.reached(s.DueAt, now), s.reached(lateAt, now)
+		s.Due, s.Late = s.reached(s.DueAt, now) || !g.onlyChanged(h), s.reached(lateAt, now)
 	case s.Unfollowed:
 		s.Due = s.reached(h.Loaded.Add(maxLag), now) || s.Due
 	}
@@ -74,6 +74,17 @@ func (g *generation) lagFrom(h *envelope.Header) envelope.Time {
 		}
 	}
 	return first
+}
+
+// onlyChanged reports whether commits are known to have made every mark of the dataset since the value's load.
+func (g *generation) onlyChanged(h *envelope.Header) bool {
+	others := g.Current - h.Generation
+	for _, c := range g.changes {
+		if int32(c.generation-h.Generation) > 0 {
+			others--
+		}
+	}
+	return others == 0
 }
 
 // MaxLag returns the dataset's MaxLag, or zero if it is not watched.

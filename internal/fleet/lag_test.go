@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,6 +63,28 @@ func TestAMarkThatWaitsKeepsItsTime(t *testing.T) {
 	must(t, d.State.MarkChanged(t.Context(), h.Loaded+9))
 	must(t, d.State.MarkStaleAndWait(t.Context()))
 	testbed.Equal(t, "the start of the lag", d.State.Judge(h, d.Clock.Now()).LagFrom, h.Loaded+5)
+}
+
+func TestACommitDoesNotPutOffTheReloadsOfARefreshAll(t *testing.T) {
+	for _, marks := range []string{"c", "cc", "cr", "rc", "crc", "ccr"} {
+		t.Run(marks, func(t *testing.T) {
+			d := watched(t, time.Hour)
+			must(t, d.State.MarkStaleAndWait(t.Context())) // The next marks must wait for this one, and are merged.
+			h := loadedNow(d)
+			for _, mark := range marks {
+				if mark == 'c' {
+					must(t, d.State.MarkChanged(t.Context(), h.Loaded+1))
+				} else {
+					must(t, d.State.MarkStale(t.Context()))
+				}
+			}
+			sandboxtest.Eventually(t, "a lag, and a reload that is due only after a refresh", func() bool {
+				poll(t, d.State)
+				s := d.State.Judge(h, d.Clock.Now())
+				return s.LagFrom == h.Loaded+1 && s.Due == strings.Contains(marks, "r")
+			})
+		})
+	}
 }
 
 func TestAChangedValueFallsDueInTimeForItsLoad(t *testing.T) {

@@ -57,7 +57,15 @@ local function advance(key, state, step, stale, rightAt)
   return type(sent) == 'table' and sent or nil
 end
 
+-- Returns the greater of step and that of a pending mark.
+local function withPendingStep(state, step)
+  return state.mark_pending == '1' and math.max(step, tonumber(state.pending_step or 1)) or step
+end
+
+-- step is zero for a commit's mark, which takes a generation of its own. So readers can tell from
+-- 'changes' whether there has been any other mark, whose reloads must not be put off.
 local function markStale(key, state, now, step, rightAt)
+  step = withPendingStep(state, step) + (withPending(state, rightAt) and 1 or 0)
   update(key, state, { marked = decimal(now) })
   return advance(key, state, step, (state.stale or 0) + step, rightAt)
 end

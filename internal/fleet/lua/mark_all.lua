@@ -10,8 +10,8 @@ if ARGV[2] == 'invalidate' then
   update(key, state, { invalidated = decimal(now) })
   return advance(key, state, leap, 0) or { '0' }
 end
-local delay = markDelay(state, now)
-if delay == 0 then return markStale(key, state, now, 1, rightAt) or { '0' } end
-rightAt = withPending(state, rightAt)
-update(key, state, { mark_pending = '1', pending_right_at = rightAt and decimal(rightAt) or '' })
+local delay, step = markDelay(state, now), rightAt and 0 or 1
+if delay == 0 then return markStale(key, state, now, step, rightAt) or { '0' } end
+step, rightAt = withPendingStep(state, step), withPending(state, rightAt)
+update(key, state, { mark_pending = '1', pending_step = decimal(step), pending_right_at = rightAt and decimal(rightAt) or '' })
 return { decimal(delay) }

@@ -80,7 +80,7 @@ for i = 1, n do
     end
     update(key, state, { history = history, old_history = state.history })
   end
-  if state.mark_pending == '1' and markDelay(state, now) == 0 then markStale(key, state, now, 1) end
+  if state.mark_pending == '1' and markDelay(state, now) == 0 then markStale(key, state, now, 0) end
 
   for j, other in ipairs(live) do live[j] = other .. ' ' .. scores[other] end
   local lines = { decimal(now), decimal(removed), table.concat(live, ' ') }
