@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -50,6 +51,7 @@ type commits struct {
 	gap time.Duration
 	// The first writes are not counted, since they also pay for new connections and the queue's worker.
 	first, counted int
+	link           time.Duration // added to each round trip to Redis and to Postgres
 }
 
 func hundredPerSecond() commits {
@@ -68,7 +70,15 @@ func awaitUpdate(ctx context.Context, get getter[sku], id int64) time.Duration {
 // latency calls read as soon as each write has committed, and reports the delays that it returns.
 func (c commits) latency(settings, write string, read func(context.Context, getter[sku], int64) time.Duration) func(*trial) {
 	return func(t *trial) {
+		if t.Part {
+			t.serveSlowLinks(c.link)
+			return
+		}
 		db := t.createSKUs(c.first + c.counted)
+		if c.link > 0 {
+			t.startRedis(sandbox.RedisOptions{})
+			t.addLatency()
+		}
 		connectAll(t.ctx, db)
 		must(db.Exec(t.ctx, `
 			create table models as select id, id as brand_id from skus; create index on models (id); create index on models (brand_id);

@@ -8,9 +8,14 @@ import (
 )
 
 func latestRows() []row {
+	distant := hundredPerSecond()
+	distant.link = time.Millisecond
 	return []row{{
 		name: "latest", title: "A read with Latest just after a commit, at 100 writes/s", group: busy, rounds: 3, postgres: true,
-		contestants: []contestant{{us, ours, hundredPerSecond().latency(watchedSettings, updateSKU, readLatest)}},
+		contestants: []contestant{
+			{us, ours, hundredPerSecond().latency(watchedSettings, updateSKU, readLatest)},
+			{"1 ms to each server", ours, distant.latency(watchedSettings, updateSKU, readLatest)},
+		},
 		targets:     []target{atMost(us, p50, 10), atMost(us, p99, 40)},
 	}}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -19,23 +20,41 @@ const (
 
 func siteRows() []row {
 	return []row{
-		siteRow("news", "A news site at full speed", newsSite, fullSpeed,
+		play{newSite: newsSite}.row("news", "A news site at full speed",
 			atLeast(us, pageRate, 2.3).times(sturdycName), atLeast(us, pageRate, 18).times(noCache)),
-		siteRow("timelines", "Timelines at 300 pages/s", timelinesSite, 300, atMost(us, cpuPerPage, 1).times(sturdycName)),
-		siteRow("timelines-full", "Timelines at full speed", timelinesSite, fullSpeed),
-		siteRow("auctions", "Auctions at 1,000 pages/s", auctionsSite, 1000,
+		play{newSite: newsSite, latency: time.Millisecond}.row("news-1ms", "A news site at full speed, 1 ms to each server"),
+		play{newSite: timelinesSite, perSecond: 300}.row("timelines", "Timelines at 300 pages/s", atMost(us, cpuPerPage, 1).times(sturdycName)),
+		play{newSite: timelinesSite, perSecond: 300, latency: time.Millisecond}.row("timelines-1ms", "Timelines at 300 pages/s, 1 ms to each server"),
+		play{newSite: timelinesSite}.row("timelines-full", "Timelines at full speed"),
+		play{newSite: auctionsSite, perSecond: 1000}.row("auctions", "Auctions at 1,000 pages/s",
 			atMost(us, cpuPerPage, 1.25).times(sturdycName), atMost(us, cpuPerPage, 1).times(noCache)),
 	}
 }
 
-// siteRow plays a site through each contestant. Only everwarm's database has triggers.
-func siteRow(name, title string, newSite func() site, perSecond float64, targets ...target) row {
+// A play sends a site's traffic through each contestant. Only everwarm's database has triggers.
+type play struct {
+	newSite   func() site
+	perSecond float64       // pages and writes, or fullSpeed
+	latency   time.Duration // added to each round trip to Redis and to Postgres
+}
+
+func (p play) row(name, title string, targets ...target) row {
 	entry := func(name string, role role, connect func(*trial, database, []anyView)) contestant {
 		return contestant{name, role, func(t *trial) {
-			s := newSite()
+			if t.Part {
+				t.serveSlowLinks(p.latency)
+				return
+			}
+			s := p.newSite()
 			db := t.startDatabase(s.schema)
+			if p.latency > 0 {
+				t.startRedis(sandbox.RedisOptions{})
+				t.addLatency()
+				db.Pool = t.openPool()
+				connectAll(t.ctx, db.Pool)
+			}
 			connect(t, db, s.views)
-			t.playSite(s, db, perSecond)
+			t.playSite(s, db, p.perSecond)
 		}}
 	}
 	return row{
