@@ -2,6 +2,7 @@ package reader
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -68,23 +69,30 @@ func replacing(id string, h *envelope.Header) flight.Request {
 }
 
 const (
-	// maxRest is the longest time without a probe, and waitMemory how long a wait that failed counts.
+	// maxRest is the longest time without a probe, and waitMemory how long a wait that ran out counts.
 	maxRest    = 4 * time.Second
 	waitMemory = 5 * time.Second
+	// errorMemory is the longest that a load's error keeps the reads of its id from waiting.
+	errorMemory = time.Second
 )
 
 // lateWaits says whether the loads of late values have been coming within patience.
 //
-// When a wait fails, reads stop waiting for that key. When the next one fails for another key, they
+// When a wait runs out, reads stop waiting for that key. When the next one runs out for another key, they
 // stop waiting for any. A probe then waits in their place, in the background, until one is answered. One
 // load may be quick where all of them together are not, so each relapse doubles the rest before the first probe.
+//
+// A load that fails in time has cost no wait. It may be of a bad row, so it counts only for its own key.
 type lateWaits struct {
 	mu       sync.Mutex
-	suspect  *string // the last id whose wait failed, unless it has been loaded since
-	inARow   int     // how many ids have failed since a wait last succeeded
-	failedAt time.Time
+	suspect  *string // the last id whose wait ran out, unless it has been loaded since
+	inARow   int     // for how many ids waits have run out since one was last answered
+	ranOutAt time.Time
 	rest     time.Duration
 	probeAt  time.Time
+
+	failed     map[string]bool // the ids whose loads have failed since failedFrom
+	failedFrom time.Time
 }
 
 func (w *lateWaits) suspects(id string) bool { return w.suspect != nil && *w.suspect == id }
@@ -93,7 +101,10 @@ func (w *lateWaits) suspects(id string) bool { return w.suspect != nil && *w.sus
 func (w *lateWaits) verdict(id string) (wait, probe bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if (w.inARow < 2 && !w.suspects(id)) || time.Since(w.failedAt) >= waitMemory {
+	if w.failed[id] && time.Since(w.failedFrom) < errorMemory {
+		return false, false
+	}
+	if (w.inARow < 2 && !w.suspects(id)) || time.Since(w.ranOutAt) >= waitMemory {
 		return true, false
 	}
 	probe = !time.Now().Before(w.probeAt)
@@ -103,24 +114,34 @@ func (w *lateWaits) verdict(id string) (wait, probe bool) {
 	return false, probe
 }
 
-// record takes the results of one wait, which counts as one failure however many of its ids have failed.
+// record takes the results of one wait, which counts once however many of its ids it has run out for.
 func (w *lateWaits) record(requests []flight.Request, results []flight.Result) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	failed := slices.IndexFunc(results, func(r flight.Result) bool { return r.Err != nil })
-	if failed < 0 {
+	if time.Since(w.failedFrom) >= errorMemory {
+		w.failed, w.failedFrom = map[string]bool{}, time.Now()
+	}
+	ranOut := -1
+	for i, result := range slices.Backward(results) {
+		if errors.Is(result.Err, context.DeadlineExceeded) {
+			ranOut = i
+		} else if result.Err != nil {
+			w.failed[requests[i].ID] = true
+		}
+	}
+	if ranOut < 0 {
 		w.inARow = 0
 		if slices.ContainsFunc(requests, func(r flight.Request) bool { return w.suspects(r.ID) }) {
 			w.suspect = nil
 		}
 		return
 	}
-	if time.Since(w.failedAt) >= waitMemory {
+	if time.Since(w.ranOutAt) >= waitMemory {
 		w.inARow, w.rest = 0, 0
 	}
-	id := requests[failed].ID
+	id := requests[ranOut].ID
 	repeated := w.inARow > 0 && w.suspects(id)
-	w.suspect, w.failedAt = &id, time.Now()
+	w.suspect, w.ranOutAt = &id, time.Now()
 	if repeated {
 		return
 	}

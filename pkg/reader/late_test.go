@@ -2,6 +2,7 @@ package reader
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,6 +25,12 @@ func TestReadsStopWaitingWhileLateLoadsDoNotCome(t *testing.T) {
 			}
 		}
 		ranOut := context.DeadlineExceeded
+
+		record(errors.New("a bad row"), "a", "b")
+		want("after two bad rows", "c", true, false)
+		want("after its own load's error", "a", false, false)
+		time.Sleep(errorMemory)
+		want("a while after its own load's error", "a", true, false)
 
 		record(ranOut, "", "", "")
 		want("after one key has failed", "a", true, false)
