@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"maps"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,8 +19,8 @@ const pollPatience = 250 * time.Millisecond
 // It is safe for concurrent use.
 //
 // A request holds its sender's name, and the time on the sender's own clock. Each consumer answers
-// on the sender's channel, after a poll that began later. The answer repeats that time, and lists
-// datasets: with a + if all earlier commits are marked, and else with a -. No two clocks are compared.
+// on the sender's channel, after a poll that began later. The answer has the refresher's name and that time,
+// and lists datasets: with a + if all earlier commits are marked, and else with a -. No two clocks are compared.
 type Polls struct {
 	member    *Member
 	bus       *notify.Bus
@@ -29,9 +30,13 @@ type Polls struct {
 
 	mu       sync.Mutex
 	lastSent time.Time
-	answers  map[string]answer // the latest for each dataset
-	heard    chan struct{}     // closed at the next answer
+	answers  map[answerer]answer // the latest of each
+	heard    chan struct{}       // closed at the next answer
 }
+
+// answerer is a refresher that answers for a dataset. It may be of a fleet in another
+// Redis database, since those share their channels.
+type answerer struct{ refresher, dataset string }
 
 // answer says whether a dataset has the marks of all commits before a time.
 type answer struct {
@@ -44,7 +49,7 @@ type PollRequest struct{ sender, sent string }
 
 // NewPolls returns a member's side of the requests. It uses Redis only when it is used itself.
 func NewPolls(m *Member, bus *notify.Bus) *Polls {
-	p := &Polls{member: m, bus: bus, start: time.Now(), answers: map[string]answer{}, heard: make(chan struct{})}
+	p := &Polls{member: m, bus: bus, start: time.Now(), answers: map[answerer]answer{}, heard: make(chan struct{})}
 	p.subscribe = sync.OnceValue(func() *notify.Subscription { return bus.Subscribe(p.answerChannel(m.Name), p.hear, nil) })
 	p.requests = redisconn.NewMerger(m.conn, func(ctx context.Context, _ []struct{}) ([]struct{}, error) { return nil, p.send(ctx) })
 	return p
@@ -64,7 +69,7 @@ func (p *Polls) AwaitFeed(ctx context.Context, d *Dataset, since time.Time) bool
 	}
 	limited, cancel := context.WithTimeout(ctx, pollPatience)
 	defer cancel()
-	a := p.await(limited, d.Name, since)
+	a := p.await(limited, d, since)
 	if a.followed {
 		// Announcements of the generation and the filter may be lost or late.
 		state, err := d.Poll(limited)
@@ -77,12 +82,12 @@ func (p *Polls) AwaitFeed(ctx context.Context, d *Dataset, since time.Time) bool
 }
 
 // await returns the dataset's answer to a request that was sent after since. If ctx ends first, that is no.
-func (p *Polls) await(ctx context.Context, name string, since time.Time) answer {
+func (p *Polls) await(ctx context.Context, d *Dataset, since time.Time) answer {
 	refusal := answer{asked: time.Now()}
 	p.subscribe().Await(ctx)
 	for {
 		p.mu.Lock()
-		latest, heard, sent := p.answers[name], p.heard, p.lastSent.After(since)
+		latest, heard, sent := p.latest(d), p.heard, p.lastSent.After(since)
 		p.mu.Unlock()
 		if latest.asked.After(since) {
 			return latest
@@ -100,6 +105,16 @@ func (p *Polls) await(ctx context.Context, name string, since time.Time) answer 
 	}
 }
 
+// latest returns the last answer from the dataset's own refreshers. It needs p.mu.
+func (p *Polls) latest(d *Dataset) (latest answer) {
+	for _, r := range d.State().Refreshers {
+		if a := p.answers[answerer{r.Name, d.Name}]; a.asked.After(latest.asked) {
+			latest = a
+		}
+	}
+	return latest
+}
+
 func (p *Polls) send(ctx context.Context) error {
 	now, conn := time.Now(), p.member.conn
 	p.mu.Lock()
@@ -110,14 +125,19 @@ func (p *Polls) send(ctx context.Context) error {
 }
 
 func (p *Polls) hear(message string) {
-	sent, datasets, _ := strings.Cut(message, " ")
+	refresher, rest, _ := strings.Cut(message, " ")
+	sent, datasets, _ := strings.Cut(rest, " ")
 	asked := p.start.Add(time.Duration(redisconn.ParseInt(sent)))
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	known := len(p.answers)
 	for field := range strings.FieldsSeq(datasets) {
-		if name := field[1:]; asked.After(p.answers[name].asked) {
-			p.answers[name] = answer{asked, field[0] == '+'}
+		if from := (answerer{refresher, field[1:]}); asked.After(p.answers[from].asked) {
+			p.answers[from] = answer{asked, field[0] == '+'}
 		}
+	}
+	if len(p.answers) > known { // A new refresher may have replaced an old one.
+		maps.DeleteFunc(p.answers, func(_ answerer, a answer) bool { return asked.Sub(a.asked) > time.Minute })
 	}
 	close(p.heard)
 	p.heard = make(chan struct{})
@@ -150,7 +170,7 @@ func (p *Polls) Answer(ctx context.Context, requests []PollRequest, followed map
 	conn := p.member.conn
 	var steps []*redisconn.Step
 	for sender, sent := range latest {
-		steps = append(steps, conn.Publish(p.requestChannel(), p.answerChannel(sender), sent+datasets.String()))
+		steps = append(steps, conn.Publish(p.requestChannel(), p.answerChannel(sender), p.member.Name+" "+sent+datasets.String()))
 	}
 	return conn.Run(ctx, steps...)
 }

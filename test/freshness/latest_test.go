@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
@@ -50,6 +51,23 @@ func TestLatestSeesEveryCommit(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A fleet in another Redis database has the same channels, and its feed knows nothing of our commits.
+func TestLatestIgnoresTheFeedOfAnotherFleet(t *testing.T) {
+	s := newShop(t, sandbox.Single, 1)
+	s.start()
+	stranger := s.Process()
+	stranger.Polls.Serve(func(request fleet.PollRequest) {
+		stranger.Conn.Tasks.Go(func() {
+			_ = stranger.Polls.Answer(t.Context(), []fleet.PollRequest{request}, map[string]bool{s.def.Name: true})
+		})
+	}).Await(t.Context())
+	r := s.remote()
+	for price := range int64(20) {
+		s.table.Set(1, price)
+		testbed.Equal(t, "the latest price", s.latest(r, 1).Value.Price, price)
+	}
 }
 
 // deaf is a hook that loses the announcements of changes, and no other message.
