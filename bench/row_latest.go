@@ -16,7 +16,7 @@ func latestRows() []row {
 			{us, ours, hundredPerSecond().latency(watchedSettings, updateSKU, readLatest)},
 			{"1 ms to each server", ours, distant.latency(watchedSettings, updateSKU, readLatest)},
 		},
-		targets:     []target{atMost(us, p50, 10), atMost(us, p99, 40)},
+		targets: []target{atMost(us, p50, 10), atMost(us, p99, 40)},
 	}}
 }
 

@@ -48,7 +48,7 @@ func (f *follower) join(ctx context.Context, owner string) error {
 	if err := f.repair(ctx, s, held.repair); err != nil {
 		return err
 	}
-	f.planLost, f.last = false, s
+	f.planLost, f.last, s.began = false, s, time.Now()
 	f.stint.Store(s)
 	f.consumer.pollSoon()
 	return nil

@@ -42,17 +42,21 @@ func joinsOf(route lineage.Route) int { return strings.Count(route.SQL, " as t")
 
 // run returns the rows of a route's query. It shares them with any equal query for the same poll.
 func (r *reverser) run(ctx context.Context, b batch, route lineage.Route, changed [][]string) ([][]string, error) {
+	if r.budget.debt() > 0 {
+		return nil, errOverBudget
+	}
 	type query = func() ([][]string, error)
 	own := sync.OnceValues(func() ([][]string, error) { return r.runInTurn(ctx, b.deadline, route, changed) })
 	first, _ := b.paged.reversed.LoadOrStore(fmt.Sprintf("%s %q", route.SQL, changed), own)
-	return first.(query)()
+	found, err := first.(query)()
+	if errors.Is(err, errLate) { // That may have been another dataset's deadline.
+		return own()
+	}
+	return found, err
 }
 
 // runInTurn runs a query as a quick one, unless it was slow last time or turns out to be now.
 func (r *reverser) runInTurn(ctx context.Context, deadline time.Time, route lineage.Route, changed [][]string) (found [][]string, err error) {
-	if r.budget.debt() > 0 {
-		return nil, errOverBudget
-	}
 	attempt := func(timeout time.Duration) error {
 		var took time.Duration
 		found, took, err = r.feed.reverse(ctx, route, changed, timeout)

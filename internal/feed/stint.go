@@ -26,6 +26,7 @@ type stint struct {
 	trouble    trouble
 	reverser   reverser
 	ledger     ledger
+	began      time.Time // when the follower had joined
 	waiting    time.Time // since when a backlog has been known; zero without one
 	filterSeen time.Time // what a poll before this says of the filter is out of date
 }
@@ -64,10 +65,10 @@ type batch struct {
 
 // gather merges rounds, and enters their requests in the ledger.
 func (s *stint) gather(rounds []*round) batch {
-	b := batch{last: rounds[len(rounds)-1], deadline: cmp.Or(s.waiting, rounds[0].ended).Add(s.patience)}
+	b := batch{last: rounds[len(rounds)-1], deadline: s.waitingSince(rounds[0]).Add(s.patience)}
 	for _, r := range rounds {
 		s.ledger.expect(r.answer)
-		s.waiting, b.report = cmp.Or(s.waiting, r.ended), b.report || r.report
+		s.waiting, b.report = s.waitingSince(r), b.report || r.report
 		if !slices.Contains(r.stints, s) {
 			continue
 		}
@@ -83,6 +84,14 @@ func (s *stint) gather(rounds []*round) batch {
 		}
 	}
 	return b
+}
+
+// waitingSince returns since when a round's changes may have been waiting. The time that the follower took to join is no backlog.
+func (s *stint) waitingSince(r *round) time.Time {
+	if r.ended.Before(s.began) {
+		return s.began
+	}
+	return cmp.Or(s.waiting, r.ended)
 }
 
 // follow applies some rounds, answers the requests that it can, and reports how far it has got.

@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
@@ -21,5 +22,16 @@ func TestAnAnnouncedFeedReportArrivesWithoutAHeartbeat(t *testing.T) {
 		now := process.Conn.Clock.Now()
 		testbed.Must(t, process.Member.ReportFeed(t.Context(), fleet.FeedReport{Dataset: d.State, FilterLabel: label, CaughtUp: now, Announce: true}))
 		sandboxtest.Eventually(t, "the report", func() bool { return d.State.State().CaughtUp == now && d.State.State().FilterLabel == label })
+	}
+}
+
+func TestTheFeedsTimeGoesBackOnlyFromTheFuture(t *testing.T) {
+	d := watched(t, time.Second)
+	now := d.Clock.Now()
+	for _, step := range []struct{ reported, want time.Duration }{{0, 0}, {-time.Hour, 0}, {time.Hour, time.Hour}, {0, 0}} {
+		must(t, d.Process.Member.ReportFeed(t.Context(), fleet.FeedReport{Dataset: d.State, Followed: now.Add(step.reported)}))
+		if got := poll(t, d.State).Followed.Sub(now); (got - step.want).Abs() > time.Minute {
+			t.Errorf("after a report of %v from now, the feed is at %v", step.reported, got)
+		}
 	}
 }

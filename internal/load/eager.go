@@ -48,8 +48,10 @@ func (l *Loader) drainEager() {
 			l.Reporter.Warn(ctx, "could not reload changed keys; they stay marked until they are read", err)
 			return
 		}
-		took := l.timeLoads(ctx, requests)
-		l.demand.reloaded(len(requests), took)
+		took, failed := l.timeLoads(ctx, requests)
+		if !failed {
+			l.demand.reloaded(len(requests), took)
+		}
 		room, err = l.Guard.SpendEager(ctx, name, took)
 	}
 }
@@ -72,17 +74,17 @@ func (q *eagerQueue) take(n int) []flight.Request {
 
 // timeLoads carries out requests, and returns how long their queries took. Each envelope
 // says that of its own. If a query has failed, the whole wait counts.
-func (l *Loader) timeLoads(ctx context.Context, requests []flight.Request) time.Duration {
+func (l *Loader) timeLoads(ctx context.Context, requests []flight.Request) (took time.Duration, failed bool) {
 	began, asked := time.Now(), l.Conn.Clock.Now()
 	var longest time.Duration
 	for _, result := range l.online.Await(ctx, flight.Caller{Class: guard.Background}, requests) {
-		h, failed := envelope.ParseHeader(result.Raw)
-		if failed != nil {
-			return time.Since(began)
+		h, err := envelope.ParseHeader(result.Raw)
+		if err != nil {
+			return time.Since(began), true
 		}
 		if h.Loaded >= asked || l.Conn.IsCluster() { // Each master has its own clock.
 			longest = max(longest, h.Loaded.Sub(h.Begun))
 		}
 	}
-	return min(longest, time.Since(began))
+	return min(longest, time.Since(began)), false
 }

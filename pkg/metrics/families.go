@@ -52,7 +52,7 @@ func newFamilies() *families {
 	f.gauges = map[dataset.Measure]*prometheus.GaugeVec{
 		dataset.BacklogJobs: f.gauge("backlog_jobs", "Jobs that wait in the dataset's queues."),
 		dataset.BacklogAge:  f.gauge("backlog_age_seconds", "Time that the oldest waiting job has waited."),
-		dataset.FeedLag:     f.gauge("feed_lag_seconds", "Time since the change feed was last caught up."),
+		dataset.FeedLag:     f.gauge("feed_lag_seconds", "Age of the oldest commit that the change feed may have yet to mark."),
 		dataset.FilterInUse: f.gauge("filter_in_use", "1 if the Bloom filter is whole and trusted, else 0."),
 		dataset.Refreshers:  f.gauge("refreshers", "Live refreshers that serve the dataset."),
 		dataset.HotKeys:     f.gauge("hot_keys", "Keys that are hot."),

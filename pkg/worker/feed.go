@@ -96,10 +96,10 @@ func (s *feedService) drainInTurn(ctx context.Context, identity string) error {
 	return cmp.Or(context.Cause(unlocked), err)
 }
 
-// feedLag returns the time since the feed was last caught up, or since started if it never was.
+// feedLag returns the age of the oldest commit that the feed may have yet to mark, or the time since started if it has never reported.
 func feedLag(d *engine.Dataset, started time.Time) time.Duration {
-	if caughtUp := d.State.State().CaughtUp; caughtUp != 0 {
-		return max(d.Clock.Now().Sub(caughtUp), 0)
+	if state := d.State.State(); state.CaughtUp != 0 {
+		return max(d.Clock.Now().Sub(max(state.CaughtUp, state.Followed)), 0)
 	}
 	return time.Since(started)
 }
