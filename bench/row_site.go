@@ -25,6 +25,7 @@ func siteRows() []row {
 		play{newSite: newsSite, latency: time.Millisecond}.row("news-1ms", "A news site at full speed, 1 ms to each server"),
 		play{newSite: timelinesSite, perSecond: 300}.row("timelines", "Timelines at 300 pages/s", atMost(us, cpuPerPage, 1).times(sturdycName)),
 		play{newSite: timelinesSite, perSecond: 300, latency: time.Millisecond}.row("timelines-1ms", "Timelines at 300 pages/s, 1 ms to each server"),
+		play{newSite: timelinesSite, perSecond: 5000}.row("timelines-5k", "Timelines at 5,000 pages/s"),
 		play{newSite: timelinesSite}.row("timelines-full", "Timelines at full speed"),
 		play{newSite: auctionsSite, perSecond: 1000}.row("auctions", "Auctions at 1,000 pages/s",
 			atMost(us, cpuPerPage, 1.25).times(sturdycName), atMost(us, cpuPerPage, 1).times(noCache)),
