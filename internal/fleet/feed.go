@@ -21,8 +21,12 @@ type FeedReport struct {
 }
 
 // ReportFeed returns when the dataset's state in Redis has the report. Concurrent callers
-// share one script call, which matters because every watched dataset reports each second.
+// share one script call, which matters because every watched dataset reports twice a second.
 func (m *Member) ReportFeed(ctx context.Context, r FeedReport) error {
+	// A consumer that is back after another's turn starts from its own last time. A time in the future is from another clock.
+	if known := r.Dataset.State().Followed; r.Followed < known && known <= m.conn.Clock.Now() {
+		r.Followed = 0
+	}
 	_, err := m.feedReports.For(r.Dataset.stateKey).Do(ctx, r)
 	return err
 }

@@ -28,7 +28,8 @@ func TestAnAnnouncedFeedReportArrivesWithoutAHeartbeat(t *testing.T) {
 func TestTheFeedsTimeGoesBackOnlyFromTheFuture(t *testing.T) {
 	d := watched(t, time.Second)
 	now := d.Clock.Now()
-	for _, step := range []struct{ reported, want time.Duration }{{0, 0}, {-time.Hour, 0}, {time.Hour, time.Hour}, {0, 0}} {
+	sandboxtest.Eventually(t, "the registration's time to pass", func() bool { return d.Clock.Now() > d.State.State().Followed })
+	for _, step := range []struct{ reported, want time.Duration }{{-time.Hour, 0}, {time.Hour, time.Hour}, {0, 0}} {
 		must(t, d.Process.Member.ReportFeed(t.Context(), fleet.FeedReport{Dataset: d.State, Followed: now.Add(step.reported)}))
 		if got := poll(t, d.State).Followed.Sub(now); (got - step.want).Abs() > time.Minute {
 			t.Errorf("after a report of %v from now, the feed is at %v", step.reported, got)
