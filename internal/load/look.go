@@ -195,7 +195,7 @@ func (l *Loader) satisfies(h *envelope.Header, w *flight.Waiter, g envelope.Gene
 		return state.Servable()
 	}
 	// While the change feed is silent, even a fresh value falls due.
-	return !state.NeedsLoad() && !(l.State.Unfollowed() && l.State.Judge(h, now).Due)
+	return !state.NeedsLoad() && (!l.State.Unfollowed() || !l.State.Judge(h, now).Due)
 }
 
 // Unmarked reports whether nothing has marked an envelope, by its key or with its dataset.

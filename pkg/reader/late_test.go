@@ -46,7 +46,7 @@ func TestReadsStopWaitingWhileLateLoadsDoNotCome(t *testing.T) {
 			if rest > 0 {
 				time.Sleep(rest - 1)
 				want("after a relapse", "c", false, false)
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 			}
 			want("after the rest", "c", false, true)
 			record(nil, "c")

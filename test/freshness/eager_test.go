@@ -16,7 +16,7 @@ import (
 func itoa(n int64) string { return strconv.FormatInt(n, 10) }
 
 func TestALightWriteIsReloadedWithNoRead(t *testing.T) {
-	onEach(t, 300, func(t *testing.T, s *shop) {
+	onEach(t, 300, func(_ *testing.T, s *shop) {
 		s.start()
 		s.preload(s.remote(), span(1, 300))
 		s.table.Exec("update TABLE set price = 50")
