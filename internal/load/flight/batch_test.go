@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/guard"
@@ -85,6 +86,20 @@ func TestASlowFirstQueryDoesNotHideWhatIDsCost(t *testing.T) {
 			t.Errorf("the largest query had %d ids, and %d were stopped", slices.Max(sizes), cut)
 		}
 	})
+}
+
+func TestIDsThatFitATimeTakeNoLonger(t *testing.T) {
+	const each, limit = 10 * time.Millisecond, 100 * time.Millisecond
+	for _, first := range []time.Duration{each, 3 * each, 50 * each} {
+		synctest.Test(t, func(t *testing.T) {
+			h := NewHistory(timeout, 500)
+			h.answered(span(1, 1), 0, time.Now().Add(-first))
+			h.answered(span(1, 4), 0, time.Now().Add(-4*each))
+			if n := h.Fitting(limit); n != int(limit/each) {
+				t.Errorf("after a first query of %v, %d ids of %v each are said to fit in %v", first, n, each, limit)
+			}
+		})
+	}
 }
 
 func requestsFor(ids []string) (requests []Request) {

@@ -29,7 +29,7 @@ type History struct {
 	mu           sync.Mutex
 	size         int
 	alone        time.Duration // how long the last query of one id took, or a quicker one since
-	each         time.Duration // what one more id added to the last query
+	average      time.Duration // what the last query took for each of its ids
 	lastAnswered time.Time     // the latest start of a query that has been answered
 	timedOutAt   time.Time
 	cutOff       time.Duration        // how long the batch had run that timed out then
@@ -48,11 +48,12 @@ func (h *History) BatchSize() int {
 	return h.size
 }
 
-// Fitting returns how many ids a query may have that should take about so long. That is at least one.
+// Fitting returns how many ids a query may have that should take no longer than limit. That is at least one.
+// It counts no fixed cost for a query, since a slow start can make most of the ids' cost look like one.
 func (h *History) Fitting(limit time.Duration) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return max(1, min(h.size, 1+int((limit-h.alone)/max(h.each, 1))))
+	return max(1, min(h.size, int(limit/max(h.average, 1))))
 }
 
 // allowance returns how much longer than one id a batch should take. It needs h.mu.
@@ -99,7 +100,7 @@ func (h *History) answered(ids []string, bytes int, began time.Time) {
 		h.alone = min(h.alone, took)
 		each = max((took-h.alone)/time.Duration(n-1), 1)
 	}
-	h.each = each
+	h.average = took / time.Duration(n)
 	fits := max(1+int(h.allowance()/each), 3-n) // After one id, two are tried.
 	inProportion := func(limit time.Duration) int { return int(time.Duration(n) * limit / took) }
 	safe := inProportion(h.timeout * 9 / 10)
