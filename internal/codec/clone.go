@@ -7,9 +7,37 @@ import (
 	"unsafe"
 )
 
+// A column is n values of one type that lie at even distances, as one field does in a list of rows.
+type column struct {
+	first  unsafe.Pointer
+	stride uintptr
+	n      int
+}
+
+func (c column) at(i int) unsafe.Pointer { return unsafe.Add(c.first, uintptr(i)*c.stride) }
+
 // deepCopy replaces all that the value at an address points to with copies.
-func (p *plan) deepCopy(at unsafe.Pointer) {
-	if p.flat || p.isNil(at) {
+func (p *plan) deepCopy(at unsafe.Pointer) { p.deepCopyColumn(column{first: at, n: 1}) }
+
+// deepCopyColumn is deepCopy for each value of a column. Its slices need only one allocation.
+func (p *plan) deepCopyColumn(c column) {
+	switch {
+	case p.flat || c.n == 0:
+	case p.kind == kindStruct || p.kind == kindNull:
+		for _, m := range p.members {
+			m.plan.deepCopyColumn(column{unsafe.Add(c.first, m.offset), c.stride, c.n})
+		}
+	case p.kind == kindSlice:
+		p.elem.deepCopyColumn(p.reallocate(c))
+	default:
+		for i := range c.n {
+			p.deepCopyOther(c.at(i))
+		}
+	}
+}
+
+func (p *plan) deepCopyOther(at unsafe.Pointer) {
+	if p.isNil(at) {
 		return
 	}
 	switch p.kind {
@@ -27,19 +55,8 @@ func (p *plan) deepCopy(at unsafe.Pointer) {
 		target.Elem().Set(p.elem.reflect(*(*unsafe.Pointer)(at)))
 		*(*unsafe.Pointer)(at) = target.UnsafePointer()
 		p.elem.deepCopy(target.UnsafePointer())
-	case kindStruct, kindNull:
-		for _, m := range p.members {
-			m.plan.deepCopy(unsafe.Add(at, m.offset))
-		}
-	case kindSlice, kindArray:
-		if p.kind == kindSlice {
-			p.reallocate(at)
-		}
-		if first, n := p.items(at); !p.elem.flat {
-			for i := range n {
-				p.elem.deepCopy(p.elem.index(first, i))
-			}
-		}
+	case kindArray:
+		p.elem.deepCopyColumn(column{at, p.elem.size, p.typ.Len()})
 	case kindMap:
 		p.deepCopyMap(at)
 	case kindMarshaler:
@@ -51,24 +68,31 @@ func (p *plan) deepCopy(at unsafe.Pointer) {
 	}
 }
 
-// reallocate moves a slice's elements to new memory. Growing an emptied slice
-// takes one allocation, where reflect.MakeSlice takes two.
-func (p *plan) reallocate(at unsafe.Pointer) {
-	s := (*sliceHeader)(at)
-	old := *s
-	if s.cap = 0; old.len == 0 {
-		return
+// reallocate moves the elements of a column of slices to one new array, which it returns.
+// No slice keeps spare capacity, so appending to one cannot reach the next.
+func (p *plan) reallocate(c column) column {
+	total := 0
+	for i := range c.n {
+		total += (*sliceHeader)(c.at(i)).len
 	}
-	if p.elem.kind == kindString { // These are common in rows, and reflection would take three times as long.
-		s.cap = old.len
-		*(*[]string)(at) = slices.Clone(*(*[]string)(at))
-		return
+	var all sliceHeader
+	p.reflect(unsafe.Pointer(&all)).Grow(total) // This takes one allocation, where reflect.MakeSlice takes two.
+	for i := range c.n {
+		s := (*sliceHeader)(c.at(i))
+		s.cap = s.len
+		if s.len == 0 {
+			continue
+		}
+		moved := sliceHeader{p.elem.index(all.data, all.len), s.len, s.len}
+		if p.elem.kind == kindString { // These are common in rows, and reflection would take three times as long.
+			copy(unsafe.Slice((*string)(moved.data), s.len), *(*[]string)(c.at(i)))
+		} else {
+			reflect.Copy(p.reflect(unsafe.Pointer(&moved)), p.reflect(c.at(i)))
+		}
+		s.data = moved.data
+		all.len += s.len
 	}
-	s.len = 0
-	v := p.reflect(at)
-	v.Grow(old.len)
-	s.len = old.len
-	reflect.Copy(v, p.reflect(unsafe.Pointer(&old)))
+	return column{all.data, p.elem.size, total}
 }
 
 func (p *plan) deepCopyMap(at unsafe.Pointer) {

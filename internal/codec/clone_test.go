@@ -61,6 +61,28 @@ func TestCloneIsPrivate(t *testing.T) {
 	isolates(t, newQueue("a"), func(v *queue) { v.items.Front().Value = "b" })
 }
 
+func TestClonedRowsKeepTheirListsApart(t *testing.T) {
+	type row struct {
+		Tags []string
+		Grid [][]int
+	}
+	rows := []row{{[]string{"a"}, [][]int{{1}, {}, {2, 3}}}, {}, {[]string{}, [][]int{}}, {[]string{"b", "c"}, [][]int{nil, {4}}}}
+	c := mustCodec[[]row]()
+	copied := c.Clone(&rows)
+	equal(t, copied, rows)
+
+	for _, r := range copied {
+		_ = append(r.Tags, "x")
+		_ = append(r.Grid, nil)
+		for _, line := range r.Grid {
+			_ = append(line, 0)
+		}
+	}
+	equal(t, copied, rows)
+	isolates(t, rows, func(v *[]row) { (*v)[3].Tags[1] = "x" })
+	isolates(t, rows, func(v *[]row) { (*v)[3].Grid[1][0]++ })
+}
+
 // attributes is a JSON column whose Scan makes every number a float64.
 type attributes map[string]any
 
