@@ -60,6 +60,7 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 		}
 		return
 	}
+	hasWork := (source == FromRedis && (s.Due || s.LagFrom != 0)) || now >= h.ExtendAt()
 	e, err := r.decode(h, payload)
 	switch {
 	case errors.Is(err, ErrSchema):
@@ -77,11 +78,15 @@ func (r *Reader[K, V]) accept(ctx context.Context, rd *read[K, V], raw string, s
 	default:
 		rd.answer = answer[V]{entry: e, source: source}
 		e.provisional.Store(rd.provisional && source == FromLoad)
+		checkAt := nextCheck(&h, s, now)
+		if rd.unasked && hasWork {
+			checkAt = 0 // Its first read must see to that.
+		}
 		if r.local != nil {
-			r.keep(rd, nextCheck(&h, s, now), len(payload))
+			r.keep(rd, checkAt, len(payload))
 		}
 	}
-	if (source == FromRedis && (s.Due || s.LagFrom != 0)) || now >= h.ExtendAt() {
+	if hasWork && !rd.unasked {
 		r.revalidator.ask(rd.request.ID, &h, s)
 	}
 }

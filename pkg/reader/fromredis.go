@@ -51,6 +51,7 @@ func (r *Reader[K, V]) fetch(ctx context.Context, ids []string) {
 		key, _ := r.keys.Parse(id) // It has an entry, so it is valid.
 		if old, ok := r.local.cache.GetEntryQuietly(key); ok {
 			rd := read[K, V]{key: key, request: flight.Request{ID: id}, registration: r.local.begin(id), lastResort: answer[V]{entry: old.Value}}
+			rd.unasked = true
 			defer r.local.end(id, rd.registration)
 			reads, gets = append(reads, rd), append(gets, store.Read{ID: id})
 		}

@@ -14,11 +14,12 @@ import (
 
 // entryOverhead is the heap that an entry takes beside its value and key: its
 // own fields, the cache's node and table, and the envelope's header.
-const entryOverhead = 330
+const entryOverhead = 338
 
-// entry is a decoded answer. Once it is cached, only checkAt and provisional change.
+// entry is a decoded answer. Once it is cached, only its atomic fields change.
 type entry[V any] struct {
 	checkAt   atomic.Int64 // until this time, a read serves it with no further check
+	readAt    atomic.Int64 // about when it was last read, other than by a read that waited for its load
 	epoch     uint32
 	cached    bool
 	transient bool // Redis holds no envelope for it, so it is not served after checkAt
@@ -176,8 +177,8 @@ func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offlin
 	r.reads.removed = max(r.reads.removed, version)
 }
 
-// hear acts on announcements.
-func (l *local[K, V]) hear(announcements []notify.Announcement) {
+// hear tells the reads that are under way of announcements, and has replace act on the entries, as in update.
+func (l *local[K, V]) hear(announcements []notify.Announcement, replace func(*entry[V], *notify.Announcement) *entry[V]) {
 	for i := range announcements {
 		if a := &announcements[i]; a.Kind != notify.Released {
 			l.update(a.ID, func(reads *inFlightReads) {
@@ -191,7 +192,7 @@ func (l *local[K, V]) hear(announcements []notify.Announcement) {
 					reads.stored = max(reads.stored, a.Version)
 				}
 				reads.superseded = max(reads.superseded, a.Version)
-			}, func(e *entry[V]) *entry[V] { return l.afterAnnouncement(e, a) })
+			}, func(e *entry[V]) *entry[V] { return replace(e, a) })
 		}
 	}
 }

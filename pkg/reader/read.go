@@ -31,6 +31,7 @@ type read[K comparable, V any] struct {
 	key          K
 	request      flight.Request
 	registration registration
+	unasked      bool      // no caller waits for it, so it asks for no reload
 	offline      bool      // it is loaded without Redis
 	provisional  bool      // its load has yet to be stored
 	skipped      bool      // the load path has left it to a plain read of Redis
@@ -112,6 +113,9 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 		rd := &reads[i]
 		if rd.entry == nil {
 			r.fromLastResort(ctx, rd)
+		}
+		if rd.entry.cached && rd.source != FromLoad {
+			rd.entry.noteRead(r.client.now.Load())
 		}
 		if r.counter.count(rd.source) {
 			r.sample(rd.key, rd.entry)

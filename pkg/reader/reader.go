@@ -88,7 +88,7 @@ func newReader[K comparable, V any](
 	if !client.cfg.DisableLocal {
 		r.local, r.clone = newLocal[K, V](client, keys, r.nextCheck), !shared && !values.Flat()
 		r.revalidator.confirm = r.local.confirm
-		data.Topic.Listen(notify.Listener{Changed: r.local.hear, Reset: r.local.reset})
+		data.Topic.Listen(notify.Listener{Changed: r.hear, Reset: r.local.reset})
 	}
 	if !client.cfg.DisableHotKeys {
 		r.hotKeys = &hotKeyReporter[K]{
@@ -147,9 +147,11 @@ func (r *Reader[K, V]) hit(ctx context.Context, key K) *entry[V] {
 		return nil
 	}
 	e, ok := r.local.cache.GetIfPresent(key)
-	if !ok || r.client.now.Load() >= e.checkAt.Load() || e.epoch != r.local.epoch.Load() {
+	now := r.client.now.Load()
+	if !ok || now >= e.checkAt.Load() || e.epoch != r.local.epoch.Load() {
 		return nil
 	}
+	e.noteRead(now)
 	if r.counter.count(FromLocal) {
 		r.sample(key, e)
 	}

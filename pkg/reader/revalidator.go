@@ -65,8 +65,8 @@ type versionState struct {
 
 // reminder queues an id when a changed value that has been read falls due, even if no read comes then.
 type reminder struct {
-	dueAt envelope.Time
-	timer *time.Timer
+	version, dueAt envelope.Time
+	timer          *time.Timer
 }
 
 // task is why an id is queued.
@@ -99,7 +99,7 @@ func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
 	case s.Due:
 	case s.LagFrom != 0:
 		wait = eagerGather
-		v.remind(id, s.DueAt)
+		v.remind(id, h.Version, s.DueAt)
 	default:
 		wait = revalidatePeriod
 	}
@@ -112,8 +112,15 @@ func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
 	v.add(id, t)
 }
 
+// reloadAt has a changed value reloaded when it falls due.
+func (v *revalidator) reloadAt(id string, version, dueAt envelope.Time) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.remind(id, version, dueAt)
+}
+
 // remind replaces any reminder of an id that is for another time. It needs v.mu.
-func (v *revalidator) remind(id string, dueAt envelope.Time) {
+func (v *revalidator) remind(id string, version, dueAt envelope.Time) {
 	old := v.reminders[id]
 	switch {
 	case old == nil && len(v.reminders) >= maxQueued, old != nil && old.dueAt == dueAt:
@@ -123,7 +130,7 @@ func (v *revalidator) remind(id string, dueAt envelope.Time) {
 	case v.reminders == nil:
 		v.reminders = map[string]*reminder{}
 	}
-	next := &reminder{dueAt: dueAt}
+	next := &reminder{version: version, dueAt: dueAt}
 	v.reminders[id] = next
 	// The clock may be set back a little meanwhile, and the value must be due when it is looked at.
 	next.timer = time.AfterFunc(dueAt.Sub(v.conn.Clock.Now())+minGather/4, func() {
@@ -162,14 +169,19 @@ func (v *revalidator) flushAt(due time.Time) {
 	}
 }
 
-// hear drops the tasks that announcements have made needless. In a large fleet
+// hear drops the tasks and reminders that announcements have made needless. In a large fleet
 // many readers find the same key due, and most hear of its load before they ask for one.
 func (v *revalidator) hear(announcements []notify.Announcement) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for i := 0; i < len(announcements) && len(v.queued) > 0; i++ {
-		if a := &announcements[i]; v.queued[a.ID].obsoleteAfter != 0 && a.Version > v.queued[a.ID].obsoleteAfter {
+	for i := range announcements {
+		a := &announcements[i]
+		if after := v.queued[a.ID].obsoleteAfter; after != 0 && a.Version > after {
 			delete(v.queued, a.ID)
+		}
+		if old := v.reminders[a.ID]; old != nil && a.Version > old.version {
+			old.timer.Stop()
+			delete(v.reminders, a.ID)
 		}
 	}
 }
