@@ -14,12 +14,12 @@ import (
 
 // entryOverhead is the heap that an entry takes beside its value and key: its
 // own fields, the cache's node and table, and the envelope's header.
-const entryOverhead = 338
+const entryOverhead = 346
 
 // entry is a decoded answer. Once it is cached, only its atomic fields change.
 type entry[V any] struct {
-	checkAt   atomic.Int64 // until this time, a read serves it with no further check
-	readAt    atomic.Int64 // about when it was last read, other than by a read that waited for its load
+	checkAt atomic.Int64 // until this time, a read serves it with no further check
+	interest
 	epoch     uint32
 	cached    bool
 	transient bool // Redis holds no envelope for it, so it is not served after checkAt
@@ -161,6 +161,7 @@ func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offlin
 	if r.reads.confirmed == version {
 		e.provisional.Store(false)
 	}
+	old, replaces := l.cache.GetEntryQuietly(key)
 	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect {
 		e.epoch, e.cached = r.epoch, true
 		if overtaken {
@@ -169,9 +170,12 @@ func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offlin
 		if overtaken || e.provisional.Load() {
 			e.checkAt.Store(0)
 		}
+		if replaces {
+			e.inherit(old.Value)
+		}
 		l.cache.Set(key, e)
 		l.share.filled.Add(uint64(e.weight))
-	} else if old, ok := l.cache.GetEntryQuietly(key); ok && old.Value.header.Version < version {
+	} else if replaces && old.Value.header.Version < version {
 		l.cache.Invalidate(key)
 	}
 	r.reads.removed = max(r.reads.removed, version)
@@ -268,6 +272,7 @@ func (l *local[K, V]) update(id string, tell func(*inFlightReads), replace func(
 		if next := replace(old.Value); next == nil {
 			l.cache.Invalidate(key)
 		} else if next != old.Value {
+			next.inherit(old.Value)
 			l.cache.Set(key, next)
 		}
 	}

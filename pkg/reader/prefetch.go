@@ -1,20 +1,48 @@
 package reader
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// beingRead is how long after a read its key is expected to be read again.
-const beingRead = 10 * time.Second
+const (
+	// beingRead is how long after a read its key is expected to be read again.
+	beingRead = 10 * time.Second
+	// A read earns its key a credit, up to maxCredit, unless one has done so within creditPeriod.
+	creditPeriod = 250 * time.Millisecond
+	maxCredit    = 3
+)
 
-// noteRead writes at most once a second, since many cores may be reading the entry.
-func (e *entry[V]) noteRead(now int64) {
-	if now-e.readAt.Load() > time.Second.Microseconds() {
-		e.readAt.Store(now)
+// interest is what this process's reads of a key have shown. Each load of the key costs a credit, and
+// a read that has waited for one earns none. So what is done ahead of reads never exceeds the reads.
+type interest struct {
+	readAt atomic.Int64
+	credit atomic.Int32
+}
+
+// noteRead seldom writes, since many cores may be reading the key.
+func (i *interest) noteRead(now int64) {
+	last := i.readAt.Load()
+	if now-last > creditPeriod.Microseconds() && i.readAt.CompareAndSwap(last, now) {
+		i.credit.Store(min(i.credit.Load()+1, maxCredit))
 	}
+}
+
+func (i *interest) expectsRead(now envelope.Time) bool {
+	return i.credit.Load() > 0 && now.Sub(envelope.Time(i.readAt.Load())) < beingRead
+}
+
+// inherit takes over the interest in the entry that this one replaces.
+func (e *entry[V]) inherit(old *entry[V]) {
+	credit := old.credit.Load()
+	if e.header.Loaded != old.header.Loaded {
+		credit = max(credit-1, 0)
+	}
+	e.readAt.Store(old.readAt.Load())
+	e.credit.Store(credit)
 }
 
 // hear acts on announcements, and keeps the keys that are being read ahead of their next reads:
@@ -23,22 +51,19 @@ func (e *entry[V]) noteRead(now int64) {
 //     fall due together share a query, which costs far less than a wait for each.
 //  2. The new value is announced, and is fetched while the old one is still served. Otherwise
 //     all reads of a busy key would stop for a round trip.
-//
-// The new value has had no read, so one read causes at most one reload.
 func (r *Reader[K, V]) hear(announcements []notify.Announcement) {
 	now := r.clock.Now()
 	var reloaded []string
 	r.local.hear(announcements, func(e *entry[V], a *notify.Announcement) *entry[V] {
-		next, readAt := r.local.afterAnnouncement(e, a), e.readAt.Load()
-		if next == nil || next == e || e.supersededBy != 0 || now.Sub(envelope.Time(readAt)) > beingRead {
+		next := r.local.afterAnnouncement(e, a)
+		if next == nil || next == e || e.supersededBy != 0 || !e.expectsRead(now) {
 			return next
 		}
 		switch s := r.data.State.Judge(&next.header, now); {
 		case s.LagFrom == 0:
 		case next.supersededBy == 0 && next.header.Loaded == e.header.Loaded:
-			next.readAt.Store(readAt)
-			r.revalidator.reloadAt(a.ID, next.header.Version, s.DueAt)
-		case a.Kind == notify.Superseded && !s.Late:
+			r.revalidator.reminders.set(a.ID, next.header.Version, s.DueAt)
+		case a.Kind == notify.Superseded:
 			reloaded = append(reloaded, a.ID)
 			return e
 		}

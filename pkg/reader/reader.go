@@ -83,8 +83,7 @@ func newReader[K comparable, V any](
 	r := &Reader[K, V]{client: client, keys: keys, values: values, fallback: fallback, data: data, clock: conn.Clock}
 	seal.Put(r, data)
 	r.counter.start(client.cfg.HotKeyRate)
-	r.revalidator = &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) bool { return false }, fetch: r.fetch, turn: make(chan struct{}, 1)}
-	data.Topic.Listen(notify.Listener{Changed: r.revalidator.hear})
+	r.revalidator = newRevalidator(conn, data, r.fetch)
 	if !client.cfg.DisableLocal {
 		r.local, r.clone = newLocal[K, V](client, keys, r.nextCheck), !shared && !values.Flat()
 		r.revalidator.confirm = r.local.confirm

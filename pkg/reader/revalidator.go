@@ -45,6 +45,8 @@ type revalidator struct {
 	confirm func(id string, h *envelope.Header) bool
 	fetch   func(ctx context.Context, ids []string)
 
+	reminders *reminders
+
 	turn chan struct{} // full while a batch is being done
 
 	mu        sync.Mutex
@@ -54,19 +56,12 @@ type revalidator struct {
 	lastBatch time.Time
 	asked     map[string]versionState // since askedFrom
 	askedFrom time.Time
-	reminders map[string]*reminder
 }
 
 type versionState struct {
 	version envelope.Time
 	state   envelope.State
 	due     bool
-}
-
-// reminder queues an id when a changed value that has been read falls due, even if no read comes then.
-type reminder struct {
-	version, dueAt envelope.Time
-	timer          *time.Timer
 }
 
 // task is why an id is queued.
@@ -77,6 +72,20 @@ type task struct {
 	obsoleteAfter envelope.Time
 	// changed says that a read has met a commit's mark. Such keys are the first to get eager reloads.
 	changed bool
+}
+
+// newRevalidator returns one that hears a dataset's announcements. Without a local cache, there is nothing to confirm.
+func newRevalidator(conn *redisconn.Conn, data *engine.Dataset, fetch func(context.Context, []string)) *revalidator {
+	v := &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) bool { return false }, fetch: fetch, turn: make(chan struct{}, 1)}
+	v.reminders = newReminders(conn.Clock.Now, func(due engine.Seen) {
+		conn.Tasks.Go(func() {
+			ctx := conn.Tasks.Context()
+			data.Reporter.Warn(ctx, "could not have changed keys reloaded", data.RefreshStale(ctx, due))
+		})
+	})
+	data.Topic.Listen(notify.Listener{Changed: v.hear})
+	data.Topic.Listen(notify.Listener{Changed: v.reminders.hear})
+	return v
 }
 
 // ask queues an id that has been read, unless that was done lately for the same version and standing.
@@ -99,7 +108,7 @@ func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
 	case s.Due:
 	case s.LagFrom != 0:
 		wait = eagerGather
-		v.remind(id, h.Version, s.DueAt)
+		v.reminders.set(id, h.Version, s.DueAt)
 	default:
 		wait = revalidatePeriod
 	}
@@ -110,37 +119,6 @@ func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
 		t.obsoleteAfter = h.Version
 	}
 	v.add(id, t)
-}
-
-// reloadAt has a changed value reloaded when it falls due.
-func (v *revalidator) reloadAt(id string, version, dueAt envelope.Time) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.remind(id, version, dueAt)
-}
-
-// remind replaces any reminder of an id that is for another time. It needs v.mu.
-func (v *revalidator) remind(id string, version, dueAt envelope.Time) {
-	old := v.reminders[id]
-	switch {
-	case old == nil && len(v.reminders) >= maxQueued, old != nil && old.dueAt == dueAt:
-		return
-	case old != nil:
-		old.timer.Stop()
-	case v.reminders == nil:
-		v.reminders = map[string]*reminder{}
-	}
-	next := &reminder{version: version, dueAt: dueAt}
-	v.reminders[id] = next
-	// The clock may be set back a little meanwhile, and the value must be due when it is looked at.
-	next.timer = time.AfterFunc(dueAt.Sub(v.conn.Clock.Now())+minGather/4, func() {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		if v.reminders[id] == next {
-			delete(v.reminders, id)
-			v.add(id, task{due: v.lastBatch.Add(minGather)})
-		}
-	})
 }
 
 // add merges a task with any that the id has. It needs v.mu.
@@ -169,19 +147,14 @@ func (v *revalidator) flushAt(due time.Time) {
 	}
 }
 
-// hear drops the tasks and reminders that announcements have made needless. In a large fleet
+// hear drops the tasks that announcements have made needless. In a large fleet
 // many readers find the same key due, and most hear of its load before they ask for one.
 func (v *revalidator) hear(announcements []notify.Announcement) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for i := range announcements {
-		a := &announcements[i]
-		if after := v.queued[a.ID].obsoleteAfter; after != 0 && a.Version > after {
+	for i := 0; i < len(announcements) && len(v.queued) > 0; i++ {
+		if a := &announcements[i]; v.queued[a.ID].obsoleteAfter != 0 && a.Version > v.queued[a.ID].obsoleteAfter {
 			delete(v.queued, a.ID)
-		}
-		if old := v.reminders[a.ID]; old != nil && a.Version > old.version {
-			old.timer.Stop()
-			delete(v.reminders, a.ID)
 		}
 	}
 }

@@ -1,0 +1,90 @@
+package reader
+
+import (
+	"sync"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// slotLength is the time within which values that fall due are reloaded together, at its start.
+const slotLength = 50 * time.Millisecond
+
+// reminders has changed values reloaded when they fall due, even if no read comes then. It
+// is apart from the revalidator, whose rechecks can keep a busy process waiting for longer than MaxLag.
+type reminders struct {
+	now    func() envelope.Time
+	reload func(engine.Seen)
+
+	mu    sync.Mutex
+	slots map[envelope.Time]*slot // by their starts
+	byID  map[string]*slot
+}
+
+// slot holds the ids that fall due together, with the versions that are to be replaced.
+type slot struct {
+	start    envelope.Time
+	versions map[string]envelope.Time
+	timer    *time.Timer
+}
+
+func newReminders(now func() envelope.Time, reload func(engine.Seen)) *reminders {
+	return &reminders{now: now, reload: reload, slots: map[envelope.Time]*slot{}, byID: map[string]*slot{}}
+}
+
+// set replaces any reminder that an id has.
+func (r *reminders) set(id string, version, dueAt envelope.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	start := dueAt - dueAt%envelope.Time(slotLength.Microseconds())
+	if old := r.byID[id]; old != nil && old.start != start {
+		r.cancel(id, old)
+	} else if old == nil && len(r.byID) >= maxQueued {
+		return
+	}
+	s := r.slots[start]
+	if s == nil {
+		s = &slot{start: start, versions: map[string]envelope.Time{}}
+		s.timer = time.AfterFunc(max(start.Sub(r.now()), minGather), func() { r.fire(s) })
+		r.slots[start] = s
+	}
+	s.versions[id], r.byID[id] = version, s
+}
+
+// hear cancels the reminders of the values that have been replaced.
+func (r *reminders) hear(announcements []notify.Announcement) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range announcements {
+		a := &announcements[i]
+		if s := r.byID[a.ID]; s != nil && a.Version > s.versions[a.ID] {
+			r.cancel(a.ID, s)
+		}
+	}
+}
+
+// cancel needs r.mu.
+func (r *reminders) cancel(id string, s *slot) {
+	delete(r.byID, id)
+	delete(s.versions, id)
+	if len(s.versions) == 0 {
+		s.timer.Stop()
+		delete(r.slots, s.start)
+	}
+}
+
+func (r *reminders) fire(s *slot) {
+	var due engine.Seen
+	r.mu.Lock()
+	cancelled := len(s.versions) == 0
+	for id, version := range s.versions {
+		due.Add(id, version)
+		r.cancel(id, s)
+	}
+	r.mu.Unlock()
+	if !cancelled {
+		r.reload(due)
+	}
+}
