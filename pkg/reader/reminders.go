@@ -1,22 +1,22 @@
 package reader
 
 import (
+	"maps"
 	"sync"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// slotLength is the time within which values that fall due are reloaded together, at its start.
+// The values that fall due within one slotLength are reloaded together, at its start.
 const slotLength = 50 * time.Millisecond
 
-// reminders has changed values reloaded when they fall due, even if no read comes then. It
-// is apart from the revalidator, whose rechecks can keep a busy process waiting for longer than MaxLag.
+// reminders has changed values reloaded when they fall due, even if no read comes then. They do not
+// join the revalidator's queue, since in a busy process they would be late by the time its rechecks were done.
 type reminders struct {
 	now    func() envelope.Time
-	reload func(engine.Seen)
+	reload func(versions map[string]envelope.Time)
 
 	mu    sync.Mutex
 	slots map[envelope.Time]*slot // by their starts
@@ -30,7 +30,7 @@ type slot struct {
 	timer    *time.Timer
 }
 
-func newReminders(now func() envelope.Time, reload func(engine.Seen)) *reminders {
+func newReminders(now func() envelope.Time, reload func(map[string]envelope.Time)) *reminders {
 	return &reminders{now: now, reload: reload, slots: map[envelope.Time]*slot{}, byID: map[string]*slot{}}
 }
 
@@ -76,15 +76,13 @@ func (r *reminders) cancel(id string, s *slot) {
 }
 
 func (r *reminders) fire(s *slot) {
-	var due engine.Seen
 	r.mu.Lock()
-	cancelled := len(s.versions) == 0
-	for id, version := range s.versions {
-		due.Add(id, version)
+	due := maps.Clone(s.versions)
+	for id := range due {
 		r.cancel(id, s)
 	}
 	r.mu.Unlock()
-	if !cancelled {
+	if len(due) > 0 {
 		r.reload(due)
 	}
 }

@@ -77,12 +77,7 @@ type task struct {
 // newRevalidator returns one that hears a dataset's announcements. Without a local cache, there is nothing to confirm.
 func newRevalidator(conn *redisconn.Conn, data *engine.Dataset, fetch func(context.Context, []string)) *revalidator {
 	v := &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) bool { return false }, fetch: fetch, turn: make(chan struct{}, 1)}
-	v.reminders = newReminders(conn.Clock.Now, func(due engine.Seen) {
-		conn.Tasks.Go(func() {
-			ctx := conn.Tasks.Context()
-			data.Reporter.Warn(ctx, "could not have changed keys reloaded", data.RefreshStale(ctx, due))
-		})
-	})
+	v.reminders = newReminders(conn.Clock.Now, v.reload)
 	data.Topic.Listen(notify.Listener{Changed: v.hear})
 	data.Topic.Listen(notify.Listener{Changed: v.reminders.hear})
 	return v
@@ -119,6 +114,20 @@ func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
 		t.obsoleteAfter = h.Version
 	}
 	v.add(id, t)
+}
+
+// reload has these versions replaced, with no recheck.
+func (v *revalidator) reload(versions map[string]envelope.Time) {
+	v.conn.Tasks.Go(func() {
+		ctx := v.conn.Tasks.Context()
+		redisconn.EachMaster(v.conn, slices.Collect(maps.Keys(versions)), v.data.Entries.Key, func(ids []string) {
+			var due engine.Seen
+			for _, id := range ids {
+				due.Add(id, versions[id])
+			}
+			v.data.Reporter.Warn(ctx, "could not have changed keys reloaded", v.data.RefreshStale(ctx, due))
+		})
+	})
 }
 
 // add merges a task with any that the id has. It needs v.mu.

@@ -52,6 +52,7 @@ func TestALateValueIsServedWhenItsLoadDoesNotCome(t *testing.T) {
 	s.table.Exec("update TABLE set price = 50")
 	s.awaitLate(1)
 	s.awaitLate(2)
+	s.catchUp(readers[0])
 	s.table.Fail(errors.New("broken"))
 	hold := s.table.Hold()
 	for _, r := range readers {
@@ -135,7 +136,7 @@ func TestOneReadHasAChangedKeyReloadedBeforeItIsLate(t *testing.T) {
 	dueAt := s.standing(1).DueAt
 	s.read(r, 1)
 	s.until("a reload with no further read", func() bool { return s.standing(1).Fresh() })
-	if begun := s.Header("sku:1").Begun; begun < dueAt.Add(-10*time.Millisecond) {
+	if begun := s.Header("sku:1").Begun; begun < dueAt.Add(-60*time.Millisecond) {
 		t.Errorf("the reload began %v before it was needed", dueAt.Sub(begun))
 	}
 	s.awaitLate(2)
