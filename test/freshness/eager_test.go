@@ -49,6 +49,7 @@ func TestEagerReloadsKeepToTheBudgetAndBeginWithKeysThatWereRead(t *testing.T) {
 	mu.Unlock()
 
 	began := time.Now()
+	accrued := func() time.Duration { return time.Since(began) / 200 }
 	for price := range int64(10) {
 		s.table.Exec("update TABLE set price = $1", price)
 		s.awaitFeed()
@@ -56,11 +57,11 @@ func TestEagerReloadsKeepToTheBudgetAndBeginWithKeysThatWereRead(t *testing.T) {
 	s.until("the budget to be spent", func() bool {
 		room, err := s.data.Process.Guard.EagerRoom(t.Context(), "sku")
 		backlog, _ := s.data.Process.Jobs.Backlog(t.Context(), "sku", queue.Background)
-		return err == nil && room == 0 && backlog.Waiting+backlog.Running == 0
+		return err == nil && room <= accrued() && backlog.Waiting+backlog.Running == 0
 	})
 	mu.Lock()
 	defer mu.Unlock()
-	if allowed := 2*100*time.Millisecond + time.Since(began)/200; time.Duration(len(reloaded))*cost > allowed {
+	if allowed := 2*100*time.Millisecond + accrued(); time.Duration(len(reloaded))*cost > allowed {
 		t.Errorf("%d reloads of %v each, where about half of %v is allowed", len(reloaded), cost, allowed)
 	}
 	if !slices.Contains(reloaded, 77) {
