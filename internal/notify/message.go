@@ -64,6 +64,15 @@ type Announcement struct {
 	Replaced envelope.Time
 }
 
+// IsMark reports whether a commit has marked a value, which has not been loaded again.
+func (a *Announcement) IsMark() bool {
+	if a.Kind != Extended {
+		return false
+	}
+	h, err := envelope.ParseHeader(a.Raw)
+	return err == nil && h.Loaded == a.Replaced
+}
+
 // parseKeys reads the records of a keysMessage, and reports whether it understood them all.
 func parseKeys(records string) ([]Announcement, bool) {
 	const fixed, versionMask = 10, 1<<56 - 1

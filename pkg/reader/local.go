@@ -29,7 +29,7 @@ type entry[V any] struct {
 	value       V
 
 	header envelope.Header
-	// supersededBy is a later version that has been announced. The entry is then
+	// supersededBy is a later version that has been announced. After checkAt, the entry is then
 	// served only if Redis cannot be asked.
 	supersededBy envelope.Time
 	weight       uint32

@@ -14,10 +14,12 @@ const (
 	// A read earns its key a credit, up to maxCredit, unless one has done so within creditPeriod.
 	creditPeriod = 250 * time.Millisecond
 	maxCredit    = 3
+	// overlap is the longest that an old value is still served after its successor was announced.
+	overlap = 50 * time.Millisecond
 )
 
 // interest is what this process's reads of a key have shown. Each load of the key costs a credit, and
-// a read that has waited for one earns none. So what is done ahead of reads never exceeds the reads.
+// a read that gets its value from one earns none. So what is done ahead of reads never exceeds the reads.
 type interest struct {
 	readAt atomic.Int64
 	credit atomic.Int32
@@ -61,11 +63,11 @@ func (r *Reader[K, V]) hear(announcements []notify.Announcement) {
 		}
 		switch s := r.data.State.Judge(&next.header, now); {
 		case s.LagFrom == 0:
-		case next.supersededBy == 0 && next.header.Loaded == e.header.Loaded:
+		case next.supersededBy == 0 && a.IsMark():
 			r.revalidator.reminders.set(a.ID, next.header.Version, s.DueAt)
 		case a.Kind == notify.Superseded:
 			reloaded = append(reloaded, a.ID)
-			return e
+			next.checkAt.Store(min(e.checkAt.Load(), int64(now.Add(overlap))))
 		}
 		return next
 	})

@@ -31,7 +31,7 @@ type read[K comparable, V any] struct {
 	key          K
 	request      flight.Request
 	registration registration
-	unasked      bool      // no caller waits for it, so it asks for no reload
+	unasked      bool      // no caller waits for it, so it leaves the reload of a stale value to the next read
 	offline      bool      // it is loaded without Redis
 	provisional  bool      // its load has yet to be stored
 	skipped      bool      // the load path has left it to a plain read of Redis

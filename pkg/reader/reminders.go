@@ -59,7 +59,7 @@ func (r *reminders) hear(announcements []notify.Announcement) {
 	defer r.mu.Unlock()
 	for i := range announcements {
 		a := &announcements[i]
-		if s := r.byID[a.ID]; s != nil && a.Version > s.versions[a.ID] {
+		if s := r.byID[a.ID]; s != nil && a.Version > s.versions[a.ID] && !a.IsMark() {
 			r.cancel(a.ID, s)
 		}
 	}
