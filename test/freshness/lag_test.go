@@ -21,6 +21,7 @@ func TestALateValueIsReloadedBeforeItIsServed(t *testing.T) {
 			for _, whole := range []bool{false, true} {
 				// On a busy machine a wait may run out, and the read must then say so.
 				s.until("a read that has waited for its load", func() bool {
+					must(t, r.Invalidate(t.Context(), 1)) // A read that loads its key earns no reload.
 					s.latest(r, 1)
 					price++
 					if whole {
@@ -29,7 +30,10 @@ func TestALateValueIsReloadedBeforeItIsServed(t *testing.T) {
 						s.table.Set(1, price)
 					}
 					s.awaitFeed()
-					s.awaitLate(1)
+					s.until("the value to be late, or reloaded for an earlier read", func() bool {
+						got := s.standing(1)
+						return got.Late || got.LagFrom == 0
+					})
 					s.catchUp(r)
 					e := s.read(r, 1)
 					if e.Value.Price != price && !e.Stale {
@@ -83,7 +87,7 @@ func TestALateValueInABatchLeavesTheOtherKeysToRedis(t *testing.T) {
 	s.start()
 	s.spendBudget()
 	r := testbed.For(s.Client(reader.Config{}), s.def)
-	s.preload(s.remote(), span(1, 2))
+	s.read(s.remote(), 2)
 	s.read(r, 1)
 	s.table.Set(1, 50)
 	s.awaitLate(1)
