@@ -41,6 +41,7 @@ linters:
             - "!$test"
             - "${config-path}/internal/background/*.go"
             - "${config-path}/internal/bloom/*.go"
+            - "${config-path}/internal/board/**"
             - "${config-path}/internal/cachekey/*.go"
             - "${config-path}/internal/change/*.go"
             - "${config-path}/internal/codec/*.go"
@@ -62,6 +63,7 @@ linters:
             - "${config-path}/pkg/hotkey/*.go"
             - "${config-path}/internal/engine/*.go"
             - "${config-path}/internal/maintenance/*.go"
+            - "${config-path}/pkg/ranking/*.go"
             - "${config-path}/pkg/reader/*.go"
           deny:
             - pkg: github.com/everwarm/everwarm/internal/pgsql

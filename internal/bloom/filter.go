@@ -22,14 +22,14 @@ var luaFiles embed.FS
 type Filter struct {
 	conn      *redisconn.Conn
 	keyPrefix string
-	checks    func() *redisconn.Batcher
+	checks    func() *redisconn.Gets
 }
 
 // NewFilter returns the filter of a dataset.
 func NewFilter(conn *redisconn.Conn, name string) *Filter {
 	f := &Filter{conn: conn, keyPrefix: conn.Key("filter:{" + name + ":")}
-	f.checks = sync.OnceValue(func() *redisconn.Batcher {
-		return conn.NewBatcher(redisconn.MaxReadBatch, f.readBlocks, func(id string) string { return id })
+	f.checks = sync.OnceValue(func() *redisconn.Gets {
+		return redisconn.NewBatcher(conn, redisconn.MaxReadBatch, f.readBlocks, func(id string) string { return id })
 	})
 	return f
 }
@@ -53,7 +53,7 @@ func allShards(key func(shard int) string) []string {
 // A shard that is missing, doubtful, out of reach or of another label rejects
 // nothing. See SwapDelay for how to combine the answer with a miss.
 func (f *Filter) Rejects(ctx context.Context, label string, ids []string) []bool {
-	batcher, tickets := f.checks(), make([]redisconn.Ticket, len(ids))
+	batcher, tickets := f.checks(), make([]redisconn.Ticket[string, string], len(ids))
 	for i, id := range ids {
 		tickets[i] = batcher.Add(id, true)
 	}

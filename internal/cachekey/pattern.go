@@ -86,13 +86,20 @@ func (c Codec[K]) plainParts(key K) ([]string, error) {
 
 // Matches reports whether an id has the pattern's values.
 func (p Pattern) Matches(id string) bool {
-	parts := strings.Split(id, "/")
-	for i, value := range strings.Split(p.ID, "/") {
-		if p.Parts[i] >= len(parts) || parts[p.Parts[i]] != value {
-			return false
+	values, ok := ValuesAt(id, p.Parts)
+	return ok && values == p.ID
+}
+
+// ValuesAt returns the ID of the pattern with these Parts that an id matches. It reports false if the id lacks one of them.
+func ValuesAt(id string, positions []int) (string, bool) {
+	parts, values := strings.Split(id, "/"), make([]string, len(positions))
+	for i, position := range positions {
+		if position >= len(parts) {
+			return "", false
 		}
+		values[i] = parts[position]
 	}
-	return true
+	return strings.Join(values, "/"), true
 }
 
 // Glob returns a Redis pattern for the ids of n parts that match. Other text may fit it too.

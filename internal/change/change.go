@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // Changer applies changes to one dataset. It is safe for concurrent use.
@@ -21,6 +21,7 @@ type Changer struct {
 	state   *fleet.Dataset
 	entries *store.Entries
 	filter  *bloom.Filter
+	boards  *board.Boards
 	topic   *notify.Topic
 
 	refreshes, invalidations *redisconn.Mergers[string, store.Marked]
@@ -28,8 +29,8 @@ type Changer struct {
 }
 
 // New returns the changer of a dataset. A process must have only one for each.
-func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries, filter *bloom.Filter, topic *notify.Topic) *Changer {
-	c := &Changer{conn: conn, state: state, entries: entries, filter: filter, topic: topic}
+func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries, filter *bloom.Filter, boards *board.Boards, topic *notify.Topic) *Changer {
+	c := &Changer{conn: conn, state: state, entries: entries, filter: filter, boards: boards, topic: topic}
 	mergers := func(mark store.Mark) *redisconn.Mergers[string, store.Marked] {
 		return redisconn.NewMergers(conn, func(ctx context.Context, ids []string) ([]store.Marked, error) { return c.send(ctx, mark, ids) })
 	}
@@ -53,8 +54,8 @@ func (c *Changer) MarkStale(ctx context.Context, ids []string) ([]store.Marked, 
 }
 
 // MarkChanged is MarkStale for a watched commit; see store.Commit.
-func (c *Changer) MarkChanged(ctx context.Context, ids []string, rightAt envelope.Time) ([]store.Marked, error) {
-	return c.send(ctx, store.Commit(rightAt), ids)
+func (c *Changer) MarkChanged(ctx context.Context, ids []string, commit store.Mark) ([]store.Marked, error) {
+	return c.send(ctx, commit, ids)
 }
 
 func (c *Changer) apply(ctx context.Context, mark store.Mark, mergers *redisconn.Mergers[string, store.Marked], ids []string) ([]store.Marked, error) {
@@ -73,6 +74,9 @@ func (c *Changer) send(ctx context.Context, mark store.Mark, ids []string) ([]st
 			return nil, err
 		}
 		all = append(all, marked...)
+	}
+	if mark == store.Invalidate() && c.state.State().Ranking {
+		_ = c.boards.Tidy(ctx, ids) // It only frees memory, which the next commit, build or sweep does too.
 	}
 	return all, nil
 }

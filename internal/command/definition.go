@@ -50,7 +50,7 @@ func (a *app) load() (err error) {
 		switch {
 		case err != nil:
 			return misuse(err, "")
-		case ds.Load == nil:
+		case !ds.CanLoad():
 			return misuse(fmt.Errorf("dataset %q: a refresher needs its Load", ds.Name), "")
 		case slices.Contains(a.names(), ds.Name):
 			return misuse(fmt.Errorf("dataset %q is defined twice", ds.Name), "this program defines it in Go; rename the other")

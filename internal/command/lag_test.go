@@ -8,6 +8,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/internal/store"
 )
 
 // parts opens a dataset in a process of the test's own, which can act as the change feed does.
@@ -32,7 +33,7 @@ func TestInspectAndStatusExplainLag(t *testing.T) {
 	// These marks queue no reload, like those of commits that the budget for eager reloads has no room for.
 	data := s.parts("sku")
 	before := data.Clock.Now()
-	_, err := data.Changer.MarkChanged(t.Context(), []string{"1"}, before)
+	_, err := data.Changer.MarkChanged(t.Context(), []string{"1"}, store.Commit(before))
 	s.must(err)
 	s.run("inspect sku 1").exits(0, "state stale marked by a commit, by its key; last known to be right at 20", "(max_lag 1h0m0s)")
 	type inspection struct {

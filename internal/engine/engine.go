@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/bloom"
+	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/change"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
@@ -49,6 +50,7 @@ type Process struct {
 	Log     *slog.Logger
 
 	observer dataset.Observer
+	scripts  *board.Scripts
 	mu       sync.Mutex
 	datasets map[string]Dataset // without the parts that need a definition
 }
@@ -66,6 +68,7 @@ type Dataset struct {
 	Entries  *store.Entries
 	Filter   *bloom.Filter
 	Index    *keyindex.Index
+	Boards   *board.Boards
 	HotSet   *hotset.Set
 	Changer  *change.Changer
 	Reporter *report.Reporter
@@ -93,7 +96,7 @@ func Open(rdb redis.UniversalClient, cfg Config) (*Process, error) {
 	p := &Process{
 		Conn: conn, Bus: notify.NewBus(conn), Member: fleet.NewMember(conn), Store: store.New(conn),
 		Guard: guard.New(conn, limits), Jobs: queue.NewClient(cmp.Or(cfg.Queue, rdb), cfg.Prefix),
-		Traffic: report.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, datasets: map[string]Dataset{},
+		Traffic: report.NewMeters(conn), Log: conn.Log, observer: cfg.Observer, scripts: board.NewScripts(), datasets: map[string]Dataset{},
 	}
 	p.Polls, p.Member.OnHeartbeat = fleet.NewPolls(p.Member, p.Bus), p.Traffic.Send
 	return p, nil
@@ -111,7 +114,8 @@ func (p *Process) Named(name string) *Dataset {
 		d = Dataset{Process: p, Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Reporter: report.New(name, p.observer, p.Log)}
 		d.Filter = bloom.NewFilter(p.Conn, name)
 		d.State, d.Entries = p.Member.Dataset(name, d.Topic, d.Reporter), p.Store.Dataset(name, d.Topic)
-		d.HotSet, d.Changer = hotset.New(p.Conn, name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Topic)
+		d.Boards = board.New(p.Conn, p.scripts, d.Entries, d.Topic)
+		d.HotSet, d.Changer = hotset.New(p.Conn, name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Boards, d.Topic)
 		d.Index = keyindex.New(p.Conn, d.State, d.Entries)
 		p.Traffic.Add(name, &d.Reporter.Traffic)
 		p.datasets[name] = d
@@ -125,7 +129,7 @@ func (p *Process) Dataset(def *spec.Dataset) *Dataset {
 	d.Def, d.budgetSpentAt = def, new(atomic.Int64)
 	d.Loader = load.New(load.Config{
 		Dataset: def, Conn: p.Conn, State: d.State, Entries: d.Entries, Changer: d.Changer, Topic: d.Topic,
-		Index: d.Index, Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
+		Index: d.Index, Boards: d.Boards, Guard: p.Guard, Jobs: p.Jobs, Reporter: d.Reporter,
 	})
 	d.urgentJobs = redisconn.NewMerger(p.Conn, func(ctx context.Context, ids []string) ([]struct{}, error) {
 		return nil, d.dispatch(ctx, ids, queue.Options{Priority: queue.Urgent, Retries: RequestedRetries})

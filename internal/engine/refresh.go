@@ -57,7 +57,7 @@ func (d *Dataset) Refresh(ctx context.Context, priority queue.Priority, ids []st
 // MarkChanged marks the ids that a commit has changed; see store.Commit. It has those loaded that are
 // pinned. While writes are light, the others that are cached are loaded as far as the budget goes, the last read first.
 func (d *Dataset) MarkChanged(ctx context.Context, ids []string, rightAt envelope.Time) error {
-	marked, err := d.Changer.MarkChanged(ctx, ids, rightAt)
+	marked, err := d.Changer.MarkChanged(ctx, ids, store.Commit(rightAt))
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,8 @@ func (d *Dataset) RefreshEagerly(ctx context.Context, seen Seen) error {
 
 func (d *Dataset) hasEagerRoom(ctx context.Context) bool {
 	now := d.Clock.Now()
-	if len(d.State.State().Refreshers) == 0 || now.Sub(envelope.Time(d.budgetSpentAt.Load())).Abs() < spentMemory {
+	// A board is built again only for those who read it.
+	if state := d.State.State(); len(state.Refreshers) == 0 || state.Ranking || now.Sub(envelope.Time(d.budgetSpentAt.Load())).Abs() < spentMemory {
 		return false
 	}
 	room, err := d.Process.Guard.EagerRoom(ctx, d.Def.Name)
@@ -121,9 +122,9 @@ func (d *Dataset) hasEagerRoom(ctx context.Context) bool {
 	return room > 0
 }
 
-// RefreshStale has stale ids loaded, unless somebody has just asked for that.
+// RefreshStale has stale ids loaded, unless somebody has just asked for that, or it cannot be done for now.
 func (d *Dataset) RefreshStale(ctx context.Context, seen Seen) error {
-	if !d.Loader.CanLoad() && len(d.State.State().Refreshers) == 0 {
+	if (!d.Loader.CanLoad() && len(d.State.State().Refreshers) == 0) || d.State.RebuildsPaused() {
 		return nil
 	}
 	first, err := d.Entries.FirstToAsk(ctx, store.Needed, seen.ids, seen.versions)

@@ -64,11 +64,20 @@ func (s *stint) markExactly(ctx context.Context, b batch) (e effect, err error) 
 	if err := s.matchPatterns(ctx, &e); err != nil {
 		return e, err
 	}
-	if rows <= few && len(e.changed.ids)+len(e.exists) > few {
+	members, moves, err := s.findMembers(ctx, &e)
+	if err != nil {
+		return e, err
+	}
+	if rows <= few && len(e.changed.ids)+len(e.exists)+moves > few {
 		if err := bulk.enterBy(ctx, b.deadline); err != nil {
 			return e, err
 		}
 		defer bulk.leave()
+	}
+	if moves > 0 {
+		if err := s.cache.MoveMembers(ctx, members, s.rightAt, time.Now().Add(s.patience)); err != nil {
+			return e, err
+		}
 	}
 	return e, s.markKeys(ctx, e)
 }

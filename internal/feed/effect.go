@@ -15,16 +15,28 @@ import (
 type keySet struct {
 	ids      map[string]bool
 	patterns map[string]cachekey.Pattern // by their text, which leaves out repeats
+	members  memberSet
 }
 
-func newKeySet() keySet { return keySet{map[string]bool{}, map[string]cachekey.Pattern{}} }
+func newKeySet() keySet { return keySet{map[string]bool{}, map[string]cachekey.Pattern{}, memberSet{}} }
+
+// hasPatterns reports whether some of the keys or boards are known only in part.
+func (s keySet) hasPatterns(key cachekey.Shape) bool {
+	return len(s.patterns) > 0 || len(s.members.patterns(key)) > 0
+}
 
 // add takes the texts of the parts at some positions. It leaves out a key that
-// has no id, since nobody can have read it.
+// has no id, since nobody can have read it. The position after the key's last is a ranking's member.
 func (s keySet) add(key cachekey.Shape, positions []int, texts []string) {
-	id, err := pgsql.ColumnsID(key.Select(positions), slices.Clone(texts))
+	hasMember := slices.Contains(positions, len(key))
+	if hasMember {
+		positions = positions[:len(positions)-1]
+	}
+	id, err := pgsql.ColumnsID(key.Select(positions), slices.Clone(texts[:len(positions)]))
 	switch {
 	case err != nil:
+	case hasMember:
+		s.members.add(cachekey.Pattern{Parts: positions, ID: id}, texts[len(positions)])
 	case len(positions) == len(key):
 		s.ids[id] = true
 	default:
@@ -41,7 +53,7 @@ type cause struct {
 // effect is what some changes mean for one dataset.
 type effect struct {
 	changed      keySet          // the keys whose values may have changed
-	keysBy       map[string]int  // how many of the ids in changed each table has added
+	keysBy       map[string]int  // how many of the ids and members in changed each table has added
 	patternTable string          // a table that has added patterns to changed
 	exists       map[string]bool // other ids that may be new
 	whole        *cause          // if set, any value may have changed
@@ -56,6 +68,12 @@ func (e *effect) add(table string, found trail) {
 	if len(found.patterns) > 0 {
 		maps.Copy(e.changed.patterns, found.patterns)
 		e.patternTable = table
+	}
+	for _, m := range found.members {
+		for member := range m.texts {
+			e.changed.members.add(m.boards, member)
+			e.keysBy[table]++
+		}
 	}
 	if found.whole != nil {
 		e.widen(*found.whole)

@@ -57,14 +57,21 @@ func describe(d *spec.Dataset, s source) Finding {
 	if s.Origin == fromKeys {
 		precise, coarse = "adds keys to the filter", "turns the filter off until it is rebuilt"
 	}
-	if len(d.Key) == 0 {
+	if d.Boards != nil && s.Origin != fromKeys {
+		if !s.reachesMembers(d) {
+			return Finding{s.Table, "a change has whole boards built again, since no equality links the table to the member", true}
+		}
+		precise = "moves members"
+	} else if len(d.Key) == 0 {
 		return Finding{s.Table, "a change refreshes the value", false}
-	} else if len(s.Routes) == 0 {
+	}
+	if len(s.Routes) == 0 {
 		return Finding{s.Table, "a change " + coarse + ", since no equality links the table to the key", true}
 	}
 	var ways []string
 	for _, r := range s.Routes {
-		partial := len(r.Parts) < len(d.Key)
+		parts := slices.DeleteFunc(slices.Clone(r.Parts), func(part int) bool { return part == len(d.Key) })
+		partial := len(parts) < len(d.Key)
 		if partial && s.Origin == fromKeys {
 			return Finding{s.Table, fmt.Sprintf("a change %s, since the table is linked to only %d of the key's %d parts", coarse, len(r.Parts), len(d.Key)), true}
 		}
@@ -72,8 +79,10 @@ func describe(d *spec.Dataset, s source) Finding {
 		if len(r.Via) > 0 {
 			way += " through " + strings.Join(r.Via, ", ")
 		}
-		if partial {
-			way += " (all cached keys with the same " + partNames(d.Key.Select(r.Parts)) + ")"
+		if partial && len(parts) == 0 {
+			way += " (in all cached boards)"
+		} else if partial {
+			way += " (all cached keys with the same " + partNames(d.Key.Select(parts)) + ")"
 		}
 		ways = union(ways, way)
 	}

@@ -63,6 +63,9 @@ func definition(d *spec.Dataset) string {
 		lists = append(lists, fmt.Sprintf("%q %q", w.Table, w.Key))
 	}
 	lists = append(lists, d.Unwatched...)
+	if d.Boards != nil {
+		lists = append(lists, fmt.Sprintf("member %q", d.Boards.Member))
+	}
 	slices.Sort(lists)
 	return digest(append(slices.Compact(lists), d.Key.String(), d.Query, d.KeysQuery, fmt.Sprint(d.WatchAll))...)
 }
@@ -135,7 +138,15 @@ func (p *planner) addSources(ctx context.Context) error {
 }
 
 func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) error {
-	read, err := p.analyze(ctx, query)
+	var read *lineage.Lineage
+	var err error
+	// For a ranking, the routes lead to a board and a member, as if that were the key's last part.
+	if boards := p.dataset.Boards; boards != nil && from == fromQuery {
+		query, err = query.OfMember(ctx, p.conn, boards.Member)
+	}
+	if err == nil {
+		read, err = p.analyze(ctx, query)
+	}
 	if isBadQuery(err) {
 		return setting.Refuse("Watch", "%s cannot be analyzed: %v", from, err)
 	} else if err != nil {
@@ -165,7 +176,9 @@ func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) er
 		p.Unseen = union(p.Unseen, name+"()")
 	}
 	for _, part := range read.Ambiguous {
-		p.noteAmbiguous(part)
+		if part < p.KeyParts {
+			p.noteAmbiguous(part)
+		}
 	}
 	if from == fromKeys && len(read.OpaqueFunctions) > 0 {
 		p.NoFilter = "keys calls " + read.OpaqueFunctions[0] + ", which may read the clock, so a key can appear without a write"

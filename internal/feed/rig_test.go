@@ -85,6 +85,17 @@ func (r *recorder) note(rightAt time.Time, told ...string) error {
 	return nil
 }
 
+// MoveMembers records each member as a key whose last part it is.
+func (r *recorder) MoveMembers(ctx context.Context, members map[string][]string, rightAt, _ time.Time) error {
+	var ids []string
+	for board, texts := range members {
+		for _, text := range texts {
+			ids = append(ids, board+"/"+text)
+		}
+	}
+	return r.MarkKeys(ctx, ids, rightAt)
+}
+
 func (r *recorder) MarkKeys(_ context.Context, ids []string, rightAt time.Time) error {
 	return r.note(rightAt, ids...)
 }

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/spec"
 )
 
 // trail is where the writes to one source lead.
@@ -66,7 +68,7 @@ func (s *stint) effectOf(changes []*change, find func(source, []*change) (trail,
 		}
 		// Without the SQL of keys, any table of the dataset may be one that it reads.
 		if mayAddKeys := from.Origin != fromQuery || d.KeysQuery == ""; mayAddKeys && keepsFilter && !d.Bloom.WritesAnnounced {
-			e.distrust = e.distrust || found.whole != nil || len(found.patterns) > 0
+			e.distrust = e.distrust || found.whole != nil || found.hasPatterns(d.Key)
 		}
 	}
 	maps.DeleteFunc(e.exists, func(id string, _ bool) bool { return e.changed.ids[id] })
@@ -91,6 +93,11 @@ func (s *stint) addAnnounced(e *effect, c *change) {
 	}
 }
 
+// reachesMembers reports whether every route of a source leads to a ranking's member.
+func (s source) reachesMembers(d *spec.Dataset) bool {
+	return len(s.Routes) > 0 && !slices.ContainsFunc(s.Routes, func(r lineage.Route) bool { return !slices.Contains(r.Parts, len(d.Key)) })
+}
+
 func (s source) isAffectedBy(c *change) bool {
 	return c.event != eventUpdate || s.AnyColumn || slices.ContainsFunc(c.columns, func(name string) bool { return slices.Contains(s.Reads, name) })
 }
@@ -102,7 +109,7 @@ func (s *stint) search(ctx context.Context, b batch, from source, writes []*chan
 		found.whole = &cause{from.Table, reason}
 		return found, nil
 	}
-	if len(s.dataset.Key) == 0 {
+	if len(s.dataset.Key) == 0 && !from.reachesMembers(s.dataset) {
 		found.ids[""] = true
 		return found, nil
 	}

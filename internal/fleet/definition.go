@@ -36,17 +36,24 @@ func DefinitionOf(ds *spec.Dataset) Definition {
 			return Undeclared
 		}
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %d %s", ds.Version, query, ds.Rows, keyParts(ds)))
+	text := fmt.Appendf(nil, "%q %q %d %s", ds.Version, query, ds.Rows, keyParts(ds))
+	if r := ds.Boards; r != nil {
+		text = fmt.Appendf(text, " %q %v", r.Member, r.Order)
+	}
+	sum := sha256.Sum256(text)
 	return Definition(fmt.Sprintf("%s%x", kind, sum[:5]))
 }
 
-// keyParts spells a key so that two which give an id the same meaning are equal.
+// keyParts spells a key so that two which give an id the same meaning are equal. A board is not a value.
 func keyParts(ds *spec.Dataset) string {
 	var parts []string
 	for _, part := range ds.Key {
 		if parts = append(parts, string(part.Type)); len(ds.Key) > 1 {
 			parts = append(parts, codec.Fold(part.Name))
 		}
+	}
+	if ds.Boards != nil {
+		parts = append(parts, "ranking")
 	}
 	return fmt.Sprintf("%q", parts)
 }
@@ -62,7 +69,8 @@ type role struct {
 
 // loaderRole returns the role of a reader with a loader.
 func loaderRole(ds *spec.Dataset) *role {
-	return &role{definition: DefinitionOf(ds), maxLag: ds.MaxLag, settings: fmt.Sprintf("%s\n%d", keyParts(ds), ds.Retain.Microseconds())}
+	settings := fmt.Sprintf("%s\n%d\nranking\n%t", keyParts(ds), ds.Retain.Microseconds(), ds.Boards != nil)
+	return &role{definition: DefinitionOf(ds), maxLag: ds.MaxLag, settings: settings}
 }
 
 // refresherRole returns the role of a refresher that loads from origin, which may be unknown.

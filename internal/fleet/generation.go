@@ -41,12 +41,15 @@ type Snapshot struct {
 	Generation envelope.Generation
 	Index      string // as in State
 	Outdated   bool   // this process must not store its load
+	// RebuildsFrom is as in State.
+	RebuildsFrom envelope.Time
 }
 
 // ReadGeneration returns a read of the generation. Run its Step and then call Result.
 // The round trip must also hold a write, so that it goes to the master.
 func (d *Dataset) ReadGeneration() GenerationRead {
-	return GenerationRead{&redisconn.Step{Command: []any{"hmget", d.stateKey, "generation", "stale", "index", "definition", "origin", "changes"}}, d, d.ticket()}
+	read := []any{"hmget", d.stateKey, "generation", "stale", "index", "definition", "origin", "changes", "rebuilds_from"}
+	return GenerationRead{&redisconn.Step{Command: read}, d, d.ticket()}
 }
 
 // Result returns the generation that Redis has, and the rest of the state that a load needs.
@@ -55,7 +58,7 @@ func (r GenerationRead) Result(ctx context.Context) (Snapshot, error) {
 	g := envelope.Generation{Current: uint32(redisconn.ParseInt(fields[0])), Stale: uint32(redisconn.ParseInt(fields[1]))}
 	role := d.role.Load()
 	if g.Current != 0 && d.sawGeneration(g, fields[5], r.ticket) && !role.isOutdated(Definition(fields[3]), fields[4]) {
-		return Snapshot{Generation: g, Index: fields[2]}, nil
+		return Snapshot{Generation: g, Index: fields[2], RebuildsFrom: envelope.Time(redisconn.ParseInt(fields[6]))}, nil
 	}
 	// A poll gives a flushed dataset its generation, repeats an InvalidateAll that
 	// failed, and lets this process's definition take over if it may.
@@ -63,7 +66,7 @@ func (r GenerationRead) Result(ctx context.Context) (Snapshot, error) {
 	if err != nil {
 		return Snapshot{}, err
 	}
-	return Snapshot{state.Generation, state.Index, role.isOutdated(state.Definition, state.origin)}, nil
+	return Snapshot{state.Generation, state.Index, role.isOutdated(state.Definition, state.origin), state.RebuildsFrom}, nil
 }
 
 // InvalidateAll invalidates every envelope at once. If Redis fails, this

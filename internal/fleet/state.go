@@ -29,6 +29,10 @@ type State struct {
 	Rows     dataset.Rows
 	Timeout  time.Duration
 
+	// Ranking says that the dataset's keys are boards. Until RebuildsFrom, their budget for rebuilds is spent.
+	Ranking      bool
+	RebuildsFrom envelope.Time
+
 	// Whoever loads the dataset renews ServedAt four times in each Retain.
 	Retain   time.Duration
 	ServedAt envelope.Time
@@ -124,6 +128,10 @@ func (s *State) set(field, value string) {
 		s.InvalidatedAt = envelope.Time(n)
 	case "rows":
 		s.Rows = dataset.Rows(n)
+	case "ranking":
+		s.Ranking = value == "true"
+	case "rebuilds_from":
+		s.RebuildsFrom = envelope.Time(n)
 	case "timeout":
 		s.Timeout = time.Duration(n) * time.Microsecond
 	case "retain":

@@ -139,6 +139,7 @@ func (x *Index) Find(ctx context.Context, n int, patterns []cachekey.Pattern, li
 // startOf returns the longest text that starts a member of every id that matches.
 func startOf(p cachekey.Pattern, n int) (start string) {
 	values, longest := strings.Split(p.ID, "/"), 0
+	start = "0/"
 	for i, first := range p.Parts {
 		run := []string{strconv.Itoa(first)}
 		for j := 0; j < len(p.Parts) && p.Parts[(i+j)%len(p.Parts)] == (first+j)%n; j++ {

@@ -51,10 +51,18 @@ func (l *Loader) loadHere(b *flight.Batch) {
 	if len(won) == 0 {
 		return
 	}
+	flights := flightsOf(won)
+	if h.snapshot.Outdated && l.Dataset.Boards != nil { // See buildHere.
+		h.release(flights, nil)
+		b.Requeue(flights)
+		return
+	}
 	ctx, endSpan := l.traceLoad(l.Conn.Tasks.Context(), len(won), won)
 	defer endSpan()
-	flights := flightsOf(won)
 	o := l.query(ctx, b, flights, refusal, func() { h.renew(flights) }, func(i int) (envelope.Header, error) { return h.header(ctx, &won[i]) })
+	if l.Dataset.Boards != nil {
+		h.afterBuild(ctx, won, o)
+	}
 	h.giveUp(ctx, o.failed, o.errs)
 	switch {
 	case o.split:

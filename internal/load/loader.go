@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/change"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
@@ -46,6 +47,7 @@ type Config struct {
 	State    *fleet.Dataset
 	Entries  *store.Entries
 	Index    *keyindex.Index
+	Boards   *board.Boards
 	Changer  *change.Changer
 	Topic    *notify.Topic
 	Guard    *guard.Guard
@@ -83,20 +85,26 @@ func New(cfg Config) *Loader {
 	for _, id := range ds.Hot.IDs {
 		l.pinned[id] = true
 	}
-	schedule := func(step flight.Step) *flight.Scheduler {
-		return flight.New(flight.Config{Step: step, History: l.history, Prefix: cfg.Entries.Key(""), Life: tasks.Context(), Go: tasks.Go})
+	schedule := func(step flight.Step, limit time.Duration) *flight.Scheduler {
+		return flight.New(flight.Config{Step: step, History: l.history, Limit: limit, Prefix: cfg.Entries.Key(""), Life: tasks.Context(), Go: tasks.Go})
 	}
-	if l.CanLoad() {
-		l.online, l.offline = schedule(l.loadHere), schedule(l.loadOffline)
-	} else {
-		l.online = schedule(l.askRefresher)
+	switch {
+	case ds.Boards != nil:
+		l.online = schedule(l.buildHere, spec.MaxBuild)
+	case l.CanLoad():
+		l.online, l.offline = schedule(l.loadHere, 0), schedule(l.loadOffline, 0)
+	default:
+		l.online = schedule(l.askRefresher, 0)
 	}
 	cfg.Topic.Listen(notify.Listener{Changed: l.wake, Reset: l.online.WakeAll})
 	return l
 }
 
 // CanLoad reports whether this process has the dataset's loader.
-func (l *Loader) CanLoad() bool { return l.Dataset.Load != nil }
+func (l *Loader) CanLoad() bool { return l.Dataset.CanLoad() }
+
+// CanLoadOffline reports whether it can also load without Redis. A board exists only there.
+func (l *Loader) CanLoadOffline() bool { return l.offline != nil }
 
 // Outdated reports whether this process has a loader whose loads are not stored.
 func (l *Loader) Outdated() bool { return l.CanLoad() && l.State.Outdated() }
@@ -129,7 +137,7 @@ func (l *Loader) AwaitRead(ctx context.Context, deadline time.Time, requests []f
 	return l.traceWait(ctx, l.online, flight.Caller{Class: l.classOf(len(requests)), Deadline: deadline}, requests)
 }
 
-// AwaitOffline is like AwaitRead, for when Redis has failed. The process must have the loader.
+// AwaitOffline is like AwaitRead, for when Redis has failed. It needs CanLoadOffline.
 func (l *Loader) AwaitOffline(ctx context.Context, deadline time.Time, requests []flight.Request) []flight.Result {
 	return l.traceWait(ctx, l.offline, flight.Caller{Class: guard.Urgent, Deadline: deadline}, requests)
 }

@@ -90,8 +90,8 @@ func (l *Loader) lookFailed(b *flight.Batch, flights []*flight.Flight, err error
 }
 
 // settle answers the waiters whom Redis can answer already, and parks the flights whose leases
-// another process holds. It returns those that still need a load, and whose leases are won or
-// free, and those whose leases are won but not needed. The latter are requeued, with the rest.
+// another process holds, or that must wait for a budget. It returns those that still need a load, and
+// whose leases are won or free, and those whose leases are won but not needed. The rest are requeued.
 func (l *Loader) settle(b *flight.Batch, sightings []sighting, snapshot fleet.Snapshot) (needed []sighting, needless []*flight.Flight) {
 	l.readLarge(sightings, snapshot.Generation)
 	var held, rest []*flight.Flight
@@ -99,14 +99,16 @@ func (l *Loader) settle(b *flight.Batch, sightings []sighting, snapshot fleet.Sn
 		s := &sightings[i]
 		l.answer(s, snapshot)
 		switch waiting := slices.ContainsFunc(s.Waiters, unanswered); {
+		case waiting && (s.Status == store.Held || l.rebuildDelay(s, snapshot) > 0):
+			held = append(held, s.Flight)
 		case waiting && (s.Status == store.Won || s.Status == store.Free):
 			needed = append(needed, *s)
-		case waiting && s.Status == store.Held:
-			held = append(held, s.Flight)
-		case s.Status == store.Won:
-			needless, rest = append(needless, s.Flight), append(rest, s.Flight)
+			continue
 		default:
 			rest = append(rest, s.Flight)
+		}
+		if s.Status == store.Won {
+			needless = append(needless, s.Flight)
 		}
 	}
 	l.park(b, held)
@@ -149,9 +151,12 @@ func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
 	h, missing := envelope.ParseHeader(s.Raw)
 	s.Notes.Seen = store.LoadedAt(s.Raw)
 	l.Entries.Router.Hear(s.ID, h.Version)
+	tooSoon := l.rebuildDelay(s, snapshot)
+	if h.Loaded <= s.Now {
+		tooSoon = max(tooSoon, h.Loaded.Add(l.Dataset.MinInterval).Sub(s.Now))
+	}
 	for _, w := range s.Waiters {
 		satisfied := missing == nil && l.satisfies(&h, w, snapshot.Generation, s.Now)
-		tooSoon := h.Loaded.Add(l.Dataset.MinInterval).Sub(s.Now)
 		switch {
 		case snapshot.Outdated && !w.Value:
 			w.Answer(flight.Result{Err: ErrOutdated})
@@ -165,8 +170,7 @@ func (l *Loader) answer(s *sighting, snapshot fleet.Snapshot) {
 			w.Answer(flight.Result{Err: s.Err})
 		case satisfied && (s.Whole || !w.Value):
 			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Stored})
-		case tooSoon > 0 && tooSoon <= l.Dataset.MinInterval && w.Class() == guard.Background && w.After == 0 && !w.Force &&
-			snapshot.Generation.Includes(h.Generation):
+		case tooSoon > 0 && w.Class() == guard.Background && w.After == 0 && !w.Force && snapshot.Generation.Includes(h.Generation):
 			l.postpone(w.ID, tooSoon, w.Eager)
 			w.Answer(flight.Result{Raw: s.Raw, Status: flight.Stored})
 		case w.Since == 0:

@@ -111,7 +111,11 @@ func (l *Loader) callLoader(ctx context.Context, b *flight.Batch, refusal error,
 	var readFailed atomic.Bool // A timeout takes the place of the loader's own error.
 	began := time.Now()
 	err := b.Query(ctx, func(ctx context.Context, ids []string) (bytes int, err error) {
-		payloads, failed, err = l.Dataset.LoadBatch(ctx, ids)
+		if l.Dataset.Boards != nil {
+			payloads, failed, err = l.Boards.Build(ctx, l.Dataset, b.Token, ids)
+		} else {
+			payloads, failed, err = l.Dataset.LoadBatch(ctx, ids)
+		}
 		readFailed.Store(isReadError(err))
 		for _, payload := range payloads {
 			bytes += len(payload)

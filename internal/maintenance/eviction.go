@@ -116,10 +116,28 @@ func (e *eviction) measure(ctx context.Context, master redisconn.Master, candida
 		return 0, err
 	}
 	sizes, err := askNumbers(ctx, master, len(candidates), func(i int) []any { return []any{"strlen", candidates[i].key} })
+	boards := map[*sweptDataset][]*candidate{}
 	for i, size := range sizes {
 		if c := &candidates[i]; heads[i] != "" {
 			c.bytes = float64(size + int64(len(c.key)) + keyOverhead)
 			total += c.bytes
+			if c.dataset.State.State().Ranking {
+				boards[c.dataset] = append(boards[c.dataset], c)
+			}
+		}
+	}
+	for d, own := range boards {
+		ids := make([]string, len(own))
+		for i, c := range own {
+			ids[i] = c.id
+		}
+		weights, err := d.Boards.Weigh(ctx, ids)
+		if err != nil {
+			return 0, err
+		}
+		for i, w := range weights {
+			own[i].bytes += float64(w.Bytes)
+			total += float64(w.Bytes)
 		}
 	}
 	return total, err
@@ -222,7 +240,7 @@ func (e *eviction) remove(ctx context.Context, candidates []candidate, mayGo fun
 		n, err := e.process.Store.Remove(ctx, doomed, doomedHeads)
 		if total += n; n > 0 {
 			e.removed[d] += n
-			_ = d.Index.Prune(ctx, gone) // on a cluster its master may be down, and the indexer prunes it later
+			_ = d.forget(ctx, gone) // on a cluster the index's master may be down, and the indexer prunes it later
 		}
 		if err != nil {
 			return total, err

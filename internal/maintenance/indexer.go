@@ -18,7 +18,10 @@ const (
 )
 
 // NeedsIndex reports whether the change feed may have to find a dataset's keys by some of their parts.
-func NeedsIndex(ds *spec.Dataset) bool { return len(ds.Key) > 1 && ds.Watched() }
+// For a ranking that may be none of them, since a commit can name a member and no board.
+func NeedsIndex(ds *spec.Dataset) bool {
+	return ds.Watched() && (len(ds.Key) > 1 || (len(ds.Key) == 1 && ds.Boards != nil))
+}
 
 // RunIndexer makes sure that a dataset's index of keys exists, and keeps it small. Sweeps
 // and evictions take out the keys that they remove. The indexer takes out those that

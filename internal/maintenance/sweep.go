@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/hotset"
@@ -100,9 +101,14 @@ func (s *sweep) sweepPage(ctx context.Context, keys []string) error {
 		copies    []int
 	}
 	pages := map[*sweptDataset]*page{}
+	boards := map[*sweptDataset][]string{}
 	for _, key := range keys {
 		if name, ok := stateOwner(s.process.Conn, key); ok {
 			s.found = append(s.found, name)
+		} else if owner, ok := board.Owner(s.process.Conn, key); ok {
+			if entry, ok := parseEntryKey(s.process.Conn, owner); ok && s.datasets[entry.dataset] != nil {
+				boards[s.datasets[entry.dataset]] = append(boards[s.datasets[entry.dataset]], entry.id)
+			}
 		} else if entry, ok := parseEntryKey(s.process.Conn, key); ok && s.datasets[entry.dataset] != nil {
 			d := s.datasets[entry.dataset]
 			if pages[d] == nil {
@@ -110,6 +116,11 @@ func (s *sweep) sweepPage(ctx context.Context, keys []string) error {
 			}
 			p := pages[d]
 			p.keys, p.ids, p.copies = append(p.keys, key), append(p.ids, entry.id), append(p.copies, entry.copy)
+		}
+	}
+	for d, ids := range boards {
+		if err := d.Boards.Tidy(ctx, ids); err != nil {
+			return err
 		}
 	}
 	for d, p := range pages {
@@ -161,5 +172,13 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 	}
 	d.Reporter.Count(dataset.KeySwept, removed)
 	d.kept += len(doomed) - removed
-	return errors.Join(d.Entries.SetCopies(ctx, store.Unpin, cooled), d.Index.Prune(ctx, gone))
+	return errors.Join(d.Entries.SetCopies(ctx, store.Unpin, cooled), d.forget(ctx, gone))
+}
+
+// forget removes what Redis holds beside the envelopes of ids, if those have gone.
+func (d *sweptDataset) forget(ctx context.Context, ids []string) (err error) {
+	if d.State.State().Ranking {
+		err = d.Boards.Tidy(ctx, ids)
+	}
+	return errors.Join(err, d.Index.Prune(ctx, ids))
 }

@@ -41,7 +41,7 @@ const (
 	// Superseded means that there is a newer value, or soon will be. An earlier
 	// one is still better than none.
 	Superseded
-	// Extended means that the same bytes have a new header, from another load or from a commit's mark.
+	// Extended means that the same bytes have a new header, from another load, a commit's mark or a change to a board.
 	Extended
 	// Released means that a load has ended. It is only for those who wait, and outdates nothing.
 	Released
@@ -64,7 +64,7 @@ type Announcement struct {
 	Replaced envelope.Time
 }
 
-// IsMark reports whether a commit has marked a value, which has not been loaded again.
+// IsMark reports whether a commit has marked a value or moved a board's members, and no load has been stored.
 func (a *Announcement) IsMark() bool {
 	if a.Kind != Extended {
 		return false

@@ -45,6 +45,15 @@ func (p *batchQuery) hasColumns(fields []pgconn.FieldDescription) bool {
 }
 
 func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*batchQuery, error) {
+	if s.Rows == dataset.Many {
+		const smallestRow = 4
+		return s.planUpTo(ctx, conn, codec.MaxValue/smallestRow+1)
+	}
+	return s.planUpTo(ctx, conn, 2)
+}
+
+// planUpTo returns a batch query that gives each key at most limit rows.
+func (s SQL) planUpTo(ctx context.Context, conn *pgx.Conn, limit int) (*batchQuery, error) {
 	keys, err := s.keyRows(ctx, conn)
 	if err != nil {
 		return nil, err
@@ -52,11 +61,6 @@ func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*batchQuery, error) {
 	// The limit stops a key that has too many rows. With the position selected
 	// beneath it, it also makes Postgres run the query once for each key in turn,
 	// so the keys come in the batch's order and each key's rows in the query's.
-	limit := 2
-	if s.Rows == dataset.Many {
-		const smallestRow = 4
-		limit = codec.MaxValue/smallestRow + 1
-	}
 	p := &batchQuery{statement: reusable(fmt.Sprintf(
 		"select q.* from (%s) as key cross join lateral (select key.everwarm_position, q.* from %s as q limit %d) as q",
 		keys, subquery(s.Query), limit))}

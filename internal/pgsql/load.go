@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -55,20 +56,16 @@ type keyResult[T any] struct {
 func (l *loader[T]) load(ctx context.Context, ids []string) (map[string]T, error) {
 	failed := dataset.KeyErrors[string]{}
 	values := make([]keyResult[T], 0, len(ids))
-	arrays := make([][]string, len(l.sql.Key))
+	keys := request{arrays: make([][]string, len(l.sql.Key))}
 	for _, id := range ids {
-		parts, err := l.sql.Key.Parts(id)
-		if err != nil {
+		if err := keys.addKey(l.sql.Key, id); err != nil {
 			failed[id] = err
-			continue
-		}
-		values = append(values, keyResult[T]{id: id})
-		for i, part := range parts {
-			arrays[i] = append(arrays[i], part)
+		} else {
+			values = append(values, keyResult[T]{id: id})
 		}
 	}
 	if len(values) > 0 {
-		if err := l.run(ctx, arrays, values); err != nil {
+		if err := l.run(ctx, keys.arrays, values); err != nil {
 			return nil, Classify(ctx, err)
 		}
 	}
@@ -88,7 +85,6 @@ func (l *loader[T]) load(ctx context.Context, ids []string) (map[string]T, error
 
 // run runs the query, and once more with a new plan if the schema has changed.
 func (l *loader[T]) run(ctx context.Context, arrays [][]string, values []keyResult[T]) error {
-	const wrongFormatCount = "08P01" // The plan has a format for each of the old columns.
 	for retried := false; ; retried = true {
 		p, err := l.currentPlan(ctx)
 		if err != nil {
@@ -98,8 +94,7 @@ func (l *loader[T]) run(ctx context.Context, arrays [][]string, values []keyResu
 		if errors.Is(err, codec.ErrBatchFull) {
 			return nil
 		}
-		state := SQLState(err)
-		if !errors.Is(err, errColumnsChanged) && state != "0A000" && state != wrongFormatCount && (state == "" || state[:2] != "42") {
+		if !isSchemaChange(err) {
 			return err
 		}
 		l.plan.Store(nil)
@@ -110,6 +105,22 @@ func (l *loader[T]) run(ctx context.Context, arrays [][]string, values []keyResu
 			values[i] = keyResult[T]{id: v.id}
 		}
 	}
+}
+
+// isSchemaChange reports whether a query that is planned again may not fail in the same way.
+func isSchemaChange(err error) bool {
+	const resultChanged, syntaxOrAccess = "0A000", "42"
+	const wrongFormatCount = "08P01" // The plan has a format for each of the old columns.
+	state := SQLState(err)
+	return errors.Is(err, errColumnsChanged) || state == resultChanged || state == wrongFormatCount || strings.HasPrefix(state, syntaxOrAccess)
+}
+
+// unprepared explains a failure to plan a query. That is the fault of no id.
+func unprepared(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return Classify(ctx, err)
+	}
+	return unavailable(fmt.Errorf("prepare the query: %w", err))
 }
 
 func (l *loader[T]) currentPlan(ctx context.Context) (*batchQuery, error) {
@@ -123,11 +134,11 @@ func (l *loader[T]) currentPlan(ctx context.Context) (*batchQuery, error) {
 		}
 		return err
 	})
-	if err != nil && ctx.Err() == nil {
-		return nil, unavailable(fmt.Errorf("prepare the query: %w", err))
+	if err != nil {
+		return nil, unprepared(ctx, err)
 	}
 	l.plan.Store(p)
-	return p, err
+	return p, nil
 }
 
 // collect adds each row to its id. Once the batch is full it marks the ids that

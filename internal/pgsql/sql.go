@@ -33,7 +33,12 @@ type SQL struct {
 // matches the context's error, or wraps dataset.ErrUnavailable. Any other may
 // be the fault of one id in the batch.
 func (s SQL) Bind(db *pgxpool.Pool, d *spec.Dataset) {
-	d.Load, d.Query = s.payloadLoader(db).load, s.Query
+	d.Query = s.Query
+	if d.Ranking == nil {
+		d.Load = s.payloadLoader(db).load
+	} else {
+		d.Ranking = &dataset.Ranking{Member: d.Ranking.Member, Order: d.Ranking.Order, Load: BoardLoader(db, s.Query)}
+	}
 	d.Origin = func(ctx context.Context) (string, error) { return Origin(ctx, db) }
 	if s.Keys != "" {
 		d.KeysQuery = s.Keys
@@ -50,7 +55,11 @@ func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *spec.Dataset) error
 		return Classify(ctx, err)
 	}
 	defer conn.Release()
-	if err = s.check(ctx, conn.Conn(), sessionOf(db, conn.Conn().PgConn())); err == nil {
+	err = s.check(ctx, conn.Conn(), sessionOf(db, conn.Conn().PgConn()))
+	if err == nil && d.Boards != nil {
+		_, err = (&boardSource{sql: s, ranking: d.Boards}).plan(ctx, conn.Conn())
+	}
+	if err == nil {
 		return nil
 	}
 	if conn.Conn().IsClosed() {

@@ -11,6 +11,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
 )
 
 // settings pins, for one transaction, everything that changes how a value
@@ -44,15 +46,48 @@ type request struct {
 	formats []int16 // of the result's columns; nil for text
 }
 
+// addKey adds the parts of an id to the first arrays.
+func (r *request) addKey(key cachekey.Shape, id string) error {
+	parts, err := key.Parts(id)
+	for i, part := range parts {
+		r.arrays[i] = append(r.arrays[i], part)
+	}
+	return err
+}
+
 // stream runs a query in one round trip and hands its rows to read. If read
 // fails, the rest of the rows are not fetched.
 func stream(ctx context.Context, db *pgxpool.Pool, req request, read func(result) error) error {
+	const resultChanged, noSuchStatement = "0A000", "26000"
+	return onConnection(ctx, db, func(conn *pgx.Conn, session *session) (started bool, err error) {
+		reading := false
+		started, err = exchange(ctx, conn, session, req, func(rows result) error {
+			reading = true
+			return read(rows)
+		})
+		// A prepared statement is outdated if a table has changed, and gone after DISCARD ALL.
+		if state := SQLState(err); !reading && (state == resultChanged || state == noSuchStatement) {
+			return exchange(ctx, conn, session, req, read)
+		}
+		return started, err
+	})
+}
+
+// onConnection calls run with a connection, and again with another if that one was dead before the query started.
+func onConnection(ctx context.Context, db *pgxpool.Pool, run func(*pgx.Conn, *session) (started bool, err error)) error {
 	for tries := 0; ; tries++ {
 		conn, err := db.Acquire(ctx)
 		if err != nil {
 			return err
 		}
-		started, err := streamOn(ctx, conn, sessionOf(db, conn.Conn().PgConn()), req, read)
+		started := false
+		func() {
+			defer conn.Release() // which destroys a connection that is still busy
+			started, err = run(conn.Conn(), sessionOf(db, conn.Conn().PgConn()))
+			if errors.Is(err, pgconn.ErrStandbyConnection) || errors.Is(err, errDemoted) {
+				_ = conn.Conn().Close(ctx) // A new connection may find the primary.
+			}
+		}()
 		if errors.Is(err, errDemoted) {
 			db.Reset() // Its other connections lead to the same server.
 		}
@@ -63,25 +98,7 @@ func stream(ctx context.Context, db *pgxpool.Pool, req request, read func(result
 	}
 }
 
-func streamOn(ctx context.Context, conn *pgxpool.Conn, session *session, req request, read func(result) error) (started bool, err error) {
-	const resultChanged, noSuchStatement = "0A000", "26000"
-	defer conn.Release() // which destroys a connection that is still busy
-	reading := false
-	started, err = exchange(ctx, conn.Conn(), session, req, func(rows result) error {
-		reading = true
-		return read(rows)
-	})
-	// A prepared statement is outdated if a table has changed, and gone after DISCARD ALL.
-	if state := SQLState(err); !reading && (state == resultChanged || state == noSuchStatement) {
-		started, err = exchange(ctx, conn.Conn(), session, req, read)
-	}
-	if errors.Is(err, pgconn.ErrStandbyConnection) || errors.Is(err, errDemoted) {
-		_ = conn.Conn().Close(ctx) // A new connection may find the primary.
-	}
-	return started, err
-}
-
-// exchange sends settings and the query as one transaction, and reads their results.
+// exchange sends settings and the query as one transaction, unless the caller has begun one, and reads their results.
 func exchange(ctx context.Context, conn *pgx.Conn, session *session, req request, read func(result) error) (started bool, err error) {
 	params := make([][]byte, len(req.arrays))
 	for i, array := range req.arrays {
@@ -104,7 +121,7 @@ func exchange(ctx context.Context, conn *pgx.Conn, session *session, req request
 	})()
 
 	// What a serializable transaction reads can make Postgres abort the application's writes.
-	pipeline, explicit := conn.PgConn().StartPipeline(queryCtx), !session.notSerializable
+	pipeline, explicit := conn.PgConn().StartPipeline(queryCtx), !session.notSerializable && conn.PgConn().TxStatus() == 'I'
 	if explicit {
 		pipeline.SendQueryParams("begin isolation level read committed", nil, nil, nil, nil)
 	}

@@ -37,24 +37,24 @@ func (Refusals) Error() string { return "Redis refused some keys" }
 //
 // After a failure the batcher is down. It then fails reads at once, until a
 // probe gets through. It is safe for concurrent use.
-type Batcher struct {
+type Batcher[K comparable, R any] struct {
 	conn     *Conn
 	maxKeys  int
-	send     func(ctx context.Context, keys []string) ([]string, error)
-	probeKey func(key string) string
+	send     func(ctx context.Context, keys []K) ([]R, error)
+	probeKey func(key K) K
 	wake     chan struct{} // on which idle senders wait
 
 	mu         sync.Mutex
-	queue      []*readBatch
+	queue      []*readBatch[K, R]
 	senders    int
 	open, peak int // the keys that are queued or in flight, and their recent maximum
 	lastSize   int
 	down       error
 }
 
-type readBatch struct {
-	keys    []string
-	replies []string
+type readBatch[K comparable, R any] struct {
+	keys    []K
+	replies []R
 	refused Refusals
 	err     error
 	done    chan struct{}
@@ -62,7 +62,7 @@ type readBatch struct {
 }
 
 // finish answers the batch's reads, unless that has been done.
-func (batch *readBatch) finish(replies []string, refused Refusals, err error) {
+func (batch *readBatch[K, R]) finish(replies []R, refused Refusals, err error) {
 	batch.end.Do(func() {
 		batch.replies, batch.refused, batch.err = replies, refused, err
 		close(batch.done)
@@ -70,28 +70,28 @@ func (batch *readBatch) finish(replies []string, refused Refusals, err error) {
 }
 
 // Ticket is a read's place in a batch.
-type Ticket struct {
-	Batcher *Batcher // nil if the read has failed already
-	batch   *readBatch
+type Ticket[K comparable, R any] struct {
+	Batcher *Batcher[K, R] // nil if the read has failed already
+	batch   *readBatch[K, R]
 	index   int
 	err     error
 }
 
 // NewBatcher returns a batcher that reads up to maxKeys keys at a time with
 // send. probeKey turns a key into one on the same server whose reply is small.
-func (c *Conn) NewBatcher(maxKeys int, send func(context.Context, []string) ([]string, error), probeKey func(string) string) *Batcher {
-	return &Batcher{conn: c, maxKeys: maxKeys, send: send, probeKey: probeKey, wake: make(chan struct{})}
+func NewBatcher[K comparable, R any](c *Conn, maxKeys int, send func(context.Context, []K) ([]R, error), probeKey func(K) K) *Batcher[K, R] {
+	return &Batcher[K, R]{conn: c, maxKeys: maxKeys, send: send, probeKey: probeKey, wake: make(chan struct{})}
 }
 
 // Add queues a read. If more is true, the caller must call Flush when it has added all.
-func (b *Batcher) Add(key string, more bool) Ticket {
+func (b *Batcher[K, R]) Add(key K, more bool) Ticket[K, R] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.down != nil {
-		return Ticket{err: b.down}
+		return Ticket[K, R]{err: b.down}
 	}
 	if n := len(b.queue); n == 0 || len(b.queue[n-1].keys) >= b.maxKeys || (!more && len(b.queue[n-1].keys) >= b.fullAt()) {
-		b.queue = append(b.queue, &readBatch{keys: make([]string, 0, b.lastSize), done: make(chan struct{})})
+		b.queue = append(b.queue, &readBatch[K, R]{keys: make([]K, 0, b.lastSize), done: make(chan struct{})})
 	}
 	batch := b.queue[len(b.queue)-1]
 	if n := len(batch.keys); n == 0 || batch.keys[n-1] != key {
@@ -102,44 +102,44 @@ func (b *Batcher) Add(key string, more bool) Ticket {
 	if !more {
 		b.startSender()
 	}
-	return Ticket{Batcher: b, batch: batch, index: len(batch.keys) - 1}
+	return Ticket[K, R]{Batcher: b, batch: batch, index: len(batch.keys) - 1}
 }
 
 // Err returns why the batcher is down, or nil.
-func (b *Batcher) Err() error {
+func (b *Batcher[K, R]) Err() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.down
 }
 
 // Flush sends what has been added.
-func (b *Batcher) Flush() {
+func (b *Batcher[K, R]) Flush() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.startSender()
 }
 
 // Wait returns the read's reply.
-func (t Ticket) Wait(ctx context.Context) (string, error) {
+func (t Ticket[K, R]) Wait(ctx context.Context) (none R, err error) {
 	if t.err != nil {
-		return "", t.err
+		return none, t.err
 	}
 	select {
 	case <-t.batch.done:
 	case <-ctx.Done():
-		return "", ctx.Err()
+		return none, ctx.Err()
 	}
 	if t.batch.err != nil {
-		return "", t.batch.err
+		return none, t.batch.err
 	}
 	return t.batch.replies[t.index], t.batch.refused[t.index]
 }
 
 // fullAt returns the size of a full batch: half of the callers, so that Redis answers one half while the other decodes.
-func (b *Batcher) fullAt() int { return min(max((b.peak+1)/2, 16), b.maxKeys) }
+func (b *Batcher[K, R]) fullAt() int { return min(max((b.peak+1)/2, 16), b.maxKeys) }
 
 // startSender puts a sender to work if none is, or if enough reads wait for another. It needs b.mu.
-func (b *Batcher) startSender() {
+func (b *Batcher[K, R]) startSender() {
 	if len(b.queue) == 0 || b.senders == maxSenders || (b.senders > 0 && len(b.queue[0].keys) < b.fullAt()) {
 		return
 	}
@@ -153,7 +153,7 @@ func (b *Batcher) startSender() {
 
 // runSender sends batches until Close, or until one of them is late.
 // Close does not wait for it, because the client may ignore contexts.
-func (b *Batcher) runSender() {
+func (b *Batcher[K, R]) runSender() {
 	ctx, abandon := context.WithCancel(b.conn.Tasks.Context())
 	defer abandon()
 	for batch := b.next(ctx); batch != nil; batch = b.next(ctx) {
@@ -177,7 +177,7 @@ func (b *Batcher) runSender() {
 }
 
 // next takes a batch from the queue, and waits for one if need be. It returns nil on Close.
-func (b *Batcher) next(ctx context.Context) *readBatch {
+func (b *Batcher[K, R]) next(ctx context.Context) *readBatch[K, R] {
 	b.mu.Lock()
 	if len(b.queue) == 1 && len(b.queue[0].keys) < min(b.fullAt(), b.peak/2) {
 		b.mu.Unlock()
@@ -202,7 +202,7 @@ func (b *Batcher) next(ctx context.Context) *readBatch {
 }
 
 // exchange sends a batch, and sets refusals apart from a failure of the whole.
-func (b *Batcher) exchange(ctx context.Context, keys []string) ([]string, Refusals, error) {
+func (b *Batcher[K, R]) exchange(ctx context.Context, keys []K) ([]R, Refusals, error) {
 	replies, err := b.send(ctx, keys)
 	if refused, ok := errors.AsType[Refusals](err); ok {
 		return replies, refused, nil
@@ -211,7 +211,7 @@ func (b *Batcher) exchange(ctx context.Context, keys []string) ([]string, Refusa
 }
 
 // watch lets other batches pass one that is late, and fails that if no reply comes in time.
-func (b *Batcher) watch(batch *readBatch) {
+func (b *Batcher[K, R]) watch(batch *readBatch[K, R]) {
 	b.mu.Lock()
 	b.senders--
 	b.startSender()
@@ -231,15 +231,15 @@ func (b *Batcher) watch(batch *readBatch) {
 }
 
 // probe asks whether the server of a key answers a small read.
-func (b *Batcher) probe(key string) error {
+func (b *Batcher[K, R]) probe(key K) error {
 	return Do(b.conn.Tasks.Context(), func(ctx context.Context) error {
-		_, _, err := b.exchange(ctx, []string{b.probeKey(key)})
+		_, _, err := b.exchange(ctx, []K{b.probeKey(key)})
 		return err
 	})
 }
 
 // fail takes the batcher down until a probe gets through, and returns the error of the batch that failed.
-func (b *Batcher) fail(batch *readBatch, err error) error {
+func (b *Batcher[K, R]) fail(batch *readBatch[K, R], err error) error {
 	ctx := b.conn.Tasks.Context()
 	if ctx.Err() != nil {
 		return background.ErrClosed

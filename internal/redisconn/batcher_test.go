@@ -33,9 +33,9 @@ type echo struct {
 	delays  map[string]time.Duration
 }
 
-func newBatcher(t *testing.T, delays map[string]time.Duration) (*redisconn.Batcher, *echo) {
+func newBatcher(t *testing.T, delays map[string]time.Duration) (*redisconn.Gets, *echo) {
 	e := &echo{delays: delays}
-	return offlineConn(t).NewBatcher(100, e.send, func(string) string { return "probe" }), e
+	return redisconn.NewBatcher(offlineConn(t), 100, e.send, func(string) string { return "probe" }), e
 }
 
 func (e *echo) send(ctx context.Context, keys []string) ([]string, error) {
@@ -54,14 +54,14 @@ func (e *echo) send(ctx context.Context, keys []string) ([]string, error) {
 
 var errRefused = errors.New("refused")
 
-func wantReply(t *testing.T, ticket redisconn.Ticket, key string) {
+func wantReply(t *testing.T, ticket redisconn.Ticket[string, string], key string) {
 	t.Helper()
 	if reply, err := ticket.Wait(t.Context()); reply != key || err != nil {
 		t.Fatalf("got %q, %v; want %q", reply, err, key)
 	}
 }
 
-func wantFailure(t *testing.T, ticket redisconn.Ticket, target error) {
+func wantFailure(t *testing.T, ticket redisconn.Ticket[string, string], target error) {
 	t.Helper()
 	if _, err := ticket.Wait(t.Context()); !errors.Is(err, target) {
 		t.Fatalf("got %v, want %v", err, target)

@@ -59,6 +59,8 @@ func Call[T any](ctx context.Context, commands func(context.Context) (T, error))
 func Failed(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return ErrNoAnswer
+	} else if errors.Is(err, ErrRedis) {
+		return err
 	}
 	return fmt.Errorf("%w: %w", ErrRedis, err)
 }

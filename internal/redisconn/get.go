@@ -7,17 +7,20 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// Gets is a batcher of string keys.
+type Gets = Batcher[string, string]
+
 // NewGetBatcher returns a batcher that reads string keys, up to maxKeys at a
 // time. A key that is missing or of another type reads as "". Unless
 // fromReplica is set, it reads from masters even if the client prefers replicas.
-func (c *Conn) NewGetBatcher(maxKeys int, fromReplica bool) *Batcher {
+func (c *Conn) NewGetBatcher(maxKeys int, fromReplica bool) *Gets {
 	send := c.mget
 	if c.ReadsReplicas() && !fromReplica {
 		send = c.pipelined("getex") // it counts as a write, which sends it to the master
 	} else if c.IsCluster() {
 		send = c.pipelined("get")
 	}
-	return c.NewBatcher(maxKeys, send, func(key string) string { return c.Key("probe:{" + key + "}") })
+	return NewBatcher(c, maxKeys, send, func(key string) string { return c.Key("probe:{" + key + "}") })
 }
 
 func (c *Conn) mget(ctx context.Context, keys []string) ([]string, error) {

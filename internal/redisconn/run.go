@@ -209,7 +209,7 @@ func (cmd *command) copyResult() {
 	step.Count, _ = cmd.reply.Val().(int64)
 	replies, _ := cmd.reply.Val().([]any)
 	if cmd.items == nil {
-		step.Replies = slices.Grow(step.Replies, len(replies))
+		step.Values, step.Replies = replies, slices.Grow(step.Replies, len(replies))
 	}
 	for i, reply := range replies {
 		switch text, _ := reply.(string); {

@@ -73,6 +73,8 @@ type Step struct {
 
 	// Replies has each item's result, or the whole result of a step without items.
 	Replies []string
+	// Values has the whole result of a step without items, where that holds more than strings.
+	Values []any
 	// Count is the result of a plain command that answers with a number.
 	Count int64
 	// Trailers has the result that each call of a batch script gave after those of its items, if it did.

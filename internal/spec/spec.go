@@ -29,12 +29,17 @@ type Dataset struct {
 	Def
 
 	Key cachekey.Shape
+	// Boards is the parsed Ranking of a checked dataset. It takes the place of Load.
+	Boards *Ranking
 	// Count, if set, is a faster way to learn how many ids Keys yields.
 	Count func(ctx context.Context) (int64, error)
 	// Origin, if set, names the database that Load reads. All refreshers of the dataset
 	// must name the same one.
 	Origin func(ctx context.Context) (string, error)
 }
+
+// CanLoad reports whether the dataset has a loader.
+func (d *Dataset) CanLoad() bool { return d.Load != nil || d.Boards != nil }
 
 // Watched reports whether the dataset follows the change feed.
 func (d *Dataset) Watched() bool { return d.WatchAll || len(d.Watch) > 0 }
@@ -72,7 +77,8 @@ func (d *Dataset) Untyped() (untyped dataset.Untyped) {
 func (d *Dataset) checked() (*Dataset, error) {
 	checked := *d
 	for _, step := range []func() error{
-		checked.checkName, checked.Key.Validate, checked.checkEffect, checked.fillLimits, checked.checkMaintenance, checked.checkWatch, checked.fillBloom,
+		checked.checkName, checked.Key.Validate, checked.fillRanking, checked.checkEffect, checked.fillLimits,
+		checked.checkMaintenance, checked.checkWatch, checked.fillBloom,
 	} {
 		if err := step(); err != nil {
 			return nil, fmt.Errorf("dataset %q: %w", d.Name, err)
@@ -93,7 +99,7 @@ func (d *Dataset) checkName() error {
 
 // checkEffect refuses the settings that would have no effect because the dataset has no Load.
 func (d *Dataset) checkEffect() error {
-	if d.Load != nil {
+	if d.CanLoad() {
 		return nil
 	}
 	for _, s := range []struct {
@@ -126,7 +132,7 @@ func (d *Dataset) fillLimits() error {
 			return setting.Refuse(s.name, "%v is not between 1ms and %v", s.value, s.limit)
 		}
 	}
-	if d.Load == nil {
+	if !d.CanLoad() {
 		return nil
 	}
 	d.Timeout = cmp.Or(d.Timeout, 10*time.Second)
@@ -147,7 +153,7 @@ func (d *Dataset) fillLimits() error {
 }
 
 func (d *Dataset) checkMaintenance() error {
-	if len(d.Key) == 0 && d.Keys == nil && d.Load != nil {
+	if len(d.Key) == 0 && d.Keys == nil && d.CanLoad() {
 		d.Keys = func(context.Context) iter.Seq2[string, error] {
 			return func(yield func(string, error) bool) { yield("", nil) }
 		}

@@ -26,7 +26,7 @@ func (e *Entries) Missing(ctx context.Context, ids []string) (missing []string, 
 // pass an envelope's place just before its load ends, and the lease's just after.
 func (e *Entries) ScanWhere(ctx context.Context, shape cachekey.Shape, where cachekey.Pattern) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		for _, keyOf := range []func(string) string{e.leaseKey, e.Key} {
+		for _, keyOf := range []func(string) string{e.LeaseKey, e.Key} {
 			before, after, _ := strings.Cut(keyOf("\x00"), "\x00")
 			for keys, err := range e.conn.Scan(ctx, keyOf(where.Glob(len(shape)))) {
 				var ids []string

@@ -33,7 +33,7 @@ type Read struct {
 	Raw  string // the key's bytes; empty if it is missing or not a string
 	Err  error
 
-	ticket      redisconn.Ticket
+	ticket      redisconn.Ticket[string, string]
 	routeTicket uint64
 	copyKey     string        // the copy that is read, if any
 	version     envelope.Time // what that copy must have
@@ -110,7 +110,7 @@ func (e *Entries) get(ctx context.Context, reads []Read, large bool) (slow bool)
 	return slow
 }
 
-func (e *Entries) askMain(batchers *redisconn.PerMaster[*redisconn.Batcher], r *Read, more bool) {
+func (e *Entries) askMain(batchers *redisconn.PerMaster[*redisconn.Gets], r *Read, more bool) {
 	key := e.Key(r.ID)
 	r.routeTicket = e.Router.Ticket()
 	r.ticket = batchers.For(key).Add(key, more)

@@ -139,7 +139,7 @@ func (e *Entries) Inquire(ctx context.Context, generation uint32, inquiries []In
 
 // RenewStep returns a step that extends the leases that token still holds.
 func (e *Entries) RenewStep(token string, ids []string) *redisconn.Step {
-	return &redisconn.Step{Script: e.store.renew, Keys: mapped(ids, e.leaseKey), Shared: []any{token, fleet.LeaseLife.Milliseconds()}}
+	return &redisconn.Step{Script: e.store.renew, Keys: mapped(ids, e.LeaseKey), Shared: []any{token, fleet.LeaseLife.Milliseconds()}}
 }
 
 // A failed load leaves one of these kinds and a message in its lease's key. A passing

@@ -23,6 +23,9 @@ func Refresh() Mark { return Mark{kind: "r"} }
 // that the value was right at a time. Zero stands for the start of the load.
 func Commit(rightAt envelope.Time) Mark { return Mark{"c", rightAt} }
 
+// ValueOnly makes a Commit spare the load that is running, which has the commit.
+func (m Mark) ValueOnly() Mark { return Mark{"v", m.rightAt} }
+
 // Invalidate removes a value.
 func Invalidate() Mark { return Mark{kind: "i"} }
 
@@ -77,7 +80,7 @@ const (
 // FirstToAsk deduplicates reloads across the fleet. It returns the ids that are not being loaded,
 // and for whose seen version nobody has asked in the last LeaseLife. It records that the caller now has.
 func (e *Entries) FirstToAsk(ctx context.Context, ask Ask, ids []string, seen []envelope.Time) ([]string, error) {
-	step := &redisconn.Step{Script: e.store.ask, SecondKeys: mapped(ids, e.leaseKey), Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
+	step := &redisconn.Step{Script: e.store.ask, SecondKeys: mapped(ids, e.LeaseKey), Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
 	for i, id := range ids {
 		step.Keys = append(step.Keys, e.conn.Key(string(ask)+":{"+e.Key(id)+"}:"+strconv.FormatInt(int64(seen[i]), 10)))
 	}

@@ -20,6 +20,9 @@ import (
 //go:embed lua/*.lua
 var luaFiles embed.FS
 
+// Lua declares the header's layout, and the functions with which a script reads envelopes and leases.
+func Lua() string { return envelope.Lua() + redisconn.ReadLua(luaFiles, "prelude") }
+
 // Store is what the entries of a process's datasets share.
 type Store struct {
 	conn *redisconn.Conn
@@ -30,17 +33,17 @@ type Store struct {
 	// other. Large values have batchers of their own, so that small ones do not
 	// queue behind them. A replica may lag, so it serves only copies, whose
 	// version is checked.
-	small, large, copies *redisconn.PerMaster[*redisconn.Batcher]
+	small, large, copies *redisconn.PerMaster[*redisconn.Gets]
 }
 
 // New returns the store on a connection.
 func New(conn *redisconn.Conn) *Store {
 	lua := func(name string) string { return redisconn.ReadLua(luaFiles, name) }
-	prelude := envelope.Lua() + lua("prelude")
+	prelude := Lua()
 	plain := func(name string) *redisconn.Script { return redisconn.NewScript(prelude, lua(name)) }
 	announcing := func(name string) *redisconn.Script { return redisconn.NewScript(prelude, notify.Lua, lua(name)) }
-	batchers := func(maxKeys int, fromReplica bool) *redisconn.PerMaster[*redisconn.Batcher] {
-		return redisconn.NewPerMaster(conn, func() *redisconn.Batcher { return conn.NewGetBatcher(maxKeys, fromReplica) })
+	batchers := func(maxKeys int, fromReplica bool) *redisconn.PerMaster[*redisconn.Gets] {
+		return redisconn.NewPerMaster(conn, func() *redisconn.Gets { return conn.NewGetBatcher(maxKeys, fromReplica) })
 	}
 	s := &Store{
 		conn: conn,
@@ -92,8 +95,8 @@ func (s *Store) Dataset(name string, topic *notify.Topic) *Entries {
 // Key returns the Redis key of an id's envelope.
 func (e *Entries) Key(id string) string { return e.keyPrefix + id }
 
-// leaseKey has the envelope's key as its {tag}, and so shares its cluster slot.
-func (e *Entries) leaseKey(id string) string {
+// LeaseKey returns the key of an id's lease. It has the envelope's key as its {tag}, and so shares its cluster slot.
+func (e *Entries) LeaseKey(id string) string {
 	return e.conn.Prefix + "rebuild:{" + e.keyPrefix + id + "}"
 }
 
@@ -101,7 +104,7 @@ func (e *Entries) keys(ids []string) []string { return mapped(ids, e.Key) }
 
 // withLeases returns a step whose items are the envelopes and leases of ids.
 func (e *Entries) withLeases(script *redisconn.Script, ids []string, shared ...any) *redisconn.Step {
-	return &redisconn.Step{Script: script, Keys: e.keys(ids), SecondKeys: mapped(ids, e.leaseKey), Shared: shared}
+	return &redisconn.Step{Script: script, Keys: e.keys(ids), SecondKeys: mapped(ids, e.LeaseKey), Shared: shared}
 }
 
 // announcing is withLeases for a script that starts with the arguments of announce.lua.

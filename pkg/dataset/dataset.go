@@ -17,7 +17,7 @@ type Source interface {
 // Untyped is a Def without its type parameters. Only this module's packages can look inside.
 type Untyped struct{ sealed }
 
-// sealed holds what spec.Of makes a dataset from: a Def's method withIDs, or a *spec.Dataset.
+// sealed holds what spec.Of makes a dataset from: a Def's method withIDs, a *spec.Dataset or a spec.BoardSource.
 type sealed = seal.Box[any]
 
 // Date is a key part that is a day, as in Date{2027, time.January, 31}. A day that is
@@ -40,6 +40,19 @@ const (
 	// Many makes an absent id read as an empty list, and treats an empty list as absent.
 	Many
 )
+
+// Ranking keeps the rows of each key in order, as a board. docs/rankings.md is its manual.
+type Ranking struct {
+	// Member is the column that tells a board's rows apart: an integer, text or a UUID.
+	Member string
+	// Order lists up to four columns, as in "score desc, reached". NULLs come last.
+	Order string
+	// Load comes from postgres.LoadBoard. Its query is also the dataset's Query.
+	Load BoardLoader
+}
+
+// BoardLoader reads the rows of a ranking. Only this module's packages can look inside.
+type BoardLoader struct{ sealed }
 
 // Watch names a table whose rows each hold a key. Any change to a row refreshes that key.
 type Watch struct {

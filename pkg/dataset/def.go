@@ -27,6 +27,9 @@ type Def[K comparable, V any] struct {
 	// depends on a tenant, put the tenant in the key. Load may read other keys from the
 	// cache, if it passes ctx on.
 	Load func(ctx context.Context, keys []K) (map[K]V, error)
+	// Ranking takes the place of Load. It makes each key a board, whose rows have the type V.
+	// Read such a dataset with package ranking.
+	Ranking *Ranking
 	// Version names what Load does. Change it whenever Load would give another
 	// value for the same rows. The fleet then moves to the new Load in one step,
 	// and older values turn stale. A change of Query does the same.
@@ -41,7 +44,7 @@ type Def[K comparable, V any] struct {
 	// then never change a value.
 	Shared bool
 
-	// TTL is how long a value is fresh, plus up to 10% of jitter. The default is 1 minute.
+	// TTL is how long a value is fresh, plus up to 10% of jitter. The default is 1 minute, or 1 hour for a ranking.
 	TTL time.Duration
 	// MaxStale is how long after TTL a value is served without waiting. The default is 1
 	// hour, or 10 times TTL if that is longer, but no more than Retain.
@@ -97,7 +100,7 @@ func (d Def[K, V]) Untyped() (untyped Untyped) {
 // the shape of its key. The result has its Name even if there is an error.
 func (d Def[K, V]) withIDs() (Def[string, []byte], cachekey.Shape, error) {
 	u := Def[string, []byte]{
-		Name: d.Name, Rows: d.Rows, Version: d.Version,
+		Name: d.Name, Rows: d.Rows, Ranking: d.Ranking, Version: d.Version,
 		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
 		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
 		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched, MaxLag: d.MaxLag,

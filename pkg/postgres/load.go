@@ -27,6 +27,12 @@ func LoadMany[K comparable, Row any](db *pgxpool.Pool, query string) func(contex
 	return typedLoad[K](db, query, dataset.Many, func(rows []Row) []Row { return rows })
 }
 
+// LoadBoard makes a dataset.Ranking's Load from a query for all rows of one board, in any
+// order. The query names the key as for Load.
+func LoadBoard(db *pgxpool.Pool, query string) dataset.BoardLoader {
+	return pgsql.BoardLoader(db, query)
+}
+
 // typedLoad returns a loader that makes each key's value from its rows with valueOf.
 func typedLoad[K comparable, Row, V any](
 	db *pgxpool.Pool, query string, count dataset.Rows, valueOf func([]Row) V,

@@ -156,7 +156,7 @@ func (c *Client) Close() error {
 // define records the definition by which the client loads a dataset, and refuses a second
 // one. The fleet knows a process by one definition, and would take the loads of both for its.
 func (c *Client) define(ds *spec.Dataset) error {
-	if ds.Load == nil {
+	if !ds.CanLoad() {
 		return nil
 	}
 	known, _ := c.definitions.LoadOrStore(ds.Name, fleet.DefinitionOf(ds))

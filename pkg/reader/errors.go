@@ -21,6 +21,11 @@ var (
 	ErrSchema = dataset.ErrSchema
 )
 
+var (
+	errRanking    = fmt.Errorf("%w: the dataset is a ranking; read it with package ranking", ErrBadKey)
+	errNotRanking = fmt.Errorf("%w: the dataset is not a ranking; give it one, or read it with package reader", ErrBadKey)
+)
+
 // classify makes a failure match exactly one of the errors above.
 func classify(err error) error {
 	switch {
@@ -56,8 +61,13 @@ func (r *Reader[K, V]) checkKey() error {
 		return classify(background.ErrClosed)
 	case state == r.matched.Load():
 		return nil
-	case state.KeyKnown && (len(state.Refreshers) > 0 || !r.data.Loader.CanLoad()) && !state.Key.Matches(r.keys.Shape):
+	case !state.KeyKnown || (len(state.Refreshers) == 0 && r.data.Loader.CanLoad()):
+	case !state.Key.Matches(r.keys.Shape):
 		return fmt.Errorf("%w: this reader's key is (%s), and the refreshers' is (%s)", ErrBadKey, r.keys.Shape, state.Key)
+	case state.Ranking && !r.ranked:
+		return errRanking
+	case r.ranked && !state.Ranking:
+		return errNotRanking
 	}
 	r.matched.Store(state)
 	return nil

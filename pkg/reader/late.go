@@ -50,7 +50,8 @@ func (r *Reader[K, V]) fromLateLoad(ctx context.Context, reads []read[K, V], c *
 func (r *Reader[K, V]) waitsForLate(id string, h *envelope.Header) bool {
 	loader := r.data.Loader
 	nobodyLoads := !loader.CanLoad() && len(r.data.State.State().Refreshers) == 0
-	if nobodyLoads || r.data.Topic.CutOff() || loader.BreakerRefuses() {
+	slowToBuild := r.ranked && (h.Loaded.Sub(h.Begun) > patience || r.data.State.RebuildsPaused())
+	if nobodyLoads || slowToBuild || r.data.Topic.CutOff() || loader.BreakerRefuses() {
 		return false
 	}
 	worthwhile, probe := r.waits.verdict(id)

@@ -117,7 +117,7 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 		if rd.entry.cached && rd.source != FromLoad {
 			rd.entry.noteRead(r.client.now.Load())
 		}
-		if r.counter.count(rd.source) {
+		if !r.ranked && r.counter.count(rd.source) { // A board's read is counted once it has its rows.
 			r.sample(rd.key, rd.entry)
 		}
 	}
@@ -183,7 +183,7 @@ func (r *Reader[K, V]) servesWithoutRedis(old *entry[V]) bool {
 		return false
 	}
 	state, _ := old.header.State(r.data.State.Generation(), r.clock.Now())
-	return !state.Invalidated() && (!old.header.Absent || state.Servable() || !r.data.Loader.CanLoad())
+	return !state.Invalidated() && (!old.header.Absent || state.Servable() || !r.data.Loader.CanLoadOffline())
 }
 
 // fromLoad waits for loads through Redis. Where Redis fails, it loads without it if
@@ -223,7 +223,7 @@ func (r *Reader[K, V]) fromLoad(ctx context.Context, reads []read[K, V], c *call
 		}
 	}
 	await(func(rd *read[K, V]) bool {
-		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoad() && !r.servesWithoutRedis(rd.lastResort.entry)
+		rd.offline = rd.entry == nil && errors.Is(rd.err, redisconn.ErrRedis) && loader.CanLoadOffline() && !r.servesWithoutRedis(rd.lastResort.entry)
 		if rd.offline {
 			r.local.goOffline(rd.request.ID, &rd.registration)
 		}

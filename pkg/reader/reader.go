@@ -2,10 +2,12 @@ package reader
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/engine"
@@ -25,6 +27,7 @@ import (
 type Reader[K comparable, V any] struct {
 	client  *Client
 	local   *local[K, V] // nil if it is disabled
+	ranked  bool         // its values are the envelopes of boards; see boards.go
 	clone   bool         // callers need a deep copy of what the local cache holds
 	counter readCounter
 	hotKeys *hotKeyReporter[K] // nil if it is disabled
@@ -76,11 +79,18 @@ func newReader[K comparable, V any](
 	if err != nil {
 		return nil, err
 	}
+	_, ranked := any(values).(*codec.Codec[board.Info])
+	switch {
+	case ds.Boards != nil && !ranked:
+		return nil, fmt.Errorf("dataset %q: %w", ds.Name, errRanking)
+	case ds.Load != nil && ranked:
+		return nil, fmt.Errorf("dataset %q: %w", ds.Name, errNotRanking)
+	}
 	if err := client.define(ds); err != nil {
 		return nil, err
 	}
 	conn, data := client.process.Conn, client.process.Dataset(ds)
-	r := &Reader[K, V]{client: client, keys: keys, values: values, fallback: fallback, data: data, clock: conn.Clock}
+	r := &Reader[K, V]{client: client, ranked: ranked, keys: keys, values: values, fallback: fallback, data: data, clock: conn.Clock}
 	seal.Put(r, data)
 	r.counter.start(client.cfg.HotKeyRate)
 	r.revalidator = newRevalidator(conn, data, r.fetch)
@@ -151,7 +161,7 @@ func (r *Reader[K, V]) hit(ctx context.Context, key K) *entry[V] {
 		return nil
 	}
 	e.noteRead(now)
-	if r.counter.count(FromLocal) {
+	if !r.ranked && r.counter.count(FromLocal) {
 		r.sample(key, e)
 	}
 	return e

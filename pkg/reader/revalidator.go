@@ -162,7 +162,7 @@ func (v *revalidator) hear(announcements []notify.Announcement) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for i := 0; i < len(announcements) && len(v.queued) > 0; i++ {
-		if a := &announcements[i]; v.queued[a.ID].obsoleteAfter != 0 && a.Version > v.queued[a.ID].obsoleteAfter {
+		if a := &announcements[i]; v.queued[a.ID].obsoleteAfter != 0 && a.Version > v.queued[a.ID].obsoleteAfter && !a.IsMark() {
 			delete(v.queued, a.ID)
 		}
 	}

@@ -30,6 +30,10 @@ func (c feedCache) MarkKeys(ctx context.Context, ids []string, rightAt time.Time
 	return c.dataset.MarkChanged(ctx, ids, c.onRedisClock(rightAt))
 }
 
+func (c feedCache) MoveMembers(ctx context.Context, members map[string][]string, rightAt, deadline time.Time) error {
+	return c.dataset.MoveMembers(ctx, members, c.onRedisClock(rightAt), deadline)
+}
+
 func (c feedCache) MarkAll(ctx context.Context, rightAt time.Time) error {
 	return c.dataset.State.MarkChanged(ctx, c.onRedisClock(rightAt))
 }

@@ -89,7 +89,7 @@ func (w *Worker) Add(source dataset.Source) error {
 		return err
 	case w.started.Load():
 		return fmt.Errorf("dataset %q: add it before Run", ds.Name)
-	case ds.Load == nil:
+	case !ds.CanLoad():
 		return fmt.Errorf("dataset %q: a worker needs its Load", ds.Name)
 	case ds.Watched() && w.feed == nil:
 		return fmt.Errorf("dataset %q: Watch needs Config.Feed", ds.Name)

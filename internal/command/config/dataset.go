@@ -1,15 +1,14 @@
 package config
 
 import (
-	"context"
 	"errors"
-	"iter"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -47,6 +46,7 @@ func (d *Dataset) decode(n node) error {
 	err := n.decodeSettings(decoders{
 		"key":            into(&s.Key, node.key),
 		"rows":           into(&s.Rows, node.rows),
+		"ranking":        into(&s.Ranking, node.ranking),
 		"query":          into(&s.Query, node.sql),
 		"keys":           into(&s.KeysQuery, node.sql),
 		"ttl":            into(&s.TTL, node.duration),
@@ -93,13 +93,10 @@ func (d *Dataset) decode(n node) error {
 }
 
 // validate applies the same rules as for a dataset written in Go, and names the line
-// of the setting at fault. Those rules require Load and Keys, so a copy gets placeholders.
+// of the setting at fault. Those rules require Load and Keys, so a copy is bound to no database.
 func (d *Dataset) validate(n node) error {
 	bound := d.Settings
-	bound.Load = func(context.Context, []string) (map[string][]byte, error) { return nil, nil }
-	if bound.KeysQuery != "" {
-		bound.Keys = func(context.Context) iter.Seq2[string, error] { return nil }
-	}
+	pgsql.SQL{Query: bound.Query, Keys: bound.KeysQuery}.Bind(nil, &bound)
 	_, err := spec.Of(&bound)
 	invalid, ok := errors.AsType[*setting.Error](err)
 	if !ok {
@@ -151,6 +148,25 @@ func (n node) rows() (dataset.Rows, error) {
 	default:
 		return 0, n.errorf("%.60q is not one or many", text)
 	}
+}
+
+func (n node) ranking() (*dataset.Ranking, error) {
+	r := new(dataset.Ranking)
+	const example = `write it as {member: player, order: "score desc, reached"}`
+	if n.raw.Kind != yaml.MappingNode {
+		return nil, n.errorf(example)
+	}
+	err := n.decodeSettings(decoders{"member": into(&r.Member, node.nonEmptyText), "order": into(&r.Order, node.order)})
+	if err == nil && (r.Member == "" || r.Order == "") {
+		err = n.errorf("needs a member and an order; %s", example)
+	}
+	return r, err
+}
+
+// order reads columns that are written as "score desc, reached" or as [score desc, reached].
+func (n node) order() (string, error) {
+	columns, err := listOf(node.nonEmptyText)(n)
+	return strings.Join(columns, ", "), err
 }
 
 // decodeWatch reads true, false or a list of entries.

@@ -86,6 +86,7 @@ func Analyze(ctx context.Context, tx pgx.Tx, key cachekey.Shape, row pgsql.KeyRo
 	keyPosition := view.Field("jointree").Nth("fromlist", 1).Int("rtindex")
 	a.visitQuery(&scope{query: view, entries: map[int]*entry{keyPosition: {isKey: true}}})
 	a.addLockedRelations()
+	a.spreadMember()
 	a.order()
 	for _, o := range a.occurrences {
 		a.found.Sources = append(a.found.Sources, o.source())

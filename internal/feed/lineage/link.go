@@ -34,6 +34,7 @@ type equality struct {
 	own, other term
 	operator   string
 	ownIsLeft  bool
+	exact      bool // equal values are spelled alike
 }
 
 // targets are the entries whose rows a condition may delete.
@@ -158,7 +159,7 @@ func (a *analysis) equalityLinks(at place, comparison *node, t *targets) (links 
 		for _, own := range a.terms(at, operand, search{targets: t}) {
 			choice := link{of: own.of}
 			for _, other := range others {
-				choice.anyOf = append(choice.anyOf, []link{{of: own.of, equality: &equality{own, other, op.SQL, side == 0}}})
+				choice.anyOf = append(choice.anyOf, []link{{of: own.of, equality: &equality{own, other, op.SQL, side == 0, a.comparesExactly(comparison)}}})
 			}
 			if len(others) == 1 {
 				choice = choice.anyOf[0][0]

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -104,7 +105,7 @@ func combine(options [][]path) (chosen []path) {
 		}
 		if chosen == nil {
 			chosen = option
-		} else if len(both) <= maxPaths && fewestParts(both) > fewestParts(chosen) {
+		} else if len(both) <= maxPaths && precision(both) > precision(chosen) {
 			chosen = both
 		}
 	}
@@ -119,13 +120,21 @@ func compare(a, b []path) int {
 		}
 		return n
 	}
-	return cmp.Or(fewestParts(b)-fewestParts(a), steps(a)-steps(b))
+	return cmp.Or(precision(b)-precision(a), steps(a)-steps(b))
 }
 
-func fewestParts(paths []path) int {
-	fewest := len(paths[0].flatten().parts)
-	for _, p := range paths[1:] {
-		fewest = min(fewest, len(p.flatten().parts))
+// precision returns the fewest parts that one of the paths fixes. A ranking's member counts for
+// more than all other parts together, since without it whole boards must be built again.
+func precision(paths []path) int {
+	const member = 1000
+	fewest := math.MaxInt
+	for _, p := range paths {
+		q := p.flatten()
+		parts := len(q.parts)
+		if q.member {
+			parts += member
+		}
+		fewest = min(fewest, parts)
 	}
 	return fewest
 }
@@ -134,6 +143,7 @@ func fewestParts(paths []path) int {
 type reverseQuery struct {
 	inputs      []term // one for each column that it needs of the changed row
 	parts       map[int]string
+	member      bool // one of the parts is a ranking's member
 	from, where []string
 	via         []string
 }
@@ -153,6 +163,7 @@ func (p path) flatten() *reverseQuery {
 // follow adds a path, from a row whose terms are written by own.
 func (q *reverseQuery) follow(p path, own func(term) string) {
 	for _, fix := range p.fixes {
+		q.member = q.member || fix.other.member
 		if q.parts[fix.other.part] == "" {
 			q.parts[fix.other.part] = own(fix.own)
 		}

@@ -16,6 +16,7 @@ import (
 type term struct {
 	of     *occurrence // nil for the key
 	part   int
+	member bool // that part is a ranking's member
 	column *column
 	// logged turns the text of the column, as a trigger logs it, back into its value.
 	logged string
@@ -87,7 +88,8 @@ func (a *analysis) columnTerms(s *scope, v *node, want search) []term {
 	case want.targets != nil && (e.isKey || !want.targets.has(s, position)):
 		return nil
 	case e.isKey:
-		return []term{{part: a.keyParts[number-1], result: a.catalog.baseType(v.Int("vartype"))}}
+		part := a.keyParts[number-1]
+		return []term{{part: part, member: a.key[part].Name == pgsql.MemberPart, result: a.catalog.baseType(v.Int("vartype"))}}
 	case e.query != nil:
 		return a.outputTerms(e.query, number, a.filterable(v.Int("vartype"), v.Int("varcollid"), want), want)
 	case e.table == nil || e.table.table.column(number) == nil:

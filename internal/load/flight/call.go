@@ -95,6 +95,9 @@ func (w *Waiter) abandoned(now time.Time) bool {
 // Class returns the class of the waiter's caller.
 func (w *Waiter) Class() guard.Class { return w.call.Class }
 
+// IsRead reports whether a read waits, here or in another process. Only those have a deadline.
+func (w *Waiter) IsRead() bool { return !w.call.Deadline.IsZero() }
+
 // Answer gives the waiter its result. The caller gets it at the flight's next move.
 func (w *Waiter) Answer(r Result) { w.result = r }
 

@@ -62,7 +62,7 @@ func (b *Batch) Query(ctx context.Context, load Loader, keepAlive func()) error 
 	stoppable, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	q := &query{batch: b, ids: ids, began: time.Now(), stop: stop}
-	limited, cancel := context.WithTimeout(context.WithValue(stoppable, queryKey{}, q), history.timeout)
+	limited, cancel := context.WithTimeout(context.WithValue(stoppable, queryKey{}, q), b.scheduler.cfg.Limit)
 	defer cancel()
 	bytes, err := q.run(limited, load, keepAlive)
 
@@ -136,7 +136,7 @@ func (q *query) run(ctx context.Context, load Loader, keepAlive func()) (int, er
 		q.batch.lock()
 		q.batch.gathering = false
 		q.batch.unlock()
-		if cfg.Life.Err() != nil || time.Since(q.began) > cfg.History.timeout+abandonAfter {
+		if cfg.Life.Err() != nil || time.Since(q.began) > cfg.Limit+abandonAfter {
 			return 0, context.DeadlineExceeded
 		}
 		if len(q.ids) > 1 && len(done) == 0 && cfg.History.overdue(q.began, since) {

@@ -1,12 +1,14 @@
 package flight
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
@@ -20,6 +22,8 @@ type Step func(*Batch)
 type Config struct {
 	Step    Step
 	History *History
+	// Limit, if set, is how long a query may run. It is for a loader that applies the timeout to each of its pieces.
+	Limit time.Duration
 	// Prefix goes before an id to name it in an error. Ids with the same name are the same key.
 	Prefix string
 	// Life ends when the process closes. Every wait then fails, and no batch starts.
@@ -42,6 +46,7 @@ type Scheduler struct {
 
 // New returns a scheduler with no flights.
 func New(cfg Config) *Scheduler {
+	cfg.Limit = cmp.Or(cfg.Limit, cfg.History.timeout)
 	return &Scheduler{cfg: cfg, flights: map[string]*Flight{}, queues: map[route]*queue{}}
 }
 

@@ -1,7 +1,8 @@
 -- Records that each key's row has changed, in its envelope and in the lease of a running load, and
 -- announces it.
 -- KEYS: envelope, lease. ARGV: those of announce.lua; 'r' to make the value stale, 'c' to do so for a
---   commit, or 'i' to remove it; for 'c', a time before which all commits have been marked, or '0'.
+--   commit, 'v' for one that the running load has, or 'i' to remove it; for a commit, a time before
+--   which all commits have been marked, or '0'.
 -- Result: 'x' (not ours), or: 'c' (cached or loading) or 'n', the time (8 bytes), the old header.
 local mark, n, now = ARGV[3], #KEYS / 2, clock()
 local rightAt, removed = math.min(ARGV[4], now), {}
@@ -47,7 +48,7 @@ for i = 1, n do
     markEnvelope(KEYS[i], old)
     local loading = holder(lease)
     if loading then
-      if string.find(sub(lease, 3, 3), weakerMarks) then call('SETRANGE', KEYS[n + i], '2', mark) end
+      if weakerMarks and string.find(sub(lease, 3, 3), weakerMarks) then call('SETRANGE', KEYS[n + i], '2', mark) end
     elseif lease and sub(lease, 1, 3) == 'ew!' then
       call('DEL', KEYS[n + i])
     end

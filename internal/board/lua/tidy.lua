@@ -1,0 +1,4 @@
+-- Removes a board that has no envelope, and a successor that nobody builds.
+-- Result: ''.
+tidy()
+return { '' }

@@ -1,0 +1,110 @@
+package board
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+const (
+	// MaxRows is the most rows of one answer.
+	MaxRows = 1000
+	// DefaultLimit is the length of a page for those who name none.
+	DefaultLimit = 100
+)
+
+// Question asks for some rows of a board. Members are written as text.
+type Question struct {
+	// A run has the places from first to last. They count from its member's if it has one, and else from 0.
+	isRun       bool
+	first, last int
+	members     []string
+}
+
+// Page asks for up to limit rows, after the first offset.
+func Page(offset, limit int) (Question, error) {
+	switch {
+	case offset < 0:
+		return Question{}, fmt.Errorf("%w: the offset %d is negative", cachekey.ErrBadKey, offset)
+	case limit < 0 || limit > MaxRows:
+		return Question{}, fmt.Errorf("%w: the limit %d is not between 0 and %d", cachekey.ErrBadKey, limit, MaxRows)
+	}
+	offset = min(offset, 2*spec.MaxMembers)
+	return Question{isRun: true, first: offset, last: offset + limit - 1}, nil
+}
+
+// Around asks for a member, and for up to n rows on each side of it.
+func Around(member string, n int) (Question, error) {
+	if most := (MaxRows - 1) / 2; n < 0 || n > most {
+		return Question{}, fmt.Errorf("%w: %d rows on each side is not between 0 and %d", cachekey.ErrBadKey, n, most)
+	}
+	return Question{isRun: true, first: -n, last: n, members: []string{member}}, nil
+}
+
+// Among asks for some members.
+func Among(members ...string) (Question, error) {
+	if len(members) > MaxRows {
+		return Question{}, fmt.Errorf("%w: %d members are asked for, and the limit is %d", cachekey.ErrBadKey, len(members), MaxRows)
+	}
+	return Question{members: members}, nil
+}
+
+// Places returns the first and last place of a page. It reports false for any other question.
+func (q Question) Places() (first, last int, isPage bool) {
+	return q.first, q.last, q.isRun && q.members == nil
+}
+
+// Answer is what a board held at one moment.
+type Answer struct {
+	// Header is that of the board's envelope then. It is empty if there was none.
+	Header string
+	// Missing says that Redis lacks the board, or a part of it.
+	Missing bool
+	Size    int
+	Rows    []Row // in the board's order
+
+	member  cachekey.PartType
+	columns string
+}
+
+// Row is one row of an Answer.
+type Row struct {
+	Rank          int
+	member, value string
+}
+
+// Value returns one of the answer's rows as a msgpack map.
+func (a *Answer) Value(row Row) string {
+	_, values := parseValue(row.value)
+	return codec.JoinMap(a.columns, values)
+}
+
+// Version returns the version of the board's envelope, or zero if there was none.
+func (a *Answer) Version() envelope.Time {
+	h, _ := envelope.ParseHeader(a.Header)
+	return h.Version
+}
+
+// Decoder turns an answer's rows into what its callers want. It also returns how many bytes of heap that takes.
+type Decoder func(*Answer) (rows any, bytes int, err error)
+
+// Result is an answer as a reader has served it. Its last fields are those of reader.Entry.
+type Result struct {
+	Size int
+	Rows any // from the Decoder
+	// Shared says that other callers may get the same Rows.
+	Shared bool
+
+	Age, FreshFor time.Duration
+	Stale         bool
+	Source        dataset.Event
+}
+
+// Read answers a question about the board with an id, as a reader does.
+type Read func(ctx context.Context, id string, q Question) (Result, error)

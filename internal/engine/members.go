@@ -1,0 +1,54 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/board"
+	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/store"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+// MoveMembers gives the members that commits have changed their new rows, by board. A board for
+// which that fails, or is not done by the deadline, is marked as by MarkChanged instead.
+func (d *Dataset) MoveMembers(ctx context.Context, members map[string][]string, rightAt envelope.Time, deadline time.Time) error {
+	if d.Def.Bloom != nil {
+		if err := d.Changer.AddToFilter(ctx, slices.Collect(maps.Keys(members))); err != nil {
+			return err
+		}
+	}
+	limited, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	remedies, err := d.Boards.Move(limited, d.Def, members, func(query func() error) error { return d.queryMembers(limited, query) })
+	d.Reporter.Warn(ctx, "could not move members, so their boards are built again when they are read", err)
+
+	marked := remedies[board.Mark]
+	// A mark lets a failed build be tried again at once. Under continuous writes, only the budget keeps those tries apart.
+	if !d.State.RebuildsPaused() {
+		marked = append(marked, remedies[board.Retry]...)
+	}
+	_, err = d.Changer.MarkChanged(ctx, remedies[board.MarkValue], store.Commit(rightAt).ValueOnly())
+	return errors.Join(err, d.MarkChanged(ctx, marked, rightAt))
+}
+
+// queryMembers runs a query within the fleet's limits. It takes none of the dataset's own places, which builds may hold for long.
+func (d *Dataset) queryMembers(ctx context.Context, query func() error) error {
+	leave, err := d.Process.Guard.Enter(ctx, &spec.Dataset{Def: spec.Def{Name: d.Def.Name + ":members"}}, guard.Urgent)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	began, outcome := time.Now(), dataset.QueryDone
+	if err = query(); err != nil {
+		outcome = dataset.QueryFailed
+	}
+	d.Reporter.Observe(dataset.QueryTime, time.Since(began).Seconds())
+	d.Reporter.Count(outcome, 1)
+	return err
+}

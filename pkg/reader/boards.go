@@ -1,0 +1,192 @@
+package reader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/everwarm/everwarm/internal/board"
+	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/notify"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
+)
+
+var errNoBoard = fmt.Errorf("%w to keep the board; is it evicting keys at maxmemory?", redisconn.ErrRedis)
+
+// boardReader answers questions about a ranking's boards. It first reads a board's envelope as any other
+// value, which sees to its builds, its lag and Latest. It then asks Redis for the rows, unless it has them as a page.
+type boardReader struct {
+	*Reader[string, board.Info]
+	decode board.Decoder
+	pages  *otter.Cache[pageKey, *page] // nil without a local cache
+	share  *share
+}
+
+type pageKey struct {
+	id          string
+	first, last int
+}
+
+// page is a decoded answer. Each change to a board gives its envelope a greater version,
+// so a page is current for as long as the local cache knows of none greater than its own.
+type page struct {
+	size            int
+	rows            any
+	version, loaded envelope.Time // of the envelope at the moment of the answer
+	epoch           uint32        // as in an entry
+	weight          uint32
+}
+
+// ForBoards returns the reader of a ranking's envelopes, whose keys are ids as Redis has them,
+// and the function that answers questions. It is for package ranking, the command and its gateway.
+func (p clientParts) ForBoards(source dataset.Source, decode board.Decoder) (*Reader[string, board.Info], board.Read, error) {
+	ds, err := spec.Of(source)
+	if err != nil {
+		return nil, nil, err
+	}
+	envelopes, err := newReader[string, board.Info](p.client, ds, ds.Key.IDCodec(), true, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &boardReader{Reader: envelopes, decode: decode}
+	if r.local != nil {
+		r.pages = otter.Must(&otter.Options[pageKey, *page]{
+			MaximumWeight: uint64(p.client.cfg.LocalBytes),
+			Weigher:       func(_ pageKey, p *page) uint32 { return p.weight },
+		})
+		r.share = p.client.budget.add(r.pages)
+	}
+	return envelopes, r.ask, nil
+}
+
+func (r *boardReader) ask(ctx context.Context, id string, q board.Question) (board.Result, error) {
+	wasCutOff := r.data.Topic.CutOff()
+	a, p, err := r.find(ctx, id, q)
+	// Redis has lost the board and kept its envelope, or the local cache has missed its removal.
+	for try := 1; errors.Is(err, errNoBoard) && try < maxWaits; try++ {
+		a, p, err = r.find(ctx, id, q)
+	}
+	if err != nil {
+		a.source = fromNowhere
+	}
+	if r.counter.count(a.source) {
+		r.sample(id, a.entry)
+	}
+	if err != nil {
+		return board.Result{}, err
+	}
+	served, _ := r.describe(a, wasCutOff) // Its only error would be that the board is empty.
+	return board.Result{
+		Size: p.size, Rows: p.rows, Shared: p.weight > 0,
+		Age: served.Age, FreshFor: served.FreshFor, Stale: served.Stale, Source: dataset.Event(served.Source),
+	}, nil
+}
+
+// find reads the board's envelope, and then the rows.
+func (r *boardReader) find(ctx context.Context, id string, q board.Question) (answer[board.Info], *page, error) {
+	a := answer[board.Info]{entry: r.hit(ctx, id), source: FromLocal}
+	if a.entry == nil {
+		a = r.readOne(ctx, id)
+	}
+	var p *page
+	err := a.entry.err
+	switch {
+	case err == nil:
+		p, err = r.rows(ctx, id, q, &a)
+	case errors.Is(err, ErrNotFound):
+		p = new(page)
+		p.rows, _, err = r.decode(new(board.Answer))
+	default:
+		return a, nil, err
+	}
+	if err != nil {
+		err = fmt.Errorf("read %s %q: %w", r.data.Def.Name, id, load.ReadError{Err: classify(err)})
+	}
+	return a, p, err
+}
+
+// rows answers a question about a board whose envelope may be served. It records in a where they came from.
+func (r *boardReader) rows(ctx context.Context, id string, q board.Question, a *answer[board.Info]) (*page, error) {
+	first, last, isPage := q.Places()
+	if !isPage || r.pages == nil {
+		found, err := r.fromBoard(ctx, ctx, id, q, a)
+		if err != nil {
+			return nil, err
+		}
+		rows, _, err := r.decode(&found)
+		return &page{size: found.Size, rows: rows}, err
+	}
+
+	key, epoch, h := pageKey{id, first, last}, r.local.epoch.Load(), &a.entry.header
+	old, _ := r.pages.GetIfPresent(key)
+	if old.has(h.Version, epoch) {
+		r.share.reads.Add(1)
+		return old, nil
+	}
+	// An outdated page is still better than none, as an old value is.
+	wait, lastResort := ctx, old != nil && old.loaded == h.Loaded && load.LatestOf(ctx) == nil
+	if lastResort {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	found, err := r.fromBoard(ctx, wait, id, q, a)
+	switch {
+	case err == nil:
+		return r.keepPage(key, epoch, &found)
+	case lastResort && ctx.Err() == nil && !errors.Is(err, errNoBoard):
+		a.source, a.unconfirmed = FromLocal, true
+		return old, nil
+	}
+	return nil, err
+}
+
+// has reports whether a page, which may be nil, has every change up to a version.
+func (p *page) has(version envelope.Time, epoch uint32) bool {
+	return p != nil && p.epoch == epoch && p.version >= version
+}
+
+// fromBoard asks Redis, and waits until wait ends. If the board is missing, it removes the envelope, so that the next read builds it.
+func (r *boardReader) fromBoard(ctx, wait context.Context, id string, q board.Question, a *answer[board.Info]) (board.Answer, error) {
+	found, err := r.data.Boards.Ask(wait, id, a.entry.value.Member, q)
+	if a.source == FromLocal {
+		a.source = FromRedis
+	}
+	if err != nil || !found.Missing {
+		return found, err
+	}
+	if found.Header != "" {
+		err = r.data.Entries.Discard(ctx, id, found.Header)
+	}
+	version := max(found.Version(), a.entry.header.Version) + 1
+	r.data.Topic.Hear(notify.Announcement{Kind: notify.Removed, ID: id, Version: version, Estimated: true})
+	return found, errors.Join(errNoBoard, err)
+}
+
+// keepPage decodes an answer and caches it, unless another read has cached one that is as new.
+func (r *boardReader) keepPage(key pageKey, epoch uint32, found *board.Answer) (*page, error) {
+	h, noEnvelope := envelope.ParseHeader(found.Header)
+	if kept, _ := r.pages.GetEntryQuietly(key); noEnvelope == nil && kept.Value.has(h.Version, epoch) {
+		return kept.Value, nil
+	}
+	rows, bytes, err := r.decode(found)
+	p := &page{size: found.Size, rows: rows, version: h.Version, loaded: h.Loaded, epoch: epoch}
+	if err != nil || noEnvelope != nil {
+		return p, err
+	}
+	p.weight = uint32(min(entryOverhead+len(key.id)+bytes, math.MaxInt32))
+	r.pages.Compute(key, func(old *page, _ bool) (*page, otter.ComputeOp) {
+		if old.has(p.version, epoch) {
+			return old, otter.CancelOp
+		}
+		return p, otter.WriteOp
+	})
+	r.share.filled.Add(uint64(p.weight))
+	return p, nil
+}

@@ -1,0 +1,101 @@
+package ranking_test
+
+import (
+	"testing"
+
+	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/reader"
+)
+
+func TestCommitsMoveMembers(t *testing.T) {
+	// Each names its member and joins its tables in another way.
+	for name, query := range map[string]string{
+		"by the scores": scoresQuery,
+		"by the players": `
+			select p.id as player, p.name, sum(s.points) as score
+			from players p join scores s on s.player = p.id where s.game = key.id group by p.id`,
+		"through a subquery": `
+			select id as player, name, score from players,
+				(select player, sum(points) as score from scores where game = key.id group by player) as sums where sums.player = id`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEach(t, 10, func(t *testing.T, a *arcade) {
+				a.rank(query, "player", "score desc")
+				a.exec("insert into scores values (2, 1, 5)")
+				a.start()
+				r := a.remote()
+				first, second := a.build(r, 1), a.build(r, 2)
+				for _, commit := range []string{
+					"insert into scores values (1, 1, 100)",
+					"update scores set points = -7 where player = 10",
+					"insert into players values (11, 'new'); insert into scores values (1, 11, 3)",
+					"delete from scores where player = 4",
+					"update scores set game = 2 where player = 6",
+					"update scores set player = 2 where player = 9",
+					"update players set name = 'renamed' where id = 1",
+					"delete from players where id = 7",
+					"delete from scores where game = 2",
+					"insert into scores values (2, 3, 1)",
+				} {
+					a.exec(commit)
+					a.wantMoved(r, 1, first)
+					a.wantMoved(r, 2, second)
+				}
+			})
+		})
+	}
+}
+
+func TestACommitThatNamesNoBoardMovesItsMemberInAll(t *testing.T) {
+	onEach(t, 5, func(t *testing.T, a *arcade) {
+		a.rank(`select p.id as player, p.name, (select coalesce(sum(points), 0) from scores where player = p.id and game = key.id) as score
+			from players p`, "player", "score desc")
+		a.exec("insert into scores select 2, id, 9 - id from players")
+		a.start()
+		r := a.remote()
+		first, second := a.build(r, 1), a.build(r, 2)
+		a.exec("update players set name = 'renamed' where id = 3; delete from players where id = 4")
+		a.exec("insert into scores values (2, 5, 50)")
+		a.wantMoved(r, 1, first)
+		a.wantMoved(r, 2, second)
+	})
+}
+
+func TestABoardWithoutAKey(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 4)
+	a.rank("select player, sum(points) as score, '' as name from scores group by player", "player", "score desc")
+	def := dataset.Def[struct{}, score]{Name: "scores", Ranking: a.def.Ranking, WatchAll: true, MaxLag: a.def.MaxLag}
+	a.startOn(a.RDB, def)
+	r := open[struct{}, int64](t, a.Client(reader.Config{}), testbed.Remote(def))
+	_, err := r.Page(t.Context(), struct{}{}, 0, 1)
+	must(t, err)
+	built := a.Header("scores:")
+	a.exec("insert into scores values (7, 1, 100)")
+	a.awaitFeed()
+	answer, err := r.Rank(t.Context(), struct{}{}, 1)
+	must(t, err)
+	testbed.Equal(t, "the rank", brief(answer), "1:1 of 4")
+	testbed.Equal(t, "the board's load", a.Header("scores:").Loaded, built.Loaded)
+}
+
+func TestTheFirstMemberOfAnEmptyBoard(t *testing.T) {
+	onEach(t, 3, func(t *testing.T, a *arcade) {
+		a.start()
+		r := a.remote()
+		testbed.Equal(t, "the empty board is absent", a.build(r, 2).Absent, true)
+		testbed.Equal(t, "its lasting keys", a.boardKeys(), nil)
+		a.exec("insert into scores values (2, 3, 1)")
+		a.until("the first member", func() bool { return brief(a.page(t.Context(), r, 2)) == "1:3 of 1" })
+	})
+}
+
+func TestCommitsToABoardThatIsNotCachedRunNoQuery(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 3)
+	w := a.start()
+	a.exec("update scores set points = 9")
+	a.awaitFeed()
+	testbed.Equal(t, "queries", w.Counts.Of(dataset.QueryDone), 0)
+	testbed.Equal(t, "keys", a.Keys("everwarm:board:*"), nil)
+}
