@@ -75,7 +75,7 @@ func allRows() []row {
 	return slices.Concat(
 		hitRows(), batchRows(), rebuildRows(), stampedeRows(), absentRows(), replayRows(),
 		hotRows(), filterRows(), feedRows(), triggerRows(), shapeRows(), mixRows(), bulkRows(), demoRows(), memoryRows(), fleetRows(),
-		roundTripRows(), idleDatasetRows(), gatewayRows(), siteRows(), feedCostRows(), latestRows(),
+		roundTripRows(), idleDatasetRows(), gatewayRows(), siteRows(), feedCostRows(), latestRows(), rankingRows(),
 	)
 }
 

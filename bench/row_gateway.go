@@ -54,7 +54,11 @@ func bareHandler(t *trial) {
 // startGateway starts a refresher and a gateway, and returns the URL of a private dataset.
 func (t *trial) startGateway() string {
 	t.createSKUs(1000)
-	r, address := t.refresher(skuSettings), freeAddress()
+	return t.startGatewayOf(t.refresher(skuSettings))
+}
+
+func (t *trial) startGatewayOf(r refresher) string {
+	address := freeAddress()
 	r.yaml += fmt.Sprintf("gateway: {listen: %q, token: %s}\n", address, gatewayToken)
 	r.start()
 	cmd := r.command("gateway", "--log-level", "warn")

@@ -98,7 +98,7 @@ func Owner(conn *redisconn.Conn, key string) (string, bool) {
 	return owner, isBoard
 }
 
-// step returns a call of a script that includes prelude.lua.
+// step returns a call of a script that includes prelude.lua. run gives it the channel.
 func (b *Boards) step(script *redisconn.Script, id string, args ...any) *redisconn.Step {
 	keys := []string{b.entries.Key(id), b.entries.LeaseKey(id)}
 	for _, name := range []string{"order", "rows", "next:order", "next:rows", "build", "turn"} {
@@ -107,11 +107,11 @@ func (b *Boards) step(script *redisconn.Script, id string, args ...any) *redisco
 	return script.Once(keys, slices.Concat([]any{"", len(b.entries.Key(""))}, args)...)
 }
 
-// run runs steps of any number. It sends their announcements together, in one message for each round trip.
+// run runs steps of any number, and sees that their announcements are sent.
 func (b *Boards) run(ctx context.Context, steps []*redisconn.Step) error {
 	for chunk := range slices.Chunk(steps, maxSteps) {
-		if len(chunk) == 1 {
-			chunk[0].Shared[0] = b.topic.ScriptChannel(1)
+		for _, step := range chunk {
+			step.Shared[0] = b.topic.ScriptChannel(len(chunk))
 		}
 		if err := b.conn.Run(ctx, chunk...); err != nil {
 			return err
@@ -130,10 +130,11 @@ func (b *Boards) run(ctx context.Context, steps []*redisconn.Step) error {
 }
 
 // Tidy removes the boards of ids that have no envelope, and the successors that nobody builds.
-func (b *Boards) Tidy(ctx context.Context, ids []string) error {
+// If the dataset is no longer a ranking, its envelopes are not those of boards, and do not count.
+func (b *Boards) Tidy(ctx context.Context, ids []string, isRanking bool) error {
 	steps := make([]*redisconn.Step, len(ids))
 	for i, id := range ids {
-		steps[i] = b.step(b.scripts.tidy, id)
+		steps[i] = b.step(b.scripts.tidy, id, isRanking)
 	}
 	return b.run(ctx, steps)
 }

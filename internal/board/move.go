@@ -29,9 +29,14 @@ const (
 	Retry Remedy = 'r'
 )
 
+// Outcome is what a Move leaves to its caller.
+type Outcome struct {
+	Remedies map[Remedy][]string // the boards that need each
+	Unfit    error               // why one of those that need Mark cannot take its rows
+}
+
 // Move gives some members of each board the rows that they have now. It passes over the boards that
-// are not in Redis, and has guard run each query. It returns the boards that need a remedy, also
-// beside an error, which says why some need Mark.
+// are not in Redis, and has guard run each query.
 //
 // Nothing in Postgres says which of two queries has seen more. So they take turns:
 //
@@ -40,8 +45,8 @@ const (
 //  3. Redis takes its rows only if it still has the turn. Otherwise it starts again.
 //
 // Rows that Redis takes were thus read after all those that it took before, and after the start of any running build.
-func (b *Boards) Move(ctx context.Context, ds *spec.Dataset, members map[string][]string, guard func(query func() error) error) (map[Remedy][]string, error) {
-	m := &move{Boards: b, dataset: ds, guard: guard, left: maps.Clone(members), remedies: map[Remedy][]string{}}
+func (b *Boards) Move(ctx context.Context, ds *spec.Dataset, members map[string][]string, guard func(query func() error) error) (Outcome, error) {
+	m := &move{Boards: b, dataset: ds, guard: guard, left: maps.Clone(members), Outcome: Outcome{Remedies: map[Remedy][]string{}}}
 	err := m.try(ctx)
 	if errors.Is(err, spec.ErrNewColumns) {
 		err = nil
@@ -49,18 +54,16 @@ func (b *Boards) Move(ctx context.Context, ds *spec.Dataset, members map[string]
 	for err == nil && len(m.left) > 0 {
 		err = m.try(ctx)
 	}
-	m.remedies[Mark] = slices.AppendSeq(m.remedies[Mark], maps.Keys(m.left))
-	return m.remedies, errors.Join(err, m.unfit)
+	return m.Outcome, err
 }
 
 // move is one call of Move.
 type move struct {
 	*Boards
-	dataset  *spec.Dataset
-	guard    func(query func() error) error
-	left     map[string][]string // the members of the boards that are not done
-	remedies map[Remedy][]string
-	unfit    error // why some board cannot take its rows
+	dataset *spec.Dataset
+	guard   func(query func() error) error
+	left    map[string][]string // the members of the boards that are not done
+	Outcome
 }
 
 // try leaves only the boards whose turn somebody else has taken meanwhile.
@@ -126,7 +129,7 @@ func (m *move) claim(ctx context.Context, token, layout string) (asked []spec.Me
 	for i, id := range ids {
 		reply := steps[i].Replies[0]
 		if remedy := Remedy(reply[1]); remedy != none {
-			m.remedies[remedy] = append(m.remedies[remedy], id)
+			m.Remedies[remedy] = append(m.Remedies[remedy], id)
 		}
 		if reply[0] != 't' {
 			delete(m.left, id)
@@ -141,6 +144,6 @@ func (m *move) claim(ctx context.Context, token, layout string) (asked []spec.Me
 func (m *move) giveUp(id string, why error) {
 	if _, left := m.left[id]; left {
 		delete(m.left, id)
-		m.remedies[Mark], m.unfit = append(m.remedies[Mark], id), fmt.Errorf("board %q: %w", id, why)
+		m.Remedies[Mark], m.Unfit = append(m.Remedies[Mark], id), fmt.Errorf("board %q: %w", id, why)
 	}
 }

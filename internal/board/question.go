@@ -9,7 +9,6 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
-	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 const (
@@ -83,12 +82,6 @@ type Row struct {
 func (a *Answer) Value(row Row) string {
 	_, values := parseValue(row.value)
 	return codec.JoinMap(a.columns, values)
-}
-
-// Version returns the version of the board's envelope, or zero if there was none.
-func (a *Answer) Version() envelope.Time {
-	h, _ := envelope.ParseHeader(a.Header)
-	return h.Version
 }
 
 // Decoder turns an answer's rows into what its callers want. It also returns how many bytes of heap that takes.

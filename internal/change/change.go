@@ -76,7 +76,7 @@ func (c *Changer) send(ctx context.Context, mark store.Mark, ids []string) ([]st
 		all = append(all, marked...)
 	}
 	if mark == store.Invalidate() && c.state.State().Ranking {
-		_ = c.boards.Tidy(ctx, ids) // It only frees memory, which the next commit, build or sweep does too.
+		_ = c.boards.Tidy(ctx, ids, true) // It only frees memory, which the next commit, build or sweep does too.
 	}
 	return all, nil
 }

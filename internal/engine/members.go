@@ -15,8 +15,8 @@ import (
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
-// MoveMembers gives the members that commits have changed their new rows, by board. A board for
-// which that fails, or is not done by the deadline, is marked as by MarkChanged instead.
+// MoveMembers gives the members that commits have changed their new rows, by board. It fails if that
+// is not done by the deadline. A board that cannot take its rows is marked as by MarkChanged instead.
 func (d *Dataset) MoveMembers(ctx context.Context, members map[string][]string, rightAt envelope.Time, deadline time.Time) error {
 	if d.Def.Bloom != nil {
 		if err := d.Changer.AddToFilter(ctx, slices.Collect(maps.Keys(members))); err != nil {
@@ -25,15 +25,18 @@ func (d *Dataset) MoveMembers(ctx context.Context, members map[string][]string, 
 	}
 	limited, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	remedies, err := d.Boards.Move(limited, d.Def, members, func(query func() error) error { return d.queryMembers(limited, query) })
-	d.Reporter.Warn(ctx, "could not move members, so their boards are built again when they are read", err)
+	outcome, err := d.Boards.Move(limited, d.Def, members, func(query func() error) error { return d.queryMembers(limited, query) })
+	if err != nil {
+		return err
+	}
+	d.Reporter.Warn(ctx, "could not move a member, so its board is built again when it is read", outcome.Unfit)
 
-	marked := remedies[board.Mark]
+	marked := outcome.Remedies[board.Mark]
 	// A mark lets a failed build be tried again at once. Under continuous writes, only the budget keeps those tries apart.
 	if !d.State.RebuildsPaused() {
-		marked = append(marked, remedies[board.Retry]...)
+		marked = append(marked, outcome.Remedies[board.Retry]...)
 	}
-	_, err = d.Changer.MarkChanged(ctx, remedies[board.MarkValue], store.Commit(rightAt).ValueOnly())
+	_, err = d.Changer.MarkChanged(ctx, outcome.Remedies[board.MarkValue], store.Commit(rightAt).ValueOnly())
 	return errors.Join(err, d.MarkChanged(ctx, marked, rightAt))
 }
 

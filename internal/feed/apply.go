@@ -3,6 +3,7 @@ package feed
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -76,7 +77,7 @@ func (s *stint) markExactly(ctx context.Context, b batch) (e effect, err error) 
 	}
 	if moves > 0 {
 		if err := s.cache.MoveMembers(ctx, members, s.rightAt, time.Now().Add(s.patience)); err != nil {
-			return e, err
+			return e, fmt.Errorf("moving their members: %w", err)
 		}
 	}
 	return e, s.markKeys(ctx, e)

@@ -20,8 +20,8 @@ type Cache interface {
 	// MarkKeys marks the ids as changed, and adds them to the Bloom filter. Every commit
 	// before rightAt has had its marks already. It is zero if no such time is known.
 	MarkKeys(ctx context.Context, ids []string, rightAt time.Time) error
-	// MoveMembers gives some members of a ranking's boards the rows that they have now. It marks
-	// a board as MarkKeys does if that fails, or if it is not done by the deadline.
+	// MoveMembers gives some members of a ranking's boards the rows that they have now. It marks a
+	// board that cannot take them as MarkKeys does. It fails if it is not done by the deadline.
 	MoveMembers(ctx context.Context, members map[string][]string, rightAt, deadline time.Time) error
 	// MarkAll marks every value as changed since rightAt. It may be called on every poll.
 	MarkAll(ctx context.Context, rightAt time.Time) error

@@ -138,9 +138,9 @@ func (f *Feed) isIndexed(ctx context.Context, lookup lineage.Lookup) (indexed bo
 	}
 	err = f.queryRow(ctx, []any{&indexed}, `
 		select exists (select from pg_index join pg_attribute on attrelid = indrelid where indrelid = to_regclass($1) and indisvalid
-			and (attname = any ($2::text[]) and attnum = indkey[0]
+			and (attname = any ($2::text[]) and (attnum = indkey[0] or $4 and attnum = any (indkey))
 				or attname = any ($3::text[]) and indkey[0] = 0 and strpos(pg_get_indexdef(indexrelid, 1, false), quote_ident(attname)) > 0))`,
-		lookup.Table, columns, inExpressions)
+		lookup.Table, columns, inExpressions, lookup.OfMember)
 	return indexed, err
 }
 
@@ -156,6 +156,8 @@ func indexAdvice(lookup lineage.Lookup) string {
 	who := "the query"
 	if lookup.Reverse {
 		who = "the way from a change to its keys"
+	} else if lookup.OfMember {
+		who = "the query for one member"
 	}
 	return fmt.Sprintf("%s has no index; run CREATE INDEX ON %s (%s)", who, lookup.Table, strings.Join(terms, ", "))
 }

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -46,7 +47,7 @@ func reasonFor(err error) report.Reason {
 	switch state := pgsql.SQLState(err); {
 	case state == lockNotAvailable:
 		return report.Locked
-	case state == queryCanceled, errors.Is(err, errOverBudget):
+	case state == queryCanceled, errors.Is(err, errOverBudget), errors.Is(err, context.DeadlineExceeded):
 		return report.Slow
 	case errors.Is(err, errLate):
 		return report.Backlog

@@ -119,7 +119,7 @@ func (s *sweep) sweepPage(ctx context.Context, keys []string) error {
 		}
 	}
 	for d, ids := range boards {
-		if err := d.Boards.Tidy(ctx, ids); err != nil {
+		if err := d.Boards.Tidy(ctx, ids, d.State.State().Ranking); err != nil {
 			return err
 		}
 	}
@@ -178,7 +178,7 @@ func (s *sweep) sweepKeys(ctx context.Context, d *sweptDataset, keys, ids []stri
 // forget removes what Redis holds beside the envelopes of ids, if those have gone.
 func (d *sweptDataset) forget(ctx context.Context, ids []string) (err error) {
 	if d.State.State().Ranking {
-		err = d.Boards.Tidy(ctx, ids)
+		err = d.Boards.Tidy(ctx, ids, true)
 	}
 	return errors.Join(err, d.Index.Prune(ctx, ids))
 }

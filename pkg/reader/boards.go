@@ -158,15 +158,19 @@ func (r *boardReader) fromBoard(ctx, wait context.Context, id string, q board.Qu
 	if a.source == FromLocal {
 		a.source = FromRedis
 	}
-	if err != nil || !found.Missing {
-		return found, err
+	h, _ := envelope.ParseHeader(found.Header)
+	switch known := a.entry.header.Version; {
+	case found.Missing:
+		err = errNoBoard
+		if found.Header != "" {
+			err = errors.Join(err, r.data.Entries.Discard(ctx, id, found.Header))
+		}
+		r.data.Topic.Hear(notify.Announcement{Kind: notify.Removed, ID: id, Version: max(h.Version, known) + 1, Estimated: true})
+	case h.Version > known:
+		// The announcement is still on its way. Until it came, a cached page would go back behind this answer.
+		r.data.Topic.Hear(notify.Announcement{Kind: notify.Extended, ID: id, Version: h.Version, Raw: found.Header, Replaced: h.Loaded})
 	}
-	if found.Header != "" {
-		err = r.data.Entries.Discard(ctx, id, found.Header)
-	}
-	version := max(found.Version(), a.entry.header.Version) + 1
-	r.data.Topic.Hear(notify.Announcement{Kind: notify.Removed, ID: id, Version: version, Estimated: true})
-	return found, errors.Join(errNoBoard, err)
+	return found, err
 }
 
 // keepPage decodes an answer and caches it, unless another read has cached one that is as new.

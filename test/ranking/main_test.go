@@ -4,7 +4,6 @@ package ranking_test
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"strconv"
 	"strings"
@@ -49,16 +48,14 @@ const scoresQuery = `
 	from scores s join players p on p.id = s.player
 	where s.game = key.id group by s.player, p.name`
 
-// arcade is a fleet, and a schema of its own with players and their scores. Change def and guard before start.
+// arcade is a fleet, and a database of its own with players and their scores. Change def before start.
 type arcade struct {
 	*testbed.Fleet
-	db    *pgxpool.Pool
-	def   dataset.Def[int64, score]
-	guard dataset.Guard
+	db  *pgxpool.Pool
+	def dataset.Def[int64, score]
 
-	t      *testing.T
-	schema string
-	data   *engine.Dataset // the view of a process that only looks on
+	t    *testing.T
+	data *engine.Dataset // the view of a process that only looks on
 }
 
 // newArcade has game 1, in which player n has n/2 points. So all but the first and the last tie with another.
@@ -68,7 +65,7 @@ func newArcade(t *testing.T, topology sandbox.Topology, players int) *arcade {
 }
 
 func newArcadeOn(t *testing.T, server *sandbox.Redis, players int) *arcade {
-	a := &arcade{Fleet: testbed.New(t, server), t: t, schema: "arcade_" + strings.ToLower(rand.Text()[:10])}
+	a := &arcade{Fleet: testbed.New(t, server), t: t}
 	url, err := servers.Postgres(t).NewDatabase(t.Context())
 	must(t, err)
 	a.db, err = postgres.Open(t.Context(), url, 5)
@@ -113,19 +110,20 @@ func (a *arcade) until(what string, done func() bool) {
 // start installs the feed, starts a worker, and waits for the marks with which a feed begins.
 func (a *arcade) start() *testbed.Worker {
 	a.t.Helper()
-	return a.startOn(sandboxtest.Client(a.t, a.Redis), a.def)
-}
-
-func (a *arcade) startOn(rdb redis.UniversalClient, source dataset.Source) *testbed.Worker {
-	a.t.Helper()
-	feed, err := postgres.NewFeed(a.db, a.schema)
-	must(a.t, err)
-	must(a.t, feed.Install(a.t.Context(), source))
-	w := a.WorkerOn(rdb, worker.Config{Feed: feed, Guard: a.guard}, source)
+	w := a.launch(sandboxtest.Client(a.t, a.Redis), a.def)
 	if a.def.WatchAll {
 		a.awaitFeed()
 	}
 	return w
+}
+
+// launch is start without the wait for the feed.
+func (a *arcade) launch(rdb redis.UniversalClient, source dataset.Source) *testbed.Worker {
+	a.t.Helper()
+	feed, err := postgres.NewFeed(a.db, "")
+	must(a.t, err)
+	must(a.t, feed.Install(a.t.Context(), source))
+	return a.WorkerOn(rdb, worker.Config{Feed: feed}, source)
 }
 
 // awaitFeed returns when every earlier commit has reached its boards.
@@ -183,7 +181,7 @@ func (a *arcade) truth(game int64) []ranking.Row[score] {
 	a.t.Helper()
 	rows, _ := a.db.Query(a.t.Context(), `
 		select rank() over (order by score desc), q.* from (select $1::int as id) as key, lateral (`+scoresQuery+`) as q
-		order by 1, player limit 1000`, game)
+		order by 1, player limit 1000`, pgx.QueryExecModeExec, game)
 	all, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r ranking.Row[score], err error) {
 		return r, row.Scan(&r.Rank, &r.Value.Player, &r.Value.Name, &r.Value.Score)
 	})

@@ -1,6 +1,7 @@
 package ranking_test
 
 import (
+	"time"
 	"testing"
 
 	"github.com/everwarm/everwarm/internal/sandbox"
@@ -63,11 +64,31 @@ func TestACommitThatNamesNoBoardMovesItsMemberInAll(t *testing.T) {
 	})
 }
 
+func TestAPageDoesNotGoBackBehindARank(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 3)
+	a.unwatch()
+	a.start()
+	r := a.remote()
+	a.build(r, 1)
+	a.until("the page to be cached", func() bool { return a.page(t.Context(), r, 1).Source == reader.FromLocal })
+
+	// This process has another channel, so the reader hears nothing of its move.
+	mover := a.Process().Open(a.def)
+	mover.Topic.Channel += ":lost"
+	a.exec("update scores set points = 9 where player = 1")
+	must(t, mover.MoveMembers(t.Context(), map[string][]string{"1": {"1"}}, 0, time.Now().Add(time.Minute)))
+	answer, err := r.Rank(t.Context(), 1, 1)
+	must(t, err)
+	testbed.Equal(t, "the rank", brief(answer), "1:1 of 3")
+	testbed.Equal(t, "the page after it", brief(a.page(t.Context(), r, 1)), "1:1 2:2 2:3 of 3")
+}
+
 func TestABoardWithoutAKey(t *testing.T) {
 	a := newArcade(t, sandbox.Single, 4)
 	a.rank("select player, sum(points) as score, '' as name from scores group by player", "player", "score desc")
 	def := dataset.Def[struct{}, score]{Name: "scores", Ranking: a.def.Ranking, WatchAll: true, MaxLag: a.def.MaxLag}
-	a.startOn(a.RDB, def)
+	a.launch(a.RDB, def)
+	a.awaitFeed()
 	r := open[struct{}, int64](t, a.Client(reader.Config{}), testbed.Remote(def))
 	_, err := r.Page(t.Context(), struct{}{}, 0, 1)
 	must(t, err)

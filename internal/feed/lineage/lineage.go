@@ -69,6 +69,8 @@ type Lookup struct {
 	Table   string
 	Terms   []IndexTerm
 	Reverse bool // a route makes it, and not the query
+	// OfMember says that it narrows a ranking's board to one member. Its term may be anywhere in an index.
+	OfMember bool `json:",omitempty"`
 }
 
 // IndexTerm is a column, or an expression of one.

@@ -213,8 +213,7 @@ func (p path) route() Route {
 
 // lookups returns how the query finds the rows of o, and how the path's first hops find theirs.
 func (p path) lookups(o *occurrence) (lookups []Lookup) {
-	note := func(terms []term, table *relation, reverse bool) {
-		l := Lookup{Table: table.Name, Reverse: reverse}
+	note := func(terms []term, l Lookup) {
 		for _, t := range terms {
 			if !t.computed {
 				add(&l.Terms, IndexTerm{Column: t.column.Name})
@@ -226,17 +225,26 @@ func (p path) lookups(o *occurrence) (lookups []Lookup) {
 			lookups = append(lookups, l)
 		}
 	}
-	var own []term
+	var own, toMember []term
 	for _, fix := range p.fixes {
 		own = append(own, fix.own)
+		if fix.other.member {
+			toMember = append(toMember, fix.own)
+		}
 	}
 	for _, h := range p.hops {
 		var others []term
 		for _, e := range h.on {
 			own, others = append(own, e.own), append(others, e.other)
+			if h.then.flatten().member {
+				toMember = append(toMember, e.own)
+			}
 		}
-		note(others, h.to.table, true)
+		note(others, Lookup{Table: h.to.table.Name, Reverse: true})
 	}
-	note(own, o.table, false)
+	note(own, Lookup{Table: o.table.Name})
+	if len(toMember) < len(own) {
+		note(toMember, Lookup{Table: o.table.Name, OfMember: true})
+	}
 	return lookups
 }
