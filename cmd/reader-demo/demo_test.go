@@ -1,17 +1,22 @@
 package main
 
 import (
+	"encoding/json"
 	"net"
 	"net/http"
 	"os"
+	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/lab"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+	"github.com/everwarm/everwarm/pkg/ranking"
 )
 
 func TestOwnServers(t *testing.T) {
@@ -24,6 +29,7 @@ func TestOwnServers(t *testing.T) {
 	p := start(t, []string{"TMPDIR=" + scratch})
 
 	checkShop(p)
+	checkLeaderboard(p)
 	checkRefusals(p)
 	checkPage(p)
 	checkStampede(p)
@@ -53,10 +59,8 @@ func checkShop(p *process) {
 		_, err := strconv.Atoi(header.Get("X-Cache-Age-Ms"))
 		return err == nil && header.Get("X-Cache-Source") != "" && header.Get("X-Cache-Stale") == "false"
 	})
-	for _, path := range []string{"/leaderboard/2", "/champions"} {
-		if ranks := get[[]shop.Rank](p, path); len(ranks) != 10 || ranks[0].Score <= ranks[9].Score {
-			t.Errorf("%s: %v", path, ranks)
-		}
+	if best := get[[]shop.Champion](p, "/champions"); len(best) != 10 || best[0].Score <= best[9].Score {
+		t.Errorf("champions: %v", best)
 	}
 	if posts := get[[]shop.Post](p, "/feed/eu/de"); len(posts) != 10 || !strings.HasPrefix(posts[0].Body, "kaufte") {
 		t.Errorf("feed: %v", posts)
@@ -65,12 +69,35 @@ func checkShop(p *process) {
 		t.Errorf("an unknown feed is %q", body)
 	}
 	p.expect(http.StatusNotFound, "GET", "/sku/999999")
-	for _, path := range []string{"/sku/abc", "/leaderboard/99999999999999999999", "/feed/eu/" + strings.Repeat("x", 2000)} {
+	for _, path := range []string{"/sku/abc", "/leaderboard/99999999999999999999", "/leaderboard/x/player-0001", "/feed/eu/" + strings.Repeat("x", 2000)} {
 		p.expect(http.StatusBadRequest, "GET", path)
 	}
 	sandboxtest.Eventually(t, "reads in /metrics", func() bool {
 		body, _ := p.expect(http.StatusOK, "GET", "/metrics")
 		return strings.Contains(body, `everwarm_reads_total{dataset="sku"`)
+	})
+}
+
+func checkLeaderboard(p *process) {
+	t := p.t
+	// Nobody scores in game 2, so its answers agree with each other.
+	top := get[shop.Board](p, "/leaderboard/2")
+	if top.Size != 200 || len(top.Rows) != shop.PageSize || top.Rows[0].Rank != 1 || top.Rows[0].Value.Score <= top.Rows[9].Value.Score {
+		t.Fatalf("the first page: %+v", top)
+	}
+	if around := get[shop.Board](p, "/leaderboard/2/"+top.Rows[4].Value.Player); !reflect.DeepEqual(around.Rows, top.Rows[2:7]) {
+		t.Errorf("around the fifth of %+v: %+v", top.Rows, around.Rows)
+	}
+	p.expect(http.StatusNotFound, "GET", "/leaderboard/2/nobody")
+
+	sandboxtest.Eventually(t, "a score that is newer than the board's last build", func() bool {
+		body, header := p.expect(http.StatusOK, "GET", "/leaderboard/1")
+		age, err := time.ParseDuration(header.Get("X-Cache-Age-Ms") + "ms")
+		must(t, err)
+		built := time.Now().Add(-age)
+		var live shop.Board
+		must(t, json.Unmarshal([]byte(body), &live))
+		return slices.ContainsFunc(live.Rows, func(row ranking.Row[shop.Standing]) bool { return row.Value.Reached.After(built) })
 	})
 }
 

@@ -60,6 +60,7 @@ func (b *browser) checkLive() {
 	b.until(`document.querySelectorAll(".scenario button[aria-disabled=false]").length === 6`)
 	b.until(`document.activeElement.matches("#edit button")`)
 	b.until(`document.querySelectorAll(".node").length === 1 && document.getElementById("notice").hidden`)
+	b.until(`/^1\s+player-\d{4}\s+[\d,]+$/.test(document.querySelector("#leaderboard li")?.innerText)`)
 	// Each of the four charts has pixels in everwarm's colour.
 	b.until(`[...document.querySelectorAll("canvas")].filter((canvas) => {
 		const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;

@@ -92,4 +92,5 @@ func TestEmbeddedRedis(t *testing.T) {
 	if sku := get[shop.SKU](p, "/sku/2000"); sku.Name != "Cedar keycap set" {
 		t.Errorf("got %+v", sku)
 	}
+	checkLeaderboard(p)
 }

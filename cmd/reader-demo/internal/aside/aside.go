@@ -26,8 +26,8 @@ const redisTimeout = 250 * time.Millisecond
 type Shop struct {
 	SKUs         *Cache[shop.SKU]
 	ScenarioSKUs *Cache[shop.SKU]
-	Leaderboards *Cache[shop.Rank]
-	Champions    *Cache[shop.Rank]
+	Leaderboards *Cache[shop.Standing]
+	Champions    *Cache[shop.Champion]
 	Feeds        *Cache[shop.Post]
 
 	queries atomic.Int64
@@ -41,8 +41,8 @@ func New(rdb redis.UniversalClient, db *pgxpool.Pool, prefix string) *Shop {
 	s := &Shop{rdb: rdb, db: db, prefix: prefix}
 	s.SKUs = newCache[shop.SKU](s, "sku", "id")
 	s.ScenarioSKUs = newCache[shop.SKU](s, shop.ScenarioDataset, "id")
-	s.Leaderboards = newCache[shop.Rank](s, "leaderboard", "game")
-	s.Champions = newCache[shop.Rank](s, "champions")
+	s.Leaderboards = newCache[shop.Standing](s, "leaderboard", "game")
+	s.Champions = newCache[shop.Champion](s, "champions")
 	s.Feeds = newCache[shop.Post](s, "feed", "region", "lang")
 	return s
 }
@@ -62,13 +62,16 @@ func newCache[Row any](s *Shop, name string, parts ...string) *Cache[Row] {
 	for i, part := range parts {
 		query.SQL = strings.ReplaceAll(query.SQL, "key."+part, fmt.Sprint("$", i+1))
 	}
+	if query.Order != "" {
+		// Cache-aside keeps only the first page of a ranking.
+		query.SQL += fmt.Sprintf(" order by %s, player limit %d", query.Order, shop.PageSize)
+	}
 	return &Cache[Row]{shop: s, name: name, query: query}
 }
 
-// Entry is a query's result, and when it was loaded.
+// Entry is a query's result.
 type Entry[Row any] struct {
-	Rows   []Row
-	Loaded time.Time
+	Rows []Row
 	// Queried says that this read sent a query to Postgres. It is set even if the read failed.
 	Queried bool `json:"-"`
 }
@@ -115,5 +118,5 @@ func (c *Cache[Row]) load(ctx context.Context, parts []any) (Entry[Row], error) 
 	c.shop.queries.Add(1)
 	result, _ := conn.Query(ctx, c.query.SQL, parts...) // CollectRows returns its error.
 	rows, err := pgx.CollectRows(result, pgx.RowToStructByName[Row])
-	return Entry[Row]{Rows: rows, Loaded: time.Now(), Queried: true}, err
+	return Entry[Row]{Rows: rows, Queried: true}, err
 }

@@ -28,11 +28,15 @@ create table everwarm_demo.scores (
 	player text,
 	round int,
 	points bigint not null,
+	scored timestamptz not null default now(),
 	primary key (game_id, player, round)
 );
 insert into everwarm_demo.scores
 select game, 'player-' || to_char(player, 'FM0000'), round, random() * 100
 from generate_series(1, 20) as game, generate_series(1, 200) as player, generate_series(1, 15) as round;
+-- The ten players who go on scoring start in the lead, so every new score shows on the first page.
+update everwarm_demo.scores set points = points + 1500
+where game_id = 1 and round = 1 and player in (select 'player-' || to_char(n * 17, 'FM0000') from generate_series(1, 10) as n);
 
 create table everwarm_demo.posts (
 	id bigint generated always as identity primary key,

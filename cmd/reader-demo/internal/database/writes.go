@@ -4,14 +4,16 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"time"
 )
 
 // These writes are plain SQL, and tell neither cache. None makes a table grow.
 
-// AddPoints gives points in the live game to one of its 12 keenest players.
+// AddPoints gives points in the live game to one of its ten leading players.
+// The score has the time of this process, whose clock also measures its age.
 func (d *Database) AddPoints(ctx context.Context) error {
-	_, err := d.pool.Exec(ctx, "update everwarm_demo.scores set points = points + $1 where game_id = $2 and player = $3 and round = 1",
-		10+rand.IntN(140), LiveGame, playerName(1+rand.IntN(12)*17))
+	_, err := d.pool.Exec(ctx, "update everwarm_demo.scores set points = points + $1, scored = $2 where game_id = $3 and player = $4 and round = 1",
+		10+rand.IntN(140), time.Now(), LiveGame, playerName(17*(1+rand.IntN(10))))
 	return err
 }
 

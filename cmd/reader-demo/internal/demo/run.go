@@ -85,6 +85,7 @@ Open %[1]s, or try:
   curl -i %[1]s/sku/1001
   curl -i %[1]s/sku/999999
   curl %[1]s/leaderboard/1
+  curl %[1]s/leaderboard/1/player-0042
   curl %[1]s/feed/eu/en
   curl %[1]s/metrics
 

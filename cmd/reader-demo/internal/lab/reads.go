@@ -25,8 +25,16 @@ type read = pair[func(context.Context) readResult]
 // readResult is how one side answered a read.
 type readResult struct {
 	source reader.Source // for cache-aside, FromLoad means that the read sent a query
-	age    time.Duration // of the value; set only for the leaderboard, whose age is charted
+	age    time.Duration // of the newest score that was served; set only for the leaderboard
 	err    error
+}
+
+// noteScore keeps the age of the newest score. That shows how far a leaderboard is behind
+// the commits. The time since its load would not, because commits move a ranking's players.
+func (r *readResult) noteScore(row shop.Standing) {
+	if age := time.Since(row.Reached); r.age == 0 || age < r.age {
+		r.age = age
+	}
 }
 
 func everwarmResult[V any](entry reader.Entry[V], err error) readResult {
@@ -53,15 +61,19 @@ func readSKU(skus *reader.Reader[int64, shop.SKU], asideSKUs *aside.Cache[shop.S
 func (l *Lab) readLeaderboard() read {
 	return read{
 		func(ctx context.Context) readResult {
-			entry, err := l.Shop.Leaderboards.Lookup(ctx, database.LiveGame)
+			entry, err := l.Shop.Leaders(ctx, database.LiveGame)
 			result := everwarmResult(entry, err)
-			result.age = entry.Age
+			for _, row := range entry.Value.Rows {
+				result.noteScore(row.Value)
+			}
 			return result
 		},
 		func(ctx context.Context) readResult {
 			entry, err := l.Aside.Leaderboards.Get(ctx, database.LiveGame)
 			result := asideResult(entry, err)
-			result.age = time.Since(entry.Loaded)
+			for _, row := range entry.Rows {
+				result.noteScore(row)
+			}
 			return result
 		},
 	}

@@ -13,7 +13,7 @@ type readStats struct {
 	total, failed int
 	bySource      map[reader.Source]int
 	p99           time.Duration // of all reads, the failed ones too
-	oldest        time.Duration // the age of the oldest value that was served
+	oldest        time.Duration // the greatest age of any result
 }
 
 // readRecorder collects the results of reads. The zero value is ready, and it is safe for concurrent use.

@@ -24,7 +24,7 @@ type Figures struct {
 	Failed  int            `json:"failed"`
 	Queries int            `json:"queries"`
 	P99     float64        `json:"p99,omitempty"`
-	Age     float64        `json:"age,omitempty"` // of the oldest live leaderboard that was served
+	Age     float64        `json:"age,omitempty"` // of the newest score, on the leaderboard that was furthest behind
 	Nodes   map[string]int `json:"nodes"`         // commands, by Redis node
 }
 

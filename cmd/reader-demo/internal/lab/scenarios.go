@@ -77,7 +77,7 @@ func (l *Lab) stampede(ctx context.Context) (Result, error) {
 		reads, err := l.runCrowd(ctx, 800, l.readChampions)
 		// No read waits for a rebuild, so one may still be under way. Its query belongs to the crowd.
 		for err == nil {
-			var entry reader.Entry[[]shop.Rank]
+			var entry reader.Entry[[]shop.Champion]
 			if entry, err = l.Shop.Champions.Lookup(ctx, struct{}{}); !entry.Stale {
 				break
 			}

@@ -14,25 +14,29 @@ import (
 
 // Routes adds the shop's endpoints to mux.
 func (s *Shop) Routes(mux *http.ServeMux, log *slog.Logger) {
-	mux.Handle("GET /sku/{id}", serve(log, s.SKUs, number("id")))
-	mux.Handle("GET /leaderboard/{game}", serve(log, s.Leaderboards, number("game")))
-	mux.Handle("GET /champions", serve(log, s.Champions, func(*http.Request) (struct{}, error) {
+	mux.Handle("GET /sku/{id}", serve(log, s.SKUs.Lookup, number("id")))
+	mux.Handle("GET /leaderboard/{game}", serve(log, s.Leaders, number("game")))
+	mux.Handle("GET /leaderboard/{game}/{player}", serve(log, s.around, func(r *http.Request) (playerKey, error) {
+		game, err := number("game")(r)
+		return playerKey{game: game, player: r.PathValue("player")}, err
+	}))
+	mux.Handle("GET /champions", serve(log, s.Champions.Lookup, func(*http.Request) (struct{}, error) {
 		return struct{}{}, nil
 	}))
-	mux.Handle("GET /feed/{region}/{lang}", serve(log, s.Feeds, func(r *http.Request) (FeedKey, error) {
+	mux.Handle("GET /feed/{region}/{lang}", serve(log, s.Feeds.Lookup, func(r *http.Request) (FeedKey, error) {
 		return FeedKey{Region: r.PathValue("region"), Lang: r.PathValue("lang")}, nil
 	}))
 }
 
 // serve answers with the value of the key that a request names.
-func serve[K comparable, V any](log *slog.Logger, values *reader.Reader[K, V], keyOf func(*http.Request) (K, error)) http.HandlerFunc {
+func serve[K, V any](log *slog.Logger, lookup func(context.Context, K) (reader.Entry[V], error), keyOf func(*http.Request) (K, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		key, err := keyOf(r)
 		if err != nil {
 			reply(w, http.StatusBadRequest, problem{err.Error()})
 			return
 		}
-		entry, err := values.Lookup(r.Context(), key)
+		entry, err := lookup(r.Context(), key)
 		w.Header().Set("X-Cache-Source", entry.Source.String())
 		switch {
 		case err == nil:

@@ -3,16 +3,25 @@
 package shop
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/ranking"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
 // ScenarioDataset has the products a second time. Only scenarios read it and no
 // schedule rebuilds it, so its queries and its Redis keys belong to a scenario's reads.
 const ScenarioDataset = "scenario_sku"
+
+const (
+	// PageSize is how many players the first page of a leaderboard has.
+	PageSize = 10
+	// neighbours is how many players are shown on each side of one.
+	neighbours = 2
+)
 
 // SKU is a product.
 type SKU struct {
@@ -23,8 +32,18 @@ type SKU struct {
 	Stock    int    `json:"stock"`
 }
 
-// Rank is one line of a leaderboard.
-type Rank struct {
+// Standing is one player's row on a game's leaderboard.
+type Standing struct {
+	Player  string    `json:"player"`
+	Score   int64     `json:"score"`
+	Reached time.Time `json:"reached"` // when the player last scored
+}
+
+// Board is some rows of a leaderboard, with their ranks.
+type Board = ranking.Answer[Standing]
+
+// Champion is one of the best players of all games.
+type Champion struct {
 	Player string `json:"player"`
 	Score  int64  `json:"score"`
 }
@@ -44,8 +63,8 @@ type Post struct {
 type Shop struct {
 	SKUs         *reader.Reader[int64, SKU]
 	ScenarioSKUs *reader.Reader[int64, SKU]
-	Leaderboards *reader.Reader[int64, []Rank]
-	Champions    *reader.Reader[struct{}, []Rank]
+	Leaderboards *ranking.Reader[int64, string, Standing]
+	Champions    *reader.Reader[struct{}, []Champion]
 	Feeds        *reader.Reader[FeedKey, []Post]
 }
 
@@ -56,11 +75,37 @@ func New(client *reader.Client) (*Shop, error) {
 	s.SKUs, errs[0] = reader.For(client, dataset.Def[int64, SKU]{Name: "sku"})
 	s.ScenarioSKUs, errs[1] = reader.For(client, dataset.Def[int64, SKU]{Name: ScenarioDataset})
 	// The shop never changes a list, so it needs no private copies.
-	s.Leaderboards, errs[2] = reader.For(client, dataset.Def[int64, []Rank]{Name: "leaderboard", Shared: true})
-	s.Champions, errs[3] = reader.For(client, dataset.Def[struct{}, []Rank]{Name: "champions", Shared: true})
+	s.Leaderboards, errs[2] = ranking.For[int64, string](client, dataset.Def[int64, Standing]{Name: "leaderboard", Shared: true})
+	s.Champions, errs[3] = reader.For(client, dataset.Def[struct{}, []Champion]{Name: "champions", Shared: true})
 	s.Feeds, errs[4] = reader.For(client, dataset.Def[FeedKey, []Post]{Name: "feed", Shared: true})
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}
 	return &s, nil
+}
+
+// Leaders returns the first page of a game's leaderboard.
+func (s *Shop) Leaders(ctx context.Context, game int64) (reader.Entry[Board], error) {
+	board, err := s.Leaderboards.Page(ctx, game, 0, PageSize)
+	return entryOf(board), err
+}
+
+// playerKey names a player in a game.
+type playerKey struct {
+	game   int64
+	player string
+}
+
+// around returns a player's row, between those of the nearest rivals.
+func (s *Shop) around(ctx context.Context, key playerKey) (reader.Entry[Board], error) {
+	board, err := s.Leaderboards.Around(ctx, key.game, key.player, neighbours)
+	if err == nil && len(board.Rows) == 0 {
+		err = reader.ErrNotFound
+	}
+	return entryOf(board), err
+}
+
+// entryOf lets a board be served and counted like any other value.
+func entryOf(board Board) reader.Entry[Board] {
+	return reader.Entry[Board]{Value: board, Source: board.Source, Stale: board.Stale, Age: board.Age}
 }

@@ -12,7 +12,7 @@ const charts = [
   chart({ field: "reads", title: "Reads", about: "answered each second", format: count, coincide: true }),
   chart({ field: "queries", title: "Postgres queries", about: "each second", format: count }),
   chart({ field: "p99", title: "Latency", about: "99th percentile, log scale", format: duration, formatNow: latency, scale: logarithmic }),
-  chart({ field: "age", title: "Value age", about: "of the live leaderboard", format: duration }),
+  chart({ field: "age", title: "Leaderboard lag", about: "age of its newest score", format: duration }),
   showNodes,
 ];
 
