@@ -14,26 +14,14 @@ datasets:
     watch: true
     bloom: true
   leaderboard:
-    key: {game: int, day: date, page: int}
-    rows: many
+    key: {game: int, day: date}
     query: |
-      select player, sum(points) as score from scores
-      where game_id = key.game and day = key.day
-      group by player order by score desc, player
-      limit 3 offset 3 * greatest(key.page - 1, 0)
-    ttl: 1h
+      select s.player, p.name, sum(s.points) as score
+      from scores s join players p on p.id = s.player
+      where s.game = key.game and s.day = key.day
+      group by s.player, p.name
+    ranking: {member: player, order: "score desc"}
     watch: true
-    min_interval: 1s # however fast the scores come in
-  rank:
-    key: {game: int, day: date, player: text}
-    query: |
-      select rank, score from (
-        select player, sum(points) as score, rank() over (order by sum(points) desc)
-        from scores where game_id = key.game and day = key.day group by player
-      ) ranked where player = key.player
-    ttl: 1h
-    watch: true
-    min_interval: 1s
   timeline:
     key: {user_id: int}
     rows: many

@@ -1,59 +1,75 @@
-// Leaderboard prints two pages of a game's best players of one day, and one
-// player's rank. A refresher loads for it, as ../everwarm.yaml says.
+// Leaderboard prints a game's best players of one day, and where one player stands
+// among rivals and friends. A refresher keeps the ranking, as ../everwarm.yaml says.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/everwarm/everwarm/examples/internal/connect"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/ranking"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
-type pageKey struct {
+type gameDay struct {
 	Game int
 	Day  dataset.Date
-	Page int
 }
 
-type line struct {
-	Player string
-	Score  int64
+type standing struct {
+	Name  string
+	Score int64
 }
-
-type playerKey struct {
-	Game   int
-	Day    dataset.Date
-	Player string
-}
-
-type standing struct{ Rank, Score int64 }
 
 func main() { connect.Run(show) }
 
 func show(client *reader.Client) error {
-	pages, err := reader.For(client, dataset.Def[pageKey, []line]{Name: "leaderboard"})
+	boards, err := ranking.For[gameDay, int64](client, dataset.Def[gameDay, standing]{Name: "leaderboard"})
 	if err != nil {
 		return err
 	}
-	ranks, err := reader.For(client, dataset.Def[playerKey, standing]{Name: "rank"})
+	const me = 6
+	ctx := context.Background()
+	key := gameDay{Game: 1, Day: dataset.Date{Year: 2027, Month: time.January, Day: 31}}
+
+	top, err := boards.Page(ctx, key, 0, 3) // offset and limit
 	if err != nil {
 		return err
 	}
-	ctx, day := context.Background(), dataset.Date{Year: 2027, Month: time.January, Day: 31}
-	for page := 1; page <= 2; page++ {
-		lines, err := pages.Get(ctx, pageKey{Game: 1, Day: day, Page: page})
-		if err != nil {
-			return err
-		}
-		fmt.Println("Page", page, lines)
+	fmt.Println("Top:", list(top))
+
+	mine, err := boards.Rank(ctx, key, me)
+	switch {
+	case errors.Is(err, reader.ErrNotFound):
+		fmt.Println("Me: no score yet")
+	case err != nil:
+		return err
+	default:
+		fmt.Printf("Me: rank %d of %d\n", mine.Rows[0].Rank, mine.Size)
 	}
-	mine, err := ranks.Get(ctx, playerKey{Game: 1, Day: day, Player: "player-5"})
+
+	rivals, err := boards.Around(ctx, key, me, 1) // one on each side
 	if err != nil {
 		return err
 	}
-	fmt.Printf("player-5 has rank %d with %d points\n", mine.Rank, mine.Score)
+	fmt.Println("Around me:", list(rivals))
+
+	friends, err := boards.Among(ctx, key, []int64{me, 2, 15})
+	if err != nil {
+		return err
+	}
+	fmt.Println("Friends:", list(friends))
 	return nil
+}
+
+func list(answer ranking.Answer[standing]) string {
+	var lines []string
+	for _, row := range answer.Rows {
+		lines = append(lines, fmt.Sprintf("#%d %s %d", row.Rank, row.Value.Name, row.Value.Score))
+	}
+	return strings.Join(lines, ", ")
 }

@@ -2,6 +2,7 @@ package docs
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,8 +22,11 @@ func TestGuide(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, "examples/schema.sql", "./examples/...")
 	guide, config := u.read("docs/guide.md"), u.read("examples/everwarm.yaml")
-	sources := config + u.read("examples/product/main.go") + u.read("examples/leaderboard/main.go") + u.read("examples/feed/homepage/homepage.go")
-	for _, quoted := range append(blocks(guide, "yaml"), blocks(guide, "go")...) {
+	sources := config
+	for _, file := range []string{"schema.sql", "product/main.go", "leaderboard/main.go", "feed/homepage/homepage.go"} {
+		sources += u.read("examples/" + file)
+	}
+	for _, quoted := range slices.Concat(blocks(guide, "yaml"), blocks(guide, "sql"), blocks(guide, "go")) {
 		for line := range strings.Lines(quoted) {
 			if line = strings.TrimSpace(line); line != "// ..." && !strings.Contains(sources, line) {
 				t.Errorf("the guide has a line that the examples lack: %s", line)
@@ -34,6 +38,7 @@ func TestGuide(t *testing.T) {
 	u.run("./refresher", "feed", "install")
 	u.serve("product", "1")
 	u.replay(strings.Join(blocks(guide, "console"), ""), 10)
+	u.expect(u.run("./refresher", "refresh", "leaderboard", "--where", "game=1"), "Queued a refresh of 1 id of leaderboard.\n")
 }
 
 // replay types each command of a console transcript, until it prints what the transcript shows.
