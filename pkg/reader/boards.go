@@ -123,28 +123,26 @@ func (r *boardReader) rows(ctx context.Context, id string, q board.Question, a *
 		return &page{size: found.Size, rows: rows}, err
 	}
 
-	key, epoch, h := pageKey{id, first, last}, r.local.epoch.Load(), &a.entry.header
+	key, h := pageKey{id, first, last}, &a.entry.header
 	old, _ := r.pages.GetIfPresent(key)
-	if old.has(h.Version, epoch) {
+	if old.has(h.Version, r.local.epoch.Load()) {
 		r.share.reads.Add(1)
 		return old, nil
 	}
+	if old == nil || old.loaded != h.Loaded || load.LatestOf(ctx) != nil {
+		return r.newPage(ctx, ctx, key, q, a)
+	}
 	// An outdated page is still better than none, as an old value is.
-	wait, lastResort := ctx, old != nil && old.loaded == h.Loaded && load.LatestOf(ctx) == nil
-	if lastResort {
-		var cancel context.CancelFunc
-		wait, cancel = context.WithTimeout(ctx, patience)
+	if !r.data.Topic.CutOff() {
+		limited, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
+		p, err := r.newPage(ctx, limited, key, q, a)
+		if err == nil || ctx.Err() != nil || errors.Is(err, errNoBoard) || errors.Is(err, ErrSchema) {
+			return p, err
+		}
 	}
-	found, err := r.fromBoard(ctx, wait, id, q, a)
-	switch {
-	case err == nil:
-		return r.keepPage(key, epoch, &found)
-	case lastResort && ctx.Err() == nil && !errors.Is(err, errNoBoard):
-		a.source, a.unconfirmed = FromLocal, true
-		return old, nil
-	}
-	return nil, err
+	a.source, a.unconfirmed = FromLocal, true
+	return old, nil
 }
 
 // has reports whether a page, which may be nil, has every change up to a version.
@@ -173,13 +171,18 @@ func (r *boardReader) fromBoard(ctx, wait context.Context, id string, q board.Qu
 	return found, err
 }
 
-// keepPage decodes an answer and caches it, unless another read has cached one that is as new.
-func (r *boardReader) keepPage(key pageKey, epoch uint32, found *board.Answer) (*page, error) {
+// newPage asks Redis for a page and caches it, unless another read has cached one that is as new.
+func (r *boardReader) newPage(ctx, wait context.Context, key pageKey, q board.Question, a *answer[board.Info]) (*page, error) {
+	epoch := r.local.epoch.Load()
+	found, err := r.fromBoard(ctx, wait, key.id, q, a)
+	if err != nil {
+		return nil, err
+	}
 	h, noEnvelope := envelope.ParseHeader(found.Header)
 	if kept, _ := r.pages.GetEntryQuietly(key); noEnvelope == nil && kept.Value.has(h.Version, epoch) {
 		return kept.Value, nil
 	}
-	rows, bytes, err := r.decode(found)
+	rows, bytes, err := r.decode(&found)
 	p := &page{size: found.Size, rows: rows, version: h.Version, loaded: h.Loaded, epoch: epoch}
 	if err != nil || noEnvelope != nil {
 		return p, err

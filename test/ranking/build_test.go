@@ -49,6 +49,41 @@ func TestCommitsDuringABuildAreKept(t *testing.T) {
 	})
 }
 
+func TestACommitJustAfterAnEmptyBuild(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 1)
+	a.start()
+	r, tap := a.builder()
+	hold := tap.HoldRequest("ew1") // The absent marker is about to be stored.
+	a.page(t.Context(), r, 2)
+	hold.Wait()
+	a.exec("insert into scores values (2, 1, 1)")
+	a.awaitFeed()
+	hold.Release()
+	testbed.Equal(t, "the board", brief(a.page(t.Context(), r, 2)), "1:1 of 1")
+}
+
+func TestACommitMarksABoardOfAnotherLayoutButNotItsBuild(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 1200)
+	old := a.start()
+	a.build(a.remote(), 1)
+	old.Stop()
+	a.rank(scoresQuery, "player", "score desc, player")
+	a.start()
+	r, tap := a.builder()
+	hold := tap.HoldReply(piece)
+	rebuilt := testbed.Start(func() (struct{}, error) { return struct{}{}, r.RefreshAndWait(t.Context(), 1) })
+	hold.Wait()
+	a.exec("update scores set points = 9999 where player = 1")
+	a.awaitFeed()
+	testbed.Equal(t, "the old board lags", a.header(1).LagFrom != 0, true)
+	hold.Release()
+	_, err := rebuilt()
+	must(t, err)
+	answer, err := r.Rank(t.Context(), 1, 1)
+	must(t, err)
+	testbed.Equal(t, "the new board", []any{brief(answer), a.header(1).Marked}, []any{"1:1 of 1200", false})
+}
+
 func TestAMoveThatABuildHasOvertakenIsRepeated(t *testing.T) {
 	a := newArcade(t, sandbox.Single, 3)
 	a.def.Unwatched = []string{"players"}
