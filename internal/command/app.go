@@ -118,6 +118,23 @@ func (a *app) attachForIDs(ctx context.Context, def definition) (*engine.Dataset
 	return data, nil
 }
 
+// attachForValues is like attachForIDs, for a command that reads what the ids hold.
+// It also fails if the dataset is a ranking only here, or only in the refreshers.
+func (a *app) attachForValues(ctx context.Context, def definition) (*engine.Dataset, error) {
+	data, err := a.attachForIDs(ctx, def)
+	if err != nil {
+		return nil, err
+	}
+	if state := data.State.State(); len(state.Refreshers) > 0 && state.Ranking != def.isRanking() {
+		where := "here, and not in the running refreshers"
+		if state.Ranking {
+			where = "in the running refreshers, and not here"
+		}
+		return nil, misuse(fmt.Errorf("dataset %q is a ranking %s", def.Name, where), "use the same file as they do")
+	}
+	return data, nil
+}
+
 // openPostgres sets a.pool. It waits for no server.
 func (a *app) openPostgres(ctx context.Context) error {
 	if a.pool != nil {

@@ -18,8 +18,9 @@ const batchesAtOnce = 12
 
 // bulk is a command's work on many ids.
 type bulk struct {
-	app *app
-	key cachekey.Shape
+	app    *app
+	key    cachekey.Shape
+	atOnce int // batches
 
 	mu sync.Mutex // also guards the command's own counts
 	result.Failures
@@ -27,7 +28,7 @@ type bulk struct {
 }
 
 func (a *app) newBulk(key cachekey.Shape) *bulk {
-	return &bulk{app: a, key: key, Failures: result.NoFailures()}
+	return &bulk{app: a, key: key, atOnce: batchesAtOnce, Failures: result.NoFailures()}
 }
 
 // each runs work on a few batches at once, until one fails, and returns how
@@ -36,7 +37,7 @@ func (b *bulk) each(ctx context.Context, ids batches, total int, work func(conte
 	b.bar = startProgress(b.app.stderr, total)
 	defer b.bar.stop()
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(batchesAtOnce)
+	group.SetLimit(b.atOnce)
 	for batch, err := range ids {
 		if err != nil || ctx.Err() != nil {
 			group.Go(func() error { return cmp.Or(err, ctx.Err()) })

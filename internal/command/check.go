@@ -52,7 +52,7 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		return err
 	}
 	findings := slices.Concat([]finding{{severityOK, "config", a.path + ": " + counted(len(a.datasets), "dataset")}},
-		a.checkRedis(ctx), a.checkPostgres(ctx))
+		a.checkRedis(ctx), a.checkGoRankings(ctx), a.checkPostgres(ctx))
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -76,6 +76,21 @@ func (a *app) check(ctx context.Context, _ []string) error {
 	return err
 }
 
+func (a *app) checkSQL(ctx context.Context, def definition) finding {
+	_, err := a.bindChecked(ctx, def)
+	return verdict(def.Name+" SQL", err, "prepares")
+}
+
+// checkGoRankings needs no database in the file, since each has a pool of its own.
+func (a *app) checkGoRankings(ctx context.Context) (findings []finding) {
+	for _, def := range a.datasets {
+		if def.sql == nil && def.isRanking() {
+			findings = append(findings, a.checkSQL(ctx, def))
+		}
+	}
+	return findings
+}
+
 func (a *app) checkPostgres(ctx context.Context) []finding {
 	if !a.usesPostgres() {
 		return nil
@@ -87,8 +102,7 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 	}
 	for _, def := range a.datasets {
 		if def.sql != nil {
-			_, err := a.bindChecked(ctx, def)
-			findings = append(findings, verdict(def.Name+" SQL", err, "prepares"))
+			findings = append(findings, a.checkSQL(ctx, def))
 			findings = append(findings, a.checkOrigin(ctx, def)...)
 		}
 		if def.Watched() {

@@ -67,9 +67,13 @@ func (c *comparison) run(ctx context.Context, ids batches, total int) (*verifica
 			return nil, err
 		}
 	}
+	return c.report(), nil
+}
+
+func (c *comparison) report() *verification {
 	listed := append(append([]difference{}, c.listed[false]...), c.listed[true]...)
 	c.result.Dataset, c.result.Differences, c.result.Failures = c.data.Def.Name, listed[:min(len(listed), result.MaxListed)], c.Failures
-	return &c.result, nil
+	return &c.result
 }
 
 // mismatch handles a key that differs from its row, which is empty if there is none. It runs under mu.
@@ -82,19 +86,35 @@ func (c *comparison) confirm(id string, seen snapshot, key cached, row string) {
 		c.result.Changing++
 		return
 	}
-	d := difference{c.key.Format(id), key.state != fresh, inSeconds(c.data.Clock.Now().Sub(key.header.Loaded)), "changed"}
-	if row == "" {
-		d.Reason = "deleted"
-	} else if key.header.Absent {
-		d.Reason = "inserted"
+	c.countDifferent(id, key, difference{Reason: reasonFor(row != "", !key.header.Absent)})
+}
+
+// reasonFor says what has happened in the database to a row that differs.
+func reasonFor(inDatabase, inCache bool) string {
+	switch {
+	case !inDatabase:
+		return "deleted"
+	case !inCache:
+		return "inserted"
 	}
-	if d.Stale {
+	return "changed"
+}
+
+// countDifferent counts a key that differs, and lists its differences, which need only a reason and any member.
+func (c *comparison) countDifferent(id string, key cached, differences ...difference) {
+	isStale := key.state != fresh
+	if isStale {
 		c.result.StaleDifferent++
 	} else {
 		c.result.FreshDifferent++
 	}
-	if len(c.listed[d.Stale]) < result.MaxListed {
-		c.listed[d.Stale] = append(c.listed[d.Stale], d)
+	c.result.found += len(differences)
+	room := result.MaxListed - len(c.listed[isStale])
+	for _, d := range differences[:min(len(differences), room)] {
+		d.ID = c.key.Format(id)
+		d.Stale = isStale
+		d.Age = inSeconds(c.data.Clock.Now().Sub(key.header.Loaded))
+		c.listed[isStale] = append(c.listed[isStale], d)
 	}
 }
 
@@ -173,7 +193,7 @@ func (c *comparison) load(ctx context.Context, ids []string) (map[string]string,
 			if took < ds.Timeout/8 {
 				c.batchSize.Store(int64(min(max(2*len(batch), int(c.batchSize.Load())), ds.Batch)))
 			}
-		case ctx.Err() != nil, guard.SourceDown(err), errors.Is(err, redisconn.ErrRedis):
+		case endsComparison(ctx, err):
 			return nil, cmp.Or(ctx.Err(), err)
 		case len(batch) > 1:
 			c.batchSize.Store(int64(len(batch) / 2))
@@ -196,6 +216,11 @@ func (c *comparison) load(ctx context.Context, ids []string) (map[string]string,
 		}
 	}
 	return rows, nil
+}
+
+// endsComparison reports whether an error says nothing of the ids that met it.
+func endsComparison(ctx context.Context, err error) bool {
+	return ctx.Err() != nil || guard.SourceDown(err) || errors.Is(err, redisconn.ErrRedis)
 }
 
 // query calls the loader as background work within the fleet's guard.

@@ -11,9 +11,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/everwarm/everwarm/internal/command/config"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -33,6 +36,8 @@ func (d definition) remote() *spec.Dataset {
 	return &spec.Dataset{Def: spec.Def{Name: d.Name, Timeout: d.Timeout}, Key: d.Key}
 }
 
+func (d definition) isRanking() bool { return d.Boards != nil }
+
 // load reads the file, and puts the Go datasets after its own.
 func (a *app) load() (err error) {
 	a.log = cmp.Or(a.log, slog.New(slog.DiscardHandler))
@@ -42,6 +47,10 @@ func (a *app) load() (err error) {
 		return misuse(err, "")
 	}
 	for _, d := range a.file.Datasets {
+		// The change feed takes a dataset that is not bound, and needs to know its member.
+		if r := d.Settings.Ranking; r != nil {
+			d.Settings.Boards, _ = spec.ParseRanking(r.Member, r.Order) // The file's loader has checked it.
+		}
 		sql := &pgsql.SQL{Key: d.Settings.Key, Rows: d.Settings.Rows, Query: d.Settings.Query, Keys: d.Settings.KeysQuery}
 		a.datasets = append(a.datasets, definition{&d.Settings, sql, d.Line, d.Public})
 	}
@@ -106,19 +115,52 @@ func (a *app) bind(ctx context.Context, def definition) (*spec.Dataset, error) {
 // dataset.ErrUnavailable if Postgres gave no verdict.
 func (a *app) bindChecked(ctx context.Context, def definition) (*spec.Dataset, error) {
 	ds, err := a.bind(ctx, def)
-	if err != nil || def.sql == nil {
+	if err != nil || !def.hasSQL() {
 		return ds, err
 	}
 	limited, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	switch err := def.sql.Check(limited, a.pool, ds); {
+	if def.sql != nil {
+		err = def.sql.Check(limited, a.pool, ds)
+	} else {
+		err = checkGoRanking(limited, ds)
+	}
+	switch {
 	case err == nil || errors.Is(err, dataset.ErrUnavailable):
 		return ds, err
 	case limited.Err() != nil:
 		return nil, fmt.Errorf("%w: postgres: no answer within %v", dataset.ErrUnavailable, checkTimeout)
 	default:
-		return nil, misuse(fmt.Errorf("%s:%d: %w", a.path, def.line, err), "")
+		return nil, misuse(a.locate(def, err), "")
 	}
+}
+
+// hasSQL reports whether Postgres can check the dataset's loader. A ranking's is SQL even in Go.
+func (d definition) hasSQL() bool { return d.sql != nil || d.isRanking() }
+
+// checkGoRanking prepares a ranking's query on the program's own pool. A loader calls any failure
+// to prepare unavailable, so this takes that word off those that waiting will not mend.
+func checkGoRanking(ctx context.Context, ds *spec.Dataset) error {
+	_, err := ds.Boards.Prepare(ctx)
+	if wrong, refused := errors.AsType[*setting.Error](err); refused {
+		return fmt.Errorf("dataset %q: %w", ds.Name, wrong)
+	}
+	const badQuery = "42" // the class of SQLSTATEs for wrong syntax, names and rights
+	if wrong, answered := errors.AsType[*pgconn.PgError](err); answered && strings.HasPrefix(wrong.Code, badQuery) {
+		return fmt.Errorf("dataset %q: query: %w", ds.Name, wrong)
+	}
+	return err
+}
+
+// locate gives the fault of a dataset from the file its line, and names a setting as the file does.
+func (a *app) locate(def definition, err error) error {
+	if def.sql == nil {
+		return err
+	}
+	if wrong, refused := errors.AsType[*setting.Error](err); refused {
+		err = fmt.Errorf("dataset %q: %s: %s", def.Name, strings.ToLower(wrong.Setting), wrong.Problem)
+	}
+	return fmt.Errorf("%s:%d: %w", a.path, def.line, err)
 }
 
 // listsKeys reports whether the dataset has a way to list its ids.

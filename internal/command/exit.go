@@ -38,6 +38,11 @@ func (e exitError) Unwrap() error { return e.error }
 
 func misuse(err error, hint string) error { return exitError{err, exitMisuse, hint} }
 
+func isMisuse(err error) bool {
+	exit, _ := errors.AsType[exitError](err)
+	return exit.code == exitMisuse
+}
+
 // report prints how a command ended, and returns its exit code.
 func (a *app) report(ctx context.Context, err error) int {
 	if err == nil {

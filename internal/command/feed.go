@@ -61,14 +61,14 @@ func (a *app) feedDatasets() []*spec.Dataset {
 
 // locateRefusal turns an error that says why a dataset cannot be watched into one that gives its line.
 func (a *app) locateRefusal(err error) error {
-	wrong, refused := errors.AsType[*setting.Error](err)
+	_, refused := errors.AsType[*setting.Error](err)
 	failed, named := errors.AsType[*changefeed.DatasetError](err)
 	if !refused || !named {
 		return err
 	}
 	for _, def := range a.datasets {
-		if def.Name == failed.Dataset && def.sql != nil {
-			err = fmt.Errorf("%s:%d: dataset %q: %s: %s", a.path, def.line, def.Name, strings.ToLower(wrong.Setting), wrong.Problem)
+		if def.Name == failed.Dataset {
+			err = a.locate(def, err)
 		}
 	}
 	return misuse(err, "")

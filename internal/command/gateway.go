@@ -11,9 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/command/gateway"
-	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -72,9 +70,9 @@ type gatewayHandler struct {
 // readers holds a reader for each dataset. A reload keeps them, and so their
 // local cache, unless it changes Redis or the datasets.
 type readers struct {
-	app   *app                                // owns their connections
-	list  []*reader.Reader[string, codec.Raw] // in the order of the datasets
-	inUse sync.RWMutex                        // read-locked by each request, and locked for good when a reload has replaced them
+	app   *app             // owns their connections
+	list  []gateway.Source // in the order of the datasets
+	inUse sync.RWMutex     // read-locked by each request, and locked for good when a reload has replaced them
 }
 
 func (g *gatewayServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -101,7 +99,7 @@ func (g *gatewayServer) apply(ctx context.Context, next *app) error {
 		if h.readers, err = g.openReaders(ctx, next); err == nil && old != nil {
 			// A gateway may start while Redis is down, but a reload must not replace working
 			// readers with ones that cannot reach it.
-			_, err = seal.Open(h.readers.list[0]).State.Poll(ctx)
+			_, err = h.readers.list[0].Data().State.Poll(ctx)
 		}
 	}
 	if err == nil {
@@ -135,7 +133,7 @@ func (g *gatewayServer) apply(ctx context.Context, next *app) error {
 func readsAlike(a, b *app) bool {
 	return a.file.Redis == b.file.Redis && a.file.Queue == b.file.Queue && a.file.Prefix == b.file.Prefix &&
 		slices.EqualFunc(a.datasets, b.datasets, func(x, y definition) bool {
-			return x.Name == y.Name && slices.Equal(x.Key, y.Key) && x.Timeout == y.Timeout
+			return x.Name == y.Name && slices.Equal(x.Key, y.Key) && x.Timeout == y.Timeout && x.isRanking() == y.isRanking()
 		})
 }
 
@@ -152,11 +150,15 @@ func (g *gatewayServer) openReaders(ctx context.Context, a *app) (*readers, erro
 	}
 	a.closers = append(a.closers, func() { _ = client.Close() })
 	// Each waits a while for a Redis that is down, so they wait together.
-	opened := make([]*reader.Reader[string, codec.Raw], len(a.datasets))
+	opened := make([]gateway.Source, len(a.datasets))
 	var all errgroup.Group
 	for i, def := range a.datasets {
+		open := gateway.OpenValues
+		if def.isRanking() {
+			open = gateway.OpenBoards
+		}
 		all.Go(func() (err error) {
-			opened[i], err = seal.Open(client).ForAny(def.remote())
+			opened[i], err = open(client, def.remote())
 			return err
 		})
 	}
@@ -181,7 +183,7 @@ func (h *gatewayHandler) datasets() ([]gateway.Dataset, error) {
 			return nil, err
 		}
 		served[i] = gateway.Dataset{
-			Reader: h.readers.list[i], Public: def.public, TTL: ds.TTL, NullTTL: ds.NullTTL, MaxStale: ds.MaxStale, MaxLag: ds.MaxLag,
+			Source: h.readers.list[i], Public: def.public, TTL: ds.TTL, NullTTL: ds.NullTTL, MaxStale: ds.MaxStale, MaxLag: ds.MaxLag,
 		}
 	}
 	return served, nil

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -14,8 +15,8 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/command/standings"
 	"github.com/everwarm/everwarm/internal/seal"
-	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -27,20 +28,26 @@ func (a *app) getCommand() *cobra.Command {
 		Short: "Read values as a reader does",
 		Long: `Read values as a reader does, and print one JSON value a line, in the order of
 the ids. An id that does not exist prints null, and makes the exit code 3.
---json adds each value's id, age and source.`,
+--json adds each value's id, age and source.
+
+The value of a ranking's id is its board's size and some of its rows: a page, some
+members, or those around one. A member that the board lacks is left out.`,
 		Example: `  refresher get sku 1001 1002
   refresher get sku 1001 --latest
   refresher get feed eu/de --json
-  refresher get balance -- -7`,
+  refresher get balance -- -7
+  refresher get scores 1/2027-01-31 --offset 100 --limit 10
+  refresher get scores 1/2027-01-31 --member 42 --around 5`,
 		Args:              needsDataset,
 		ValidArgsFunction: a.completeDataset,
 	}
 	cmd.Flags().BoolVar(&latest, "latest", false, "see every commit from before this command, and fail rather than print an older value")
+	options := addBoardFlags(cmd)
 	return a.printing(cmd, func(ctx context.Context, args []string) error {
 		if latest {
 			ctx = reader.Latest(ctx)
 		}
-		return a.get(ctx, args)
+		return a.get(ctx, args, options)
 	})
 }
 
@@ -55,12 +62,15 @@ type reading struct {
 	Error  string          `json:"error,omitempty"`
 }
 
-func (a *app) get(ctx context.Context, args []string) error {
-	data, ids, err := a.attachNamed(ctx, args)
+// readFunc reads one id.
+type readFunc func(ctx context.Context, id string) (reading, error)
+
+func (a *app) get(ctx context.Context, args []string, options url.Values) error {
+	def, ids, err := a.named(args)
 	if err != nil {
 		return err
 	}
-	values, err := a.openReader(data.Def)
+	read, err := a.openReads(ctx, def, options)
 	if err != nil {
 		return err
 	}
@@ -72,13 +82,16 @@ func (a *app) get(ctx context.Context, args []string) error {
 		readings, errs := make([]reading, len(batch)), make([]error, len(batch))
 		var reads sync.WaitGroup
 		for i, id := range batch {
-			reads.Go(func() { readings[i], errs[i] = read(ctx, values, id) })
+			reads.Go(func() { readings[i], errs[i] = read(ctx, id) })
 		}
 		if reads.Wait(); ctx.Err() != nil {
 			return ctx.Err()
 		}
 		for i, r := range readings {
-			r.ID = data.Def.Key.Format(batch[i])
+			if isMisuse(errs[i]) {
+				return errs[i]
+			}
+			r.ID = def.Key.Format(batch[i])
 			if errs[i] != nil {
 				r.Error, failed[r.ID] = errs[i].Error(), errs[i]
 			} else if !r.Found {
@@ -96,19 +109,35 @@ func (a *app) get(ctx context.Context, args []string) error {
 			return err
 		}
 	}
-	return readError(data.Def.Name, failed, absent)
+	return readError(def.Name, failed, absent)
 }
 
-func (a *app) openReader(ds *spec.Dataset) (*reader.Reader[string, codec.Raw], error) {
+// openReads checks the options before it turns to Redis.
+func (a *app) openReads(ctx context.Context, def definition, options url.Values) (readFunc, error) {
+	q, err := standings.Parse(options)
+	if !def.isRanking() {
+		err = standings.Refuse(def.Name, options)
+	}
+	if err != nil {
+		return nil, misuse(err, "see `refresher get --help`")
+	}
+	data, err := a.attachForValues(ctx, def)
+	if err != nil {
+		return nil, err
+	}
 	client, err := reader.New(a.cache, reader.Config{Prefix: a.file.Prefix, Queue: a.queue, DisableLocal: true, DisableHotKeys: true, Logger: a.log})
 	if err != nil {
 		return nil, err
 	}
 	a.closers = append(a.closers, func() { _ = client.Close() })
-	return seal.Open(client).ForAny(ds)
+	if def.isRanking() {
+		return boardReads(client, data, q)
+	}
+	values, err := seal.Open(client).ForAny(data.Def)
+	return func(ctx context.Context, id string) (reading, error) { return readValue(ctx, values, id) }, err
 }
 
-func read(ctx context.Context, values *reader.Reader[string, codec.Raw], id string) (reading, error) {
+func readValue(ctx context.Context, values *reader.Reader[string, codec.Raw], id string) (reading, error) {
 	entry, err := values.Lookup(ctx, id)
 	if errors.Is(err, reader.ErrNotFound) {
 		return reading{}, nil

@@ -21,7 +21,8 @@ func (a *app) inspectCommand() *cobra.Command {
 	return a.printing(&cobra.Command{
 		Use:   "inspect DATASET [ID]",
 		Short: "Show one key's age, lag, version, copies, lease and value",
-		Long:  "Show one key's age, lag, version, copies, lease and value. Unlike get, it causes no load.",
+		Long: `Show one key's age, lag, version, copies, lease and value. Unlike get, it causes no load.
+For a ranking, it shows the size of the board in place of a value.`,
 		Example: `  refresher inspect sku 1001
   refresher inspect feed eu/de --json`,
 		Args:              cobra.MatchAll(needsDataset, cobra.MaximumNArgs(2)),
@@ -54,7 +55,13 @@ type storedEntry struct {
 	Pinned   bool            `json:"pinned"`
 	Bytes    int             `json:"bytes"`
 	Copies   []storedCopy    `json:"copies"`
-	Value    json.RawMessage `json:"value"`
+	Value    json.RawMessage `json:"value"` // nil for a board
+	Board    *storedBoard    `json:"board,omitempty"`
+}
+
+type storedBoard struct {
+	Members int `json:"members"`
+	Bytes   int `json:"estimated_bytes"`
 }
 
 // commitMark is the first mark that a watched commit has made of a value.
@@ -73,13 +80,25 @@ type storedCopy struct {
 }
 
 func (a *app) inspect(ctx context.Context, args []string) error {
-	data, ids, err := a.attachNamed(ctx, args)
+	def, ids, err := a.named(args)
+	if err != nil {
+		return err
+	}
+	data, err := a.attachForValues(ctx, def)
 	if err != nil {
 		return err
 	}
 	result, err := a.lookAtKey(ctx, data, ids[0])
 	if err != nil {
 		return err
+	}
+	if def.isRanking() && result.Entry != nil {
+		weights, err := data.Boards.Weigh(ctx, ids)
+		if err != nil {
+			return err
+		}
+		result.Entry.Value = nil
+		result.Entry.Board = &storedBoard{weights[0].Members, weights[0].Bytes}
 	}
 	return a.print(result, result.write)
 }
@@ -180,10 +199,16 @@ func (in *inspection) write(w io.Writer) {
 	if in.Entry == nil {
 		return
 	}
-	fmt.Fprintf(w, "age\t%v (ttl %v, max_stale %v, retain %v)\n", e.Age, e.TTL, e.MaxStale, e.Retain)
-	fmt.Fprintf(w, "version\t%d\nsize\t%s\ncopies\t%d\n", e.Version, counted(e.Bytes, "byte"), len(e.Copies))
+	size := counted(e.Bytes, "byte")
+	if e.Board != nil {
+		size = fmt.Sprintf("%s, about %d kB", counted(e.Board.Members, "member"), (e.Board.Bytes+999)/1000)
+	}
+	fmt.Fprintf(w, "age\t%v%s (ttl %v, max_stale %v, retain %v)\n", e.Age, when(e.Board != nil, " since its last build"), e.TTL, e.MaxStale, e.Retain)
+	fmt.Fprintf(w, "version\t%d\nsize\t%s\ncopies\t%d\n", e.Version, size, len(e.Copies))
 	for _, c := range e.Copies {
 		fmt.Fprintf(w, "\t%s%s%s\n", shown(c.Key), when(c.Node != "", " on "+c.Node), when(!c.Current, " (outdated, so not served)"))
 	}
-	fmt.Fprintf(w, "value\t%s\n", e.Value)
+	if e.Board == nil {
+		fmt.Fprintf(w, "value\t%s\n", e.Value)
+	}
 }

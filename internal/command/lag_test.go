@@ -56,7 +56,7 @@ func TestInspectAndStatusExplainLag(t *testing.T) {
 	s.run("inspect sku 2 --json").exits(0, `"changed":{"whole":true,`, `"max_lag_seconds":0.001,"late":true}`)
 	// A read stops waiting if the load is slow, so this may take several.
 	sandboxtest.Eventually(t, "get waits for the load of a late value", func() bool {
-		_, err := data.Changer.MarkChanged(t.Context(), []string{"1"}, 0)
+		_, err := data.Changer.MarkChanged(t.Context(), []string{"1"}, store.Commit(0))
 		s.must(err)
 		return decode[struct{ Source string }](s.run("get sku 1 --json")).Source == "load"
 	})

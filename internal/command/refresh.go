@@ -162,7 +162,7 @@ func (r *manualRefresh) await(ctx context.Context) error {
 				r.fail(ids[i], outcome.Err)
 			default:
 				r.mu.Lock()
-				reloaded.Count(outcome)
+				reloaded.Count(r.data, outcome)
 				r.mu.Unlock()
 			}
 		}

@@ -206,8 +206,11 @@ func (a *app) checkRedisAccess(ctx context.Context) error {
 // long that takes. Nothing may be served until then: an unchecked filter could hide
 // rows.
 func (a *app) awaitChecked(ctx context.Context) error {
-	for log := report.Quiet(a.log); a.usesPostgres(); background.Sleep(ctx, time.Second) {
-		_, err := a.checkPostgresServer(ctx)
+	for log := report.Quiet(a.log); ; background.Sleep(ctx, time.Second) {
+		var err error
+		if a.usesPostgres() {
+			_, err = a.checkPostgresServer(ctx)
+		}
 		for i := 0; err == nil && i < len(a.datasets); i++ {
 			_, err = a.bindChecked(ctx, a.datasets[i])
 		}
@@ -216,5 +219,4 @@ func (a *app) awaitChecked(ctx context.Context) error {
 		}
 		log.Warn("waiting for Postgres", "error", err)
 	}
-	return nil
 }

@@ -36,7 +36,13 @@ type datasetStatus struct {
 	Hot        []hotKey                   `json:"hot"`
 	Evicted    *seconds                   `json:"evicted_seconds_ago"` // nil if its keys have never been evicted
 	Marks      []markStatus               `json:"marks"`
+	Ranking    *rankingStatus             `json:"ranking"` // nil for any other dataset
 	trafficStatus
+}
+
+type rankingStatus struct {
+	// Pause is how long its budget for rebuilds stays spent.
+	Pause seconds `json:"rebuilds_paused_seconds"`
 }
 
 type memoryStatus struct {
@@ -150,6 +156,9 @@ func (s datasetStatus) writeWarnings(w io.Writer) {
 	case s.Feed.Trouble != "":
 		fmt.Fprintf(w, "The change feed marks %s as a whole for now: %s\n", s.Dataset, shownName(s.Feed.Trouble))
 	}
+	if s.Ranking != nil && s.Ranking.Pause > 0 {
+		fmt.Fprintf(w, "The budget for rebuilds of %s is spent for another %v, so its marked boards are served as stale.\n", s.Dataset, s.Ranking.Pause)
+	}
 	if s.GainsLittle {
 		fmt.Fprintf(w, "Caching gains little for %s, which loads %.2f keys for each read.\n", s.Dataset, *s.LoadsPerRead)
 	}
@@ -183,6 +192,12 @@ func (a *app) lookAtDataset(ctx context.Context, def definition) (datasetStatus,
 	}
 	state := data.State.State()
 	s.Feed = lookAtFeed(def, data)
+	if state.Ranking || def.isRanking() {
+		s.Ranking = &rankingStatus{}
+		if data.State.RebuildsPaused() {
+			s.Ranking.Pause = inSeconds(state.RebuildsFrom.Sub(data.Clock.Now()))
+		}
+	}
 	for _, refresher := range state.Refreshers {
 		s.Refreshers = append(s.Refreshers, refresher.Name)
 	}

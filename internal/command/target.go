@@ -13,7 +13,6 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/command/idfile"
-	"github.com/everwarm/everwarm/internal/engine"
 )
 
 // target holds the flags that select a command's ids.
@@ -78,19 +77,14 @@ func (a *app) resolve(ctx context.Context, t target, args []string) (def definit
 	return def, slices.Compact(ids), err
 }
 
-// attachNamed is like resolve and then attachForIDs, for a command that takes its ids only
-// as arguments. It keeps their order and their repeats.
-func (a *app) attachNamed(ctx context.Context, args []string) (*engine.Dataset, []string, error) {
+// named is like resolve, for a command that takes its ids only as arguments. It keeps their order and their repeats.
+func (a *app) named(args []string) (definition, []string, error) {
 	def, err := a.find(args[0])
 	if err != nil {
-		return nil, nil, err
+		return def, nil, err
 	}
 	ids, err := parseIDs(def, args[1:])
-	if err != nil {
-		return nil, nil, err
-	}
-	data, err := a.attachForIDs(ctx, def)
-	return data, ids, err
+	return def, ids, err
 }
 
 // findWhere returns the cached ids that meet every condition; see change.Changer.Where.

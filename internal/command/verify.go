@@ -27,7 +27,9 @@ sample of them, some ids, or all. It stores nothing, and stays within the guard.
 
 A key that differs is compared again a second later, so one that is merely
 changing is not reported. A stale key that differs is already due for a refresh.
-A fresh one that differs makes the exit code 4: its change was not announced.`,
+A fresh one that differs makes the exit code 4: its change was not announced.
+
+For a ranking it compares every member of each board, and names those that differ.`,
 		Example: `  refresher verify sku
   refresher verify sku 1001 1002
   refresher verify sku --all --json`,
@@ -59,7 +61,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 	if err != nil {
 		return err
 	}
-	remote, err := a.attachForIDs(ctx, def)
+	remote, err := a.attachForValues(ctx, def)
 	if err != nil {
 		return err
 	}
@@ -73,7 +75,12 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 		}
 		source = inBatches(ids)
 	}
-	result, err := newComparison(a.newBulk(def.Key), a.process.Dataset(ds)).run(ctx, source, len(ids))
+	c := newComparison(a.newBulk(def.Key), a.process.Dataset(ds))
+	run, noun := c.run, "value"
+	if def.isRanking() {
+		run, noun = (&boardComparison{comparison: c}).run, "board"
+	}
+	result, err := run(ctx, source, len(ids))
 	if err != nil {
 		return err
 	}
@@ -81,7 +88,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 		return err
 	}
 	return exitError{
-		fmt.Errorf("the cache serves %s as fresh that the database no longer has", counted(result.FreshDifferent, "value")), exitUnsound,
+		fmt.Errorf("the cache serves %s as fresh that the database no longer has", counted(result.FreshDifferent, noun)), exitUnsound,
 		"`refresher refresh` corrects them now, and ttl in time; watch the tables that the query reads, or invalidate after each write",
 	}
 }
@@ -134,10 +141,13 @@ type verification struct {
 	NotCached      int          `json:"not_cached"`
 	Differences    []difference `json:"differences"` // the first result.MaxListed, fresh ones first
 	result.Failures
+
+	found int // differences, listed or not
 }
 
 type difference struct {
 	ID     string  `json:"id"`
+	Member *string `json:"member,omitempty"` // nil unless one member of a board differs
 	Stale  bool    `json:"stale"`
 	Age    seconds `json:"age_seconds"`
 	Reason string  `json:"reason"` // changed, deleted or inserted
@@ -149,9 +159,13 @@ func (v *verification) write(w io.Writer) {
 		if d.Stale {
 			state = stale
 		}
-		fmt.Fprintf(w, "%s\t%s\t%v old\t%s in the database\n", shown(d.ID), state, d.Age, d.Reason)
+		what := d.Reason
+		if d.Member != nil {
+			what = "member " + shown(*d.Member) + " " + what
+		}
+		fmt.Fprintf(w, "%s\t%s\t%v old\t%s in the database\n", shown(d.ID), state, d.Age, what)
 	}
-	if more := v.FreshDifferent + v.StaleDifferent - len(v.Differences); more > 0 {
+	if more := v.found - len(v.Differences); more > 0 {
 		fmt.Fprintf(w, "and %d more\n", more)
 	}
 	fmt.Fprintf(w, "%s: %d same, %d fresh and different, %d stale and different, %d changing, %d not cached, %d failed\n",

@@ -120,6 +120,15 @@ func TestEverySetting(t *testing.T) {
 	}
 }
 
+func TestARankingsOrderIsATextOrAList(t *testing.T) {
+	for _, order := range []string{`"price desc, id"`, "[price desc, id]"} {
+		got := mustLoad(t, sku+"    ranking: {member: id, order: "+order+"}").Datasets[0].Settings.Ranking
+		if got.Member != "id" || got.Order != "price desc, id" {
+			t.Errorf("%s: got %+v", order, got)
+		}
+	}
+}
+
 func TestRedisAloneIsEnough(t *testing.T) {
 	f := mustLoad(t, "redis: redis://127.0.0.1:1\ndatasets:\n")
 	if _, err := f.PostgresURL(); f.Listen != "127.0.0.1:9464" || len(f.Datasets) != 0 || err == nil {
@@ -209,6 +218,15 @@ func TestRefused(t *testing.T) {
 		{sku + "    keys: q\n    bloom:\n      writes_announced: true\n      false_positive_rate: 3", ":10: datasets.sku.bloom.false_positive_rate: 3 is not between"},
 		{sku + "    hot:\n      ids:\n        - 1\n        - abc", ":10: datasets.sku.hot.ids: bad key"},
 		{sku + "    hot:\n      copies: 2", ":8: datasets.sku.hot.copies: has no effect"},
+		{sku + "    ranking: true", ":7: datasets.sku.ranking: write it as {member: player"},
+		{sku + "    ranking: {member: id}", ":7: datasets.sku.ranking: needs a member and an order"},
+		{sku + "    ranking: {member: id, order: price desc, name}", `:7: datasets.sku.ranking: put an order of several columns in quotes`},
+		{sku + "    ranking: {member: id, oder: price}", `:7: datasets.sku.ranking: unknown setting "oder"; did you mean order?`},
+		{sku + "    ranking:\n      member: s.id\n      order: price", `:8: datasets.sku.ranking.member: "s.id" is not the name`},
+		{sku + "    ranking:\n      member: id\n      order: sum(price)", `:9: datasets.sku.ranking.order: "sum(price)" is not a list`},
+		{sku + "    ranking:\n      member: id\n      order: price nulls first", "NULLs always come last"},
+		{sku + "    ranking:\n      member: id\n      order: [a, b, c, d, e]", ":9: datasets.sku.ranking.order: it has 5 columns, and the limit is 4"},
+		{sku + "    ranking: {member: id, order: price}\n    rows: many", ":8: datasets.sku.rows: has no effect on a ranking"},
 		{sku + strings.Repeat("#", 1<<20), "everwarm.yaml: the file is larger than the limit of 1 MB"},
 	} {
 		if _, err := load(t, c.text); err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {

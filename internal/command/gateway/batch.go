@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -12,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/command/standings"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -45,7 +47,7 @@ type outcome struct {
 func (e *endpoint) getBatch(ctx context.Context, w http.ResponseWriter, r *http.Request, latest bool) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err == nil {
-		err = checkCount(len(query["id"]), "?id=1&id=2")
+		err = cmp.Or(standings.Refuse(e.name, query), checkCount(len(query["id"]), "?id=1&id=2"))
 	}
 	if err != nil {
 		sendError(w, http.StatusBadRequest, err.Error())
@@ -99,7 +101,7 @@ func (e *endpoint) readBatch(ctx context.Context, texts []string, latest bool) b
 	}
 	size := 0
 	// LookupEach itself fails only if there are too many ids.
-	_ = e.Reader.LookupEach(ctx, ids, func(id string, entry reader.Entry[codec.Raw], err error) {
+	_ = e.values.LookupEach(ctx, ids, func(id string, entry reader.Entry[codec.Raw], err error) {
 		o := byID[id]
 		if b.freshness = b.freshness.and(e.freshnessOf(entry, latest)); size > maxBatchBytes && err == nil {
 			o.err = errBatchFull

@@ -15,6 +15,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
 )
 
@@ -121,10 +122,14 @@ func (e *endpoint) enqueue(ctx context.Context, ids []string) (result.Queued, er
 	return result.Queued{Dataset: e.name, Queued: len(ids) - failures.Failed, Refreshers: len(e.data.State.State().Refreshers), Failures: failures}, err
 }
 
-// reload waits at most the dataset's timeout for each 500 ids.
+// reload waits at most the dataset's timeout for each 500 ids. For a ranking that
+// limits only each piece of a build, so it waits as long as a build may take.
 func (e *endpoint) reload(ctx context.Context, ids []string) (result.Reloaded, error) {
 	done := result.Reloaded{Dataset: e.name, Failures: result.NoFailures()}
 	timeout := e.data.Loader.Timeout() * time.Duration(1+(len(ids)-1)/cachekey.MaxBatch)
+	if e.isRanking() {
+		timeout = spec.MaxBuild
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	outcomes, err := e.data.Reload(ctx, engine.PriorityOf(len(ids)), ids)
@@ -137,7 +142,7 @@ func (e *endpoint) reload(ctx context.Context, ids []string) (result.Reloaded, e
 		case outcome.Err != nil:
 			done.Add(result.Failure{ID: e.key.Format(ids[i]), Error: outcome.Err.Error()})
 		default:
-			done.Count(outcome)
+			done.Count(e.data, outcome)
 		}
 	}
 	return done, err

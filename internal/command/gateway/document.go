@@ -42,6 +42,9 @@ func newDocument(json []byte, sum [sha256.Size]byte) *document {
 // value returns the JSON without its newline.
 func (d *document) value() []byte { return d.json[:len(d.json)-1] }
 
+// weight returns the heap that the document takes, with room for gzip.
+func (d *document) weight() int { return documentOverhead + cap(d.json) + len(d.json)/2 }
+
 func (d *document) gzip() []byte {
 	d.compress.Do(func() {
 		var out bytes.Buffer
@@ -65,7 +68,7 @@ func newDocuments() documents {
 	return documents{otter.Must(&otter.Options[codec.Raw, *document]{
 		MaximumWeight: documentBytes,
 		Weigher: func(payload codec.Raw, d *document) uint32 {
-			return uint32(documentOverhead + len(payload) + cap(d.json) + len(d.json)/2) // the last is room for gzip
+			return uint32(len(payload) + d.weight())
 		},
 	})}
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -27,7 +26,7 @@ const (
 
 // Dataset is a dataset that the gateway serves.
 type Dataset struct {
-	Reader *reader.Reader[string, codec.Raw]
+	Source
 	// Public lets anybody read it, and lets shared caches keep its values.
 	Public bool
 	// These decide how long other caches may keep a value. MaxLag is zero unless the dataset is watched.
@@ -134,6 +133,8 @@ func (h *Handler) serveDataset(w http.ResponseWriter, r *http.Request, rest stri
 	switch isChange := id == "refresh" || id == "invalidate"; {
 	case e == nil:
 		sendError(w, http.StatusNotFound, "there is no such dataset; see /openapi.json")
+	case isRead(r) && e.isRanking():
+		e.getBoard(ctx, w, boardRequest{Request: r, path: id, hasPath: hasID, latest: latest, trusted: h.authorized(r)})
 	case isRead(r) && (hasID || len(e.key) == 0):
 		e.get(ctx, w, r, id, latest)
 	case isRead(r):

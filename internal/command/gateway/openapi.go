@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/command/standings"
 )
 
 // components is the part of the description that no dataset changes.
@@ -34,22 +37,35 @@ func (h *Handler) describe(authorized bool) object {
 }
 
 func (e *endpoint) describeReads(paths object) {
-	path, parts := "/v1/"+e.name, []object{}
-	if len(e.key) > 0 {
-		paths[path] = object{"get": e.readOperation("get_many", "Read several values", "batch", []object{reference("parameters", "ids")})}
-	}
+	var parameters []object
 	for _, part := range e.key {
-		name := part.Name
-		if name == "" {
-			name = "id"
-		}
-		path += "/{" + name + "}"
-		parts = append(parts, object{"name": name, "in": "path", "required": true, "schema": schemaOf(part.Type)})
+		parameters = append(parameters, object{"name": nameOf(part), "in": "path", "required": true, "schema": schemaOf(part.Type)})
 	}
-	get := e.readOperation("get", "Read one value", "value", parts)
+	if e.isRanking() {
+		for _, name := range standings.Options() {
+			parameters = append(parameters, reference("parameters", name))
+		}
+		paths[e.pathTemplate()] = object{"get": e.readOperation("get", "Read some rows of one board, with their ranks", "board", parameters)}
+		return
+	}
+	if len(e.key) > 0 {
+		paths["/v1/"+e.name] = object{"get": e.readOperation("get_many", "Read several values", "batch", []object{reference("parameters", "ids")})}
+	}
+	get := e.readOperation("get", "Read one value", "value", parameters)
 	get["responses"].(object)["404"] = reference("responses", "absent")
-	paths[path] = object{"get": get}
+	paths[e.pathTemplate()] = object{"get": get}
 }
+
+// pathTemplate returns the path of one key, as in /v1/feed/{region}/{lang}.
+func (e *endpoint) pathTemplate() string {
+	segments := []string{"/v1", e.name}
+	for _, part := range e.key {
+		segments = append(segments, "{"+nameOf(part)+"}")
+	}
+	return strings.Join(segments, "/")
+}
+
+func nameOf(part cachekey.Part) string { return cmp.Or(part.Name, "id") }
 
 func (e *endpoint) describeChanges(paths object) {
 	for verb, summary := range map[string]string{

@@ -10,8 +10,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/engine"
-	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/command/standings"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -28,7 +27,6 @@ type endpoint struct {
 	Dataset
 	name      string
 	key       cachekey.Shape
-	data      *engine.Dataset
 	documents documents
 	log       *slog.Logger
 
@@ -36,18 +34,21 @@ type endpoint struct {
 }
 
 func newEndpoint(d Dataset, documents documents, log *slog.Logger) *endpoint {
-	data := seal.Open(d.Reader)
-	return &endpoint{Dataset: d, name: data.Def.Name, key: data.Def.Key, data: data, documents: documents, log: log.With("dataset", data.Def.Name)}
+	def := d.data.Def
+	return &endpoint{Dataset: d, name: def.Name, key: def.Key, documents: documents, log: log.With("dataset", def.Name)}
 }
 
 // get answers a read of the key that an escaped path names. latest says that ctx is from reader.Latest.
 func (e *endpoint) get(ctx context.Context, w http.ResponseWriter, r *http.Request, path string, latest bool) {
 	id, err := e.parsePath(path)
+	if err == nil && r.URL.RawQuery != "" {
+		err = standings.Refuse(e.name, r.URL.Query())
+	}
 	if err != nil {
 		sendError(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	entry, err := e.Reader.Lookup(ctx, id)
+	entry, err := e.values.Lookup(ctx, id)
 	doc, err := e.document(ctx, entry, err)
 	switch {
 	case err == nil:
@@ -76,9 +77,7 @@ func (e *endpoint) document(ctx context.Context, entry reader.Entry[codec.Raw], 
 	case errors.Is(err, reader.ErrNotFound):
 		return nil, errAbsent
 	case err != nil:
-		if ctx.Err() == nil {
-			e.log.Warn("a read failed", "error", err)
-		}
+		e.logFailure(ctx, err)
 		return nil, errUnavailable
 	}
 	doc, err := e.documents.of(entry.Value)
@@ -87,4 +86,11 @@ func (e *endpoint) document(ctx context.Context, entry reader.Entry[codec.Raw], 
 		return nil, errNotJSON
 	}
 	return doc, nil
+}
+
+// logFailure logs why a read has failed, unless its client has gone.
+func (e *endpoint) logFailure(ctx context.Context, err error) {
+	if ctx.Err() == nil {
+		e.log.Warn("a read failed", "error", err)
+	}
 }
