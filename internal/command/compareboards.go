@@ -33,7 +33,7 @@ func (c *boardComparison) run(ctx context.Context, ids batches, total int) (*ver
 	c.atOnce = 1
 	done, err := c.each(ctx, ids, total, func(ctx context.Context, ids []string) error {
 		for _, id := range ids {
-			if err := c.settle(ctx, id, c.scan(ctx, id)); err != nil {
+			if err := c.countError(ctx, id, c.scan(ctx, id)); err != nil {
 				return err
 			}
 			if c.mismatches < board.MaxMismatches {
@@ -88,7 +88,7 @@ func (c *boardComparison) confirmWaiting(ctx context.Context) error {
 		background.Sleep(ctx, settleTime)
 	}
 	for _, suspect := range c.waiting {
-		if err := c.settle(ctx, suspect.id, c.confirmMembers(ctx, suspect)); err != nil {
+		if err := c.countError(ctx, suspect.id, c.confirmMembers(ctx, suspect)); err != nil {
 			return err
 		}
 	}
@@ -121,8 +121,8 @@ func (c *boardComparison) countBoard(ctx context.Context, id string, differences
 	return err
 }
 
-// settle counts a board whose comparison has ended with an error. It returns only an error that ends them all.
-func (c *boardComparison) settle(ctx context.Context, id string, err error) error {
+// countError counts a board whose comparison has ended with an error. It returns only an error that ends them all.
+func (c *boardComparison) countError(ctx context.Context, id string, err error) error {
 	if errors.Is(err, board.ErrOtherColumns) {
 		err = c.countBoard(ctx, id, difference{Reason: reasonFor(true, true)})
 	}

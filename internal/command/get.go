@@ -131,7 +131,7 @@ func (a *app) openReads(ctx context.Context, def definition, options url.Values)
 	}
 	a.closers = append(a.closers, func() { _ = client.Close() })
 	if def.isRanking() {
-		return boardReads(client, data, q)
+		return boardReads(client, data.Def, q)
 	}
 	values, err := seal.Open(client).ForAny(data.Def)
 	return func(ctx context.Context, id string) (reading, error) { return readValue(ctx, values, id) }, err

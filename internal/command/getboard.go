@@ -10,8 +10,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/command/standings"
-	"github.com/everwarm/everwarm/internal/engine"
-	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -33,15 +32,15 @@ func addBoardFlags(cmd *cobra.Command) url.Values {
 }
 
 // boardReads returns the function that answers a question about each board.
-func boardReads(client *reader.Client, data *engine.Dataset, q board.Question) (readFunc, error) {
-	envelopes, ask, err := seal.Open(client).ForBoards(data.Def, func(answer *board.Answer) (any, int, error) {
+func boardReads(client *reader.Client, def *spec.Dataset, q board.Question) (readFunc, error) {
+	_, ask, err := standings.Open(client, def, func(answer *board.Answer) (any, int, error) {
 		text, err := standings.JSON(answer)
 		return json.RawMessage(text), len(text), err
 	})
 	return func(ctx context.Context, id string) (reading, error) {
 		found, err := ask(ctx, id, q)
 		switch {
-		case standings.IsBadMember(seal.Open(envelopes), err):
+		case standings.IsBadMember(err):
 			return reading{}, misuse(err, "")
 		case err != nil:
 			return reading{}, err

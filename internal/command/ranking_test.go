@@ -136,6 +136,7 @@ func TestCommandsChangeAndShowBoards(t *testing.T) {
 	s.run("refresh scores --where game=1 --wait").exits(0, "1 changed, 0 unchanged")
 	s.run("bloom rebuild scores").exits(0, "Rebuilt the filter")
 	s.run("get scores 3/2027-01-31").prints(0, `{"size":0,"rows":[]}`)
+	s.run("check").exits(0)
 	s.run("hot").exits(0, "scores 2/2027-01-31 - pinned")
 	s.run("status --json").exits(0, `"ranking":{"rebuilds_paused_seconds":`, `"gains_little":false`)
 
@@ -176,15 +177,16 @@ func TestStatusSaysThatRebuildsArePaused(t *testing.T) {
 // Each piece of 5,000 rows takes a sixth of the timeout, and there are seven.
 func TestAWaitOutlastsTheTimeoutOfABuildsPieces(t *testing.T) {
 	s := newSite(t, `
-  slow:
+  slow: &slow
     query: select n from generate_series(1, 30001) n where n % 5000 <> 1 or pg_sleep(0.5) is not null
     ranking: {member: n, order: n}
     timeout: 3s
+  other: *slow
 `+gatewaySettings)
 	g := s.serveGateway()
 	command := make(chan outcome, 1)
 	go func() { command <- s.run("refresh slow --wait") }()
-	g.call("POST /v1/slow/refresh", `{"wait":true}`, bearer).has(200, `"changed":1`)
+	g.call("POST /v1/other/refresh", `{"wait":true}`, bearer).has(200, `"changed":1`)
 	(<-command).exits(0, "1 changed")
 }
 
@@ -223,11 +225,10 @@ func TestAWrongRankingIsNamedBeforeItIsServed(t *testing.T) {
 
 	program := inGo(query, "id", "price desc")
 	program.run("check").exits(0, "ok top SQL prepares")
-	refresher := program.start("run")
+	program.start("run")
 	program.run("get top --limit 1").exits(0, `{"size":1200,"rows":[{"rank":1,"value":{"id":1200,`)
 	program.build("top", "")
 	program.run("verify top").exits(0, "1 same")
-	refresher.stop()
 }
 
 func TestCheckWarnsOfATableWithoutALinkToTheMember(t *testing.T) {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -156,17 +157,28 @@ func (n node) ranking() (*dataset.Ranking, error) {
 	if n.raw.Kind != yaml.MappingNode {
 		return nil, n.errorf(example)
 	}
-	// Between braces, YAML ends the order at its first comma, and takes the next column for a setting without a value.
-	for i := 2; i+1 < len(n.raw.Content) && n.raw.Style&yaml.FlowStyle != 0; i += 2 {
-		if before, name, value := n.raw.Content[i-2], n.raw.Content[i], n.raw.Content[i+1]; before.Value == "order" && name.Value != "member" && isNull(value) {
-			return nil, n.errorf("put an order of several columns in quotes; %s", example)
-		}
+	if n.hasSplitOrder() {
+		return nil, n.errorf("put an order of several columns in quotes; %s", example)
 	}
 	err := n.decodeSettings(decoders{"member": into(&r.Member, node.nonEmptyText), "order": into(&r.Order, node.order)})
 	if err == nil && (r.Member == "" || r.Order == "") {
 		err = n.errorf("needs a member and an order; %s", example)
 	}
 	return r, err
+}
+
+// hasSplitOrder reports whether a setting without a value follows the order of a ranking
+// in braces. YAML has then ended the order at a comma, and taken its next column for that setting.
+func (n node) hasSplitOrder() bool {
+	previous := ""
+	for pair := range slices.Chunk(n.raw.Content, 2) {
+		name, value := pair[0].Value, pair[1]
+		if previous == "order" && name != "member" && isNull(value) {
+			return n.raw.Style&yaml.FlowStyle != 0
+		}
+		previous = name
+	}
+	return false
 }
 
 // order reads columns that are written as "score desc, reached" or as [score desc, reached].

@@ -69,7 +69,7 @@ func (e *endpoint) parseQuestion(r boardRequest) (id string, q board.Question, e
 
 // boardFailure returns the status of a failed read, and what the client is told.
 func (e *endpoint) boardFailure(ctx context.Context, err error, trusted bool) (status int, told error) {
-	if standings.IsBadMember(e.data, err) {
+	if standings.IsBadMember(err) {
 		return http.StatusBadRequest, err
 	}
 	e.logFailure(ctx, err)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/command/standings"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -28,11 +29,8 @@ func OpenValues(client *reader.Client, def dataset.Source) (Source, error) {
 
 // OpenBoards returns the source of a ranking.
 func OpenBoards(client *reader.Client, def dataset.Source) (Source, error) {
-	envelopes, boards, err := seal.Open(client).ForBoards(def, renderBoard)
-	if err != nil {
-		return Source{}, err
-	}
-	return Source{data: seal.Open(envelopes), boards: boards}, nil
+	data, boards, err := standings.Open(client, def, renderBoard)
+	return Source{data: data, boards: boards}, err
 }
 
 // Data returns the parts behind the source.
