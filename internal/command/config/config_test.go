@@ -284,7 +284,7 @@ func TestTheManualsExampleLoads(t *testing.T) {
 	_, example, _ := strings.Cut(string(page), "```yaml")
 	example, _, _ = strings.Cut(example, "```")
 	t.Setenv("REDIS_URL", "redis://127.0.0.1:1")
-	if f := mustLoad(t, example); len(f.Datasets) != 2 {
+	if f := mustLoad(t, example); len(f.Datasets) != 3 {
 		t.Errorf("got %+v", f.Datasets)
 	}
 }
