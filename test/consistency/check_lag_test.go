@@ -17,7 +17,8 @@ func (c *checker) lagSlack() time.Duration {
 
 // judgeLag judges an ordinary read of a watched dataset by promise 13. It also returns the first commit that the read missed.
 func (c *checker) judgeLag(p int, read event, excused periods) (verdict, floor) {
-	mustWait := !excused.overlaps(read.span)
+	// A read of a board need not wait for a build that is slow or rationed, which a history does not show.
+	mustWait := !excused.overlaps(read.span) && c.table.dataset(read.key) != ranked
 	if mustWait && c.table.dataset(read.key) == costly {
 		c.report.mustWait++
 	}
@@ -72,7 +73,7 @@ func (c *checker) fromSlowLoad(read event, missed floor) bool {
 	if read.source != reader.FromLoad && read.source != inBatch {
 		return false
 	}
-	return slices.ContainsFunc(c.loads[read.key], func(load floor) bool {
+	return slices.ContainsFunc(c.loads[c.table.holder(read.key)], func(load floor) bool {
 		if load.start > missed.end || load.end < read.start-takeover {
 			return false
 		}

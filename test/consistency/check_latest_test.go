@@ -1,17 +1,9 @@
 package consistency
 
-import (
-	"slices"
-
-	"github.com/everwarm/everwarm/pkg/reader"
-)
+import "slices"
 
 // judgeLatest judges a read with reader.Latest by promise 14. It also returns the first commit that the read missed.
 func (c *checker) judgeLatest(read event) (verdict, floor) {
-	c.report.latest++
-	if read.source == reader.FromRedis || read.source == reader.FromFilter {
-		c.report.latestCached++
-	}
 	missed, old := c.commits[read.key].first(committed, c.best(read), read.start)
 	if !old {
 		return fine, floor{}

@@ -96,13 +96,12 @@ func check(h history, timed bool) report {
 	costlyReads := map[uint32][]instant{}
 	for p, process := range h.processes {
 		all, byKey := process.reads(), map[uint32][]event{}
-		c.report.reads += len(all)
 		for _, read := range all {
+			c.count(read)
 			if c.table.dataset(read.key) == costly {
 				costlyReads[read.key] = append(costlyReads[read.key], read.start)
 			}
 			if read.answered() {
-				c.report.sources[read.source]++
 				byKey[read.key] = append(byKey[read.key], read)
 			} else {
 				c.note(c.judgeFailure(p, read), p, read, nil)
@@ -115,6 +114,29 @@ func check(h history, timed bool) report {
 	}
 	c.checkWork(costlyReads)
 	return c.report
+}
+
+func (c *checker) count(read event) {
+	if c.table.dataset(read.key) == ranked {
+		c.report.members++
+		if read.answered() && !read.stale {
+			c.report.currentMembers++
+		}
+		if read.answered() && read.latest {
+			c.report.latestMembers++
+		}
+		return
+	}
+	c.report.reads++
+	if read.answered() {
+		c.report.sources[read.source]++
+	}
+	if read.answered() && read.latest {
+		c.report.latest++
+		if read.source == reader.FromRedis || read.source == reader.FromFilter {
+			c.report.latestCached++
+		}
+	}
 }
 
 func (c *checker) index() {
@@ -237,7 +259,9 @@ type firstReads struct{ reload, recheck map[uint32]instant }
 // hearsay reports whether a read is only as current as the announcements that its process has heard. That
 // goes for the local cache and a hot key's copies, and for the generation, which a change of a whole dataset moves.
 func (c *checker) hearsay(p int, read event, f floor) bool {
-	mayBeLocal := read.source == reader.FromLocal || (read.source == inBatch && c.processes[p].Local)
+	// A board's rows may come from Redis while its envelope, which holds its marks, comes from the local cache.
+	hidesSource := read.source == inBatch || c.table.dataset(read.key) == ranked
+	mayBeLocal := read.source == reader.FromLocal || (hidesSource && c.processes[p].Local)
 	mayBeRedis := read.source == reader.FromRedis || read.source == inBatch
 	// A mark of a whole dataset may be put off for a moment, and until then an earlier load's value counts as current.
 	putOff := f.whole && read.source != reader.FromFilter
@@ -249,6 +273,8 @@ func (c *checker) judgeOld(p int, read event, f floor, asked firstReads) verdict
 	name, late, version := c.processes[p].Name, read.start-f.end, c.best(read)
 	soft := f.kind == refreshed || f.kind == fed
 	switch {
+	case f.answered() && c.lastResort(p, read):
+		return oldPage
 	case f.answered():
 		return wentBack
 	case soft && read.stale:
@@ -282,6 +308,12 @@ func (c *checker) judgeOld(p int, read event, f floor, asked firstReads) verdict
 		return missedOwnWrite
 	}
 	return lostChange
+}
+
+// lastResort reports whether a read got a cached page of a board because Redis did not give it a newer one in time.
+func (c *checker) lastResort(p int, read event) bool {
+	oldPage := c.table.dataset(read.key) == ranked && read.source == reader.FromLocal && read.stale
+	return oldPage && (!c.timed || read.length() >= patience || c.disturbed(c.processes[p].Name, noRedis, read.span))
 }
 
 // passesForCurrent reports whether a value of a query that had been replaced was

@@ -4,8 +4,6 @@ import (
 	"context"
 	"flag"
 	"math/rand/v2"
-	"os"
-	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -34,7 +32,7 @@ func mixedFleet() []member {
 }
 
 func churning(ttl time.Duration, rate int) workload {
-	return workload{Table: table{96, 96, 96, 16, 24}, TTL: ttl, Seed: *seedFlag, Rate: rate, SlowLoads: 0.02, Rebuilds: "@every 3s"}
+	return workload{Table: table{96, 96, 96, 16, 24, 3 * boardSize}, TTL: ttl, Seed: *seedFlag, Rate: rate, SlowLoads: 0.02, Rebuilds: "@every 3s"}
 }
 
 // underLoad runs a scenario while the fleet reads and writes.
@@ -84,11 +82,12 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 					}
 					n.pause(time.Second)
 				})
+				f.refundRebuilds(ranked) // On a busy machine, slow builds can put the next one off for minutes.
 				f.settle(f.Table.size())
 				r := check(f.stop(), false)
 				t.Logf("seed %d, %d faults, %v", f.Seed, len(f.faults), r)
-				if r.violations() > 0 || r.verdicts[fine] == 0 || r.latest == 0 || r.changes == 0 || r.loads == r.verdicts[loneLoad] {
-					t.Error("want current reads, reads with Latest, changes, leased loads, and no violation")
+				if r.violations() > 0 || r.verdicts[fine] == 0 || r.latest == 0 || r.currentMembers == 0 || r.changes == 0 || r.loads == r.verdicts[loneLoad] {
+					t.Error("want current reads, reads with Latest, current members of boards, changes, leased loads, and no violation")
 				}
 			})
 		})
@@ -99,12 +98,11 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 // A flush takes the leases of running loads. Without the check, a slow one
 // then overwrites its successor.
 func TestCheckerCatchesPublishWithoutLease(t *testing.T) {
-	script, err := os.ReadFile("../../internal/store/lua/publish.lua")
-	if err != nil || !regexp.MustCompile(leaseCheck).Match(script) {
-		t.Fatalf("publish.lua has no line that matches %s (%v)", leaseCheck, err)
-	}
 	w := churning(time.Minute, 1000)
-	w.Table, w.SlowLoads, w.NoLeaseCheck = table{Announced: busyKeys, Watched: busyKeys}, 0.3, true
+	w.Table, w.SlowLoads = table{Announced: busyKeys, Watched: busyKeys}, 0.3
+	// This takes a lost lease for the caller's own, and keeps the marks of one that is.
+	w.Sabotage = sabotageOf(t, "store/lua/publish.lua", `(?m)^\s*local ours = plain or .*$`,
+		`if holder(lease) ~= token then lease, plain = unmarked, true end local ours = true`)
 	members := []member{{Name: "refresher", Refresher: true}, {Name: "a", Loader: true}, {Name: "b", Loader: true}, {Name: "c", Loader: true}}
 	for flushes := 20; flushes <= 160; flushes *= 2 {
 		f := startFleet(t, sandbox.Single, w, members)

@@ -181,7 +181,7 @@ func (n nemesis) keysOn(master string) map[uint32]bool {
 	for key := range n.Table.size() {
 		keys[key] = true
 		if cluster, ok := rdb.(*redis.ClusterClient); ok {
-			node, err := cluster.MasterForKey(n.t.Context(), n.Table.dataset(key)+":"+strconv.Itoa(int(key)))
+			node, err := cluster.MasterForKey(n.t.Context(), n.Table.dataset(key)+":"+strconv.Itoa(int(n.Table.holder(key))))
 			must(err)
 			keys[key] = node.Options().Addr == master
 		}

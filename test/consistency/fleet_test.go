@@ -17,8 +17,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
-	"github.com/everwarm/everwarm/internal/seal"
-	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
@@ -56,41 +55,54 @@ func startFleet(t testing.TB, topology sandbox.Topology, w workload, members []m
 	if topology != sandbox.Single {
 		opts.Replicas = 1
 	}
-	f := &fleet{workload: w, t: t, dir: t.TempDir(), topology: topology, redis: sandboxtest.Redis(t, opts), postgres: sandboxtest.Postgres(t)}
+	f := newFleet(t, opts, w)
+	w.Table.create(t.Context(), f.db)
+	var followed []dataset.Source
+	for _, name := range w.Table.datasets(announced) {
+		followed = append(followed, w.define(f.db, name))
+	}
+	f.follow(followed)
+	f.enlist(members...)
+	return f
+}
+
+// newFleet starts the servers of a fleet that has no tables or members yet.
+func newFleet(t testing.TB, opts sandbox.RedisOptions, w workload) *fleet {
+	f := &fleet{workload: w, t: t, dir: t.TempDir(), topology: opts.Topology, redis: sandboxtest.Redis(t, opts), postgres: sandboxtest.Postgres(t)}
 	var err error
 	if *keepFlag != "" {
-		f.dir, err = os.MkdirTemp(*keepFlag, string(topology))
+		f.dir, err = os.MkdirTemp(*keepFlag, string(f.topology))
 		must(err)
 	}
 	f.journal = openJournal(filepath.Join(f.dir, "sql"))
 	t.Cleanup(func() { f.journal.Close() })
-	f.db, err = postgres.Open(t.Context(), f.postgres.URL(), 2)
+	f.db, err = postgres.Open(t.Context(), f.postgres.URL(), 6)
 	must(err)
 	t.Cleanup(f.db.Close)
-	w.Table.create(t.Context(), f.db)
+	return f
+}
+
+// follow installs the change feed.
+func (f *fleet) follow(sources []dataset.Source) {
 	feed, err := postgres.NewFeed(f.db, "")
 	must(err)
-	var followed []*spec.Dataset
-	for _, name := range w.Table.datasets(announced) {
-		ds, err := spec.Of(w.define(f.db, name))
-		must(err)
-		followed = append(followed, ds)
-	}
-	must(seal.Open(feed).Install(t.Context(), followed))
+	must(feed.Install(f.t.Context(), sources...))
+}
 
+// enlist returns when every member is ready.
+func (f *fleet) enlist(members ...member) {
 	for _, m := range members {
-		c := &child{setup: setup{member: m, workload: w, Postgres: f.postgres.URL(), Redis: f.redisAddress()}}
+		c := &child{setup: setup{member: m, workload: f.workload, Postgres: f.postgres.URL(), Redis: f.redisAddress()}}
 		for _, node := range f.redis.Nodes() {
 			if m.Proxied {
-				proxy := sandboxtest.Proxy(t, node.Addr)
+				proxy := sandboxtest.Proxy(f.t, node.Addr)
 				c.proxies, c.Redis.Proxies[node.Addr] = append(c.proxies, proxy), proxy.Addr()
 			}
 		}
 		f.children = append(f.children, c)
-		t.Cleanup(func() { f.kill(c) })
+		f.t.Cleanup(func() { f.kill(c) })
 		f.spawn(c)
 	}
-	return f
 }
 
 func (f *fleet) redisAddress() redisAddress {

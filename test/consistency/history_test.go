@@ -60,7 +60,7 @@ const (
 	notFound
 	unavailable
 	gaveUp // the caller's own deadline passed
-	broken // any other error
+	broken // any other error, or an answer that contradicts itself
 
 	written   // the version is about to be committed
 	committed // from then until the commit had finished
@@ -79,7 +79,7 @@ const (
 
 func (k kind) String() string {
 	return [...]string{
-		"value", "not found", "unavailable", "deadline", "wrong error or row", "write", "commit",
+		"value", "not found", "unavailable", "deadline", "wrong error or answer", "write", "commit",
 		"Invalidate", "RefreshAndWait", "Refresh", "InvalidateAll", "watched commit", "mark of a dataset", "load", "sample",
 	}[k]
 }

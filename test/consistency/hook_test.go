@@ -3,24 +3,36 @@ package consistency
 import (
 	"context"
 	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"sync"
+	"testing"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// leaseCheck matches the line of publish.lua that tells whether the lease is still the caller's.
-const leaseCheck = `(?m)^\s*local ours = plain or .*$`
+// sabotage is a change to one of the cache's scripts, with which a test shows that its checks can fail.
+type sabotage struct{ Pattern, Replacement string }
 
-// noLeaseCheck takes a lost lease for the caller's own, and keeps the marks of one that is.
-const noLeaseCheck = `if holder(lease) ~= token then lease, plain = unmarked, true end local ours = true`
+// sabotageOf fails the test unless the script, a file under internal, has a match of the pattern.
+func sabotageOf(t *testing.T, script, pattern, replacement string) *sabotage {
+	source, err := os.ReadFile("../../internal/" + script)
+	if err != nil || !regexp.MustCompile(pattern).Match(source) {
+		t.Fatalf("%s has nothing that matches %s (%v)", script, pattern, err)
+	}
+	return &sabotage{pattern, replacement}
+}
+
+func (s *sabotage) apply(source string) string {
+	return regexp.MustCompile(s.Pattern).ReplaceAllLiteralString(source, s.Replacement)
+}
 
 // scriptHook watches a member's scripts, to learn when it won each lease and when it marked a whole dataset.
 type scriptHook struct {
-	remove *regexp.Regexp // leaseCheck, if it is to be removed
-	won    sync.Map       // by key, the instant at which the lease was asked for
+	sabotage *sabotage // may be nil
+	won      sync.Map  // by key, the instant at which the lease was asked for
 
 	markedWhole func(dataset string, during span) // may be nil
 }
@@ -42,8 +54,8 @@ func (h *scriptHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.P
 func (h *scriptHook) around(cmds []redis.Cmder, send func() error) error {
 	for _, cmd := range cmds {
 		// Redis never learns the true script, so each EVALSHA of it falls back to EVAL.
-		if h.remove != nil && cmd.Name() == "eval" {
-			cmd.Args()[1] = h.remove.ReplaceAllLiteralString(cmd.Args()[1].(string), noLeaseCheck)
+		if h.sabotage != nil && cmd.Name() == "eval" {
+			cmd.Args()[1] = h.sabotage.apply(cmd.Args()[1].(string))
 		}
 	}
 	asked := now()
@@ -67,11 +79,15 @@ func (h *scriptHook) noteLeases(script *redis.Cmd, asked instant) {
 	for i, result := range results {
 		if name, ok := keys[len(results)+i].(*string); ok && strings.HasPrefix(result, "w") && strings.HasPrefix(*name, "rebuild:{") {
 			lease := *name
-			key, err := strconv.ParseUint(lease[strings.LastIndex(lease, ":")+1:len(lease)-1], 10, 32)
-			must(err)
-			h.won.Store(uint32(key), asked)
+			h.won.Store(parseKey(lease[strings.LastIndex(lease, ":")+1:len(lease)-1]), asked)
 		}
 	}
+}
+
+func parseKey(id string) uint32 {
+	key, err := strconv.ParseUint(id, 10, 32)
+	must(err)
+	return uint32(key)
 }
 
 // noteWholeMark knows mark_all.lua by its key, a dataset's state, and by its two arguments, of which the first is a number.

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"regexp"
 	"runtime"
 	"runtime/metrics"
 	"sync"
@@ -21,6 +20,7 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/pkg/ranking"
 	"github.com/everwarm/everwarm/pkg/reader"
 	"github.com/everwarm/everwarm/pkg/worker"
 )
@@ -49,14 +49,15 @@ type member struct {
 
 // workload is what all members share.
 type workload struct {
-	Table        table
-	TTL          time.Duration
-	Seed         uint64
-	Rate         int     // reads a second in each reader
-	SlowLoads    float64 // the share of loads that sit on their rows for a while
-	Rebuilds     string  // the Bloom filter's schedule
-	NoLeaseCheck bool
-	Shape        uint8 // which query is run
+	Table     table
+	TTL       time.Duration
+	Seed      uint64
+	Rate      int       // reads a second in each reader
+	SlowLoads float64   // the share of loads that sit on their rows for a while
+	Rebuilds  string    // the Bloom filter's schedule
+	Sabotage  *sabotage // may be nil
+	Shape     uint8     // which query is run
+	Contests  []contest // the rankings of the differential test
 }
 
 type setup struct {
@@ -109,6 +110,7 @@ type actor struct {
 	journal *journal
 	hook    scriptHook
 	readers map[string]*reader.Reader[uint32, row]
+	boards  *ranking.Reader[uint32, uint32, row]
 }
 
 func runMember() {
@@ -119,10 +121,8 @@ func runMember() {
 	a.db, err = postgres.Open(ctx, a.Postgres, 16)
 	must(err)
 	a.journal = openJournal(a.Journal)
-	if a.NoLeaseCheck {
-		a.hook.remove = regexp.MustCompile(leaseCheck)
-	}
-	if a.Refresher {
+	a.hook.sabotage = a.Sabotage
+	if a.Refresher && a.Table.size() > 0 {
 		a.hook.markedWhole = a.recordWholeMark
 	}
 	rdb := a.Redis.open()
@@ -147,6 +147,9 @@ func runMember() {
 			a.startChurn(ctx)
 			writers.Go(func() { a.keepWriting(writing) })
 			writers.Go(func() { a.keepReadingLatest(writing) })
+			if a.Table.Ranked > 0 {
+				writers.Go(func() { a.readLatestMembers(writing) })
+			}
 		case o.Verb == rest:
 			stopWriting()
 			writers.Wait()
@@ -161,6 +164,9 @@ func runMember() {
 
 // define returns a dataset as the processes that can load it know it.
 func (w workload) define(db *pgxpool.Pool, name string) dataset.Def[uint32, row] {
+	if name == ranked {
+		return w.defineRanking(db)
+	}
 	first, _ := w.Table.keys(name)
 	link := "id = key.id"
 	if name == untraced {
@@ -188,26 +194,46 @@ func (w workload) define(db *pgxpool.Pool, name string) dataset.Def[uint32, row]
 // recorded is define with a loader that is in the history, and that is sometimes slow.
 func (a *actor) recorded(name string) dataset.Def[uint32, row] {
 	def := a.define(a.db, name)
+	if name == ranked {
+		def.Ranking.Load = aroundBuild(a.recordBuild).wrap(def.Ranking.Load)
+		return def
+	}
 	load := def.Load
-	def.Load = func(ctx context.Context, keys []uint32) (map[uint32]row, error) {
-		start, events := now(), make([]event, len(keys))
-		for i, key := range keys {
-			events[i] = event{kind: loaded, key: key, version: a.hook.leaseAge(key, start)}
-		}
-		rows, err := load(ctx, keys)
-		if name == costly {
-			time.Sleep(loadCost * time.Duration(len(keys)))
-		} else if rand.Float64() < a.SlowLoads {
-			background.Sleep(ctx, rand.N(300*time.Millisecond))
-		}
-		during := span{start, now()}
-		for i := range events {
-			events[i].span = during
-		}
-		a.journal.record(events...)
+	def.Load = func(ctx context.Context, keys []uint32) (rows map[uint32]row, err error) {
+		a.recordLoad(ctx, keys, func() { rows, err = load(ctx, keys) })
 		return rows, err
 	}
 	return def
+}
+
+func (a *actor) recordLoad(ctx context.Context, keys []uint32, load func()) {
+	start, events := now(), make([]event, len(keys))
+	for i, key := range keys {
+		events[i] = event{kind: loaded, key: key, version: a.hook.leaseAge(key, start)}
+	}
+	load()
+	switch name := a.Table.dataset(keys[0]); {
+	case name == costly:
+		time.Sleep(loadCost * time.Duration(len(keys)))
+	case name == ranked: // Builds are few, so each leaves time for commits to arrive.
+		background.Sleep(ctx, rand.N(60*time.Millisecond))
+	case rand.Float64() < a.SlowLoads:
+		background.Sleep(ctx, rand.N(300*time.Millisecond))
+	}
+	during := span{start, now()}
+	for i := range events {
+		events[i].span = during
+	}
+	a.journal.record(events...)
+}
+
+func (a *actor) recordBuild(ctx context.Context, ids []string, query func() error) (err error) {
+	boards := make([]uint32, len(ids))
+	for i, id := range ids {
+		boards[i] = parseKey(id)
+	}
+	a.recordLoad(ctx, boards, func() { err = query() })
+	return err
 }
 
 func (a *actor) recordWholeMark(name string, during span) {
@@ -222,6 +248,9 @@ func (a *actor) startWorker(ctx context.Context, rdb redis.UniversalClient) {
 	must(err)
 	for _, name := range a.Table.datasets() {
 		must(w.Add(a.recorded(name)))
+	}
+	for _, c := range a.Contests {
+		must(w.Add(c.define(a.db)))
 	}
 	go func() { must(w.Run(ctx)) }()
 	for w.Ready() != nil {
@@ -238,7 +267,11 @@ func (a *actor) startReaders(rdb redis.UniversalClient) {
 		if a.Loader {
 			def = a.recorded(name)
 		}
-		a.readers[name], err = reader.For(client, def)
+		if name == ranked {
+			a.boards, err = ranking.For[uint32, uint32](client, def)
+		} else {
+			a.readers[name], err = reader.For(client, def)
+		}
 		must(err)
 	}
 }

@@ -25,6 +25,7 @@ const (
 	slowLoad
 	feedBehind
 	markUnheard
+	oldPage
 	undoneByFailover
 	callerLeft
 	failedInOutage
@@ -69,6 +70,7 @@ func (v verdict) String() string {
 		slowLoad:         "late reads of a load that took longer than max_lag",
 		feedBehind:       "late reads while the change feed was behind",
 		markUnheard:      "late reads before the process had heard of the mark",
+		oldPage:          "old pages of a board, marked stale, while Redis did not answer",
 		undoneByFailover: "old reads after a failover undid a change",
 		callerLeft:       "reads that ended at the caller's deadline",
 		failedInOutage:   "reads that failed in an outage",
@@ -92,7 +94,7 @@ func (v verdict) String() string {
 		missedCommit:     "promise 14: a read with Latest missed a commit",
 		overBudget:       "promise 15: a load that neither a read nor the eager budget allowed",
 		neverWritten:     "a read returned a version that was never written",
-		wrongError:       "a read returned another key's row, or an unexpected error",
+		wrongError:       "a read returned another key's row, a board out of order, or an unexpected error",
 	}[v]
 }
 
@@ -107,6 +109,9 @@ type report struct {
 	mustWait             int // ordinary reads of costly keys that no outage or overload excused from waiting
 	latest, latestCached int // answered reads with Latest, and those of them that needed no load
 	eager                int // loads of costly keys that no read explains
+
+	// These count what answers said of a board's members: all, those that were not stale, and those with Latest.
+	members, currentMembers, latestMembers int
 }
 
 func (r report) violations() (total int) {
@@ -129,6 +134,7 @@ func (r report) String() string {
 	fmt.Fprintf(&b, "%10d  answers with Latest, of which %d needed no load\n", r.latest, r.latestCached)
 	fmt.Fprintf(&b, "%10d  reads of costly keys that had to wait if they were late\n", r.mustWait)
 	fmt.Fprintf(&b, "%10d  loads of costly keys that no read explains\n", r.eager)
+	fmt.Fprintf(&b, "%10d  reads of members of boards, of which %d were not stale and %d had Latest\n", r.members, r.currentMembers, r.latestMembers)
 	for v, n := range r.verdicts {
 		if n > 0 {
 			fmt.Fprintf(&b, "%10d  %v\n", n, verdict(v))

@@ -26,6 +26,8 @@ func BenchmarkSoak(b *testing.B) {
 			atLeast(b, "answers from the rarest source", float64(slices.Min(r.sources[:])), 1)
 			atLeast(b, "reads of costly keys that had to wait if late", float64(r.mustWait), 100)
 			atLeast(b, "answers with Latest that needed no load", float64(r.latestCached), 1)
+			atLeast(b, "share of the reads of members that were not stale", float64(r.currentMembers)/float64(r.members), 0.5)
+			atLeast(b, "reads of members with Latest", float64(r.latestMembers), 1)
 			printLag(b, "other processes follow", r.followLags, followLimit)
 			printLag(b, "a watched insert is visible", r.newRowLags, newRowLimit)
 			for _, p := range h.processes {

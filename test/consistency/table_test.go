@@ -2,6 +2,7 @@ package consistency
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ const (
 	joined    = "joined"    // as watched, but it is a view, and its versions are one join away from its keys
 	untraced  = "untraced"  // it has a change feed, but no link to its keys, so each commit marks it whole
 	costly    = "costly"    // it has a change feed and slow loads, and all its rows change all the time
+	ranked    = "ranked"    // a watched ranking, whose keys in a history are the members of its boards
 )
 
 const (
@@ -28,6 +30,8 @@ const (
 	busyKeys = 4
 	// loadCost is the least time that a load of the costly dataset takes for each key.
 	loadCost = 4 * time.Millisecond
+	// boardSize is how many keys are on each board of the ranked dataset, when none is deleted.
+	boardSize = 16
 )
 
 const schema = `
@@ -36,6 +40,7 @@ create table announced (like versions including all);
 create table watched (like versions including all);
 create table costly (like versions including all);
 create table untraced (like versions including all);
+create table ranked (like versions including all);
 create table links (id int primary key, detail bigserial unique);
 create table details (detail bigint primary key, version int not null);
 create view joined as select id, version from links join details using (detail);
@@ -67,7 +72,7 @@ type row struct {
 }
 
 // table is the number of keys in each dataset. They are numbered in this order.
-type table struct{ Announced, Watched, Joined, Untraced, Costly uint32 }
+type table struct{ Announced, Watched, Joined, Untraced, Costly, Ranked uint32 }
 
 // part is one dataset's share of a table.
 type part struct {
@@ -75,11 +80,13 @@ type part struct {
 	count uint32
 }
 
-func (t table) parts() [5]part {
-	return [...]part{{announced, t.Announced}, {watched, t.Watched}, {joined, t.Joined}, {untraced, t.Untraced}, {costly, t.Costly}}
+func (t table) parts() [6]part {
+	return [...]part{{announced, t.Announced}, {watched, t.Watched}, {joined, t.Joined}, {untraced, t.Untraced}, {costly, t.Costly}, {ranked, t.Ranked}}
 }
 
-func (t table) size() uint32 { return t.Announced + t.Watched + t.Joined + t.Untraced + t.Costly }
+func (t table) size() uint32 {
+	return t.Announced + t.Watched + t.Joined + t.Untraced + t.Costly + t.Ranked
+}
 
 func (t table) dataset(key uint32) string {
 	for _, p := range t.parts() {
@@ -119,7 +126,21 @@ func (t table) absent(key, version uint32) bool {
 
 func (t table) busy(key uint32) bool {
 	first, _ := t.keys(t.dataset(key))
-	return key-first < busyKeys
+	return key-first < busyKeys && t.dataset(key) != ranked
+}
+
+// holder returns the key that is cached and loaded for a key. That of a member is its board's.
+func (t table) holder(key uint32) uint32 {
+	if t.dataset(key) == ranked {
+		return t.boardOf(key)
+	}
+	return key
+}
+
+// boardOf returns the key of a member's board, which is that of the board's first member.
+func (t table) boardOf(member uint32) uint32 {
+	first, _ := t.keys(ranked)
+	return member - (member-first)%boardSize
 }
 
 func (t table) pick(random *rand.Rand, dataset string) uint32 {
@@ -138,6 +159,11 @@ func (t table) pickMany(random *rand.Rand, dataset string, n int) []uint32 {
 	return keys
 }
 
+func (t table) anyMember(random *rand.Rand) uint32 {
+	first, count := t.keys(ranked)
+	return first + random.Uint32N(count)
+}
+
 func pickOne[T any](random *rand.Rand, items []T) T { return items[random.IntN(len(items))] }
 
 // create gives every key a row of version 1.
@@ -147,6 +173,8 @@ func (t table) create(ctx context.Context, db *pgxpool.Pool) {
 		must(err)
 	}
 	exec(schema)
+	firstBoard, _ := t.keys(ranked)
+	exec(fmt.Sprintf("alter table ranked add board int generated always as (id - (id - %d) %% %d) stored", firstBoard, boardSize))
 	exec("insert into versions select generate_series(0, $1 - 1), 1", t.size())
 	for _, name := range t.datasets() {
 		first, count := t.keys(name)
@@ -204,7 +232,8 @@ func writeRows(ctx context.Context, db *pgxpool.Pool, j *journal, statement stri
 
 // truth returns each key's version in Postgres, or 0 if it has no row.
 func (t table) truth(ctx context.Context, db *pgxpool.Pool) ([]uint32, error) {
-	rows, _ := db.Query(ctx, "table "+strings.Join(t.datasets(), " union all table "))
+	const read = "select id, version from "
+	rows, _ := db.Query(ctx, read+strings.Join(t.datasets(), " union all "+read))
 	versions := make([]uint32, t.size())
 	var r row
 	_, err := pgx.ForEachRow(rows, []any{&r.ID, &r.Version}, func() error {

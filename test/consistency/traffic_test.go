@@ -32,6 +32,9 @@ func begin() event { return event{span: span{start: now()}} }
 func (a *actor) read(ctx context.Context, key uint32) event { return a.lookup(ctx, begin(), key) }
 
 func (a *actor) lookup(ctx context.Context, e event, key uint32) event {
+	if a.Table.dataset(key) == ranked {
+		return a.askBoard(ctx, e, key)
+	}
 	entry, err := a.readers[a.Table.dataset(key)].Lookup(ctx, key)
 	e.end, e.key, e.source, e.stale = now(), key, entry.Source, entry.Stale
 	return a.recordRead(ctx, e, entry.Value, err)
@@ -94,7 +97,10 @@ func (a *actor) startChurn(ctx context.Context) {
 	if a.Table.Costly > 0 {
 		go a.readCostly(ctx)
 	}
-	names := a.Table.datasets(costly)
+	if a.Table.Ranked > 0 {
+		go a.readBoards(ctx)
+	}
+	names := a.Table.datasets(costly, ranked)
 	a.startCallers(ctx, func(caller int, random *rand.Rand) {
 		patience := impatience
 		if caller%8 == 0 {
@@ -133,7 +139,7 @@ func (a *actor) readCostly(ctx context.Context) {
 func (a *actor) keepReadingLatest(writing context.Context) {
 	ctx, random := context.WithoutCancel(writing), a.random(callers+2)
 	for background.Sleep(writing, time.Duration(random.Int64N(int64(300*time.Millisecond)))) {
-		keys := a.Table.pickMany(random, pickOne(random, a.Table.datasets(costly)), 3)
+		keys := a.Table.pickMany(random, pickOne(random, a.Table.datasets(costly, ranked)), 3)
 		if random.IntN(2) == 0 {
 			_, _ = a.Table.write(ctx, a.db, a.journal, keys[0]) // The history shows whether it was committed.
 		}
@@ -186,7 +192,7 @@ func (a *actor) keepWriting(writing context.Context) {
 	for background.Sleep(writing, time.Duration(random.Int64N(int64(50*time.Millisecond)))) {
 		name := announced
 		if random.IntN(4) == 0 {
-			name = pickOne(random, a.Table.datasets(announced, costly))
+			name = pickOne(random, a.Table.datasets(announced, costly, ranked))
 		}
 		c, err := a.Table.write(ctx, a.db, a.journal, a.Table.pick(random, name))
 		if err != nil {
@@ -219,7 +225,10 @@ func (f *fleet) writeWatched(writing context.Context) {
 		}
 	}
 	for turn := 0; background.Sleep(writing, 15*time.Millisecond); turn++ {
-		await(f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, pickOne(random, f.Table.datasets(announced, costly)))))
+		await(f.Table.write(ctx, f.db, f.journal, f.Table.pick(random, pickOne(random, f.Table.datasets(announced, costly, ranked)))))
+		if f.Table.Ranked > 0 && turn%2 == 1 {
+			await(f.Table.write(ctx, f.db, f.journal, f.Table.anyMember(random)))
+		}
 		if f.Table.Costly > 0 && turn%4 == 0 {
 			await(writeRows(ctx, f.db, f.journal, "update costly set version = version + 1 returning id, version"))
 		}
