@@ -72,6 +72,10 @@ func (r *boardReader) ask(ctx context.Context, id string, q board.Question) (boa
 	for try := 1; errors.Is(err, errNoBoard) && try < maxWaits; try++ {
 		a, p, err = r.find(ctx, id, q)
 	}
+	// Rows that do not fit the type may be those of an earlier query, so the read waits for their rebuild.
+	if errors.Is(err, ErrSchema) && a.entry.header.Generation != r.data.State.Generation().Current {
+		a, p, err = r.find(Latest(ctx), id, q)
+	}
 	if err != nil {
 		a.source = fromNowhere
 	}

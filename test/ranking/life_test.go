@@ -211,6 +211,19 @@ func TestAChangeOfOrder(t *testing.T) {
 	})
 }
 
+func TestAReadThatNeedsANewColumnWaitsForIt(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 1)
+	old := a.start()
+	a.build(a.remote(), 1)
+	old.Stop()
+	a.rank("select *, 'gold' as medal from ("+scoresQuery+") as q", "player", "score desc")
+	a.start()
+	type awarded struct{ Medal string }
+	answer, err := open[int64, int64](t, a.Client(reader.Config{}), dataset.Def[int64, awarded]{Name: "scores"}).Rank(t.Context(), 1, 1)
+	must(t, err)
+	testbed.Equal(t, "the row", answer.Rows[0].Value, awarded{"gold"})
+}
+
 func TestADatasetThatStopsBeingARanking(t *testing.T) {
 	a := newArcade(t, sandbox.Single, 3)
 	a.unwatch()
