@@ -37,6 +37,9 @@ func TestGuide(t *testing.T) {
 	u.write("everwarm.yaml", config)
 	u.run("./refresher", "feed", "install")
 	u.serve("product", "1")
+	if report := u.run("./refresher", "check"); regexp.MustCompile(`(?m)^warn\w* +leaderboard`).MatchString(report) {
+		t.Errorf("check finds fault with the guide's ranking or its indexes:\n%s", report)
+	}
 	u.replay(strings.Join(blocks(guide, "console"), ""), 10)
 	u.expect(u.run("./refresher", "refresh", "leaderboard", "--where", "game=1"), "Queued a refresh of 1 id of leaderboard.\n")
 }
