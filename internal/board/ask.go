@@ -3,7 +3,6 @@ package board
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -55,7 +54,7 @@ func (b *Boards) Ask(ctx context.Context, id string, member cachekey.PartType, q
 		for i, text := range q.members {
 			var err error
 			if members[i], err = sortkey.Member(member, text); err != nil {
-				return Answer{}, fmt.Errorf("member: %w", err)
+				return Answer{}, MemberError{err}
 			}
 		}
 		slices.Sort(members)

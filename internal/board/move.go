@@ -106,9 +106,10 @@ func (m *move) try(ctx context.Context) error {
 	}
 	lost := map[string]bool{}
 	for i, step := range steps {
-		if step.Replies[0] == "full" {
+		switch step.Replies[0] {
+		case "full":
 			m.giveUp(boards[i], errTooMany)
-		} else if step.Replies[0] == "lost" {
+		case "lost":
 			lost[boards[i]] = true
 		}
 	}

@@ -26,13 +26,19 @@ type Question struct {
 	members     []string
 }
 
+// MemberError is the error of a question whose member is not of the board's type. It matches cachekey.ErrBadKey.
+type MemberError struct{ Err error }
+
+func (e MemberError) Error() string { return "member: " + e.Err.Error() }
+func (e MemberError) Unwrap() error { return e.Err }
+
 // Page asks for up to limit rows, after the first offset.
 func Page(offset, limit int) (Question, error) {
 	switch {
 	case offset < 0:
-		return Question{}, fmt.Errorf("%w: the offset %d is negative", cachekey.ErrBadKey, offset)
+		return Question{}, fmt.Errorf("the offset %d is negative", offset)
 	case limit < 0 || limit > MaxRows:
-		return Question{}, fmt.Errorf("%w: the limit %d is not between 0 and %d", cachekey.ErrBadKey, limit, MaxRows)
+		return Question{}, fmt.Errorf("the limit %d is not between 0 and %d", limit, MaxRows)
 	}
 	offset = min(offset, 2*spec.MaxMembers)
 	return Question{isRun: true, first: offset, last: offset + limit - 1}, nil
@@ -41,7 +47,7 @@ func Page(offset, limit int) (Question, error) {
 // Around asks for a member, and for up to n rows on each side of it.
 func Around(member string, n int) (Question, error) {
 	if most := (MaxRows - 1) / 2; n < 0 || n > most {
-		return Question{}, fmt.Errorf("%w: %d rows on each side is not between 0 and %d", cachekey.ErrBadKey, n, most)
+		return Question{}, fmt.Errorf("%d rows on each side is not between 0 and %d", n, most)
 	}
 	return Question{isRun: true, first: -n, last: n, members: []string{member}}, nil
 }
@@ -49,7 +55,7 @@ func Around(member string, n int) (Question, error) {
 // Among asks for some members.
 func Among(members ...string) (Question, error) {
 	if len(members) > MaxRows {
-		return Question{}, fmt.Errorf("%w: %d members are asked for, and the limit is %d", cachekey.ErrBadKey, len(members), MaxRows)
+		return Question{}, fmt.Errorf("%d members are asked for, and the limit is %d", len(members), MaxRows)
 	}
 	return Question{members: members}, nil
 }

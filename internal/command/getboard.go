@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/command/standings"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -33,16 +35,15 @@ func addBoardFlags(cmd *cobra.Command) url.Values {
 
 // boardReads returns the function that answers a question about each board.
 func boardReads(client *reader.Client, def *spec.Dataset, q board.Question) (readFunc, error) {
-	_, ask, err := standings.Open(client, def, func(answer *board.Answer) (any, int, error) {
+	_, ask, err := seal.Open(client).ForBoards(def, func(answer *board.Answer) (any, int, error) {
 		text, err := standings.JSON(answer)
 		return json.RawMessage(text), len(text), err
 	})
 	return func(ctx context.Context, id string) (reading, error) {
 		found, err := ask(ctx, id, q)
-		switch {
-		case standings.IsBadMember(err):
-			return reading{}, misuse(err, "")
-		case err != nil:
+		if bad, isMember := errors.AsType[board.MemberError](err); isMember {
+			return reading{}, misuse(bad, "")
+		} else if err != nil {
 			return reading{}, err
 		}
 		source := reader.Source(found.Source).String()

@@ -162,7 +162,7 @@ func (r *manualRefresh) await(ctx context.Context) error {
 				r.fail(ids[i], outcome.Err)
 			default:
 				r.mu.Lock()
-				reloaded.Count(r.data, outcome)
+				reloaded.Count(outcome)
 				r.mu.Unlock()
 			}
 		}

@@ -151,7 +151,7 @@ func (d *Dataset) dispatch(ctx context.Context, ids []string, options queue.Opti
 type Outcome struct {
 	Err     error
 	Absent  bool // the id has no row
-	Changed bool // the value differs from what was cached, or nothing was
+	Changed bool // the value differs from what was cached, or nothing was; a board is not compared, and always counts
 }
 
 // Reload returns when each id has been stored by a load that began after the call, or
@@ -179,7 +179,7 @@ func (d *Dataset) Reload(ctx context.Context, priority queue.Priority, ids []str
 		}
 		h, _ := envelope.ParseHeader(result.Raw)
 		old, missing := envelope.ParseHeader(marked[i].Old)
-		outcomes[i].Absent, outcomes[i].Changed = h.Absent, missing != nil || old.Checksum != h.Checksum
+		outcomes[i].Absent, outcomes[i].Changed = h.Absent, missing != nil || old.Checksum != h.Checksum || d.State.State().Ranking
 		loaded = append(loaded, notify.Announcement{Kind: notify.Removed, ID: ids[i], Version: h.Version})
 	}
 	// From now on this process must not serve anything older, even as a last resort.

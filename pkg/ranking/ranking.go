@@ -127,7 +127,7 @@ func (r *Reader[K, M, V]) Among(ctx context.Context, key K, members []M) (Answer
 func (r *Reader[K, M, V]) text(member M) (string, error) {
 	id, err := r.members.ID(member)
 	if err != nil {
-		return "", fmt.Errorf("member: %w", err)
+		return "", board.MemberError{Err: err}
 	}
 	return r.members.Shape.Format(id), nil
 }
@@ -135,7 +135,7 @@ func (r *Reader[K, M, V]) text(member M) (string, error) {
 // ask answers a question, unless it has been refused.
 func (r *Reader[K, M, V]) ask(ctx context.Context, key K, q board.Question, refusal error) (Answer[V], error) {
 	if refusal != nil {
-		return Answer[V]{}, refusal
+		return Answer[V]{}, fmt.Errorf("%w: %w", reader.ErrBadKey, refusal)
 	}
 	id, err := r.keys.ID(key)
 	if err != nil {

@@ -69,8 +69,8 @@ func (e *endpoint) parseQuestion(r boardRequest) (id string, q board.Question, e
 
 // boardFailure returns the status of a failed read, and what the client is told.
 func (e *endpoint) boardFailure(ctx context.Context, err error, trusted bool) (status int, told error) {
-	if standings.IsBadMember(err) {
-		return http.StatusBadRequest, err
+	if bad, isMember := errors.AsType[board.MemberError](err); isMember {
+		return http.StatusBadRequest, bad
 	}
 	e.logFailure(ctx, err)
 	switch {

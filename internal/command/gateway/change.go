@@ -142,7 +142,7 @@ func (e *endpoint) reload(ctx context.Context, ids []string) (result.Reloaded, e
 		case outcome.Err != nil:
 			done.Add(result.Failure{ID: e.key.Format(ids[i]), Error: outcome.Err.Error()})
 		default:
-			done.Count(e.data, outcome)
+			done.Count(outcome)
 		}
 	}
 	return done, err

@@ -3,7 +3,6 @@ package gateway
 import (
 	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/command/standings"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -29,8 +28,11 @@ func OpenValues(client *reader.Client, def dataset.Source) (Source, error) {
 
 // OpenBoards returns the source of a ranking.
 func OpenBoards(client *reader.Client, def dataset.Source) (Source, error) {
-	data, boards, err := standings.Open(client, def, renderBoard)
-	return Source{data: data, boards: boards}, err
+	envelopes, boards, err := seal.Open(client).ForBoards(def, renderBoard)
+	if err != nil {
+		return Source{}, err
+	}
+	return Source{data: seal.Open(envelopes), boards: boards}, nil
 }
 
 // Data returns the parts behind the source.

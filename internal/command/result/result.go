@@ -46,13 +46,12 @@ type Reloaded struct {
 	Failures
 }
 
-// Count counts the outcome of an id that did not fail. A build does not compare
-// a board with the one that it replaces, so each board counts as changed.
-func (r *Reloaded) Count(data *engine.Dataset, outcome engine.Outcome) {
+// Count counts the outcome of an id that did not fail.
+func (r *Reloaded) Count(outcome engine.Outcome) {
 	switch {
 	case outcome.Absent:
 		r.Absent++
-	case outcome.Changed, data.State.State().Ranking:
+	case outcome.Changed:
 		r.Changed++
 	default:
 		r.Unchanged++

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
-	"strings"
 
 	"github.com/everwarm/everwarm/internal/board"
-	"github.com/everwarm/everwarm/internal/cachekey"
 )
 
 // The names of the options, as flags and as the parameters of a URL.
@@ -44,13 +42,13 @@ func Parse(options url.Values) (board.Question, error) {
 	case len(options[Offset]) > 0 || len(options[Limit]) > 0:
 		return board.Question{}, errors.New("member does not go with offset or limit; for the rows near a member, use around")
 	case len(options[Around]) == 0:
-		return plainly(board.Among(members...))
+		return board.Among(members...)
 	}
 	n, err := number(options, Around, 0)
 	if err != nil {
 		return board.Question{}, err
 	}
-	return plainly(board.Around(members[0], n))
+	return board.Around(members[0], n)
 }
 
 func parsePage(options url.Values) (board.Question, error) {
@@ -62,15 +60,7 @@ func parsePage(options url.Values) (board.Question, error) {
 	if err != nil {
 		return board.Question{}, err
 	}
-	return plainly(board.Page(offset, limit))
-}
-
-// plainly takes "bad key" off the refusal of a question, since a person would then look for the fault in the id.
-func plainly(q board.Question, err error) (board.Question, error) {
-	if err != nil {
-		err = errors.New(strings.TrimPrefix(err.Error(), cachekey.ErrBadKey.Error()+": "))
-	}
-	return q, err
+	return board.Page(offset, limit)
 }
 
 // number returns the value of an option that may be given once.
