@@ -7,11 +7,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/everwarm/everwarm/internal/sandbox"
 )
 
 const (
-	byHand, placeOnly = "a sorted set by hand", "ZREVRANK alone"
+	// With deferred pipelining, a caller's two commands share a round trip.
+	byHand, byHandDeferred, placeOnly = "by hand", "by hand, deferred", "ZREVRANK alone"
 
 	rankRate, topRate = "ranks/s", "first 100/s"
 	cpuPerWrite       = "Postgres µs a write"
@@ -25,11 +28,11 @@ func rankingRows() []row {
 	const smaller = us + ", 10,000 members"
 	million := arena{boards: 1, members: 1_000_000}
 	first := million.row("rank", "A board of 1M members, 64 callers and 1,000 writes/s", busy,
-		atLeast(us, rankRate, 0.9).times(byHand), atLeast(us, topRate, 10).times(byHand), atMost(us, p99, 100),
+		atLeast(us, rankRate, 0.9).times(bestPeer), atLeast(us, topRate, 10).times(bestPeer), atMost(us, p99, 100),
 		atMost(us, cpuPerWrite, 2).times(smaller), atMost(us, buildTime, 10), atMost(us, bytesPerMember, 250),
 		atMost(us, refresherPeak, 200), atMost(us, slowestCommand, 20))
 	first.contestants = append(first.contestants,
-		contestant{placeOnly, floor, million.play(placesByHand)}, contestant{smaller, ours, arena{boards: 1, members: 10_000}.play(rankedByUs)})
+		contestant{placeOnly, floor, million.play(placesOnly)}, contestant{smaller, ours, arena{boards: 1, members: 10_000}.play(rankedByUs)})
 	largest := arena{boards: 1, members: 10_000_000}.row("rank-10m", "A board of 10M members, 64 callers and 1,000 writes/s", huge)
 	largest.rounds = 1
 	return []row{
@@ -52,7 +55,11 @@ type arena struct {
 
 func (a arena) row(name, title string, g group, targets ...target) row {
 	return row{name: name, title: title, group: g, rounds: 3, targets: targets,
-		contestants: []contestant{{us, ours, a.play(rankedByUs)}, {byHand, peer, a.play(rankedByHand)}}}
+		contestants: []contestant{
+			{us, ours, a.play(rankedByUs)},
+			{byHand, peer, a.play(sortedSets((*redis.Client).AutoPipeline))},
+			{byHandDeferred, peer, a.play(sortedSets((*redis.Client).AsyncAutoPipeline))},
+		}}
 }
 
 // player returns the id of a game's nth player. Each plays one game.

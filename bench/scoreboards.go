@@ -84,18 +84,22 @@ func rankedByUs(t *trial, a arena, _ database) scoreboard {
 	}
 }
 
-// rankedByHand keeps a sorted set for each game, and writes each score twice. It has no rows, no ties and one order column.
-func rankedByHand(t *trial, a arena, db database) scoreboard {
-	client := redis.NewClient(t.redisOptions())
-	t.closeLater(client)
-	rdb := must(client.AsyncAutoPipeline()) // A command's result waits for it, so two can share a round trip.
-	text := func(n int64) string { return strconv.FormatInt(n, 10) }
+// sortedSets keeps a sorted set for each game by hand, and writes each score twice. It has no rows, no ties and one order column.
+func sortedSets(pipelining func(*redis.Client) (*redis.AutoPipeliner, error)) func(*trial, arena, database) scoreboard {
+	return func(t *trial, a arena, db database) scoreboard {
+		client := redis.NewClient(t.redisOptions())
+		t.closeLater(client)
+		return fillSortedSets(t, a, db, client, must(pipelining(client)))
+	}
+}
+
+func fillSortedSets(t *trial, a arena, db database, client *redis.Client, rdb *redis.AutoPipeliner) scoreboard {
 	a.timeBuild(t, func() {
 		rows, _ := db.Query(t.ctx, "select game, player, points from scores") // which also holds Query's error
 		var game, player, points, filling int64
 		var members []redis.Z
 		flush := func() {
-			check(client.ZAdd(t.ctx, text(filling), members...).Err())
+			check(client.ZAdd(t.ctx, decimal(filling), members...).Err())
 			members = nil
 		}
 		must(pgx.ForEachRow(rows, []any{&game, &player, &points}, func() error {
@@ -109,15 +113,15 @@ func rankedByHand(t *trial, a arena, db database) scoreboard {
 	})
 	return scoreboard{
 		scored: func(ctx context.Context, game, player, points int64) {
-			check(rdb.ZAdd(ctx, text(game), redis.Z{Score: float64(points), Member: player}).Err())
+			check(rdb.ZAdd(ctx, decimal(game), redis.Z{Score: float64(points), Member: player}).Err())
 		},
 		rank: func(ctx context.Context, game, player int64) int64 {
-			points, place := rdb.ZScore(ctx, text(game), text(player)), rdb.ZRevRank(ctx, text(game), text(player))
+			points, place := rdb.ZScore(ctx, decimal(game), decimal(player)), rdb.ZRevRank(ctx, decimal(game), decimal(player))
 			check(place.Err())
 			return int64(must(points.Result()))
 		},
 		top: func(ctx context.Context, game int64) {
-			if len(must(rdb.ZRevRangeWithScores(ctx, text(game), 0, 99).Result())) != 100 {
+			if len(must(rdb.ZRevRangeWithScores(ctx, decimal(game), 0, 99).Result())) != 100 {
 				misread(game, nil)
 			}
 		},
@@ -125,14 +129,14 @@ func rankedByHand(t *trial, a arena, db database) scoreboard {
 	}
 }
 
-// placesByHand asks only for a member's place, without its score.
-func placesByHand(t *trial, a arena, db database) scoreboard {
-	s := rankedByHand(t, a, db)
-	client := redis.NewClient(t.redisOptions())
-	t.closeLater(client)
-	rdb := must(client.AutoPipeline())
+// placesOnly asks only for a member's place, without its score.
+func placesOnly(t *trial, a arena, db database) scoreboard {
+	s := sortedSets((*redis.Client).AutoPipeline)(t, a, db)
+	rdb := peerRedis(t, rankCallers, true)
 	s.top, s.rank = nil, func(ctx context.Context, game, player int64) int64 {
-		return must(rdb.ZRevRank(ctx, strconv.FormatInt(game, 10), strconv.FormatInt(player, 10)).Result())
+		return must(rdb.ZRevRank(ctx, decimal(game), decimal(player)).Result())
 	}
 	return s
 }
+
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }

@@ -21,7 +21,7 @@ func (a *app) invalidateCommand() *cobra.Command {
 		Long: `Stop serving the old values. The next read of each key waits for a load, so
 prefer refresh where an old value does no harm.`,
 		Example: `  refresher invalidate sku 1001
-  refresher invalidate rank --where game=2
+  refresher invalidate scores --where game=2
   refresher invalidate sku --file recalled.csv
   refresher invalidate sku --all`,
 		Args:              needsDataset,

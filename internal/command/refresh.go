@@ -29,7 +29,7 @@ Up to 500 ids go ahead of background work. With --wait, exit 0 means that every
 id has been loaded and stored since this command began.`,
 		Example: `  refresher refresh sku 1001 1002 --wait
   refresher refresh feed eu/de
-  refresher refresh rank --where game=2
+  refresher refresh scores --where game=2
   refresher refresh sku --file prices.csv --column "Article no."
   psql -Atc 'select id from skus where on_sale' | refresher refresh sku --file -
   refresher refresh sku --all --wait`,
