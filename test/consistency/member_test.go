@@ -215,8 +215,8 @@ func (a *actor) recordLoad(ctx context.Context, keys []uint32, load func()) {
 	switch name := a.Table.dataset(keys[0]); {
 	case name == costly:
 		time.Sleep(loadCost * time.Duration(len(keys)))
-	case name == ranked: // Builds are few, so each leaves time for commits to arrive.
-		background.Sleep(ctx, rand.N(60*time.Millisecond))
+	case name == ranked: // Builds are few, so each leaves the feed time to take some commits.
+		background.Sleep(ctx, 100*time.Millisecond)
 	case rand.Float64() < a.SlowLoads:
 		background.Sleep(ctx, rand.N(300*time.Millisecond))
 	}
