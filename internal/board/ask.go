@@ -3,6 +3,7 @@ package board
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -15,7 +16,11 @@ const (
 	// A question is small if it asks for at most smallRows. A batch has so many of either kind.
 	smallRows              = 16
 	smallBatch, largeBatch = 64, 8
+	// maxAnswerBytes is the most that the rows of one call of the script take, which keeps it to a few milliseconds.
+	maxAnswerBytes = 2 << 20
 )
+
+var errTooLarge = Refusal{fmt.Errorf("%w: the rows take more than 2 MB; ask for fewer", cachekey.ErrBadKey)}
 
 // request is a Question with its board, and with its members encoded. Equal pages are equal requests.
 type request struct {
@@ -54,7 +59,7 @@ func (b *Boards) Ask(ctx context.Context, id string, member cachekey.PartType, q
 		for i, text := range q.members {
 			var err error
 			if members[i], err = sortkey.Member(member, text); err != nil {
-				return Answer{}, MemberError{err}
+				return Answer{}, Refusal{fmt.Errorf("member: %w", err)}
 			}
 		}
 		slices.Sort(members)
@@ -85,12 +90,12 @@ type group struct {
 	members, runs []int
 }
 
-// send answers a batch in one round trip.
+// send answers a batch, in one round trip unless its rows are large.
 func (b *Boards) send(ctx context.Context, requests []request) ([]reply, error) {
 	calls := b.divide(requests)
 	steps := make([]*redisconn.Step, len(calls))
 	for i, groups := range calls {
-		steps[i] = b.scripts.ask.Once(nil)
+		steps[i] = b.scripts.ask.Once(nil, maxAnswerBytes)
 		for _, g := range groups {
 			steps[i].Keys = append(steps[i].Keys, b.entries.Key(g.id), b.key(g.id, "order"), b.key(g.id, "rows"))
 			steps[i].Shared = g.appendArguments(steps[i].Shared, requests)
@@ -103,10 +108,30 @@ func (b *Boards) send(ctx context.Context, requests []request) ([]reply, error) 
 	for i, groups := range calls {
 		result := results(steps[i].Values)
 		for _, g := range groups {
-			g.read(&result, requests, replies)
+			if len(steps[i].Values) > 0 {
+				g.read(&result, requests, replies)
+			} else if err := b.sendApart(ctx, g, requests, replies); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return replies, nil
+}
+
+// sendApart gives each request a call of its own, for a group whose call was too large.
+func (b *Boards) sendApart(ctx context.Context, g *group, requests []request, replies []reply) error {
+	if len(requests) == 1 {
+		replies[0].err = errTooLarge
+		return nil
+	}
+	for _, i := range slices.Concat(g.members, g.runs) {
+		alone, err := b.send(ctx, requests[i:i+1])
+		if err != nil {
+			return err
+		}
+		replies[i] = alone[0]
+	}
+	return nil
 }
 
 // divide returns the groups of each call. A call has at most MaxRows, and on a cluster one board.

@@ -98,7 +98,7 @@ func Owner(conn *redisconn.Conn, key string) (string, bool) {
 	return owner, isBoard
 }
 
-// step returns a call of a script that includes prelude.lua. run gives it the channel.
+// step returns a call of a script that includes prelude.lua. Its result is one string, and then any announcement.
 func (b *Boards) step(script *redisconn.Script, id string, args ...any) *redisconn.Step {
 	keys := []string{b.entries.Key(id), b.entries.LeaseKey(id)}
 	for _, name := range []string{"order", "rows", "next:order", "next:rows", "build", "turn"} {
@@ -107,20 +107,18 @@ func (b *Boards) step(script *redisconn.Script, id string, args ...any) *redisco
 	return script.Once(keys, slices.Concat([]any{"", len(b.entries.Key(""))}, args)...)
 }
 
-// run runs steps of any number, and sees that their announcements are sent.
+// run runs steps of any number. One that is alone sends its own announcement, and several share a message.
 func (b *Boards) run(ctx context.Context, steps []*redisconn.Step) error {
 	for chunk := range slices.Chunk(steps, maxSteps) {
-		for _, step := range chunk {
-			step.Shared[0] = b.topic.ScriptChannel(len(chunk))
+		if len(chunk) == 1 {
+			chunk[0].Shared[0] = b.topic.Channel
 		}
 		if err := b.conn.Run(ctx, chunk...); err != nil {
 			return err
 		}
 		announced := &redisconn.Step{Keys: chunk[0].Keys}
 		for _, step := range chunk {
-			if step.Script == b.scripts.swap || step.Script == b.scripts.move {
-				announced.Trailers = append(announced.Trailers, step.Replies[1:]...)
-			}
+			announced.Trailers = append(announced.Trailers, step.Replies[1:]...)
 		}
 		if err := b.conn.Run(ctx, b.topic.Deliver(announced)); err != nil {
 			return err

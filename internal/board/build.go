@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -178,8 +179,8 @@ func (r *build) awaitSent() error {
 		case s.err != nil:
 		case result == "lost":
 			s.err = ErrLost
-		case result == "repeated":
-			s.err = spec.RepeatedMember(sortkey.MemberText(r.query.Layout().Member, a.step.Replies[1]))
+		case strings.HasPrefix(result, "repeated"):
+			s.err = spec.RepeatedMember(sortkey.MemberText(r.query.Layout().Member, result[len("repeated"):]))
 		case result == "full":
 			s.err = fmt.Errorf("%w: the board does not fit under Redis's maxmemory; its first %d members take about %d MB, "+
 				"and a rebuild needs room for two boards", codec.ErrLimit, s.members, s.bytes>>20)

@@ -25,8 +25,6 @@ const (
 	Mark Remedy = 'm'
 	// MarkValue is the same, but the build that is running has the commit.
 	MarkValue Remedy = 'v'
-	// Retry is for a board whose last build has failed, which the commit may have mended.
-	Retry Remedy = 'r'
 )
 
 // Outcome is what a Move leaves to its caller.
@@ -77,11 +75,7 @@ func (m *move) try(ctx context.Context) error {
 	if err != nil || len(asked) == 0 {
 		return err
 	}
-	var rows []spec.Row
-	err = m.guard(func() (err error) {
-		rows, err = query.Members(ctx, asked)
-		return err
-	})
+	rows, err := m.rows(ctx, query, asked)
 	if err != nil {
 		return err
 	}
@@ -115,6 +109,26 @@ func (m *move) try(ctx context.Context) error {
 	}
 	maps.DeleteFunc(m.left, func(id string, _ []string) bool { return !lost[id] })
 	return nil
+}
+
+// rows runs the query for some members. If one of them may have made it fail, it halves them until that one is alone.
+func (m *move) rows(ctx context.Context, query spec.BoardQuery, asked []spec.Member) (rows []spec.Row, err error) {
+	err = m.guard(func() (err error) {
+		rows, err = query.Members(ctx, asked)
+		return err
+	})
+	switch {
+	case !errors.Is(err, spec.ErrBadData):
+		return rows, err
+	case len(asked) == 1:
+		return []spec.Row{{Err: fmt.Errorf("member %.60q: %w", asked[0].Text, err)}}, nil
+	}
+	first, err := m.rows(ctx, query, asked[:len(asked)/2])
+	if err != nil {
+		return nil, err
+	}
+	second, err := m.rows(ctx, query, asked[len(asked)/2:])
+	return append(first, second...), err
 }
 
 // claim takes the turns, and returns the members of the boards that are in Redis, board by board.

@@ -26,11 +26,11 @@ type Question struct {
 	members     []string
 }
 
-// MemberError is the error of a question whose member is not of the board's type. It matches cachekey.ErrBadKey.
-type MemberError struct{ Err error }
+// Refusal is the error of a question that does not suit its board, such as one whose member has another type. It matches cachekey.ErrBadKey.
+type Refusal struct{ Err error }
 
-func (e MemberError) Error() string { return "member: " + e.Err.Error() }
-func (e MemberError) Unwrap() error { return e.Err }
+func (e Refusal) Error() string { return e.Err.Error() }
+func (e Refusal) Unwrap() error { return e.Err }
 
 // Page asks for up to limit rows, after the first offset.
 func Page(offset, limit int) (Question, error) {

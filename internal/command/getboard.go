@@ -41,8 +41,8 @@ func boardReads(client *reader.Client, def *spec.Dataset, q board.Question) (rea
 	})
 	return func(ctx context.Context, id string) (reading, error) {
 		found, err := ask(ctx, id, q)
-		if bad, isMember := errors.AsType[board.MemberError](err); isMember {
-			return reading{}, misuse(bad, "")
+		if refusal, refused := errors.AsType[board.Refusal](err); refused {
+			return reading{}, misuse(refusal, "")
 		} else if err != nil {
 			return reading{}, err
 		}

@@ -30,14 +30,8 @@ func (d *Dataset) MoveMembers(ctx context.Context, members map[string][]string, 
 		return err
 	}
 	d.Reporter.Warn(ctx, "could not move a member, so its board is built again when it is read", outcome.Unfit)
-
-	marked := outcome.Remedies[board.Mark]
-	// A mark lets a failed build be tried again at once. Under continuous writes, only the budget keeps those tries apart.
-	if !d.State.RebuildsPaused() {
-		marked = append(marked, outcome.Remedies[board.Retry]...)
-	}
 	_, err = d.Changer.MarkChanged(ctx, outcome.Remedies[board.MarkValue], store.Commit(rightAt).ValueOnly())
-	return errors.Join(err, d.MarkChanged(ctx, marked, rightAt))
+	return errors.Join(err, d.MarkChanged(ctx, outcome.Remedies[board.Mark], rightAt))
 }
 
 // queryMembers runs a query within the fleet's limits. It takes none of the dataset's own places, which builds may hold for long.

@@ -3,7 +3,6 @@ package feed
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -22,6 +21,9 @@ func (s *stint) apply(ctx context.Context, b batch) (e effect, err error) {
 	}
 	if len(b.changes) > 0 && !s.trouble.active {
 		e, err = s.markExactly(ctx, b)
+		if err == nil {
+			err = s.moveMembers(ctx, e.moves)
+		}
 		if err != nil {
 			s.fallBack(ctx, b, asObstacle("", err))
 		}
@@ -65,20 +67,14 @@ func (s *stint) markExactly(ctx context.Context, b batch) (e effect, err error) 
 	if err := s.matchPatterns(ctx, &e); err != nil {
 		return e, err
 	}
-	members, moves, err := s.findMembers(ctx, &e)
-	if err != nil {
+	if e.moves, err = s.findMembers(ctx, &e); err != nil {
 		return e, err
 	}
-	if rows <= few && len(e.changed.ids)+len(e.exists)+moves > few {
+	if rows <= few && len(e.changed.ids)+len(e.exists) > few {
 		if err := bulk.enterBy(ctx, b.deadline); err != nil {
 			return e, err
 		}
 		defer bulk.leave()
-	}
-	if moves > 0 {
-		if err := s.cache.MoveMembers(ctx, members, s.rightAt, time.Now().Add(s.patience)); err != nil {
-			return e, fmt.Errorf("moving their members: %w", err)
-		}
 	}
 	return e, s.markKeys(ctx, e)
 }

@@ -52,11 +52,12 @@ type cause struct {
 
 // effect is what some changes mean for one dataset.
 type effect struct {
-	changed      keySet          // the keys whose values may have changed
-	keysBy       map[string]int  // how many of the ids and members in changed each table has added
-	patternTable string          // a table that has added patterns to changed
-	exists       map[string]bool // other ids that may be new
-	whole        *cause          // if set, any value may have changed
+	changed      keySet              // the keys whose values may have changed
+	keysBy       map[string]int      // how many of the ids and members in changed each table has added
+	patternTable string              // a table that has added patterns to changed
+	moves        map[string][]string // the members in changed, by board, once those have been found
+	exists       map[string]bool     // other ids that may be new
+	whole        *cause              // if set, any value may have changed
 	invalidate   bool
 	distrust     bool // a key may be new, and its id is not known
 	hops         int  // the most joins of a reverse query that was run for it

@@ -35,6 +35,9 @@ func Explain(ctx context.Context, f *Feed, d *spec.Dataset) ([]Finding, error) {
 				return nil, pgsql.Classify(ctx, err)
 			}
 			findings = append(append(findings, describe(d, s)), warnings...)
+			if s.Materialized != "" && s.reachesMembers(d) {
+				findings = append(findings, Finding{s.Table, "the query for one member runs all of " + s.Materialized + "; write WITH " + s.Materialized + " AS NOT MATERIALIZED", true})
+			}
 		}
 	}
 	for _, name := range p.Unseen {

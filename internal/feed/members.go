@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/report"
@@ -37,11 +38,11 @@ func (s memberSet) patterns(key cachekey.Shape) (patterns []cachekey.Pattern) {
 	return patterns
 }
 
-// findMembers returns an effect's members by board, and how many those are. Where a pattern
+// findMembers returns an effect's members by board. Where a pattern
 // would multiply them past maxKeys, it adds the boards to the effect's keys instead.
-func (s *stint) findMembers(ctx context.Context, e *effect) (members map[string][]string, n int, err error) {
+func (s *stint) findMembers(ctx context.Context, e *effect) (map[string][]string, error) {
 	set, patterns := e.changed.members, e.changed.members.patterns(s.dataset.Key)
-	members = map[string][]string{}
+	members, n := map[string][]string{}, 0
 	for _, m := range set {
 		if len(m.boards.Parts) == len(s.dataset.Key) {
 			members[m.boards.ID] = slices.Collect(maps.Keys(m.texts))
@@ -49,7 +50,7 @@ func (s *stint) findMembers(ctx context.Context, e *effect) (members map[string]
 		}
 	}
 	if len(patterns) == 0 {
-		return members, n, nil
+		return members, nil
 	}
 	ids, complete, err := s.cache.Matching(ctx, patterns, maxKeys)
 	if !complete {
@@ -68,5 +69,16 @@ func (s *stint) findMembers(ctx context.Context, e *effect) (members map[string]
 			}
 		}
 	}
-	return members, n, err
+	return members, err
+}
+
+// moveMembers runs the dataset's own query, which may be slow. So it holds no gate for which other datasets would wait.
+func (s *stint) moveMembers(ctx context.Context, members map[string][]string) error {
+	if len(members) == 0 {
+		return nil
+	}
+	if err := s.cache.MoveMembers(ctx, members, s.rightAt, time.Now().Add(s.patience)); err != nil {
+		return fmt.Errorf("moving their members: %w", err)
+	}
+	return nil
 }

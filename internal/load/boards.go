@@ -47,13 +47,12 @@ func (l *Loader) rebuildDelay(s *sighting, snapshot fleet.Snapshot) time.Duratio
 	return snapshot.RebuildsFrom.Sub(s.Now)
 }
 
-// afterBuild charges a batch of boards to the budget if it was rationed, or if one of them is past a limit, since
-// a commit has that tried again. An outage costs nothing, so that boards are fresh soon after it.
+// afterBuild charges a batch of boards to the budget if it was rationed. An outage costs nothing, so that boards are fresh soon after it.
 //
 // It also defers the boards that Redis has lost meanwhile, as often as a flight may lose its lease.
 func (h *localLoad) afterBuild(ctx context.Context, won []sighting, o outcome) {
 	rationed := slices.ContainsFunc(won, func(s sighting) bool { return h.isRationed(&s, h.snapshot.Generation) })
-	if failure := errors.Join(o.errs...); errors.Is(failure, codec.ErrLimit) || (rationed && !guard.SourceDown(failure)) {
+	if rationed && !guard.SourceDown(errors.Join(o.errs...)) {
 		h.Reporter.Warn(ctx, "could not record the time of a rebuild", h.State.SpendOnRebuild(ctx, time.Since(h.leasedAt)))
 	}
 	for i, f := range o.failed {

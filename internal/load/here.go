@@ -290,7 +290,16 @@ func (h *localLoad) release(flights []*flight.Flight, errs []error) {
 			recorded[i] = err
 		}
 	}
-	_ = h.Entries.Release(h.Conn.Tasks.CleanupContext(), h.batch.Token, h.snapshot.Generation.Current, h.Dataset.TTL, flight.IDs(flights), recorded)
+	_ = h.Entries.Release(h.Conn.Tasks.CleanupContext(), h.batch.Token, h.snapshot.Generation.Current, h.failureLife(), flight.IDs(flights), recorded)
+}
+
+// failureLife returns how long a failure that would only happen again stands in for the next load, unless the key is
+// marked. The commit that mends a board may not mark it, so its build is tried again as often as a rebuild could run.
+func (h *localLoad) failureLife() time.Duration {
+	if h.Dataset.Boards != nil && !h.leasedAt.IsZero() {
+		return max(fleet.RebuildRatio*time.Since(h.leasedAt), time.Second)
+	}
+	return min(h.Dataset.TTL, time.Minute)
 }
 
 func flightsOf(sightings []sighting) []*flight.Flight {

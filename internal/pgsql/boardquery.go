@@ -13,7 +13,7 @@ import (
 	"github.com/everwarm/everwarm/internal/spec"
 )
 
-// maxRowBytes keeps an answer of a thousand rows from holding Redis up.
+// maxRowBytes lets a page of 100 rows fit the limit on an answer's bytes.
 const maxRowBytes = 16 << 10
 
 // boardQuery is a ranking's query, prepared for one set of columns.
@@ -84,6 +84,10 @@ func (q *boardQuery) classify(ctx context.Context, err error) error {
 	if isSchemaChange(err) {
 		q.prepared.CompareAndSwap(q, nil)
 		return fmt.Errorf("%w: %w", spec.ErrNewColumns, err)
+	}
+	const tooManyRows, badValue, raised = "21", "22", "P0" // classes of SQLSTATEs
+	if state := SQLState(err); state != "" && slices.Contains([]string{tooManyRows, badValue, raised}, state[:2]) {
+		return fmt.Errorf("%w: %w", spec.ErrBadData, err)
 	}
 	return Classify(ctx, err)
 }

@@ -120,8 +120,10 @@ func findMember(columns []column, name string) (int, cachekey.PartType, error) {
 		return at, cachekey.Int, nil
 	case t.oid == pgtype.UUIDOID:
 		return at, cachekey.UUID, nil
-	case t.category == TextCategory:
+	case t.oid == pgtype.TextOID, t.oid == pgtype.VarcharOID:
 		return at, cachekey.Text, nil
+	case t.category == TextCategory:
+		return 0, "", setting.Refuse("Ranking.Member", "column %q is %s, whose values have several spellings; cast it to text", name, t.name)
 	default:
 		return 0, "", setting.Refuse("Ranking.Member", "column %q is %s, and a member is an integer, text or a UUID", name, t.name)
 	}

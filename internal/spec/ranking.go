@@ -25,8 +25,12 @@ const (
 	maxOrderColumns = 4
 )
 
-// ErrNewColumns means that the database has changed since a ranking's query was prepared. Prepare it again.
-var ErrNewColumns = errors.New("the query no longer fits the database")
+var (
+	// ErrNewColumns means that the database has changed since a ranking's query was prepared. Prepare it again.
+	ErrNewColumns = errors.New("the query no longer fits the database")
+	// ErrBadData means that the query has failed on some row, as by a division by zero.
+	ErrBadData = errors.New("the query failed on a row")
+)
 
 // Ranking is a dataset.Ranking whose settings have been parsed.
 type Ranking struct {
@@ -45,7 +49,7 @@ type OrderColumn struct {
 // BoardSource is what is behind a dataset.BoardLoader. It gives a dataset its Query, and its ranking a Prepare.
 type BoardSource func(*Dataset)
 
-// BoardQuery reads the rows of boards. Its errors are those of a Load, or ErrNewColumns.
+// BoardQuery reads the rows of boards. Its errors are those of a Load, and may match one of the two above.
 type BoardQuery interface {
 	Layout() Layout
 	// Boards calls add with every row of each board in turn, all as of one moment. It reads a piece at a

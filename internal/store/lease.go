@@ -156,7 +156,7 @@ const (
 )
 
 // Release gives up leases. Waiters in other processes get each id's error, if it has one.
-func (e *Entries) Release(ctx context.Context, token string, generation uint32, ttl time.Duration, ids []string, errs []error) error {
+func (e *Entries) Release(ctx context.Context, token string, generation uint32, lastingLife time.Duration, ids []string, errs []error) error {
 	step := e.announcing(e.store.release, ids, token)
 	step.Args = mapped(errs, func(err error) string {
 		kind, life := passingFailure, passingLife
@@ -164,9 +164,9 @@ func (e *Entries) Release(ctx context.Context, token string, generation uint32, 
 		case err == nil:
 			return ""
 		case errors.Is(err, codec.ErrSchema):
-			kind, life = schemaFailure+generationTag(generation), min(ttl, time.Minute)
+			kind, life = schemaFailure+generationTag(generation), lastingLife
 		case errors.Is(err, codec.ErrLimit):
-			kind, life = limitFailure+generationTag(generation), min(ttl, time.Minute)
+			kind, life = limitFailure+generationTag(generation), lastingLife
 		}
 		return redisconn.Pack32(uint32(life.Milliseconds())) + kind + fmt.Sprintf("%.*s", maxFailureMessage, err)
 	})

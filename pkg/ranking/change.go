@@ -13,7 +13,7 @@ func (r *Reader[K, M, V]) Refresh(ctx context.Context, keys ...K) error {
 }
 
 // RefreshAndWait returns once each board has been built again, by a build that
-// began after the call. It waits at most the dataset's Timeout for each 500 boards.
+// began after the call. It waits for as long as the builds take, unless ctx ends first.
 func (r *Reader[K, M, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 	return r.change(ctx, keys, r.envelopes.RefreshAndWait)
 }

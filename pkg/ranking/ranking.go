@@ -127,7 +127,7 @@ func (r *Reader[K, M, V]) Among(ctx context.Context, key K, members []M) (Answer
 func (r *Reader[K, M, V]) text(member M) (string, error) {
 	id, err := r.members.ID(member)
 	if err != nil {
-		return "", board.MemberError{Err: err}
+		return "", fmt.Errorf("member: %w", err)
 	}
 	return r.members.Shape.Format(id), nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/report"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -29,9 +30,12 @@ func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 // most the dataset's Timeout for each 500 keys.
 func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
-		done := 0
+		done, timeout := 0, r.data.Loader.Timeout()
+		if r.ranked { // The timeout is for each piece of a board.
+			timeout = spec.MaxBuild
+		}
 		for chunk := range slices.Chunk(ids, cachekey.MaxBatch) {
-			limited, cancel := context.WithTimeout(ctx, r.data.Loader.Timeout())
+			limited, cancel := context.WithTimeout(ctx, timeout)
 			outcomes, err := r.data.Reload(limited, engine.PriorityOf(len(ids)), chunk)
 			cancel()
 			r.data.Reporter.CountMarks("", report.KeyByHand, len(outcomes))

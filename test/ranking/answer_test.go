@@ -114,6 +114,31 @@ func TestPagesComeFromTheLocalCacheAsCopies(t *testing.T) {
 	testbed.Equal(t, "local reads", client.Counts.Of(dataset.ReadLocal), 2)
 }
 
+func TestQuestionsForLargeRows(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 1)
+	a.rank("select n as player, n as score, repeat('x', 15000) as name from generate_series(key.id, 300) n", "player", "score")
+	a.unwatch()
+	a.start()
+	r := a.remote()
+	// The first of these make the others queue, so some share a call that is too large for them together.
+	var reads []func() (scoreAnswer, error)
+	for offset := range 10 {
+		reads = append(reads, testbed.Start(func() (scoreAnswer, error) { return r.Page(t.Context(), 1, offset, 100) }))
+	}
+	for offset, read := range reads {
+		answer, err := read()
+		must(t, err)
+		testbed.Equal(t, "the rows, and the first", []int{len(answer.Rows), answer.Rows[0].Rank}, []int{100, offset + 1})
+	}
+	_, pageErr := r.Page(t.Context(), 1, 0, 200)
+	_, amongErr := r.Among(t.Context(), 1, testbed.Span(1, 200))
+	for _, err := range []error{pageErr, amongErr} {
+		if !errors.Is(err, reader.ErrBadKey) || !strings.Contains(err.Error(), "the rows take more than 2 MB; ask for fewer") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
 func TestBadQuestions(t *testing.T) {
 	a := newArcade(t, sandbox.Single, 3)
 	a.start()

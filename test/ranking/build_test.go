@@ -156,7 +156,7 @@ func TestTimeoutLimitsEachPieceOfABuild(t *testing.T) {
 	r := a.remote()
 	_, err := r.Page(t.Context(), 1, 0, 1)
 	testbed.Equal(t, "the first read is unavailable", errors.Is(err, reader.ErrUnavailable), true)
-	a.until("the board", func() bool { return a.header(1).Loaded != 0 })
+	must(t, r.RefreshAndWait(t.Context(), 1))
 	testbed.Equal(t, "its size", a.page(t.Context(), r, 1).Size, 30000)
 	testbed.Equal(t, "failed builds", w.Counts.Of(dataset.QueryFailed), 0)
 }
@@ -214,8 +214,8 @@ func TestRowsThatNoBoardCanHold(t *testing.T) {
 			testbed.Equal(t, "another board", brief(answer), "1:1 of 1")
 			testbed.Equal(t, "the keys of boards", len(a.boardKeys()), 2)
 
-			a.exec("delete from scores where points = 0 or player = 9")
-			a.wantLatest(r, 1)
+			a.exec("delete from scores where player is null or player = 9 or player in (1, 600) and points = 0")
+			a.awaitTruth(r, 1)
 		})
 	}
 }
@@ -235,8 +235,10 @@ func TestACommitThatRepeatsAMember(t *testing.T) {
 	testbed.Equal(t, "the old board", []any{brief(old), old.Stale}, []any{"1:2 1:3 3:1 of 3", true})
 
 	a.exec("delete from scores where player = 2 and points = 1")
-	a.awaitFeed()
-	testbed.Equal(t, "the mended board", brief(a.page(reader.Latest(t.Context()), r, 1)), "1:2 2:3 3:1 of 3")
+	a.until("the mended board", func() bool {
+		answer := a.page(t.Context(), r, 1)
+		return !answer.Stale && brief(answer) == "1:2 2:3 3:1 of 3"
+	})
 }
 
 func TestWrongSettings(t *testing.T) {
@@ -250,15 +252,16 @@ func TestWrongSettings(t *testing.T) {
 		{"player", "score + 1", "an expression must be a column of the query"},
 		{"player", "score nulls first", "NULLs always come last"},
 		{"player", "a, b, c, d, e", "it has 5 columns, and the limit is 4"},
-		{"nobody", "score", `the query has no column "nobody"; its columns are "player", "name", "score", "Mean", "flag"`},
+		{"nobody", "score", `the query has no column "nobody"; its columns are "player", "name", "score", "Mean", "flag", "code"`},
 		{"player", "mean", `Ranking.Order: the query has no column "mean"`},
 		{"player", "score, name", `column "name" is text, whose order depends on a collation`},
 		{"player", "flag", `column "flag" is boolean; order by integers`},
 		{`"Mean"`, "score", `column "Mean" is numeric, and a member is an integer, text or a UUID`},
+		{"code", "score", `column "code" is bpchar, whose values have several spellings; cast it to text`},
 		{" PLAYER ", `"Mean" DESC NULLS LAST , Score asc`, ""},
 	} {
 		a.def.Name += "x"
-		a.rank(`select *, 1.5 as "Mean", true as flag from (`+scoresQuery+`) as q; -- The end.`, c.member, c.order)
+		a.rank(`select *, 1.5 as "Mean", true as flag, 'a'::char(2) as code from (`+scoresQuery+`) as q; -- The end.`, c.member, c.order)
 		r, err := ranking.For[int64, int64](a.Client(reader.Config{}).Client, a.def)
 		if err == nil {
 			_, err = r.Page(t.Context(), 1, 0, 1)

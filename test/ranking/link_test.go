@@ -41,6 +41,13 @@ func TestHowEachTableReachesMembers(t *testing.T) {
 		{"player", "select player, points + bonus as score from scores, rules where game = key.id", []string{
 			"rules: " + unlinked, "scores: a change moves members by game, player"}},
 		{"player", "select player, rank() over (order by points) as score from scores where game = key.id", []string{"scores: " + unlinked}},
+		{"player", "with t as materialized (select player, points as score from scores where game = key.id) select * from t", []string{
+			"scores: a change moves members by game, player", "scores: the query for one member runs all of t; write WITH t AS NOT MATERIALIZED!"}},
+		{"player", "with t as (select player, points as score from scores where game = key.id) select t.* from t join t u using (player)", []string{
+			"scores: a change moves members by game, player", "scores: a change moves members by player through scores",
+			"scores: the query for one member runs all of t; write WITH t AS NOT MATERIALIZED!"}},
+		{"player", "with t as (select player, points as score from scores where game = key.id) select * from t", []string{
+			"scores: a change moves members by game, player"}},
 		{"player", "select player, count(*) as score from plays where game = key.id group by player", []string{
 			"plays: a change moves members by game, player",
 			`plays: the query for one member has no index; run CREATE INDEX ON plays ("player")!`}},

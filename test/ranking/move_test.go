@@ -1,10 +1,13 @@
 package ranking_test
 
 import (
-	"time"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
@@ -81,6 +84,43 @@ func TestAPageDoesNotGoBackBehindARank(t *testing.T) {
 	must(t, err)
 	testbed.Equal(t, "the rank", brief(answer), "1:1 of 3")
 	testbed.Equal(t, "the page after it", brief(a.page(t.Context(), r, 1)), "1:1 2:2 2:3 of 3")
+}
+
+func TestACommitToAnEvictedBoardEndsItsCachedPages(t *testing.T) {
+	onEach(t, 3, func(t *testing.T, a *arcade) {
+		a.start()
+		client := a.Client(reader.Config{})
+		r := open[int64, int64](t, client, testbed.Remote(a.def))
+		a.build(r, 1)
+		a.until("the page to be cached", func() bool { return a.page(t.Context(), r, 1).Source == reader.FromLocal })
+		var heard atomic.Bool
+		seal.Open(client.Client).Process.Named("scores").Topic.Listen(notify.Listener{Changed: func(all []notify.Announcement) {
+			if all[0].Kind == notify.Removed {
+				heard.Store(true)
+			}
+		}})
+
+		must(t, a.RDB.Del(t.Context(), a.Prefix+"scores:1").Err())
+		a.exec("update scores set points = 9 where player = 1; insert into scores values (2, 1, 1)")
+		a.until("the announcement", heard.Load)
+		testbed.Equal(t, "the page", brief(a.page(t.Context(), r, 1)), "1:1 2:2 2:3 of 3")
+	})
+}
+
+func TestAMemberThatFailsTheQueryMarksOnlyItsBoard(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 4)
+	a.rank("select player, '' as name, points + 0 / (points + 1) as score from scores where game = key.id", "player", "score desc")
+	a.exec("insert into scores select 2, player, points from scores")
+	a.start()
+	r := a.remote()
+	built := a.build(r, 1)
+	a.build(r, 2)
+	a.exec("update scores set points = case when (game, player) = (2, 3) then -1 else 10 - player end")
+	a.awaitFeed()
+	h := a.header(1)
+	testbed.Equal(t, "board 1 is as it was loaded", []any{h.Loaded, h.Marked, h.Generation}, []any{built.Loaded, false, a.data.State.Generation().Current})
+	testbed.Equal(t, "board 2 is marked", a.header(2).Marked, true)
+	a.until("the moves in board 1", func() bool { return brief(a.page(t.Context(), r, 1)) == "1:1 2:2 3:3 4:4 of 4" })
 }
 
 func TestABoardWithoutAKey(t *testing.T) {

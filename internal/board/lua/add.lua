@@ -1,7 +1,7 @@
 -- Adds one piece to a board's successor, but for the members that commits have moved there.
 -- ARGV: the build's name, how many pieces came before, the bytes that this piece and that the whole
 --   board so far take in Redis, the share of maxmemory to stay under; n members, then their values.
--- Result: ''; 'lost' if an earlier piece has gone; 'full'; or 'repeated' and a member.
+-- Result: ''; 'lost' if an earlier piece has gone; 'full'; or 'repeated' with a member after it.
 local name, piece, FIRST = ARGV[3], tonumber(ARGV[4]), 8
 local n, progress = (#ARGV - FIRST + 1) / 2, call('HGET', BUILD, '')
 if progress == name .. (piece + 1) then return { '' } end
@@ -25,7 +25,7 @@ local fields, entries, count = {}, {}, 0
 for i = 1, n do
   if not moved[i] then
     local member, value = ARGV[FIRST + i - 1], ARGV[last + i]
-    if earlier[i] or seen[member] then return { 'repeated', member } end
+    if earlier[i] or seen[member] then return { 'repeated' .. member } end
     fields[count + 1], fields[count + 2], entries[count + 1], entries[count + 2] = member, value, '0', entryOf(member, value)
     seen[member], count = true, count + 2
   end

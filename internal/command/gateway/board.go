@@ -69,8 +69,8 @@ func (e *endpoint) parseQuestion(r boardRequest) (id string, q board.Question, e
 
 // boardFailure returns the status of a failed read, and what the client is told.
 func (e *endpoint) boardFailure(ctx context.Context, err error, trusted bool) (status int, told error) {
-	if bad, isMember := errors.AsType[board.MemberError](err); isMember {
-		return http.StatusBadRequest, bad
+	if refusal, refused := errors.AsType[board.Refusal](err); refused {
+		return http.StatusBadRequest, refusal
 	}
 	e.logFailure(ctx, err)
 	switch {

@@ -50,6 +50,8 @@ type Source struct {
 	AnyColumn bool     // it may depend on others too
 	// Routes together lead to every key that a row affects. With none, a row affects every key.
 	Routes []Route
+	// Materialized names a WITH query around it that Postgres runs in full, whatever is asked of its rows.
+	Materialized string `json:",omitempty"`
 	// Lookups are the searches that the query and the routes make.
 	Lookups []Lookup
 }
@@ -114,15 +116,17 @@ type analysis struct {
 
 // occurrence is one mention of a table.
 type occurrence struct {
-	table     *relation
-	reads     map[string]bool
-	anyColumn bool
-	clauses   [][]link // the links that each WHERE or ON gives it
-	paths     []path   // to the key; nil until it has its place in the order
+	table        *relation
+	reads        map[string]bool
+	anyColumn    bool
+	materialized string   // as in Source
+	clauses      [][]link // the links that each WHERE or ON gives it
+	paths        []path   // to the key; nil until it has its place in the order
 }
 
 func (o *occurrence) source() Source {
 	s := Source{Table: o.table.Name, Reads: slices.Sorted(maps.Keys(o.reads)), AnyColumn: o.anyColumn, ReadsAll: len(o.reads) == len(o.table.Columns)}
+	s.Materialized = o.materialized
 	for _, p := range o.paths {
 		s.Routes = append(s.Routes, p.route())
 		s.Lookups = append(s.Lookups, p.lookups(o)...)

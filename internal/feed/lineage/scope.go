@@ -139,7 +139,7 @@ func (a *analysis) entry(s *scope, position int) *entry {
 		home := s.up(e.node.Int("ctelevelsup"))
 		for _, cte := range home.query.List("cteList") {
 			if cte.Text("ctename") == e.node.Text("ctename") && e.node.Text("self_reference") == "false" {
-				e.query = a.visitQuery(&scope{query: cte.Field("ctequery"), parent: home, recursive: cte.Text("cterecursive") != "false"})
+				e.query = a.visitCTE(home, cte)
 			}
 		}
 	case joinEntry: // Only the columns that the query uses count as read.
@@ -150,6 +150,18 @@ func (a *analysis) entry(s *scope, position int) *entry {
 		a.checkSpelling(s, e.node, false)
 	}
 	return e
+}
+
+func (a *analysis) visitCTE(home *scope, cte *node) *scope {
+	const byDefault, always = 0, 1 // the values of CommonTableExpr.ctematerialized
+	earlier := len(a.occurrences)
+	s := a.visitQuery(&scope{query: cte.Field("ctequery"), parent: home, recursive: cte.Text("cterecursive") != "false"})
+	if how := cte.Int("ctematerialized"); how == always || (how == byDefault && cte.Int("cterefcount") > 1) {
+		for _, o := range a.occurrences[earlier:] {
+			o.materialized = cte.Text("ctename")
+		}
+	}
+	return s
 }
 
 func (a *analysis) enterRelation(e *entry, oid int) {
