@@ -23,7 +23,8 @@ const (
 	speed group = "speed" // the rows with peers
 	wide  group = "wide"
 	busy  group = "busy" // the rows about lag and Postgres's work under continuous writes
-	huge  group = ""     // run only by name
+	ranks group = "rankings"
+	huge  group = "" // run only by name
 )
 
 // A contestant runs in a process of its own, and reports figures.

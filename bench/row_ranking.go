@@ -7,14 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/everwarm/everwarm/internal/sandbox"
 )
 
 const (
-	// With deferred pipelining, a caller's two commands share a round trip.
-	byHand, byHandDeferred, placeOnly = "by hand", "by hand, deferred", "ZREVRANK alone"
+	byHand, placeOnly = "a sorted set by hand", "ZREVRANK alone"
 
 	rankRate, topRate = "ranks/s", "first 100/s"
 	cpuPerWrite       = "Postgres µs a write"
@@ -27,8 +24,8 @@ const (
 func rankingRows() []row {
 	const smaller = us + ", 10,000 members"
 	million := arena{boards: 1, members: 1_000_000}
-	first := million.row("rank", "A board of 1M members, 64 callers and 1,000 writes/s", busy,
-		atLeast(us, rankRate, 0.9).times(bestPeer), atLeast(us, topRate, 10).times(bestPeer), atMost(us, p99, 100),
+	first := million.row("rank", "A board of 1M members, 64 callers and 1,000 writes/s", ranks,
+		atLeast(us, rankRate, 0.9).times(byHand), atLeast(us, topRate, 10).times(byHand), atMost(us, p99, 100),
 		atMost(us, cpuPerWrite, 2).times(smaller), atMost(us, buildTime, 10), atMost(us, bytesPerMember, 250),
 		atMost(us, refresherPeak, 200), atMost(us, slowestCommand, 20))
 	first.contestants = append(first.contestants,
@@ -37,11 +34,11 @@ func rankingRows() []row {
 	largest.rounds = 1
 	return []row{
 		first, largest,
-		arena{1, 1_000_000, time.Millisecond}.row("rank-1ms", "The board of 1M members, 1 ms to each server", busy),
-		arena{boards: 1, members: 100}.row("rank-100", "A board of 100 members, 64 callers and 1,000 writes/s", busy),
-		arena{boards: 10_000, members: 100}.row("rank-boards", "10,000 boards of 100 members, 64 callers and 1,000 writes/s", busy),
+		arena{1, 1_000_000, time.Millisecond}.row("rank-1ms", "The board of 1M members, 1 ms to each server", ranks),
+		arena{boards: 1, members: 100}.row("rank-100", "A board of 100 members, 64 callers and 1,000 writes/s", ranks),
+		arena{boards: 10_000, members: 100}.row("rank-boards", "10,000 boards of 100 members, 64 callers and 1,000 writes/s", ranks),
 		{
-			name: "rank-http", title: "The board of 1M members through the gateway, 64 connections under wrk and 1,000 writes/s", group: busy, rounds: 3,
+			name: "rank-http", title: "The board of 1M members through the gateway, 64 connections under wrk and 1,000 writes/s", group: ranks, rounds: 3,
 			contestants: []contestant{{us, ours, million.playOverHTTP}},
 		},
 	}
@@ -55,11 +52,7 @@ type arena struct {
 
 func (a arena) row(name, title string, g group, targets ...target) row {
 	return row{name: name, title: title, group: g, rounds: 3, targets: targets,
-		contestants: []contestant{
-			{us, ours, a.play(rankedByUs)},
-			{byHand, peer, a.play(sortedSets((*redis.Client).AutoPipeline))},
-			{byHandDeferred, peer, a.play(sortedSets((*redis.Client).AsyncAutoPipeline))},
-		}}
+		contestants: []contestant{{us, ours, a.play(rankedByUs)}, {byHand, peer, a.play(rankedByHand)}}}
 }
 
 // player returns the id of a game's nth player. Each plays one game.
@@ -107,7 +100,7 @@ func (a arena) play(keep func(*trial, arena, database) scoreboard) func(*trial) 
 			game = c.pick(a.boards)
 			return game, a.player(game, c.pick(a.members))
 		}
-		ranks := func(c *caller) func() {
+		anyRank := func(c *caller) func() {
 			return func() {
 				game, player := pick(c)
 				s.rank(c.ctx, game, player)
@@ -115,8 +108,9 @@ func (a arena) play(keep func(*trial, arena, database) scoreboard) func(*trial) 
 		}
 		defer a.keepWriting(t, db, s)()
 		t.report(cpuPerWrite, t.steadyRate(db.cpuSeconds, func(w window) { time.Sleep(time.Until(w.to)) })*1e6/scoreWrites)
-		t.report(rankRate, 1e9/t.measure(rankCallers, ranks).ns)
+		t.report(rankRate, 1e9/t.measure(rankCallers, anyRank).ns)
 		if s.top != nil {
+			t.each(a.boards, s.top)
 			t.report(topRate, 1e9/t.measure(rankCallers, func(c *caller) func() { return func() { s.top(c.ctx, c.pick(a.boards)) } }).ns)
 		}
 		if !s.follows {
@@ -136,7 +130,7 @@ func (a arena) play(keep func(*trial, arena, database) scoreboard) func(*trial) 
 
 		const probes, gap = 500, 10 * time.Millisecond
 		var reading sync.WaitGroup
-		reading.Go(func() { t.drive(rankCallers, probes*gap, ranks) })
+		reading.Go(func() { t.drive(rankCallers, probes*gap, anyRank) })
 		t.latency(probes, gap, func(id int64) time.Duration {
 			game, player := pick(&caller{state: seeded(int(id)).Uint64()})
 			points := score(t.ctx, db, game, player)

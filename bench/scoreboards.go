@@ -84,16 +84,12 @@ func rankedByUs(t *trial, a arena, _ database) scoreboard {
 	}
 }
 
-// sortedSets keeps a sorted set for each game by hand, and writes each score twice. It has no rows, no ties and one order column.
-func sortedSets(pipelining func(*redis.Client) (*redis.AutoPipeliner, error)) func(*trial, arena, database) scoreboard {
-	return func(t *trial, a arena, db database) scoreboard {
-		client := redis.NewClient(t.redisOptions())
-		t.closeLater(client)
-		return fillSortedSets(t, a, db, client, must(pipelining(client)))
-	}
-}
-
-func fillSortedSets(t *trial, a arena, db database, client *redis.Client, rdb *redis.AutoPipeliner) scoreboard {
+// rankedByHand keeps a sorted set for each game, and writes each score twice. It has no rows, no ties and one order column.
+func rankedByHand(t *trial, a arena, db database) scoreboard {
+	client := redis.NewClient(t.redisOptions())
+	t.closeLater(client)
+	// This kind of pipelining lets a caller's two commands share a round trip, which is nearly twice as fast as the other.
+	rdb := must(client.AsyncAutoPipeline())
 	a.timeBuild(t, func() {
 		rows, _ := db.Query(t.ctx, "select game, player, points from scores") // which also holds Query's error
 		var game, player, points, filling int64
@@ -131,7 +127,7 @@ func fillSortedSets(t *trial, a arena, db database, client *redis.Client, rdb *r
 
 // placesOnly asks only for a member's place, without its score.
 func placesOnly(t *trial, a arena, db database) scoreboard {
-	s := sortedSets((*redis.Client).AutoPipeline)(t, a, db)
+	s := rankedByHand(t, a, db)
 	rdb := peerRedis(t, rankCallers, true)
 	s.top, s.rank = nil, func(ctx context.Context, game, player int64) int64 {
 		return must(rdb.ZRevRank(ctx, decimal(game), decimal(player)).Result())

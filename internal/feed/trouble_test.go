@@ -108,6 +108,27 @@ func TestAStalledCacheHoldsUpNoOtherDataset(t *testing.T) {
 	sandboxtest.Eventually(t, "an empty outbox", func() bool { return r.outboxRows() == 0 })
 }
 
+func TestSlowMovesHoldUpNoOtherDataset(t *testing.T) {
+	db := database(t, kinds+"insert into t select generate_series(1, 500), 1")
+	ranked := querying("ranked", intKey, "select id, v from t where kind = key.id")
+	ranked.Boards = &spec.Ranking{Member: "id"}
+	r := follow(t, db, listing("plain", intKey, "u", "id"), ranked)
+	moving := make(chan struct{})
+	r.caches[1].fail = func(string) error {
+		select {
+		case moving <- struct{}{}:
+		case <-t.Context().Done():
+		}
+		<-t.Context().Done()
+		return nil
+	}
+	r.run()
+	exec(t, db, "update t set v = 1")
+	<-moving
+	exec(t, db, "insert into u select generate_series(1, 500)")
+	r.await(0, "500")
+}
+
 func TestALockedTableIsTriedAgainAfterAPauseThatDoubles(t *testing.T) {
 	db := database(t, kinds+"insert into t values (5, 1)")
 	d := querying("d", intKey, ofKind)

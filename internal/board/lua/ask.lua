@@ -23,6 +23,16 @@ local function valuesOf(rows, members, first, last)
   return values
 end
 
+-- Redis keeps a small hash as a list, which it would search once for each member. One scan returns all of such a hash.
+local function valuesOfMany(rows, members, size)
+  local scan = #members >= 16 and size <= 512 and call('HSCAN', rows, '0', 'COUNT', '1')
+  if not scan or scan[1] ~= '0' then return valuesOf(rows, members, 1, #members) end
+  local fields, all, values = scan[2], {}, {}
+  for i = 1, #fields, 2 do all[fields[i]] = fields[i + 1] end
+  for i, member in ipairs(members) do values[i], room = all[member], room - #all[member] end
+  return values
+end
+
 local function countBefore(order, value)
   return call('ZLEXCOUNT', order, '-', '(' .. sortKey(value))
 end
@@ -33,7 +43,7 @@ local function answerMembers(order, rows, first, last)
   end
 end
 
-local function answerRun(order, rows, member, first, last)
+local function answerRun(order, rows, size, member, first, last)
   if room < 0 then return end
   local value, values = member ~= '' and call('HGET', rows, member), {}
   if value then
@@ -42,7 +52,7 @@ local function answerRun(order, rows, member, first, last)
   end
   if (value or member == '') and first <= last then values = call('ZRANGE', order, first, last) end
   for i, entry in ipairs(values) do values[i] = memberOf(entry) end
-  values = valuesOf(rows, values, 1, #values)
+  values = valuesOfMany(rows, values, size)
   result[count + 1], result[count + 2], result[count + 3] = #values, first, values[1] and countBefore(order, values[1]) or 0
   for i, found in ipairs(values) do result[count + 3 + i] = found end
   count = count + 3 + #values
@@ -56,7 +66,7 @@ for k = 1, #KEYS, 3 do
   local nextAt = runsAt + 3 * ARGV[at + 1]
   if layout and size > 0 then
     answerMembers(order, rows, at + 2, runsAt - 1)
-    for i = runsAt, nextAt - 1, 3 do answerRun(order, rows, ARGV[i], tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2])) end
+    for i = runsAt, nextAt - 1, 3 do answerRun(order, rows, size, ARGV[i], tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2])) end
   end
   if room < 0 then return {} end
   at = nextAt

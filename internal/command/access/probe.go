@@ -15,7 +15,7 @@ const commands = `ping, time, dbsize, info, scan 0, eval 0 0, evalsha 0 0, publi
 	expire K 1, expireat K 1, pexpire K 1,
 	get K, getex K, mget K, set K 1, setnx K 1, mset K 1, incr K, strlen K,
 	getrange K 0 0, setrange K 0 1, setbit K 0 1, bitcount K, bitop or K K,
-	hlen K, hget K 1, hmget K 1, hgetall K, hset K 1 1, hincrby K 1 1, hdel K 1,
+	hlen K, hscan K 0, hget K 1, hmget K 1, hgetall K, hset K 1 1, hincrby K 1 1, hdel K 1,
 	lindex K 0, lrange K 0 0, llen K, lpush K 1, rpush K 1, lrem K 0 1, rpoplpush K K,
 	sadd K 1, srem K 1, sismember K 1, smembers K,
 	zadd K 1 1, zrem K 1, zcard K, zscore K 1, zrank K 1, zlexcount K - +,
