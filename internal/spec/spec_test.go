@@ -88,8 +88,8 @@ func TestEverySettingOfADefArrives(t *testing.T) {
 	d.Hot = dataset.Hot[int8]{IDs: []int8{9}, Copies: 2}
 	ds := checked(t, d)
 	for field, given := range reflect.ValueOf(d).Fields() {
-		// Only a reader uses the first two, and the others change their types or depend on V.
-		if slices.Contains([]string{"Fallback", "Shared", "Load", "Keys", "Hot", "Rows"}, field.Name) {
+		// Only a reader uses the first two, and the others change their types or depend on V. Ranking rules Load out.
+		if slices.Contains([]string{"Fallback", "Shared", "Load", "Keys", "Hot", "Rows", "Ranking"}, field.Name) {
 			continue
 		}
 		got := reflect.ValueOf(*ds).FieldByName(field.Name)
