@@ -41,6 +41,7 @@ func TestCheckerOnMembers(t *testing.T) {
 	commit := events{did(committed, 100, 3)}
 	taken := events{commit[0], {span: ms(100, 120), kind: fed, key: someKey, version: 3}}
 	cutOff := []fault{{span: ms(150, 400), effects: noRedis}}
+	deletedAgain := events{did(written, 6, 6), did(written, 7, 7), did(written, 8, 8)}
 
 	for name, c := range map[string]struct {
 		a, b   events
@@ -55,6 +56,10 @@ func TestCheckerOnMembers(t *testing.T) {
 		"a page goes back":               {a: events{get(200, 3), local(get(300, 2))}, faults: cutOff, want: wentBack},
 		"a stale page goes back":         {a: events{get(200, 3), local(stale(get(300, 2)))}, want: wentBack},
 		"a stale page without any Redis": {a: events{get(200, 3), local(stale(get(300, 2)))}, faults: cutOff, want: oldPage},
+		"a stale page from an earlier deletion": {
+			a: events{get(200, 5), local(stale(get(300, 0))), get(350, 5)}, b: deletedAgain, faults: cutOff, want: fine,
+		},
+		"a deletion that is undone": {a: events{get(200, 5), get(300, 0), get(350, 5)}, b: deletedAgain, faults: cutOff, want: wentBack},
 	} {
 		t.Run(name, func(t *testing.T) { wantWorst(t, checkAs(table{Ranked: boardSize}, true, c.a, c.b, c.faults), c.want) })
 	}

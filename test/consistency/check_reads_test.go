@@ -242,6 +242,9 @@ func (c *checker) checkReads(p int, key uint32, reads []event, excused periods) 
 		}
 		c.note(worst, p, read, &cause)
 
+		if read.kind == notFound && c.lastResort(p, read) {
+			continue // An old page may show an earlier deletion, so it proves no later one.
+		}
 		if read.kind == notFound {
 			// It proves only the first deletion that the process had not already passed.
 			read.version = min(best, max(cycle, (seen.highest()+cycle-1)/cycle*cycle))
