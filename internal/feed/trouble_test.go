@@ -57,9 +57,10 @@ func (r *recorder) block(t *testing.T) (release func()) {
 	return func() { close(released) }
 }
 
-func (r *rig) await(dataset int, what string) {
+// await waits until the first dataset has been told something.
+func (r *rig) await(what string) {
 	r.Helper()
-	sandboxtest.Eventually(r, fmt.Sprint("dataset ", dataset, " to be told ", what), func() bool { return r.caches[dataset].wasTold(what) })
+	sandboxtest.Eventually(r, "the dataset to be told "+what, func() bool { return r.caches[0].wasTold(what) })
 }
 
 func TestAFloodMarksItsDatasetsAsAWholeAndHoldsUpNoOther(t *testing.T) {
@@ -75,7 +76,7 @@ func TestAFloodMarksItsDatasetsAsAWholeAndHoldsUpNoOther(t *testing.T) {
 	}
 	r.run()
 	exec(t, db, "update t set v = 1; insert into u values (7)")
-	r.await(0, "7")
+	r.await("7")
 	// One dataset has its turn, which does not end, so the turns of the others come too late.
 	sandboxtest.Eventually(t, "four datasets to fall back", func() bool {
 		fine := slices.DeleteFunc(slices.Clone(r.caches), func(c *recorder) bool {
@@ -84,7 +85,7 @@ func TestAFloodMarksItsDatasetsAsAWholeAndHoldsUpNoOther(t *testing.T) {
 		return len(fine) == 2
 	})
 	exec(t, db, "insert into u values (8)")
-	if r.await(0, "8"); r.caches[0].wasTold("STALE") {
+	if r.await("8"); r.caches[0].wasTold("STALE") {
 		t.Error("the unrelated dataset was marked as a whole")
 	}
 }
@@ -96,7 +97,7 @@ func TestAStalledCacheHoldsUpNoOtherDataset(t *testing.T) {
 	r.run()
 	for i := range 3 {
 		exec(t, db, fmt.Sprintf("update kinds set name = '%d'; insert into u values (%[1]d)", i))
-		r.await(0, fmt.Sprint(i))
+		r.await(fmt.Sprint(i))
 	}
 	answers := r.ask()
 	sandboxtest.Eventually(t, "the unrelated dataset's answer", func() bool { return answers()["unrelated"] })
@@ -126,7 +127,7 @@ func TestSlowMovesHoldUpNoOtherDataset(t *testing.T) {
 	exec(t, db, "update t set v = 1")
 	<-moving
 	exec(t, db, "insert into u select generate_series(1, 500)")
-	r.await(0, "500")
+	r.await("500")
 }
 
 func TestALockedTableIsTriedAgainAfterAPauseThatDoubles(t *testing.T) {

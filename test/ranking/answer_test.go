@@ -70,9 +70,10 @@ func TestConcurrentQuestionsOnManyBoardsGetTheirOwnAnswers(t *testing.T) {
 					at, n := (caller*31+i*7)%len(all), []int{0, 3, 499}[i%3]
 					answer, err := r.Around(t.Context(), game, all[at].Value.Player, n)
 					want := all[max(at-n, 0):min(at+n+1, len(all))]
-					if caller%3 == 1 {
+					switch caller % 3 {
+					case 1:
 						answer, err = r.Page(t.Context(), game, max(at-n, 0), len(want))
-					} else if caller%3 == 2 {
+					case 2:
 						var members []int64
 						for _, row := range want {
 							members = append(members, row.Value.Player)

@@ -215,7 +215,7 @@ func TestRowsThatNoBoardCanHold(t *testing.T) {
 			testbed.Equal(t, "the keys of boards", len(a.boardKeys()), 2)
 
 			a.exec("delete from scores where player is null or player = 9 or player in (1, 600) and points = 0")
-			a.awaitTruth(r, 1)
+			a.awaitTruth(r)
 		})
 	}
 }

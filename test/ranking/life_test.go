@@ -17,11 +17,12 @@ import (
 // unwatch makes the ranking one that only its ttl and refreshes keep up to date.
 func (a *arcade) unwatch() { a.def.WatchAll, a.def.MaxLag = false, 0 }
 
-func (a *arcade) awaitTruth(r *scoreReader, game int64) {
+// awaitTruth waits until game 1 is fresh and right.
+func (a *arcade) awaitTruth(r *scoreReader) {
 	a.t.Helper()
 	a.until("a fresh and right board", func() bool {
-		answer, err := r.Page(a.t.Context(), game, 0, 1000)
-		return err == nil && !answer.Stale && brief(answer) == brief(scoreAnswer{Size: answer.Size, Rows: a.truth(game)})
+		answer, err := r.Page(a.t.Context(), 1, 0, 1000)
+		return err == nil && !answer.Stale && brief(answer) == brief(scoreAnswer{Size: answer.Size, Rows: a.truth(1)})
 	})
 }
 
@@ -62,7 +63,7 @@ func TestChangesByHand(t *testing.T) {
 			if c.atOnce {
 				testbed.Equal(t, "the board after a change", a.page(ctx, r, 1).Rows, a.truth(1))
 			}
-			a.awaitTruth(r, 1)
+			a.awaitTruth(r)
 		}
 		a.exec("update scores set points = 99 where player = 3")
 		testbed.Equal(t, "the latest board", a.page(reader.Latest(ctx), r, 1).Rows, a.truth(1))
@@ -98,7 +99,7 @@ func TestRebuildsKeepToTheirBudget(t *testing.T) {
 	w := a.start()
 	remote := a.remote()
 	local, _ := a.builder()
-	a.awaitTruth(remote, 1)
+	a.awaitTruth(remote)
 	spent := func() int64 {
 		state, err := a.data.State.Poll(t.Context())
 		must(t, err)
@@ -106,7 +107,7 @@ func TestRebuildsKeepToTheirBudget(t *testing.T) {
 	}
 	before := spent()
 	a.exec("update scores set points = 9 where player = 1")
-	a.awaitTruth(remote, 1)
+	a.awaitTruth(remote)
 	testbed.Equal(t, "a rebuild is charged", spent() > before, true)
 
 	must(t, a.data.State.SpendOnRebuild(t.Context(), time.Minute))
@@ -153,7 +154,7 @@ func TestTheBudgetIsATenthAfterABurst(t *testing.T) {
 }
 
 func TestWhatMarksWholeBoards(t *testing.T) {
-	onEach(t, 3, func(t *testing.T, a *arcade) {
+	onEach(t, 3, func(_ *testing.T, a *arcade) {
 		a.start()
 		r := a.remote()
 		for _, commit := range []string{
@@ -161,11 +162,11 @@ func TestWhatMarksWholeBoards(t *testing.T) {
 			"alter table scores alter points type numeric; update scores set points = 1e6 where player = 2",
 			"truncate scores; insert into scores values (1, 3, 3)",
 		} {
-			a.awaitTruth(r, 1)
+			a.awaitTruth(r)
 			a.exec(commit)
 			a.wantLatest(r, 1)
 		}
-		a.awaitTruth(r, 1)
+		a.awaitTruth(r)
 		built := a.header(1)
 		a.exec("insert into scores values (1, 2, 4)")
 		a.wantMoved(r, 1, built)
@@ -177,7 +178,7 @@ func TestAMoveThatHangsMarksTheBoard(t *testing.T) {
 	a.def.MaxLag = 400 * time.Millisecond
 	a.start()
 	r := a.remote()
-	a.awaitTruth(r, 1)
+	a.awaitTruth(r)
 	tx, err := a.db.Begin(t.Context())
 	must(t, err)
 	defer tx.Rollback(t.Context()) //nolint:errcheck // It has usually ended.
@@ -186,7 +187,7 @@ func TestAMoveThatHangsMarksTheBoard(t *testing.T) {
 	a.exec("update scores set points = 9 where player = 1")
 	a.until("a stale answer", func() bool { return a.page(t.Context(), r, 1).Stale })
 	must(t, tx.Rollback(t.Context()))
-	a.awaitTruth(r, 1)
+	a.awaitTruth(r)
 }
 
 func TestAChangeOfOrder(t *testing.T) {
@@ -321,7 +322,7 @@ func TestOutages(t *testing.T) {
 		}
 	}
 	tap.Mend()
-	a.awaitTruth(r, 1)
+	a.awaitTruth(r)
 
 	w.Stop()
 	remote := a.remote()

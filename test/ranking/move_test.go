@@ -25,7 +25,7 @@ func TestCommitsMoveMembers(t *testing.T) {
 				(select player, sum(points) as score from scores where game = key.id group by player) as sums where sums.player = id`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			onEach(t, 10, func(t *testing.T, a *arcade) {
+			onEach(t, 10, func(_ *testing.T, a *arcade) {
 				a.rank(query, "player", "score desc")
 				a.exec("insert into scores values (2, 1, 5)")
 				a.start()
@@ -53,7 +53,7 @@ func TestCommitsMoveMembers(t *testing.T) {
 }
 
 func TestACommitThatNamesNoBoardMovesItsMemberInAll(t *testing.T) {
-	onEach(t, 5, func(t *testing.T, a *arcade) {
+	onEach(t, 5, func(_ *testing.T, a *arcade) {
 		a.rank(`select p.id as player, p.name, (select coalesce(sum(points), 0) from scores where player = p.id and game = key.id) as score
 			from players p`, "player", "score desc")
 		a.exec("insert into scores select 2, id, 9 - id from players")
