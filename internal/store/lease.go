@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -150,6 +151,7 @@ const (
 	passingFailure = "p"
 	schemaFailure  = "s"
 	limitFailure   = "l"
+	keyFailure     = "k"
 
 	passingLife       = 2 * time.Second
 	maxFailureMessage = 400
@@ -167,6 +169,8 @@ func (e *Entries) Release(ctx context.Context, token string, generation uint32, 
 			kind, life = schemaFailure+generationTag(generation), lastingLife
 		case errors.Is(err, codec.ErrLimit):
 			kind, life = limitFailure+generationTag(generation), lastingLife
+		case errors.Is(err, cachekey.ErrBadKey):
+			kind, life = keyFailure+generationTag(generation), lastingLife
 		}
 		return redisconn.Pack32(uint32(life.Milliseconds())) + kind + fmt.Sprintf("%.*s", maxFailureMessage, err)
 	})
@@ -186,5 +190,5 @@ type remoteFailure string
 func (f remoteFailure) Error() string { return string(f[1:]) }
 
 func (f remoteFailure) Unwrap() error {
-	return map[remoteFailure]error{schemaFailure: codec.ErrSchema, limitFailure: codec.ErrLimit}[f[:1]]
+	return map[remoteFailure]error{schemaFailure: codec.ErrSchema, limitFailure: codec.ErrLimit, keyFailure: cachekey.ErrBadKey}[f[:1]]
 }

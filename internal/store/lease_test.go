@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -102,6 +103,12 @@ func TestAFailureAnswersThoseWhoWaitedOrWouldFailAgain(t *testing.T) {
 		t.Errorf("the lasting failure is %v", err)
 	}
 	s.want(store.Won, "bob", 2, store.Inquiry{ID: "2"})
+
+	s.win("3")
+	must(t, s.entries.Release(t.Context(), "ann", 1, time.Hour, []string{"3"}, []error{cachekey.ErrBadKey}))
+	if err := s.want(store.Refused, "bob", 1, store.Inquiry{ID: "3"}).Err; !errors.Is(err, cachekey.ErrBadKey) {
+		t.Errorf("the failure of a bad key is %v", err)
+	}
 }
 
 func TestAKeyThatIsNotOursIsNeitherLeasedNorChanged(t *testing.T) {
