@@ -53,7 +53,8 @@ func (r Refresh) Task(prefix string) (*asynq.Task, error) {
 
 // Queue returns the name of the dataset's "urgent" or "background" queue. A
 // message on the pub/sub channel of that name wakes the refreshers, which
-// otherwise look for tasks four times a second.
+// otherwise look for tasks four times a second. In a Redis database other than 0,
+// the channel's name ends in @ and the database's number.
 func (r Refresh) Queue(prefix, priority string) string {
 	return prefix + "everwarm:" + r.Dataset + ":" + priority
 }

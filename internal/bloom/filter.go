@@ -35,7 +35,7 @@ func NewFilter(conn *redisconn.Conn, name string) *Filter {
 }
 
 func (f *Filter) script(name string) *redisconn.Script {
-	return f.conn.Script(luaFiles, "prelude", name)
+	return f.conn.Script(luaFiles, redisconn.HistoryLua, "prelude", name)
 }
 
 func (f *Filter) shardKey(shard int) string     { return f.keyPrefix + strconv.Itoa(shard) + "}" }

@@ -32,7 +32,7 @@ func (m *Member) ReportFeed(ctx context.Context, r FeedReport) error {
 }
 
 func (m *Member) sendFeedReports(ctx context.Context, reports []FeedReport) ([]struct{}, error) {
-	step := &redisconn.Step{Script: m.conn.Script(luaFiles, "report_feed")}
+	step := &redisconn.Step{Script: m.conn.Script(luaFiles, "announce", "report_feed")}
 	for _, r := range reports {
 		step.Keys, step.Args = append(step.Keys, r.Dataset.stateKey), append(step.Args, r.argument())
 	}

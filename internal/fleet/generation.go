@@ -142,7 +142,7 @@ func (d *Dataset) MarkStaleAndWait(ctx context.Context) error {
 
 // markAll runs mark_all.lua, and returns how long the mark must wait.
 func (d *Dataset) markAll(ctx context.Context, mark string) (time.Duration, error) {
-	script := d.member.conn.Script(luaFiles, "generation", "mark_all")
+	script := d.member.conn.Script(luaFiles, "announce", "generation", "mark_all")
 	reply, err := d.member.conn.Eval(ctx, script.Once([]string{d.stateKey}, randomGeneration(), mark))
 	if err != nil {
 		return 0, err

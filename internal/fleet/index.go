@@ -12,7 +12,7 @@ func (d *Dataset) IndexKeys() (state, index string) {
 // was no complete index, it also marks the dataset stale.
 func (d *Dataset) StartIndex(ctx context.Context) error {
 	state, index := d.IndexKeys()
-	script := d.member.conn.Script(luaFiles, "generation", "start_index")
+	script := d.member.conn.Script(luaFiles, "announce", "generation", "start_index")
 	if err := d.member.conn.Run(ctx, script.Once([]string{state, index}, randomGeneration())); err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"context"
 	"embed"
 	"fmt"
-	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -41,8 +40,8 @@ type Member struct {
 	conn        *redisconn.Conn
 	polls       *redisconn.Mergers[*Dataset, *State]
 	feedReports *redisconn.Mergers[FeedReport, struct{}]
-	history     atomic.Pointer[string] // empty if it is unknown
-	polling     sync.RWMutex           // read-locked by each poll that is on its way
+	history     atomic.Pointer[history]
+	polling     sync.RWMutex // read-locked by each poll that is on its way
 
 	mu       sync.Mutex
 	followed []*Dataset
@@ -55,7 +54,7 @@ func NewMember(conn *redisconn.Conn) *Member {
 	m := &Member{Name: name, conn: conn}
 	m.polls = redisconn.NewMergers(conn, m.sendPolls)
 	m.feedReports = redisconn.NewMergers(conn, m.sendFeedReports)
-	m.history.Store(new(""))
+	m.history.Store(new(history))
 	return m
 }
 
@@ -101,8 +100,9 @@ func (m *Member) PollAll(ctx context.Context, datasets []*Dataset) {
 func (m *Member) sendPolls(ctx context.Context, datasets []*Dataset) ([]*State, error) {
 	m.polling.RLock()
 	defer m.polling.RUnlock()
-	poll := m.conn.Script(luaFiles, "generation", "definition", "poll")
-	step := &redisconn.Step{Script: poll, Shared: []any{randomGeneration(), *m.history.Load(), m.Name, LeaseLife.Milliseconds(), m.conn.IsCluster()}}
+	poll := m.conn.Script(luaFiles, "announce", "generation", "definition", "poll")
+	h := m.history.Load()
+	step := &redisconn.Step{Script: poll, Shared: []any{randomGeneration(), h.digest, m.Name, LeaseLife.Milliseconds(), m.conn.IsCluster(), h.masters}}
 	tickets := make([]uint64, len(datasets))
 	var err error
 	for i, d := range datasets {
@@ -130,30 +130,6 @@ func (m *Member) sendPolls(ctx context.Context, datasets []*Dataset) ([]*State, 
 		datasets[i].polled(states[i], tickets[i])
 	}
 	return states, nil
-}
-
-// checkHistory takes a digest of the masters' replication ids, which change with a
-// failover or a restart. The next poll marks each dataset stale whose state has
-// another digest.
-func (m *Member) checkHistory() {
-	history := m.readHistory(m.conn.Tasks.Context())
-	if last := m.history.Swap(&history); history != "" && history != *last {
-		m.beat()
-	}
-}
-
-func (m *Member) readHistory(ctx context.Context) string {
-	masters, _ := m.conn.Masters(ctx)
-	ids := make([]string, len(masters))
-	for i, master := range masters {
-		info, _ := master.Info(ctx, "replication")
-		ids[i] = info.Text("master_replid")
-	}
-	if len(ids) == 0 || slices.Contains(ids, "") {
-		return ""
-	}
-	slices.Sort(ids)
-	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(strings.Join(slices.Compact(ids), ""))))
 }
 
 func randomGeneration() uint32 { return 1 + rand.N[uint32](math.MaxUint32) }

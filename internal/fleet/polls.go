@@ -34,8 +34,8 @@ type Polls struct {
 	heard    chan struct{}       // closed at the next answer
 }
 
-// answerer is a refresher that answers for a dataset. It may be of a fleet in another
-// Redis database, since those share their channels.
+// answerer is a refresher that answers for a dataset. It may be an outdated one that
+// does not know so yet, and whose feed follows the tables of an earlier query.
 type answerer struct{ refresher, dataset string }
 
 // answer says whether a dataset has the marks of all commits before a time.
@@ -55,8 +55,10 @@ func NewPolls(m *Member, bus *notify.Bus) *Polls {
 	return p
 }
 
-func (p *Polls) requestChannel() string             { return p.member.conn.Key("polls") }
-func (p *Polls) answerChannel(sender string) string { return p.member.conn.Key("polled:" + sender) }
+func (p *Polls) channel(name string) string { return p.member.conn.Channel(p.member.conn.Key(name)) }
+
+func (p *Polls) requestChannel() string             { return p.channel("polls") }
+func (p *Polls) answerChannel(sender string) string { return p.channel("polled:" + sender) }
 
 // AwaitFeed reports whether all commits that ended before since have marked their keys in Redis,
 // and this process knows of those that marked the whole dataset. It asks for a poll if it must.
@@ -105,7 +107,7 @@ func (p *Polls) await(ctx context.Context, d *Dataset, since time.Time) answer {
 	}
 }
 
-// latest returns the last answer from the dataset's own refreshers. It needs p.mu.
+// latest returns the last answer from the refreshers that have the current definition. It needs p.mu.
 func (p *Polls) latest(d *Dataset) (latest answer) {
 	for _, r := range d.State().Refreshers {
 		if a := p.answers[answerer{r.Name, d.Name}]; a.asked.After(latest.asked) {

@@ -13,7 +13,7 @@ const (
 
 // SpendOnRebuild records the time that a rebuild of some boards has just taken. That may move State.RebuildsFrom on.
 func (d *Dataset) SpendOnRebuild(ctx context.Context, took time.Duration) error {
-	script := d.member.conn.Script(luaFiles, "rebuilds")
+	script := d.member.conn.Script(luaFiles, "announce", "rebuilds")
 	return d.member.conn.Run(ctx, script.Once([]string{d.stateKey}, took.Microseconds(), RebuildRatio, rebuildBurst.Microseconds()))
 }
 

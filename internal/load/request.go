@@ -69,7 +69,9 @@ func parseRequest(message string) request {
 	return r
 }
 
-func (l *Loader) requestChannel() string { return l.Conn.DatasetKey(l.Dataset.Name, "requests") }
+func (l *Loader) requestChannel() string {
+	return l.Conn.Channel(l.Conn.DatasetKey(l.Dataset.Name, "requests"))
+}
 
 func (l *Loader) send(ctx context.Context, r request) error {
 	if len(r.ids) == 0 {

@@ -43,7 +43,7 @@ type Topic struct {
 
 // Topic returns the topic of a dataset. A process must have only one for each.
 func (b *Bus) Topic(dataset string) *Topic {
-	t := &Topic{Channel: b.conn.DatasetKey(dataset, "changes"), bus: b}
+	t := &Topic{Channel: b.conn.Channel(b.conn.DatasetKey(dataset, "changes")), bus: b}
 	t.listeners.Store(new([]Listener))
 	return t
 }

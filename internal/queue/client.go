@@ -43,6 +43,7 @@ type Options struct {
 type Client struct {
 	rdb           redis.UniversalClient
 	prefix        string
+	channelSuffix string
 	asynq         *asynq.Client
 	inspector     *asynq.Inspector
 	backlog, wake *redis.Script
@@ -50,14 +51,16 @@ type Client struct {
 
 // NewClient returns a client for the queues under prefix. It does not own rdb.
 func NewClient(rdb redis.UniversalClient, prefix string) *Client {
+	channelSuffix := redisconn.ChannelSuffix(rdb)
 	rdb = asynqRedis{rdb}
 	return &Client{
-		rdb:       rdb,
-		prefix:    prefix,
-		asynq:     asynq.NewClientFromRedisClient(rdb),
-		inspector: asynq.NewInspectorFromRedisClient(rdb),
-		backlog:   redis.NewScript(backlogSource),
-		wake:      redis.NewScript(wakeSource),
+		rdb:           rdb,
+		prefix:        prefix,
+		channelSuffix: channelSuffix,
+		asynq:         asynq.NewClientFromRedisClient(rdb),
+		inspector:     asynq.NewInspectorFromRedisClient(rdb),
+		backlog:       redis.NewScript(backlogSource),
+		wake:          redis.NewScript(wakeSource),
 	}
 }
 
@@ -114,7 +117,7 @@ func (c *Client) enqueue(ctx context.Context, queue string, payload []byte, opti
 	}
 	// If this fails, workers still find the job by polling.
 	_ = redisconn.Do(ctx, func(ctx context.Context) error {
-		return c.wake.Run(ctx, c.rdb, []string{pending.of(queue)}, queue).Err()
+		return c.wake.Run(ctx, c.rdb, []string{pending.of(queue)}, queue+c.channelSuffix).Err()
 	})
 	return nil
 }

@@ -22,7 +22,7 @@ const (
 // Priorities returns both priorities, the higher first.
 func Priorities() [2]Priority { return [2]Priority{Urgent, Background} }
 
-// queueName returns the name of a queue, and of the channel that wakes its workers.
+// queueName returns the name of a queue. With redisconn.ChannelSuffix, it also names the channel that wakes its workers.
 func queueName(prefix, dataset string, priority Priority) string {
 	return jobs.Refresh{Dataset: dataset}.Queue(prefix, string(priority))
 }

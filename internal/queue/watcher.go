@@ -30,10 +30,14 @@ func (s *Server) watch() {
 }
 
 func (s *Server) listen(ctx context.Context) {
-	pubsub := s.rdb.Subscribe(ctx, slices.Collect(maps.Keys(s.queues))...)
+	byChannel, suffix := map[string]*servedQueue{}, redisconn.ChannelSuffix(s.rdb)
+	for name, q := range s.queues {
+		byChannel[name+suffix] = q
+	}
+	pubsub := s.rdb.Subscribe(ctx, slices.Collect(maps.Keys(byChannel))...)
 	defer context.AfterFunc(ctx, func() { _ = pubsub.Close() })()
 	for message := range pubsub.Channel() {
-		if q := s.queues[message.Channel]; q != nil {
+		if q := byChannel[message.Channel]; q != nil {
 			q.wake()
 		}
 	}

@@ -27,6 +27,8 @@ type Conn struct {
 	Tasks  *background.Group
 	Log    *slog.Logger
 
+	channelSuffix func() string
+
 	cluster  *redis.ClusterClient // nil unless Client is one
 	topology atomic.Pointer[Topology]
 	// topologyTried is closed when the first attempts to learn the topology have ended.
@@ -46,6 +48,7 @@ func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Conn, err
 		return nil, err
 	}
 	c := &Conn{Client: rdb, Prefix: prefix, Clock: newClock(), Tasks: background.NewGroup(), Log: log}
+	c.channelSuffix = sync.OnceValue(func() string { return ChannelSuffix(rdb) })
 	c.topology.Store(new(Topology))
 	if c.cluster, _ = rdb.(*redis.ClusterClient); c.cluster != nil {
 		c.topologyTried = make(chan struct{})
@@ -54,10 +57,10 @@ func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Conn, err
 	return c, nil
 }
 
-// Key returns the name of a key or channel that all datasets share.
+// Key returns the name of a key that all datasets share.
 func (c *Conn) Key(name string) string { return c.Prefix + "everwarm:" + name }
 
-// DatasetKey returns the name of one of a dataset's own keys or channels. They
+// DatasetKey returns the name of one of a dataset's own keys. They
 // share a {tag}, and so a cluster slot.
 func (c *Conn) DatasetKey(dataset, name string) string { return c.Key("{" + dataset + "}:" + name) }
 

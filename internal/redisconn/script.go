@@ -38,13 +38,18 @@ type scriptName struct {
 }
 
 // Script returns the script that joins the named files. It is built once, so all datasets share it.
+// It may use the constant CHANNEL_SUFFIX, which is what Channel adds to a name.
 func (c *Conn) Script(files embed.FS, names ...string) *Script {
 	key := scriptName{files, strings.Join(names, " ")}
 	script, ok := c.scripts.Load(key)
 	if !ok {
-		parts := make([]string, len(names))
-		for i, name := range names {
-			parts[i] = ReadLua(files, name)
+		parts := []string{"local CHANNEL_SUFFIX = '" + c.channelSuffix() + "'\n"}
+		for _, name := range names {
+			from := files
+			if name == HistoryLua {
+				from = luaFiles
+			}
+			parts = append(parts, ReadLua(from, name))
 		}
 		script, _ = c.scripts.LoadOrStore(key, NewScript(parts...))
 	}

@@ -1,6 +1,7 @@
 package behaviour_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -86,27 +87,43 @@ func TestAWrappedClientOfSeveralServersIsRefused(t *testing.T) {
 	}
 }
 
-// Pub/sub channels span all of a server's databases, so each fleet hears the other.
+// Pub/sub channels span all of a server's databases, so their names must tell the fleets apart.
 func TestFleetsInTwoDatabasesOfOneRedisKeepApart(t *testing.T) {
 	t.Parallel()
 	server := servers.Redis(t, sandbox.Single)
 	fleet, table := testbed.New(t, server), testbed.NewTable(t, database(t), 3)
-	table.Set(2, -1)
+	heard := fleet.RDB.PSubscribe(t.Context(), fleet.Prefix+"everwarm:*")
+	defer heard.Close()
+	_, err := heard.Receive(t.Context())
+	must(t, err)
+
 	other := redis.NewClient(&redis.Options{Addr: server.Nodes()[0].Addr, DB: 1})
 	t.Cleanup(func() { other.Close() })
+	table.Set(2, -1)
 	fleet.WorkerOn(other, worker.Config{}, table.Def())
-	skus := testbed.For(fleet.ClientOn(other, reader.Config{}), testbed.Remote(table.Def()))
-	_, err := skus.Get(t.Context(), 2)
-	must(t, err)
+	skus := testbed.For(fleet.ClientOn(wrappers(t, other)["AutoPipeline"], reader.Config{}), testbed.Remote(table.Def()))
+	must(t, skus.InvalidateAll(t.Context()))
+	must(t, skus.Refresh(t.Context(), 1))
+	equal(t, "the price", lookup(t, skus, 2).Value.Price, -1)
+	for unheard := []string{"{sku}:changes", "{sku}:requests", "sku:urgent"}; len(unheard) > 0; {
+		message, err := heard.ReceiveMessage(t.Context())
+		must(t, err)
+		if !strings.HasSuffix(message.Channel, "@1") {
+			t.Fatalf("database 1 published on %s", message.Channel)
+		}
+		unheard = slices.DeleteFunc(unheard, func(name string) bool { return message.Channel == fleet.Prefix+"everwarm:"+name+"@1" })
+	}
+	eventually(t, "the worker to listen for jobs", func() bool {
+		channel := fleet.Prefix + "everwarm:sku:urgent@1"
+		return fleet.RDB.PubSubNumSub(t.Context(), channel).Val()[channel] == 1
+	})
+	for _, channel := range fleet.RDB.PubSubChannels(t.Context(), fleet.Prefix+"*").Val() {
+		equal(t, channel+" is database 1's", strings.HasSuffix(channel, "@1"), true)
+	}
 
 	readsItsWrites(t, fleet, fleet.RDB)
 	must(t, testbed.For(fleet.Client(reader.Config{}), testbed.Remote(table.Def())).InvalidateAll(t.Context()))
-	// The other fleet's announcement leaves this one in doubt until it has asked Redis.
-	eventually(t, "a confirmed read", func() bool {
-		got := lookup(t, skus, 2)
-		equal(t, "the price", got.Value.Price, -1)
-		return !got.Stale
-	})
+	equal(t, "the price", lookup(t, skus, 2).Value.Price, -1)
 	equal(t, "loads", table.Loads(2), 1)
 }
 

@@ -53,8 +53,8 @@ func TestLatestSeesEveryCommit(t *testing.T) {
 	})
 }
 
-// A fleet in another Redis database has the same channels, and its feed knows nothing of our commits.
-func TestLatestIgnoresTheFeedOfAnotherFleet(t *testing.T) {
+// An outdated refresher may still answer, and its feed knows nothing of the current query's tables.
+func TestLatestBelievesOnlyCurrentRefreshers(t *testing.T) {
 	s := newShop(t, sandbox.Single, 1)
 	s.start()
 	stranger := s.Process()

@@ -59,7 +59,7 @@ local function settleDefinition(key, state, role, live, now)
       -- Under another key, an id stands for another row.
       if (state.parts or role.parts) ~= role.parts then invalidate(key, state, now) else markStale(key, state, now, 1) end
       state.marked_for = 'new query'
-      try('PUBLISH', sub(key, 1, -1 - #'state') .. 'changes', 's')
+      announce(key, 's')
     end
   end
   if role.refresher or #live == 0 then update(key, state, { parts = role.parts }) end

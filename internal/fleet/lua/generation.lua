@@ -52,8 +52,7 @@ local function advance(key, state, step, stale, rightAt)
   local changes = stale > 0 and state.changes or ''
   if rightAt then changes = withChange(changes, generation, rightAt) end
   update(key, state, { generation = decimal(generation), stale = decimal(stale), changes = changes, mark_pending = '' })
-  local channel = sub(key, 1, -1 - #'state') .. 'changes'
-  local sent = try('PUBLISH', channel, 'g' .. pack4(generation) .. pack4(stale) .. (rightAt and changes or ''))
+  local sent = announce(key, 'g' .. pack4(generation) .. pack4(stale) .. (rightAt and changes or ''))
   return type(sent) == 'table' and sent or nil
 end
 

@@ -1,11 +1,11 @@
 -- Reads each dataset's state, and records what this process does for it.
 -- KEYS: state, refreshers (scored by when each counts as dead).
--- ARGV: a random number, the servers' history or '', this process's name, the life of a registration
---   in ms, '1' on a cluster; each item's: '', or the lines that parseRole reads.
+-- ARGV: a random number, the digest of the masters' history or '', this process's name, the life of a registration
+--   in ms, '1' on a cluster, the list of masters from history.go; each item's: '', or the lines that parseRole reads.
 -- Result: lines: the time, how many refreshers have died without leaving, the live ones and their
 --   scores with spaces between them, then the state's fields and values. If this call has marked the
 --   dataset for a reason of its own, that is among them as 'marked_for'.
-local history, name, now = ARGV[2], ARGV[3], clock()
+local history, name, masters, now = ARGV[2], ARGV[3], ARGV[6], clock()
 local n, result = #KEYS / 2, {}
 
 local function parseRole(argument)
@@ -52,9 +52,18 @@ local function register(key, refreshersKey, state, role, live, scores, dead)
   return removed
 end
 
+-- Reports whether the masters are those of an earlier list, and none may have lost a write since; see redisconn's history.lua.
+local function lostNothingSince(earlier)
+  for id, tenure, promoted in string.gmatch(masters, '(%x+):(%x+)(!?)') do
+    local kept = string.find(earlier, id .. ':', 1, true) or (promoted == '' and string.find(earlier, ':' .. tenure, 1, true))
+    if not kept then return false end
+  end
+  return select(2, string.gsub(earlier, ' ', ' ')) == select(2, string.gsub(masters, ' ', ' '))
+end
+
 evenIfFull('HDEL', KEYS[1], '')
 for i = 1, n do
-  local key, role, removed = KEYS[i], parseRole(ARGV[5 + i]), 0
+  local key, role, removed = KEYS[i], parseRole(ARGV[6 + i]), 0
   local state = readState(key)
   local live, scores, dead = readRefreshers(KEYS[n + i])
 
@@ -74,12 +83,15 @@ for i = 1, n do
   if history ~= '' and state.history ~= history and state.old_history ~= history then
     -- On a cluster the index may have lost keys that another master still has, and no commit would find those.
     local unindexed = ARGV[5] == '1' and (state.index or '') ~= ''
-    if state.history then
+    if state.history and not lostNothingSince(state.masters or '') then
       markStale(key, state, now, leap, unindexed and now or nil)
       state.marked_for = 'failover'
     end
-    update(key, state, { history = history, old_history = state.history })
+    update(key, state, { history = history, old_history = state.history, masters = masters })
+  elseif history == state.history and not state.masters then
+    update(key, state, { masters = masters })
   end
+  state.masters = nil -- Only this script reads it.
   if state.mark_pending == '1' and markDelay(state, now) == 0 then markStale(key, state, now, 0) end
 
   for j, other in ipairs(live) do live[j] = other .. ' ' .. scores[other] end

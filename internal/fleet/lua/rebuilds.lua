@@ -6,5 +6,5 @@ evenIfFull('HDEL', KEYS[1], '')
 local last = tonumber(call('HGET', KEYS[1], 'rebuilds_from')) or 0
 local from = math.max(last, now - took - ARGV[3] * ratio) + took * ratio
 call('HSET', KEYS[1], 'rebuilds_from', decimal(from))
-if from > now then try('PUBLISH', sub(KEYS[1], 1, -1 - #'state') .. 'changes', 's') end
+if from > now then announce(KEYS[1], 's') end
 return {}

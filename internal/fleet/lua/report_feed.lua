@@ -8,6 +8,6 @@ for i, key in ipairs(KEYS) do
   local fields, followed = { 'caught_up', decimal(read8(ARGV[i], 1)), 'filter_stamp', label, 'trouble', trouble }, read8(ARGV[i], 9)
   if followed > 0 then fields[7], fields[8] = 'followed', decimal(followed) end
   call('HSET', key, unpack(fields))
-  if sub(ARGV[i], 17, 17) == '1' then try('PUBLISH', sub(key, 1, -1 - #'state') .. 'changes', 's') end
+  if sub(ARGV[i], 17, 17) == '1' then announce(key, 's') end
 end
 return {}
