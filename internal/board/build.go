@@ -13,13 +13,10 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/room"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
-
-// fillShare is how much of maxmemory may be in use after a piece. Past it, the evictor would
-// remove other keys to make room for a board that may never fit.
-const fillShare = 0.9
 
 var (
 	// ErrLost means that a build has lost its lease or some of its pieces, as in a flush or a failover.
@@ -149,6 +146,11 @@ func (r *build) endPiece() {
 		return
 	}
 	s.bytes += p.bytes
+	// A small board may take Redis to where the evictor makes room for it. A large one may not, since it may never fit.
+	fillShare := room.EvictFrom
+	if s.pieces == 0 {
+		fillShare = (room.EvictFrom + room.Full) / 2
+	}
 	step := r.step(r.scripts.add, r.ids[r.current], p.appendTo(r.name, s.pieces, p.bytes, s.bytes, fillShare)...)
 	s.pieces++
 	r.queued, r.queuedBytes = append(r.queued, boardStep{r.current, step}), r.queuedBytes+p.bytes

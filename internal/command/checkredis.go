@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -77,6 +78,8 @@ func (a *app) holdsJobs(rdb redis.UniversalClient) bool { return rdb == cmp.Or(a
 func (a *app) namesOn(rdb redis.UniversalClient) (names access.Names) {
 	if rdb == a.cache {
 		names.AddCache(a.file.Prefix, a.names())
+		names.Filters = slices.ContainsFunc(a.datasets, func(d definition) bool { return d.Bloom != nil })
+		names.Boards = slices.ContainsFunc(a.datasets, definition.isRanking)
 	}
 	if a.holdsJobs(rdb) {
 		names.AddQueues(a.file.Prefix)

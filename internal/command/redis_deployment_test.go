@@ -148,16 +148,16 @@ func (s site) commandsUsed(server *sandbox.Redis) (commands []string) {
 		return err
 	}))
 	slices.Sort(commands)
-	// These are the test's own, the optional ones of go-redis, and one that Valkey runs as it starts.
+	// These are the test's own, the optional ones of go-redis and of eviction, and one that Valkey runs as it starts.
 	return slices.DeleteFunc(slices.Compact(commands), func(command string) bool {
-		return slices.Contains([]string{"ACL", "AUTH", "CLIENT", "COMMAND", "HELLO", "CONFIG"}, command)
+		return slices.Contains([]string{"ACL", "AUTH", "CLIENT", "COMMAND", "HELLO", "CONFIG", "DBSIZE", "OBJECT", "PTTL"}, command)
 	})
 }
 
 // needsEach checks that a user who lacks any one of the commands is refused. If it
 // fails for a new command, add that to the list in internal/command/access.
 func (s site) needsEach(server *sandbox.Redis, commands []string) {
-	s.datasets = sku
+	s.datasets = watchedSKU + names // A filter and a ranking need more commands.
 	for _, command := range commands {
 		s.asDocumentedUser(server, "-"+command).run("check").exits(4, "denies "+command+";")
 	}
@@ -167,10 +167,10 @@ func TestANarrowerACLIsRefused(t *testing.T) {
 	s := newSite(t, sku)
 	server := sandboxtest.Redis(t, sandbox.RedisOptions{})
 	for rules, cause := range map[string]string{
-		"resetchannels &shop:everwarm:{sku}:changes":             "denies the channels shop:everwarm:*;",
-		"resetkeys ~shop:*":                                      "denies the keys asynq:{shop:everwarm:*;",
-		"resetkeys ~shop:everwarm:* ~shop:rebuild:* ~asynq:*":    "denies the keys shop:sku:*;",
-		"resetkeys ~shop:sku:* ~shop:rebuild:* ~asynq:* -object": "denies the keys shop:everwarm:*, OBJECT;",
+		"resetchannels &shop:everwarm:{sku}:changes":               "denies the channels shop:everwarm:*;",
+		"resetkeys ~shop:*":                                        "denies the keys asynq:{shop:everwarm:*;",
+		"resetkeys ~shop:everwarm:* ~shop:rebuild:* ~asynq:*":      "denies the keys shop:sku:*;",
+		"resetkeys ~shop:sku:* ~shop:rebuild:* ~asynq:* -getrange": "denies the keys shop:everwarm:*, GETRANGE;",
 		"-@scripting":   "denies EVAL, EVALSHA;",
 		"-@transaction": "denies DISCARD;",
 		"-@write":       " more;",
@@ -195,7 +195,7 @@ func TestAManagedRedisWorksOrIsRefused(t *testing.T) {
 	}
 	s.run("feed install").exits(0)
 	without("INFO").refuses("lacks or denies INFO;")
-	without("MEMORY CONFIG DEBUG KEYS SCRIPT CLIENT COMMAND CLUSTER MONITOR FLUSHALL FLUSHDB SLOWLOG ROLE WAIT").worksFor(s)
+	without("MEMORY CONFIG DEBUG KEYS SCRIPT CLIENT COMMAND CLUSTER MONITOR FLUSHALL FLUSHDB SLOWLOG ROLE WAIT OBJECT DBSIZE PTTL").worksFor(s)
 }
 
 func TestTheWrongKindOfRedisIsRefused(t *testing.T) {

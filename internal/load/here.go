@@ -208,6 +208,7 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 		Token: h.batch.Token, IDs: flight.IDs(flights), Sealed: sealed, NullTTL: h.Dataset.NullTTL, AnnounceAll: h.serving.Load(),
 		Then: h.place.VacateStep(),
 	}
+	h.describeLeftovers(&result, flights)
 	result.Carry = result.AnnounceAll && h.batch.Class <= guard.Urgent
 	var storing []*flight.Flight
 	for i, f := range flights {
@@ -291,6 +292,7 @@ func (h *localLoad) release(flights []*flight.Flight, errs []error) {
 		}
 	}
 	_ = h.Entries.Release(h.Conn.Tasks.CleanupContext(), h.batch.Token, h.snapshot.Generation.Current, h.failureLife(), flight.IDs(flights), recorded)
+	h.forget(flight.IDs(flights), 0)
 }
 
 // failureLife returns how long a failure that would only happen again stands in for the next load, unless the key is

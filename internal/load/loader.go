@@ -66,6 +66,7 @@ type Loader struct {
 	misses          missRate
 	eager           eagerQueue
 	demand          demand
+	leftovers       leftovers
 	pinned          map[string]bool
 	// crowded says, for each class, that the guard has refused its last batch at first.
 	crowded [guard.Background + 1]atomic.Bool

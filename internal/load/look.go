@@ -28,10 +28,14 @@ type sighting struct {
 // MarkStale carries the old one.
 func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*flight.Flight) bool, most int, before *redisconn.Step) ([]sighting, fleet.Snapshot, error) {
 	look.Generation, look.Inquiries = l.State.Generation().Current, make([]store.Inquiry, len(flights))
+	var leased []string // at most
 	for i, f := range flights {
 		look.Inquiries[i] = store.Inquiry{ID: f.ID, Seen: f.Notes.Seen, Since: f.Waiters[0].Since, Act: most > 0 && act(f), Force: needsNewLoad(f)}
 		if look.Inquiries[i].Act {
 			most--
+		}
+		if look.Inquiries[i].Act && look.Token != "" {
+			leased = append(leased, f.ID)
 		}
 		look.Values = look.Values || slices.ContainsFunc(f.Waiters, wantsValue)
 	}
@@ -42,10 +46,10 @@ func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*fligh
 	// server keeps the steps in order, so there it needs no round trip of its own.
 	var index string
 	var indexing *redisconn.Step
-	if known := l.State.State().Index; known != "" && look.Token != "" && !l.Conn.IsCluster() {
-		index, indexing = known, l.Index.AddStep(flight.IDs(flights))
+	if known := l.State.State().Index; known != "" && !l.Conn.IsCluster() {
+		index, indexing = known, l.Index.AddStep(leased)
 	}
-	if err := l.Conn.Run(ctx, read.Step, before, step, indexing); err != nil {
+	if err := l.Entries.RunBeforeLoads(ctx, leased, read.Step, before, step, indexing); err != nil {
 		return nil, fleet.Snapshot{}, err
 	}
 	snapshot, err := read.Result(ctx)
@@ -217,7 +221,7 @@ func (l *Loader) wake(announcements []notify.Announcement) {
 		case a.Kind == notify.Released && a.Raw != "":
 			l.online.Wake(a.ID, func(w *flight.Waiter) {
 				h, damaged := envelope.ParseHeader(a.Raw)
-				if damaged == nil && h.Begun >= w.Since && l.State.Generation().Includes(h.Generation) {
+				if damaged == nil && w.Since != 0 && h.Begun >= w.Since && l.State.Generation().Includes(h.Generation) {
 					w.Answer(flight.Result{Raw: strings.Clone(a.Raw), Status: flight.Stored}) // A cached value must not keep the whole message.
 				}
 			})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -12,6 +13,7 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -29,7 +31,8 @@ const (
 // eviction is one run of the Evictor on one master.
 //
 // It uses Redis's own idle time to tell how little a key is read. Reading a header
-// resets that time, so it reads the headers of as few keys as it can.
+// resets that time, so it reads the headers of as few keys as it can. Where
+// Redis does not tell, it goes by the times in the headers, which are coarser.
 type eviction struct {
 	*sweep
 	removed map[*sweptDataset]int
@@ -38,7 +41,8 @@ type eviction struct {
 type candidate struct {
 	key, id string
 	dataset *sweptDataset
-	idle    time.Duration // negative if Redis will not tell
+	idle    time.Duration // negative if Redis keeps a frequency instead
+	expires bool          // as only absent markers and void loads do
 	bytes   float64       // once it is measured; zero if it holds no envelope
 }
 
@@ -82,7 +86,7 @@ func (e *eviction) sample(ctx context.Context, master redisconn.Master, cursor *
 				page = append(page, candidate{key: key, id: entry.id, dataset: e.datasets[entry.dataset]})
 			}
 		}
-		if err := readIdleTimes(ctx, master, page); err != nil {
+		if err := e.describe(ctx, master, page); err != nil {
 			return s, err
 		}
 		s.candidates = append(s.candidates, page...)
@@ -91,11 +95,11 @@ func (e *eviction) sample(ctx context.Context, master redisconn.Master, cursor *
 		return s, nil
 	}
 	rand.Shuffle(len(s.candidates), func(i, j int) { s.candidates[i], s.candidates[j] = s.candidates[j], s.candidates[i] })
-	keys, err := askNumbers(ctx, master, 1, func(int) []any { return []any{"dbsize"} })
+	keys, err := countKeys(ctx, master)
 	if err != nil {
 		return s, err
 	}
-	ours := float64(keys[0]) * float64(len(s.candidates)) / float64(scanned)
+	ours := float64(max(keys, int64(scanned))) * float64(len(s.candidates)) / float64(scanned)
 	for _, n := range []int{min(sizeSample, len(s.candidates)), len(s.candidates)} {
 		total, err := e.measure(ctx, master, s.candidates[:n])
 		if err != nil {
@@ -151,17 +155,48 @@ func keysOf(candidates []candidate) []string {
 	return keys
 }
 
-// readIdleTimes gives a key a negative time under an LFU policy, which keeps a frequency instead.
-func readIdleTimes(ctx context.Context, master redisconn.Master, page []candidate) error {
-	seconds, err := askNumbers(ctx, master, len(page), func(i int) []any { return []any{"object", "idletime", page[i].key} })
-	lfu := err == nil && len(page) > 0 && slices.Max(seconds) < 0
-	if lfu {
-		seconds, err = askNumbers(ctx, master, len(page), func(i int) []any { return []any{"object", "freq", page[i].key} })
+// countKeys returns the number of keys on a master.
+func countKeys(ctx context.Context, master redisconn.Master) (int64, error) {
+	if keys, err := askNumbers(ctx, master, 1, func(int) []any { return []any{"dbsize"} }); err == nil && keys[0] >= 0 {
+		return keys[0], nil
 	}
-	for i, n := range seconds {
-		if page[i].idle = time.Duration(n) * time.Second; lfu {
+	// Without DBSIZE it sums all databases, which errs towards evicting.
+	info, err := master.Info(ctx, "keyspace")
+	total := int64(0)
+	for _, rest := range strings.Split(string(info), ":keys=")[1:] {
+		number, _, _ := strings.Cut(rest, ",")
+		total += redisconn.ParseInt(number)
+	}
+	return total, err
+}
+
+// describe finds out which keys expire, and how long each has been idle.
+func (e *eviction) describe(ctx context.Context, master redisconn.Master, page []candidate) error {
+	ask := func(command ...any) (numbers []int64, answered bool) {
+		numbers, _ = askNumbers(ctx, master, len(page), func(i int) []any { return append(slices.Clip(command), page[i].key) })
+		return numbers, len(numbers) > 0 && slices.Max(numbers) >= 0
+	}
+	lives, _ := ask("pttl")
+	for i, life := range lives {
+		page[i].expires = life >= 0
+	}
+	if seconds, answered := ask("object", "idletime"); answered {
+		for i, n := range seconds {
+			page[i].idle = time.Duration(n) * time.Second
+		}
+		return nil
+	}
+	if frequencies, answered := ask("object", "freq"); answered {
+		for i, n := range frequencies {
 			page[i].idle = -time.Duration(n + 2)
 		}
+		return nil
+	}
+	// Reads keep a value loaded, and extend its retention.
+	heads, err := e.process.Store.Peek(ctx, keysOf(page))
+	for i, head := range heads {
+		h, _ := envelope.ParseHeader(head)
+		page[i].idle, page[i].expires = max(e.began.Sub(max(h.Used, h.Loaded)), 0), h.Absent || h.Void
 	}
 	return err
 }
@@ -187,36 +222,39 @@ func askNumbers(ctx context.Context, master redisconn.Master, n int, command fun
 	})
 }
 
-// evict removes the sample's dead entries. If they are few, it goes on with
-// the least read quarter, until that makes up the excess bytes.
-func (e *eviction) evict(ctx context.Context, master redisconn.Master, s keySample, excess float64) (int, error) {
+// evictWorthless removes the sample's absent markers and dead entries.
+func (e *eviction) evictWorthless(ctx context.Context, s keySample) (int, error) {
 	// An entry that InvalidateAll has invalidated has been idle ever since, because a read
 	// would have replaced it.
 	var suspects []candidate
 	for _, c := range s.candidates {
-		if at := c.dataset.State.State().InvalidatedAt; at != 0 && (c.idle < 0 || c.idle+time.Second >= e.began.Sub(at)) {
+		if at := c.dataset.State.State().InvalidatedAt; c.expires || (at != 0 && (c.idle < 0 || c.idle+time.Second >= e.began.Sub(at))) {
 			suspects = append(suspects, c)
 		}
 	}
-	dead, err := e.remove(ctx, suspects, func(c candidate, h *envelope.Header) bool { return isInvalidated(h, c.dataset.generation, e.began) })
-	if err != nil || dead > len(s.candidates)/20 {
-		return dead, err
-	}
+	return e.remove(ctx, suspects, func(c candidate, h *envelope.Header) bool {
+		return isInvalidated(h, c.dataset.generation, e.began) || (h.Absent && e.mayEvict(c, h))
+	})
+}
+
+// evictLeastRead removes from the sample's least read quarter, until that makes up the excess bytes.
+func (e *eviction) evictLeastRead(ctx context.Context, master redisconn.Master, s keySample, excess float64) (int, error) {
 	n, quarter := 0, (len(s.candidates)+3)/4
 	for ; n < quarter && excess > 0; n++ {
 		if n%sizeSample == 0 {
 			if _, err := e.measure(ctx, master, s.candidates[n:min(n+sizeSample, quarter)]); err != nil {
-				return dead, err
+				return 0, err
 			}
 		}
 		excess -= s.candidates[n].bytes
 	}
-	now := e.process.Conn.Clock.Now()
-	live, err := e.remove(ctx, s.candidates[:n], func(c candidate, h *envelope.Header) bool {
-		pinned := h.Pinned || (c.dataset.Loader != nil && c.dataset.Loader.Pinned(c.id))
-		return !pinned && h.Copies == 0 && !c.dataset.hot[c.id] && now.Sub(h.Loaded).Abs() > newEntry
-	})
-	return dead + live, err
+	return e.remove(ctx, s.candidates[:n], e.mayEvict)
+}
+
+// mayEvict spares keys that are pinned or hot, or have only just been loaded.
+func (e *eviction) mayEvict(c candidate, h *envelope.Header) bool {
+	pinned := h.Pinned || (c.dataset.Loader != nil && c.dataset.Loader.Pinned(c.id))
+	return !pinned && h.Copies == 0 && !c.dataset.hot[c.id] && e.process.Conn.Clock.Now().Sub(h.Loaded).Abs() > newEntry
 }
 
 // remove deletes the candidates that hold an envelope which may go.
@@ -232,21 +270,40 @@ func (e *eviction) remove(ctx context.Context, candidates []candidate, mayGo fun
 			return total, err
 		}
 		var doomed, doomedHeads, gone []string
+		markers := map[string]envelope.Header{}
 		for i, head := range heads {
-			if h, err := envelope.ParseHeader(head); err == nil && mayGo(own[i], &h) {
-				doomed, doomedHeads, gone = append(doomed, keys[i]), append(doomedHeads, head), append(gone, own[i].id)
+			h, err := envelope.ParseHeader(head)
+			if err != nil || !mayGo(own[i], &h) {
+				continue
+			}
+			doomed, doomedHeads, gone = append(doomed, keys[i]), append(doomedHeads, head), append(gone, own[i].id)
+			if h.Absent {
+				markers[own[i].id] = h
 			}
 		}
 		n, err := e.process.Store.Remove(ctx, doomed, doomedHeads)
 		if total += n; n > 0 {
 			e.removed[d] += n
-			_ = d.forget(ctx, gone) // on a cluster the index's master may be down, and the indexer prunes it later
+			// On a cluster other masters may be down. The markers' charge then runs out, and the indexer prunes later.
+			_ = d.Entries.RefundMarkers(ctx, markers, d.State.State().Ranking)
+			_ = d.forgetEvicted(ctx, gone)
 		}
 		if err != nil {
 			return total, err
 		}
 	}
 	return total, nil
+}
+
+// forgetEvicted is forget for ids that local caches may still hold. Those that leave the
+// index of keys are invalidated first, since no commit would be announced for them afterwards.
+func (d *sweptDataset) forgetEvicted(ctx context.Context, ids []string) error {
+	if d.State.State().Index != "" {
+		if _, err := d.Entries.Mark(ctx, store.Invalidate(), ids, nil); err != nil {
+			return err
+		}
+	}
+	return d.forget(ctx, ids)
 }
 
 // report shows the eviction in the log, the metrics and each dataset's state.

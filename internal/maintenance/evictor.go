@@ -10,12 +10,13 @@ import (
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/room"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 const (
 	// EvictFrom is the share of maxmemory at which eviction starts, and evictTo where it stops.
-	EvictFrom = 0.9
+	EvictFrom = room.EvictFrom
 	evictTo   = 0.8
 	// minShare is how much of the memory in use our entries must take. Below
 	// that, evicting them would empty the cache and hardly help.
@@ -131,16 +132,17 @@ func (e *Evictor) warnOfRedisEvicting(ctx context.Context, master redisconn.Mast
 }
 
 // makeRoom evicts from one sample of a master's keys after another, until it is down to evictTo.
+// It evicts no value that can still be served if dead entries and markers take it below EvictFrom.
 func (e *Evictor) makeRoom(ctx context.Context, master redisconn.Master, progress *masterProgress) error {
 	run, err := newEviction(ctx, e.Process, e.Datasets)
 	if err != nil {
 		return err
 	}
 	defer run.report(ctx, master)
-	for fruitless := 0; fruitless < 3; {
+	for fruitless, target := 0, EvictFrom; fruitless < 3; {
 		info, err := master.Info(ctx, "memory")
 		memory := ReadMemory(info)
-		if err != nil || memory.Share() <= evictTo {
+		if err != nil || memory.Share() < target {
 			return err
 		}
 		enough := minShare * float64(memory.Used)
@@ -148,13 +150,16 @@ func (e *Evictor) makeRoom(ctx context.Context, master redisconn.Master, progres
 		if err != nil {
 			return err
 		}
-		// One sample may be unusual, so it takes several in a row to give up.
-		removed := 0
-		if sample.ourBytes >= enough {
-			if removed, err = run.evict(ctx, master, sample, float64(memory.Used)-evictTo*float64(memory.Max)); err != nil {
-				return err
-			}
+		removed, err := run.evictWorthless(ctx, sample)
+		if err == nil && removed <= len(sample.candidates)/20 && sample.ourBytes >= enough {
+			var live int
+			live, err = run.evictLeastRead(ctx, master, sample, float64(memory.Used)-evictTo*float64(memory.Max))
+			removed, target = removed+live, evictTo
 		}
+		if err != nil {
+			return err
+		}
+		// One sample may be unusual, so it takes several in a row to give up.
 		if fruitless++; removed > 0 {
 			fruitless = 0
 		}

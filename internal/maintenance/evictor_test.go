@@ -117,6 +117,38 @@ func TestEvictionTakesDeadEntriesFirst(t *testing.T) {
 	testbed.Equal(t, "the live ones", len(c.Keys("live:*")), 400)
 }
 
+func TestEvictionTakesAbsentMarkersFirstAndStopsIfThatIsEnough(t *testing.T) {
+	c := newCrowded(t)
+	c.fill("sku", 300)
+	c.neglect("sku", 1, 300)
+	absent := c.process.Open(dataset.Def[string, int]{
+		Name: "user", NullTTL: time.Hour, Load: func(context.Context, []string) (map[string]int, error) { return nil, nil },
+	})
+	c.served = append(c.served, absent)
+	for ids := range slices.Chunk(testbed.IDs(1, 600), 20) {
+		for i := range ids {
+			ids[i] += strings.Repeat("x", 1000)
+		}
+		testbed.Load(t, absent, ids...)
+	}
+	c.evictUntil("keys were removed")
+	testbed.Equal(t, "the markers", len(c.Keys("user:*")), 0)
+	testbed.Equal(t, "the values", len(c.Keys("sku:*")), 300)
+	testbed.Equal(t, "the ledger of markers", len(c.Keys("everwarm:markers:*")), 0)
+}
+
+func TestWithoutOBJECTEvictionTakesWhatWasUsedLongestAgo(t *testing.T) {
+	c := newCrowded(t, "--rename-command", "OBJECT", "", "--rename-command", "DBSIZE", "", "--rename-command", "PTTL", "")
+	d := c.fill("sku", 599)
+	must(t, d.Entries.Touch(t.Context(), testbed.IDs(1, 99)))
+	c.evictUntil("keys were removed")
+	if share := c.memory().Share(); share >= maintenance.EvictFrom {
+		t.Errorf("Redis is still %.0f%% full", 100*share)
+	}
+	testbed.Equal(t, "the keys that were read lately", len(c.Keys("sku:?"))+len(c.Keys("sku:??")), 99)
+	testbed.Equal(t, "the keys that were loaded lately", len(c.Keys("sku:[45][0-9][0-9]")), 200)
+}
+
 func TestUnderAnLFUPolicyEvictionTakesTheLeastOftenRead(t *testing.T) {
 	c := newCrowded(t, "--maxmemory-policy", "volatile-lfu", "--lfu-log-factor", "0")
 	c.fill("sku", 599)

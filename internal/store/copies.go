@@ -111,8 +111,12 @@ func (e *Entries) updateCopies(mains []Read, surplus []string) {
 
 // writeCopies only logs a failure, since a reader that finds a wrong copy reads the main key.
 func (e *Entries) writeCopies(keys []string, raw string) {
+	life := ""
+	if h, _ := envelope.ParseHeader(raw); h.Absent {
+		life = milliseconds(max(h.TTL, minAbsentLife))
+	}
 	for chunk := range slices.Chunk(keys, max(1, redisconn.MaxBytes/len(raw))) {
-		replies, err := e.conn.Eval(e.conn.Tasks.Context(), &redisconn.Step{Script: e.store.writeCopy, Keys: chunk, Shared: []any{raw}})
+		replies, err := e.conn.Eval(e.conn.Tasks.Context(), &redisconn.Step{Script: e.store.writeCopy, Keys: chunk, Shared: []any{raw, life}})
 		if i := slices.Index(replies, "x"); i >= 0 {
 			err = foreign(chunk[i])
 		}

@@ -157,14 +157,16 @@ const (
 	maxFailureMessage = 400
 )
 
-// Release gives up leases. Waiters in other processes get each id's error, if it has one.
+// Release gives up leases. Waiters in other processes get each id's error, if it has one. If the
+// budget for markers has no room for that, they find the lease free at their next poll, and ask again.
 func (e *Entries) Release(ctx context.Context, token string, generation uint32, lastingLife time.Duration, ids []string, errs []error) error {
 	step := e.announcing(e.store.release, ids, token)
-	step.Args = mapped(errs, func(err error) string {
+	step.Args = make([]string, len(ids))
+	for i, err := range errs {
 		kind, life := passingFailure, passingLife
 		switch {
 		case err == nil:
-			return ""
+			continue
 		case errors.Is(err, codec.ErrSchema):
 			kind, life = schemaFailure+generationTag(generation), lastingLife
 		case errors.Is(err, codec.ErrLimit):
@@ -172,8 +174,11 @@ func (e *Entries) Release(ctx context.Context, token string, generation uint32, 
 		case errors.Is(err, cachekey.ErrBadKey):
 			kind, life = keyFailure+generationTag(generation), lastingLife
 		}
-		return redisconn.Pack32(uint32(life.Milliseconds())) + kind + fmt.Sprintf("%.*s", maxFailureMessage, err)
-	})
+		failure := redisconn.Pack32(uint32(life.Milliseconds())) + kind + fmt.Sprintf("%.*s", maxFailureMessage, err)
+		if e.AdmitNote(step.SecondKeys[i], len(failure), life) {
+			step.Args[i] = failure
+		}
+	}
 	if err := e.conn.Run(ctx, step); err != nil {
 		return err
 	}

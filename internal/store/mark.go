@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"time"
@@ -79,28 +80,41 @@ const (
 
 // FirstToAsk deduplicates reloads across the fleet. It returns the ids that are not being loaded,
 // and for whose seen version nobody has asked in the last LeaseLife. It records that the caller now has.
+// It passes over the ids whose master is full, so that neither notes nor jobs take the last of its memory.
 func (e *Entries) FirstToAsk(ctx context.Context, ask Ask, ids []string, seen []envelope.Time) ([]string, error) {
-	step := &redisconn.Step{Script: e.store.ask, SecondKeys: mapped(ids, e.LeaseKey), Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
-	for i, id := range ids {
-		step.Keys = append(step.Keys, e.conn.Key(string(ask)+":{"+e.Key(id)+"}:"+strconv.FormatInt(int64(seen[i]), 10)))
-	}
-	replies, err := e.conn.Eval(ctx, step)
-	var first []string
-	for i, reply := range replies {
-		if reply != "" {
-			first = append(first, ids[i])
+	step := &redisconn.Step{Script: e.store.ask, Shared: []any{redisconn.NewToken(), milliseconds(fleet.LeaseLife)}}
+	var asked, first []string
+	keys := e.keys(ids)
+	for i, key := range keys {
+		if !e.store.room.IsFull(key) {
+			note := e.conn.Key(string(ask) + ":{" + key + "}:" + strconv.FormatInt(int64(seen[i]), 10))
+			asked, step.Keys, step.SecondKeys = append(asked, ids[i]), append(step.Keys, note), append(step.SecondKeys, e.LeaseKey(ids[i]))
 		}
 	}
-	return first, err
+	if err := e.runWith(ctx, e.store.room.Survey(keys), step); err != nil {
+		return nil, err
+	}
+	if len(asked) == 0 && len(ids) > 0 {
+		return nil, ErrNoRoom
+	}
+	for i, reply := range step.Replies {
+		if reply != "" {
+			first = append(first, asked[i])
+		}
+	}
+	return first, nil
 }
 
 // NoteMismatch records, once per ttl and generation, that an id's value did not fit a reader's
 // type. It returns when that was, and whether the caller is the first.
 func (e *Entries) NoteMismatch(ctx context.Context, id string, generation uint32, ttl time.Duration) (at envelope.Time, first bool, err error) {
 	key := e.conn.Key("reload:{" + e.Key(id) + "}:" + generationTag(generation))
-	reply, err := e.conn.Eval(ctx, e.store.once.Once([]string{key}, redisconn.NewToken(), milliseconds(ttl)))
-	if err != nil {
+	step, survey := e.store.once.Once([]string{key}, redisconn.NewToken(), milliseconds(ttl)), e.store.room.Survey([]string{key})
+	if e.store.room.IsFull(key) {
+		return 0, false, cmp.Or(e.runWith(ctx, survey), ErrNoRoom)
+	}
+	if err := e.runWith(ctx, survey, step); err != nil {
 		return 0, false, err
 	}
-	return redisconn.ReadTime(reply[0][1:]), reply[0][0] == '1', nil
+	return redisconn.ReadTime(step.Replies[0][1:]), step.Replies[0][0] == '1', nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/room"
 	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/hotkey"
 )
@@ -26,8 +27,9 @@ func Lua() string { return envelope.Lua() + redisconn.ReadLua(luaFiles, "prelude
 // Store is what the entries of a process's datasets share.
 type Store struct {
 	conn *redisconn.Conn
+	room *room.Room
 
-	look, renew, release, publish, mark, peek, exists, touch, remove, ask, once, setCopies, writeCopy *redisconn.Script
+	look, renew, release, publish, pass, mark, peek, exists, touch, remove, ask, once, setCopies, writeCopy *redisconn.Script
 
 	// Reads are batched for each master, so that one that is down holds up no
 	// other. Large values have batchers of their own, so that small ones do not
@@ -46,7 +48,7 @@ func New(conn *redisconn.Conn) *Store {
 		return redisconn.NewPerMaster(conn, func() *redisconn.Gets { return conn.NewGetBatcher(maxKeys, fromReplica) })
 	}
 	s := &Store{
-		conn: conn,
+		conn: conn, room: room.New(conn), pass: announcing("pass"),
 		look: plain("look"), renew: plain("renew"), release: announcing("release"), publish: announcing("publish"),
 		mark: announcing("mark"), peek: plain("peek"), touch: plain("touch"), remove: plain("remove"), once: plain("once"),
 		ask: plain("ask"), exists: plain("exists"), setCopies: announcing("set_copies"), writeCopy: plain("write_copy"),

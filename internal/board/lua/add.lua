@@ -16,7 +16,7 @@ local function wouldFill()
   local used = string.match(info, 'used_memory:(%d+)') - (string.match(info, 'mem_not_counted_for_evict:(%d+)') or 0)
   return used + ARGV[5] > limit * ARGV[7]
 end
-if piece > 0 and wouldFill() then return { 'full' } end
+if wouldFill() then return { 'full' } end
 
 local last = FIRST + n - 1
 local moved = call('HLEN', BUILD) > 1 and call('HMGET', BUILD, unpack(ARGV, FIRST, last)) or {}

@@ -16,10 +16,16 @@ end
 if #ARGV == 4 then return result end
 
 local n = (#ARGV - 4) / 2
-local last = call('HMGET', KEYS[2], unpack(ARGV, 5, 4 + n))
+-- A long id is counted under a digest, so that a scan of such ids takes little memory. No id holds a colon.
+local fields = {}
 for i = 1, n do
   local id = ARGV[4 + i]
-  local rate = call('HINCRBY', KEYS[1], id, ARGV[4 + n + i]) + weight * (last[i] or 0)
+  fields[i] = #id <= 20 and id or ':' .. sub(redis.sha1hex(id), 1, 16)
+end
+local last = call('HMGET', KEYS[2], unpack(fields))
+for i = 1, n do
+  local id = ARGV[4 + i]
+  local rate = call('HINCRBY', KEYS[1], fields[i], ARGV[4 + n + i]) + weight * (last[i] or 0)
   -- A hot key stays hot down to half of the threshold, and is renewed once a second.
   if rate >= threshold / 2 then
     local cools = call('ZSCORE', KEYS[3], id)

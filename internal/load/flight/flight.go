@@ -76,6 +76,8 @@ type Flight struct {
 	state  state
 	joined []*Waiter // those that came later, and wait for the next batch
 	woken  bool      // its id has been announced since it was taken, so it must not park
+	// offer is that of a Wake that came while it was looking. It is made if the flight would park.
+	offer func(*Waiter)
 
 	// routeOf sets these whenever it is queued.
 	class guard.Class // that of its most urgent waiter
@@ -186,7 +188,7 @@ func (b *Batch) Take(n int) []*Flight {
 		if f.limit > 0 && !b.Glance {
 			n = min(n, f.limit)
 		}
-		f.state, f.queue, f.woken = looking, nil, false
+		f.state, f.queue, f.woken, f.offer = looking, nil, false, nil
 		f.Waiters, f.joined = append(f.Waiters, f.joined...), nil
 		taken = append(taken, f)
 	}
@@ -241,6 +243,7 @@ func (b *Batch) Park(flights []*Flight) {
 		}
 	})
 	for _, f := range flights {
+		f.makeOffer(f.offer)
 		b.leave(f, looking)
 		f.state, f.poll = parked, poll
 		if f.woken {
@@ -286,8 +289,8 @@ func (b *Batch) Split() {
 	}
 }
 
-// Wake tells an id's flight that the id has been announced. If the flight is parked, offer
-// may answer its waiters, and a batch looks at Redis again for the rest. offer may be nil.
+// Wake tells an id's flight that the id has been announced. Unless the flight has its own load, offer may
+// answer the waiters that a batch has taken, and a batch looks at Redis again for the rest. offer may be nil.
 func (s *Scheduler) Wake(id string, offer func(*Waiter)) {
 	s.mu.Lock()
 	defer s.unlock()
@@ -296,14 +299,24 @@ func (s *Scheduler) Wake(id string, offer func(*Waiter)) {
 		return
 	}
 	f.woken = true
-	if f.state != parked {
-		return
+	if f.state == looking && offer != nil {
+		f.offer = offer // Redis may have no room for what is offered, so a second look would not find it.
 	}
-	for i := 0; offer != nil && i < len(f.Waiters); i++ {
-		offer(f.Waiters[i])
+	if f.state == parked || f.state == queued {
+		f.makeOffer(offer)
+		s.deliverAnswers(f, nil)
 	}
-	s.deliverAnswers(f, nil)
-	s.enqueue(f, toRecheck, nil)
+	if f.state == parked {
+		s.enqueue(f, toRecheck, nil)
+	}
+}
+
+func (f *Flight) makeOffer(offer func(*Waiter)) {
+	for _, w := range f.Waiters {
+		if offer != nil && !w.Answered() {
+			offer(w)
+		}
+	}
 }
 
 // leave takes a flight out of its state, which must be one of from, and delivers the
