@@ -9,7 +9,7 @@ func TestCheckFindsAnotherDeploymentOnTheFeed(t *testing.T) {
 	s := newSite(t, watchedSKU+"deployment: shop\n")
 	s.run("feed install").exits(0)
 	s.run("check").exits(0, "ok sku feed")
-	s.exec("update everwarm_feed_shop.datasets set owner = 'gone', claimed = now() - interval '11 seconds'")
+	s.exec("select setval('everwarm_feed_shop.pulse', (extract(epoch from now())::bigint - 12) * 1000000000 + 7)")
 	s.run("check").exits(0, "ok sku feed")
 
 	s.serve()

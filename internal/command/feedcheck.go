@@ -11,16 +11,19 @@ import (
 func (a *app) checkWatch(ctx context.Context, def definition) []finding {
 	limited, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	var explained []changefeed.Finding
+	var explained, hidden []changefeed.Finding
 	feed, err := a.openFeed(ctx)
 	if err == nil {
 		explained, err = changefeed.Explain(limited, feed, def.Dataset)
+	}
+	if err == nil {
+		hidden, err = changefeed.HiddenTables(limited, feed, def.Dataset)
 	}
 	findings := []finding{verdict(def.Name+" triggers", err, "installed")}
 	if err != nil {
 		return findings
 	}
-	for _, e := range explained {
+	for _, e := range append(explained, hidden...) {
 		status := severityOK
 		if e.Warning {
 			status = severityWarning

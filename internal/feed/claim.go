@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/spec"
 )
-
-// claimLapsed is the SQL for the time before which a claim no longer holds.
-const claimLapsed = "now() - interval '10 seconds'"
 
 // repair is what a fleet must do to its cache of a dataset because it may have missed changes.
 type repair string
@@ -27,43 +27,59 @@ const (
 
 // claim is a dataset's row in the table datasets.
 type claim struct {
-	repair repair
-	filter string // empty while no filter may be trusted
+	repair  repair
+	filter  string  // empty while no filter may be trusted
+	dropped int64   // as in page
+	doubted []int64 // transactions that may commit changes which the outbox lacks
 }
 
-// claim records that owner drains a dataset's changes. It fails with ErrClaimed if another owner does.
-//
-// A stamp that differs from the recorded one is a gap. The repair that it calls for stays
-// recorded until repaired is called, so it outlasts any failure. A gap gives the filter a new name.
-func (f *Feed) claim(ctx context.Context, owner, name, stamp string) (c claim, err error) {
-	const gap = "d.stamp is distinct from excluded.stamp"
-	err = f.queryRow(ctx, []any{&c.repair, &c.filter}, fmt.Sprintf(`
-		insert into %[1]s.datasets as d (name, owner, claimed, stamp, repair, filter)
-		values ($1::text, $2::text, now(), $3::text, 'stale', gen_random_uuid())
-		on conflict (name) do update set owner = excluded.owner, claimed = now(), stamp = excluded.stamp,
-			repair = case when d.owner <> excluded.owner then 'invalidate' when %[3]s then coalesce(d.repair, 'stale') else d.repair end,
-			filter = case when %[3]s then excluded.filter else d.filter end
-		where d.owner is null or d.owner = excluded.owner or d.claimed < %[2]s
-		returning coalesce(repair, ''), coalesce(filter::text, '')`, f.schema, claimLapsed, gap), name, owner, stamp)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return c, ErrClaimed
+// missesChanges reports whether something may have been committed by the time of a page, and not be in the outbox.
+func (c claim) missesChanges(p page) bool {
+	return p.dropped != c.dropped || slices.ContainsFunc(c.doubted, p.hasEnded)
+}
+
+// fleetNumber returns the nine digits by which the sequence pulse names an owner.
+func fleetNumber(owner string) int { return int(crc32.ChecksumIEEE([]byte(owner)) % 1e9) }
+
+// holding runs a transaction in which owner holds the feed. It fails with ErrClaimed if another has done so within ten seconds.
+func (f *Feed) holding(ctx context.Context, owner string, queue func(*pgx.Batch)) error {
+	err := f.transact(ctx, ownSettings, func(b *pgx.Batch) {
+		b.Queue("select "+f.schema+".hold($1::int)", fleetNumber(owner))
+		queue(b)
+	})
+	if inUse := "55006"; pgsql.SQLState(err) == inUse {
+		return ErrClaimed
 	}
-	return c, pgsql.Classify(ctx, err)
+	return pgsql.Classify(ctx, err)
 }
 
-// renew extends the claims that have these stamps, and must be repeated about once a second.
-// It returns the filter's name by stamp, and leaves out the claims that have been replaced or
-// need a repair. After distrustFilter, it gives a filter a new name at most once a minute.
-func (f *Feed) renew(ctx context.Context, stamps []string) (map[string]string, error) {
-	const due = "filter is null and coalesce(filter_renewed < now() - interval '1 minute', true)"
+// claim records that owner drains a dataset's changes. It fails with ErrClaimed if another owner holds the feed.
+//
+// claim.sql says what a gap is. The repair that one calls for stays recorded until
+// repaired is called, so it outlasts any failure. A gap gives the filter a new name.
+func (f *Feed) claim(ctx context.Context, owner, name, stamp string) (c claim, err error) {
+	err = f.holding(ctx, owner, func(b *pgx.Batch) {
+		b.Queue(fmt.Sprintf("insert into %[1]s.datasets (name) select $1::text except select name from %[1]s.datasets", f.schema), name)
+		b.Queue(strings.ReplaceAll(sqlFile("claim"), "{schema}", f.schema), name, owner, stamp).QueryRow(func(row pgx.Row) error {
+			return row.Scan(&c.repair, &c.filter, &c.dropped, &c.doubted)
+		})
+	})
+	return c, err
+}
+
+// renew keeps the feed held, and must be repeated about once a second. It returns the filter's name for each
+// of these stamps, and leaves out the claims that have been replaced or need a repair. After distrustFilter,
+// it gives a filter a new name at most once a minute. Otherwise it writes no row, so a vacuum that is held back does no harm.
+func (f *Feed) renew(ctx context.Context, owner string, stamps []string) (map[string]string, error) {
+	const claimed = "stamp = any ($1::text[]) and repair is null"
 	filters := map[string]string{}
-	err := f.transact(ctx, usualSettings, func(b *pgx.Batch) {
+	err := f.holding(ctx, owner, func(b *pgx.Batch) {
 		b.Queue(fmt.Sprintf(`
-			update %[1]s.datasets set claimed = now(),
-				filter = case when %[2]s then gen_random_uuid() else filter end,
-				filter_renewed = case when %[2]s then now() else filter_renewed end
-			where stamp = any ($1::text[]) and repair is null
-			returning stamp, coalesce(filter::text, '')`, f.schema, due), stamps).Query(func(rows pgx.Rows) error {
+			with named as (
+				update %[1]s.datasets set filter = gen_random_uuid(), filter_renewed = now()
+				where %[2]s and filter is null and coalesce(filter_renewed < now() - interval '1 minute', true) returning name, filter)
+			select stamp, coalesce(named.filter::text, d.filter::text, '') from %[1]s.datasets as d left join named using (name)
+			where %[2]s`, f.schema, claimed), stamps).Query(func(rows pgx.Rows) error {
 			var stamp, filter string
 			_, err := pgx.ForEachRow(rows, []any{&stamp, &filter}, func() error {
 				filters[stamp] = filter
@@ -72,7 +88,10 @@ func (f *Feed) renew(ctx context.Context, stamps []string) (map[string]string, e
 			return err
 		})
 	})
-	return filters, pgsql.Classify(ctx, err)
+	if errors.Is(err, ErrClaimed) {
+		return nil, nil
+	}
+	return filters, err
 }
 
 // repaired records that the repair which claim returned for this stamp is done.
@@ -85,12 +104,10 @@ func (f *Feed) distrustFilter(ctx context.Context, stamp string) error {
 	return f.exec(ctx, "update "+f.schema+".datasets set filter = null where stamp = $1::text and filter is not null", stamp)
 }
 
-// CheckClaim fails with ErrClaimed if an owner other than this one drains d's
-// changes. An empty owner is one that has never claimed.
+// CheckClaim fails with ErrClaimed if an owner other than this one holds the feed. Check must have passed for d.
 func (f *Feed) CheckClaim(ctx context.Context, d *spec.Dataset, owner string) error {
 	var taken bool
-	err := f.queryRow(ctx, []any{&taken},
-		"select exists (select from "+f.schema+".datasets where name = $1 and owner <> $2 and claimed >= "+claimLapsed+")", d.Name, owner)
+	err := f.queryRow(ctx, []any{&taken}, "select coalesce("+f.schema+".holder() <> $1::int, false)", fleetNumber(owner))
 	if taken {
 		return fmt.Errorf("dataset %q: %w", d.Name, ErrClaimed)
 	}

@@ -11,20 +11,15 @@ import (
 	"github.com/everwarm/everwarm/internal/report"
 )
 
-const (
-	// clearPeriod is the least time between the starts of two passes.
-	clearPeriod = 250 * time.Millisecond
-	// rescanPeriod is how often a pass covers the whole outbox, for rows that two consumers cleared at once.
-	rescanPeriod = 5 * time.Minute
-)
+// clearPeriod is the least time between the starts of two passes.
+const clearPeriod = 250 * time.Millisecond
 
 // clearer takes the rows that a lane's datasets have applied out of the outbox. It
 // works in passes, each up to where the lane was at its start, and one page at a time.
 type clearer struct {
-	at        position // the rows before it are cleared
-	unclean   bool     // there may be rows to clear after the end of the last pass
-	started   time.Time
-	restarted time.Time // when at was last zero
+	at      position // the rows before it are cleared
+	unclean bool     // there may be rows to clear after the end of the last pass
+	started time.Time
 
 	// These describe the current pass. Between passes, stints is empty.
 	stints []*stint
@@ -62,17 +57,10 @@ func (cl *clearer) step(ctx context.Context, f *Feed, l *lane, limit int) error 
 }
 
 func (cl *clearer) startPass(l *lane) {
-	if time.Since(cl.restarted) > rescanPeriod {
-		*cl = clearer{unclean: true, restarted: time.Now()}
-	}
 	if cl.unclean && time.Since(cl.started) > clearPeriod {
 		cl.stints, cl.end, cl.polled = slices.Clone(l.stints), l.at, l.polled
 		cl.unclean, cl.started = false, time.Now()
 	}
-}
-
-func clearStatement(schema string) string {
-	return pageStatement("clear", schema, "$5::bigint", "$6::bigint[]")
 }
 
 // clear takes some datasets, and the retired ones, off a page of the rows between two positions. It names
@@ -80,13 +68,13 @@ func clearStatement(schema string) string {
 func (f *Feed) clear(ctx context.Context, stamps []string, at, end position, limit int) (next position, more bool, err error) {
 	cleared := page{horizon: end.from, running: end.pendingXIDs()}
 	var rows int
-	err = f.transact(ctx, pollSettings, func(b *pgx.Batch) {
+	err = f.transact(ctx, ownSettings, func(b *pgx.Batch) {
 		args := at.pageArgs(limit, cleared.horizon, cleared.running, append(stamps, retiredStamp))
 		b.Queue(f.clearSQL, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&rows, &cleared.last) })
 	})
 	if err != nil {
 		return at, true, pgsql.Classify(ctx, err)
 	}
-	cleared.full = rows == limit
+	cleared.full = rows >= limit
 	return at.after(cleared), cleared.full, nil
 }

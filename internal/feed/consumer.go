@@ -47,8 +47,9 @@ type loopState struct {
 	// has caught up, it moves to the lane live. So old rows delay only the datasets that are starting.
 	live, rear lane
 	clearer    clearer
+	overdue    position // where the live lane was at the last rescan
 
-	changed, renewed, reported time.Time // when each of these last happened
+	changed, renewed, reported, rescanned time.Time // when each of these last happened
 }
 
 // NewConsumer returns a consumer of no datasets.
@@ -156,6 +157,9 @@ func (c *Consumer) poll(ctx context.Context, owner string) (more bool, err error
 		f.post(ctx, cmp.Or(rounds[f], blank))
 	}
 	if err == nil {
+		err = c.rescan(limited, owner)
+	}
+	if err == nil {
 		err = c.clearer.step(limited, c.feed, &c.live, c.pageSize)
 	}
 	if isMissing(err) {
@@ -166,7 +170,7 @@ func (c *Consumer) poll(ctx context.Context, owner string) (more bool, err error
 
 // readLanes returns the round of each follower that is in a lane.
 func (c *Consumer) readLanes(ctx context.Context, blank *round) (rounds map[*follower]*round, err error) {
-	if blank.filters, err = c.renewClaims(ctx); err != nil {
+	if blank.filters, err = c.renewClaims(ctx, blank.owner); err != nil {
 		return nil, err
 	}
 	rounds = map[*follower]*round{}
@@ -202,7 +206,7 @@ func (c *Consumer) arrangeLanes() {
 		} else {
 			c.live.stints = append(c.live.stints, c.rear.stints...)
 		}
-		c.clearer = clearer{} // Their rows may be anywhere.
+		c.clearer = clearer{unclean: true} // Their rows may be anywhere.
 	}
 	c.rear = lane{}
 	for _, f := range c.followers {
@@ -214,7 +218,7 @@ func (c *Consumer) arrangeLanes() {
 
 // renewClaims renews the claims if that is due, and returns the names of their
 // filters by stamp. It ends the stint of a dataset whose claim is gone.
-func (c *Consumer) renewClaims(ctx context.Context) (map[string]string, error) {
+func (c *Consumer) renewClaims(ctx context.Context, owner string) (map[string]string, error) {
 	if time.Since(c.renewed) < claimPeriod {
 		return nil, nil
 	}
@@ -229,7 +233,7 @@ func (c *Consumer) renewClaims(ctx context.Context) (map[string]string, error) {
 	if len(stints) == 0 {
 		return nil, nil
 	}
-	filters, err := c.feed.renew(ctx, stamps)
+	filters, err := c.feed.renew(ctx, owner, stamps)
 	for _, s := range stints {
 		if _, held := filters[s.stamp]; !held {
 			s.over.Store(true)

@@ -223,7 +223,7 @@ func TestAnotherFleetIsRefusedAndThenTakesOver(t *testing.T) {
 	first.after("", "1")
 
 	second.caches[0].fail = func(string) error { return errors.New("down") }
-	second.after("update everwarm_feed_default.datasets set claimed = claimed - interval '11s'", "")
+	second.after(lapse, "")
 	// The first has not noticed yet, and must leave the change to its successor.
 	exec(t, db, "insert into t values (2)")
 	_, err = first.Poll(t.Context(), first.owner)

@@ -37,6 +37,9 @@ func (c *Consumer) PollAround(ctx context.Context, owner string, between func())
 	})
 }
 
+// RescanSoon makes the next poll that has a live dataset rescan the outbox.
+func (c *Consumer) RescanSoon() { c.rescanned = time.Time{} }
+
 // EndPauses lets the datasets that are in trouble try exact keys again, and returns how long each would have waited.
 func (c *Consumer) EndPauses() (pauses []time.Duration) {
 	for _, f := range c.followers {

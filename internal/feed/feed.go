@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -33,7 +34,8 @@ var (
 
 // The comment on a feed's schema gives its format, and tells it from a user's own schema.
 const (
-	format  = "everwarm change feed, format 2"
+	format  = "everwarm change feed, format 3"
+	format2 = "everwarm change feed, format 2"
 	format1 = "everwarm change feed, format 1"
 )
 
@@ -49,6 +51,8 @@ type Feed struct {
 	schema string // quoted
 
 	readSQL, clearSQL string
+
+	vouched atomic.Pointer[string] // the owner of the schema, once it is known to be a real installer
 }
 
 // MaxDeployment is the length of the longest deployment name.
@@ -60,7 +64,7 @@ func New(db *pgxpool.Pool, deployment string) (*Feed, error) {
 		return nil, &setting.Error{Setting: "Deployment", Problem: fmt.Sprintf("%.60q is not up to 48 letters, digits and _ . : -", deployment)}
 	}
 	schema := feedSchema(deployment)
-	return &Feed{db: db, schema: schema, readSQL: readStatement(schema), clearSQL: clearStatement(schema)}, nil
+	return &Feed{db: db, schema: schema, readSQL: readStatement(schema), clearSQL: boundedStatement("clear", schema)}, nil
 }
 
 // Origin returns the pgsql.Origin of the tables that the feed watches.

@@ -31,9 +31,8 @@ func (f *follower) join(ctx context.Context, owner string) error {
 		return f.losePlan(ctx, err)
 	}
 	s := newStint(f, p, seen, owner)
-	var held claim
 	err = gates.quick.do(ctx, func() (err error) {
-		held, err = feed.claim(ctx, owner, f.dataset.Name, s.stamp)
+		s.claim, err = feed.claim(ctx, owner, f.dataset.Name, s.stamp)
 		return err
 	})
 	f.claimedElsewhere.Store(errors.Is(err, ErrClaimed))
@@ -42,10 +41,10 @@ func (f *follower) join(ctx context.Context, owner string) error {
 	}
 	// The filter is replaced before the cache is repaired, because a
 	// read that the repair sends to the filter must not find the old one.
-	if err := f.progress.start(ctx, Progress{Filter: s.usable(held.filter), Behind: f.dataset.Bloom != nil}); err != nil {
+	if err := f.progress.start(ctx, Progress{Filter: s.usable(s.claim.filter), Behind: f.dataset.Bloom != nil}); err != nil {
 		return err
 	}
-	if err := f.repair(ctx, s, held.repair); err != nil {
+	if err := f.repair(ctx, s, s.claim.repair); err != nil {
 		return err
 	}
 	f.planLost, f.last, s.began = false, s, time.Now()
@@ -88,7 +87,11 @@ func (f *follower) repair(ctx context.Context, s *stint, needed repair) (err err
 
 // gapBetween says what came between two stints. A crash leaves the stamp as it was, and loses the claim.
 func gapBetween(last, next *stint) report.Reason {
-	if last != nil && (last.serverStart != next.serverStart || last.stamp == next.stamp) {
+	switch {
+	case last == nil:
+	case last.claim.dropped != next.claim.dropped:
+		return report.Backlog
+	case last.serverStart != next.serverStart || last.stamp == next.stamp:
 		return report.Failover
 	}
 	return report.DDL

@@ -2,8 +2,6 @@ package feed_test
 
 import (
 	"errors"
-	osexec "os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -103,15 +101,7 @@ func TestRowsRestoredFromAServerWithLaterTransactionsAreApplied(t *testing.T) {
 	d := withFilter(listing("d", intKey, "t", "id"), "")
 	follow(t, source, d)
 	exec(t, source, "insert into t select generate_series(1, 5); update everwarm_feed_default.outbox set xid = xid + 1e9")
-	programs, dump := scalar[string](t, source, "select setting from pg_config where name = 'BINDIR'"), filepath.Join(t.TempDir(), "dump")
-	for _, command := range [][]string{
-		{"pg_dump", "--format=custom", "--file", dump, directURL(t, source)},
-		{"pg_restore", "--exit-on-error", "--dbname", directURL(t, target), dump},
-	} {
-		if output, err := osexec.CommandContext(t.Context(), filepath.Join(programs, command[0]), command[1:]...).CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v: %s", command[0], err, output)
-		}
-	}
+	shell(t, source, target, `pg_dump --format=custom "$SOURCE" | pg_restore --exit-on-error --dbname="$TARGET"`)
 	r := newRig(t, target, "", d)
 	r.SetPageSize(2)
 	r.after("", "1 2 3 4 5 STALE")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -62,13 +63,15 @@ func (f *Feed) Uninstall(ctx context.Context) error {
 // Installed returns the sorted names of the datasets that have triggers.
 func (f *Feed) Installed(ctx context.Context) ([]string, error) {
 	names := []string{}
-	held, err := f.heldFormat(ctx)
+	s, err := f.describeSchema(ctx)
 	query := map[string]string{
-		format:  "select array(select jsonb_object_keys(" + f.schema + ".plans()) order by 1)",
+		format2: "select array(select jsonb_object_keys(" + f.schema + ".plans()) order by 1)",
 		format1: "select array(select name from " + f.schema + ".datasets order by 1)",
-	}[held]
+	}[s.format]
 	if query == "" {
-		return names, err
+		return append(names, slices.Sorted(maps.Keys(s.plans))...), err
+	} else if !s.trusted {
+		return nil, fmt.Errorf("schema %s holds %q and belongs to role %s; run `refresher feed install` as that role", f.schema, s.format, s.owner)
 	}
 	err = f.queryRow(ctx, []any{&names}, query)
 	return names, pgsql.Classify(ctx, err)
@@ -86,12 +89,6 @@ func (f *Feed) UninstallDataset(ctx context.Context, name string) error {
 	return f.Install(ctx, []*spec.Dataset{{Def: spec.Def{Name: name}}})
 }
 
-// nextID numbers a transaction's outbox rows. A sequence would change what the
-// writer's lastval() returns. The clock keeps the ids apart after RESET ALL has
-// cleared the counter, and from those of rows that a restore brought.
-const nextID = `set_config('everwarm.outbox_id', greatest(nullif(current_setting('everwarm.outbox_id', true), '')::bigint + 1,
-		(date_part('epoch', clock_timestamp()) * 1e6)::bigint * 1000)::text, true)::bigint`
-
 // withIncludes returns an SQL file, with each line that is a name in braces replaced by the file of that name.
 func withIncludes(name string) string {
 	return regexp.MustCompile(`(?m)^\{\w+\}\n`).ReplaceAllStringFunc(sqlFile(name), func(line string) string {
@@ -105,10 +102,10 @@ func (f *Feed) statement(work, changes string) string {
 	trigger := strings.NewReplacer("{schema}", f.schema, "{max_rows}", strconv.Itoa(maxKeys)).Replace(sqlFile("trigger"))
 	block := strings.NewReplacer(
 		"{schema}", f.schema, "{schema_text}", pgsql.Literal(f.schema),
-		"{format}", pgsql.Literal(format), "{format_1}", pgsql.Literal(format1), "{lock_timeout}", "'400ms'",
-		"{trigger}", pgsql.DollarQuoted(trigger), "{changes}", pgsql.Literal(changes), "{next_id}", nextID,
+		"{format}", pgsql.Literal(format), "{format_2}", pgsql.Literal(format2), "{format_1}", pgsql.Literal(format1),
+		"{trigger}", pgsql.DollarQuoted(trigger), "{changes}", pgsql.Literal(changes), "{lock_timeout}", "'400ms'",
 	).Replace(strings.Replace(sqlFile("alter"), "{work}", withIncludes(work), 1))
-	return "do " + pgsql.DollarQuoted(block) + ";\n"
+	return "do " + pgsql.DollarQuoted(strings.Replace(sqlFile("guarded"), "{block}", pgsql.DollarQuoted(block), 1)) + ";\n"
 }
 
 func (f *Feed) alter(ctx context.Context, action, statement string) error {

@@ -73,32 +73,34 @@ func TestADatasetCanBeRetiredAndUninstalled(t *testing.T) {
 		}
 	}
 	installed()
-	ok(t, f.Retire(t.Context(), "old", "fleet"))
 	r := follow(t, db, old, kept)
 	installed("kept", "old")
 
 	const write = "insert into t values (1); insert into u values (2)"
-	retire := func(owner, lastClaim string, wantRows int) {
+	others := newRig(t, db, "", kept)
+	rescan := func(write, want string, wantRows int) {
 		t.Helper()
-		exec(t, db, "update everwarm_feed_default.datasets set claimed = now() - $1::text::interval", lastClaim)
-		if ok(t, f.Retire(t.Context(), "old", owner)); r.outboxRows() != wantRows {
-			t.Errorf("%d rows are left after %s retired a dataset that was claimed %s ago", r.outboxRows(), owner, lastClaim)
+		others.after(write, want)
+		others.RescanSoon()
+		if others.after("", ""); r.outboxRows() != wantRows {
+			t.Errorf("%d rows are left, want %d", r.outboxRows(), wantRows)
 		}
 	}
-	exec(t, db, write)
-	retire("fleet", "0s", 2)
-	retire("other", "0s", 2)
-	retire("other", "1h", 2)
-	r.after("", "1 2", "1")
-	for owner, lastClaim := range map[string]string{"fleet": "1min", "other": "2 days"} {
-		exec(t, db, write)
-		retire(owner, lastClaim, 1)
-		// The triggers are still there, and the other datasets' consumer drops what they log.
-		if newRig(t, db, "", kept).after(write, "1"); r.outboxRows() != 0 {
-			t.Errorf("%d rows are left", r.outboxRows())
-		}
-		r.after("", "INVALID", "")
+	// Rows may wait for one rescan, and for longer if their dataset has only just been claimed.
+	rescan(write, "1", 2)
+	rescan("", "", 2)
+	r.after("update everwarm_feed_default.datasets set claimed = now() - interval '61s'", "1 2", "")
+	rescan(write, "1", 2)
+	rescan("", "", 0)
+	// The triggers are still there, and the other datasets' consumer drops what they log.
+	if others.after(write, "1"); r.outboxRows() != 0 {
+		t.Errorf("%d rows are left", r.outboxRows())
 	}
+	r = newRig(t, db, "", old)
+	r.after("", "STALE")
+	// A dataset that was never claimed is retired too.
+	rescan("delete from everwarm_feed_default.datasets where name = 'old'; "+write, "1", 2)
+	rescan("", "", 0)
 
 	exec(t, db, write)
 	says(t, f.UninstallDataset(t.Context(), "typo"), "installed for kept, old")
@@ -109,13 +111,98 @@ func TestADatasetCanBeRetiredAndUninstalled(t *testing.T) {
 	}
 }
 
-func TestFormat1IsMigratedWithNoChangeLost(t *testing.T) {
-	released := func(name string) string {
-		text, err := os.ReadFile("../../test/released/testdata/first/" + name)
+// released returns the text of some files that a release left.
+func released(t *testing.T, names ...string) (all string) {
+	t.Helper()
+	for _, name := range names {
+		text, err := os.ReadFile("../../test/released/testdata/" + name)
 		ok(t, err)
-		return string(text)
+		all += string(text)
 	}
-	db := database(t, released("tables.sql")+released("feed.sql")+"; create publication everything for all tables")
+	return all
+}
+
+func TestFormat2IsMigratedWithNoChangeLost(t *testing.T) {
+	t.Parallel()
+	db := database(t, released(t, "second/tables.sql", "second/feed.sql", "second/outbox.sql"))
+	refresher := newRole(t, db, `grant usage on schema everwarm_feed_default to ROLE; grant select on products to ROLE;
+		grant all on everwarm_feed_default.outbox to ROLE; grant select, insert, update on everwarm_feed_default.datasets to ROLE`)
+	const rows = "select string_agg(o::text, ' ' order by xid, id) from everwarm_feed_default.outbox as o"
+	f, err := feed.New(db, "")
+	ok(t, err)
+	price := listing("price", intKey, "products", "id")
+	says(t, f.Check(t.Context(), price), "format 3")
+	datasets, err := f.Installed(t.Context())
+	ok(t, err)
+
+	// A reader holds nothing up, and a writer commits after the outbox has been copied.
+	exec(t, begin(t, db), "select from products, tags")
+	late := begin(t, db)
+	exec(t, late, "insert into products (id, name, price) values (77, 'late', 1)")
+	var before string
+	ok(t, late.QueryRow(t.Context(), rows).Scan(&before))
+	installed := make(chan error, 1)
+	go func() { installed <- f.Install(t.Context(), []*spec.Dataset{price}) }()
+	sandboxtest.Eventually(t, "the migration to wait", func() bool {
+		return scalar[bool](t, db, "select exists (select from pg_locks where not granted and relation = 'products'::regclass)")
+	})
+	ok(t, late.Commit(t.Context()))
+	ok(t, <-installed)
+	if after := scalar[string](t, db, rows); after != before {
+		t.Errorf("the outbox went from %s to %s", before, after)
+	}
+	if after, err := f.Installed(t.Context()); err != nil || len(after) < 2 || !slices.Equal(after, datasets) {
+		t.Errorf("datasets %q became %q, %v", datasets, after, err)
+	}
+	if scalar[bool](t, refresher, "select has_table_privilege('everwarm_feed_default.outbox', 'trigger')") {
+		t.Error("the right to add a trigger was carried over")
+	}
+	r := newRig(t, refresher, "", price)
+	r.owner = scalar[string](t, db, "select min(owner) from everwarm_feed_default.datasets")
+	r.after("", "1 2 3 404 77 STALE")
+	exec(t, db, "delete from products where id = 77")
+	r.after("", "77")
+}
+
+func TestChangingAQueryBlocksNoRead(t *testing.T) {
+	t.Parallel()
+	db := database(t, `create table t (id int, a int, b int) partition by list (id); create table rest partition of t default;
+		create table u (id int); insert into t values (1, 1, 1)`)
+	installer := db
+	if scalar[bool](t, db, "select current_setting('server_version_num')::int >= 140000") {
+		installer = newRole(t, db, "grant create on database "+db.Config().ConnConfig.Database+" to ROLE; grant trigger on t, rest, u to ROLE")
+	}
+	install(t, installer, "", querying("d", intKey, "select a from t join u using (id) where id = key.id"))
+	reader, writer := begin(t, db), begin(t, db)
+	exec(t, reader, "select from t, u")
+	// The old trigger ignores this write, so the installation must not end before it does.
+	exec(t, writer, "update t set b = 2")
+
+	changed := querying("d", intKey, "select b from t where id = key.id")
+	f, err := feed.New(installer, "")
+	ok(t, err)
+	installed := make(chan error, 1)
+	go func() { installed <- f.Install(t.Context(), []*spec.Dataset{changed}) }()
+	sandboxtest.Eventually(t, "a wait that holds up only writes", func() bool {
+		return scalar[bool](t, db, "select exists (select from pg_locks where not granted and mode = 'ShareRowExclusiveLock' and relation = 't'::regclass)")
+	})
+	ok(t, writer.Commit(t.Context()))
+	ok(t, <-installed)
+	r := newRig(t, db, "", changed).start()
+	if exec(t, db, "insert into u values (1)"); r.outboxRows() != 0 {
+		t.Error("a trigger that is no longer needed has logged a row")
+	}
+	r.after("update t set b = 3", "1")
+
+	ok(t, reader.Commit(t.Context()))
+	install(t, installer, "", changed)
+	if r.after("", ""); scalar[bool](t, db, "select exists (select from pg_trigger where tgrelid = 'u'::regclass)") {
+		t.Error("the idle trigger is still there")
+	}
+}
+
+func TestFormat1IsMigratedWithNoChangeLost(t *testing.T) {
+	db := database(t, released(t, "first/tables.sql", "first/feed.sql")+"; create publication everything for all tables")
 	refresher := newRole(t, db, `grant usage on schema everwarm_feed_default to ROLE;
 		grant select, delete on everwarm_feed_default.outbox to ROLE; grant select, update on everwarm_feed_default.datasets to ROLE`)
 	exec(t, db, "delete from skus; truncate everwarm_feed_default.outbox; insert into skus (id, name, price) values (1, 'a', 1)")
@@ -123,7 +210,7 @@ func TestFormat1IsMigratedWithNoChangeLost(t *testing.T) {
 	sku := listing("sku", intKey, "skus", "id")
 	f, err := feed.New(db, "")
 	ok(t, err)
-	says(t, f.Check(t.Context(), sku), "format 2")
+	says(t, f.Check(t.Context(), sku), "format 3")
 	before, err := f.Installed(t.Context())
 	ok(t, err)
 
@@ -198,21 +285,12 @@ func TestUninstallingADatasetCleansTheOutboxBeforeItLocksATable(t *testing.T) {
 	f := install(t, db, "", listing("d", intKey, "t", "id"))
 	exec(t, db, `insert into t values (1);
 		create function unlocked() returns trigger language plpgsql as $$ begin
-			assert old.new_values ->> 'id' = '2' or not exists (select from pg_locks where relation = 't'::regclass and pid = pg_backend_pid());
+			assert not exists (select from pg_locks where relation = 'public.t'::regclass and pid = pg_backend_pid());
 			return old;
 		end $$;
 		create trigger unlocked before delete on everwarm_feed_default.outbox for each row execute function unlocked()`)
-	late, err := db.Begin(t.Context())
-	ok(t, err)
-	exec(t, late, "insert into t values (2)")
-	done := make(chan error, 1)
-	go func() { done <- f.UninstallDataset(t.Context(), "d") }()
-	sandboxtest.Eventually(t, "the uninstallation waits", func() bool {
-		return len(done) > 0 || scalar[bool](t, db, "select exists (select from pg_locks where not granted and relation = 't'::regclass)")
-	})
-	ok(t, late.Commit(t.Context()))
-	ok(t, <-done)
-	if n := scalar[int](t, db, "select count(*) from everwarm_feed_default.outbox"); n != 0 {
-		t.Errorf("%d rows are left", n)
+	ok(t, f.UninstallDataset(t.Context(), "d"))
+	if n := scalar[int](t, db, "select (select count(*) from everwarm_feed_default.outbox) + count(*) from pg_trigger where tgrelid = 't'::regclass"); n != 0 {
+		t.Errorf("%d rows and triggers are left", n)
 	}
 }

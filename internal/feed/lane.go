@@ -72,7 +72,7 @@ func (l *lane) poll(ctx context.Context, f *Feed, limit int, r round) (*round, e
 	}
 	anotherServer := read.horizon < l.at.from
 	for _, s := range l.stints {
-		if anotherServer || check && read.catalog.stamp(s.plan) != s.catalogStamp {
+		if anotherServer || s.claim.missesChanges(read.page) || check && read.catalog.stamp(s.plan) != s.catalogStamp {
 			s.over.Store(true)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
@@ -41,6 +42,15 @@ func exec(t testing.TB, db feed.Execer, sql string, args ...any) {
 	if _, err := db.Exec(context.Background(), sql, args...); err != nil {
 		t.Fatalf("%s: %v", sql, err)
 	}
+}
+
+// begin returns a transaction that is rolled back when the test ends.
+func begin(t testing.TB, db *pgxpool.Pool) pgx.Tx {
+	t.Helper()
+	tx, err := db.Begin(context.Background())
+	ok(t, err)
+	t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	return tx
 }
 
 func scalar[T any](t testing.TB, db *pgxpool.Pool, sql string) (value T) {

@@ -22,7 +22,8 @@ const (
 	eventUpdate = "UPDATE"
 	// eventTruncate also stands for an announcement of every key.
 	eventTruncate = "TRUNCATE"
-	// eventBulk stands for the rest of a transaction that has written maxKeys rows of the table.
+	// eventBulk stands for the rest of a transaction that has written maxKeys rows of the table,
+	// or for all of it if the outbox may not hold that table's values.
 	eventBulk = "BULK"
 	// eventUnreadable is a write to a table that has lost a column which the trigger reads.
 	eventUnreadable = "UNREADABLE"
@@ -50,7 +51,10 @@ type page struct {
 	last    []int64 // the xid and id of its last row, or nil if it had none
 	running []int64 // transactions before horizon that had not ended
 	horizon int64   // no transaction from this one on had ended
+	dropped int64   // changes whenever the triggers leave a change out
 }
+
+func (p page) hasEnded(xid int64) bool { return xid < p.horizon && !slices.Contains(p.running, xid) }
 
 // position says where unread rows can be, so that a poll does not walk over the rows that
 // have been read, or deleted and not yet vacuumed. Rows commit out of the order of their
@@ -96,6 +100,11 @@ func pageStatement(name, schema, horizon, running string) string {
 	return strings.NewReplacer("{schema}", schema, "{horizon}", horizon, "{running}", running).Replace(text)
 }
 
+// boundedStatement is like pageStatement, for a page that ends at a position: all before $5 but the transactions in $6.
+func boundedStatement(name, schema string) string {
+	return pageStatement(name, schema, "$5::bigint", "$6::bigint[]")
+}
+
 func readStatement(schema string) string {
 	return pageStatement("read", schema, "(select pg_snapshot_xmax(pg_current_snapshot())::text::bigint)",
 		"array(select pg_snapshot_xip(pg_current_snapshot())::text::bigint)")
@@ -112,9 +121,10 @@ type reading struct {
 // datasets. It then reads what some plans depend on. It takes one round trip, and no row locks.
 func (f *Feed) read(ctx context.Context, at position, limit int, exact []string, plans []*plan) (reading, error) {
 	var r reading
-	err := f.transact(ctx, pollSettings, func(b *pgx.Batch) {
+	err := f.transact(ctx, ownSettings, func(b *pgx.Batch) {
 		b.Queue(f.readSQL, at.pageArgs(limit, exact)...).Query(func(rows pgx.Rows) error { return r.scan(rows, limit) })
 		if len(plans) > 0 {
+			b.Queue(restorePath)
 			r.catalog = f.queueCatalog(b, plans...)
 		}
 	})
@@ -126,11 +136,11 @@ func (r *reading) scan(rows pgx.Rows, limit int) error {
 		var c change
 		var values []byte
 		var p page
-		if err := rows.Scan(&c.datasets, &c.table, &c.event, &c.columns, &c.rows, &values, &p.last, &p.horizon, &p.running); err != nil {
+		if err := rows.Scan(&c.datasets, &c.table, &c.event, &c.columns, &c.rows, &values, &p.last, &p.horizon, &p.running, &p.dropped); err != nil {
 			return err
 		}
 		if c.datasets == nil {
-			p.full = c.rows == limit
+			p.full = c.rows >= limit
 			r.page = p
 			continue
 		}
@@ -161,13 +171,13 @@ func isUnreadable(err error) bool {
 	return strings.HasPrefix(state, badData) || strings.HasPrefix(state, tooLarge) || errors.Is(err, errNotUTF8)
 }
 
-// adoptRestored gives earlier transaction ids to the rows that a restore has brought from a server
-// with later ones, since no poll looks past its snapshot. The rows' own ids keep them apart.
+// adoptRestored gives the earliest transaction id to the rows that a restore has brought from a server
+// with later ones, since no poll looks past its snapshot.
 func (f *Feed) adoptRestored(ctx context.Context, limit int) (err error) {
 	for moved := limit; moved == limit && err == nil; {
-		err = f.transact(ctx, pollSettings, func(b *pgx.Batch) {
+		err = f.transact(ctx, ownSettings, func(b *pgx.Batch) {
 			b.Queue(`with moved as (
-				update `+f.schema+`.outbox set xid = xid % pg_snapshot_xmin(pg_current_snapshot())::text::bigint
+				update `+f.schema+`.outbox set xid = 0
 				where ctid = any (array(select ctid from `+f.schema+`.outbox
 					where xid >= (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint) order by xid, id limit $1::int))
 				returning 1)

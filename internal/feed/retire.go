@@ -2,39 +2,37 @@ package feed
 
 import (
 	"context"
-	"fmt"
+	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/report"
 )
 
-// retiredStamp is the stamp of a retired dataset. Its triggers go on logging, and any consumer throws that away.
+// rescanPeriod is how often the whole outbox is cleared again, for rows that nobody drains, or that two consumers cleared at once.
+const rescanPeriod = 5 * time.Minute
+
+// retiredStamp is the stamp of a dataset that nobody drains. Its triggers go on logging, and any consumer
+// throws that away. The next claim finds a gap, and its repair covers all that was removed before it.
 const retiredStamp = "retired"
 
-// Retire drops the changes of a dataset that the fleet named owner no longer
-// serves, until somebody claims it again and has its cache invalidated. It does
-// nothing if a refresher drains the dataset, or if one on another Redis has
-// done so within a day.
-func (f *Feed) Retire(ctx context.Context, name, owner string) error {
-	if held, err := f.heldFormat(ctx); held != format {
-		return err
+// rescan retires the other datasets whose rows have waited since the last rescan, and has the outbox cleared from its start.
+func (c *Consumer) rescan(ctx context.Context, owner string) error {
+	if len(c.live.stints) == 0 || time.Since(c.rescanned) < rescanPeriod {
+		return nil
 	}
-	var end position
-	err := f.transact(ctx, usualSettings, func(b *pgx.Batch) {
-		b.Queue(fmt.Sprintf(`
-			insert into %[1]s.datasets as d (name, stamp, repair) select $1::text, $3::text, 'invalidate' where %[1]s.plans() ? $1::text
-			on conflict (name) do update set stamp = excluded.stamp, repair = excluded.repair
-			where d.claimed is null or d.claimed < case when d.owner = $2::text then %[2]s else now() - interval '1 day' end`,
-			f.schema, claimLapsed), name, owner, retiredStamp)
-		b.Queue("select pg_snapshot_xmax(pg_current_snapshot())::text::bigint").QueryRow(func(row pgx.Row) error { return row.Scan(&end.from) })
-	})
-	if err != nil {
-		return pgsql.Classify(ctx, err)
+	var stamps []string
+	for _, f := range c.followers {
+		if s := f.stint.Load(); s != nil {
+			stamps = append(stamps, s.stamp)
+		}
 	}
-	// Each page looks at the stamp again. A claim that ends the retirement invalidates all that was removed before it.
-	for at, more := (position{}), true; more && err == nil; {
-		at, more, err = f.clear(ctx, nil, at, end, defaultPageSize)
+	args := position{}.pageArgs(c.pageSize, c.overdue.from, c.overdue.pendingXIDs(), stamps, retiredStamp)
+	c.clearer, c.overdue, c.rescanned = clearer{unclean: true}, c.live.at, time.Now()
+	err := c.feed.holding(ctx, owner, func(b *pgx.Batch) { b.Queue(boundedStatement("retire", c.feed.schema), args...) })
+	if errors.Is(err, ErrClaimed) || reasonFor(err) == report.Locked {
+		return nil // The next renewal notices the one, and the next rescan makes up for the other.
 	}
 	return err
 }

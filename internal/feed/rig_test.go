@@ -20,6 +20,9 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
+// lapse makes it look as if no fleet had held the feed for long.
+const lapse = "select setval('everwarm_feed_default.pulse', 1)"
+
 // listing returns a dataset that has one listed entry and no SQL.
 func listing(name string, key cachekey.Shape, table string, columns ...string) *spec.Dataset {
 	return &spec.Dataset{Def: spec.Def{Name: name, Watch: []dataset.Watch{{Table: table, Key: columns}}}, Key: key}

@@ -17,6 +17,7 @@ type stint struct {
 	catalogStamp string // the stamp under which plan was verified
 	stamp        string // catalogStamp, for this dataset and owner
 	serverStart  string
+	claim        claim
 
 	// The consumer's loop uses these too.
 	over     atomic.Bool

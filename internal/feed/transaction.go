@@ -16,14 +16,22 @@ const begin = "begin isolation level read committed"
 // Each transaction starts with a statement of settings, whose first column is the default isolation level.
 // All give up a lock before Postgres would look for a deadlock, which could also abort the application's.
 const (
-	anySettings = `select current_setting('default_transaction_isolation'), set_config('jit', 'off', true)`
+	anySettings = `select pg_catalog.current_setting('default_transaction_isolation'), pg_catalog.set_config('jit', 'off', true)`
 	// loaderSettings print dates as the loader does.
-	loaderSettings = anySettings + `, set_config('timezone', 'UTC', true), set_config('datestyle', 'ISO, MDY', true)`
-	usualSettings  = loaderSettings + `, set_config('lock_timeout', '200ms', true)`
+	loaderSettings = anySettings + `, pg_catalog.set_config('timezone', 'UTC', true), pg_catalog.set_config('datestyle', 'ISO, MDY', true)`
+	usualSettings  = loaderSettings + `, pg_catalog.set_config('lock_timeout', '200ms', true)`
 	// pollSettings make a query use the outbox's index even when statistics say that it is empty, as they
 	// usually do. One plan then fits all arguments, and planning would take longer than running it.
-	pollSettings = anySettings + `, set_config('lock_timeout', '200ms', true), set_config('enable_seqscan', 'off', true),
-		set_config('enable_bitmapscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
+	pollSettings = anySettings + `, pg_catalog.set_config('lock_timeout', '200ms', true), pg_catalog.set_config('enable_seqscan', 'off', true),
+		pg_catalog.set_config('enable_bitmapscan', 'off', true), pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)`
+	// ownSettings are for the feed's own tables and the catalog. On the session's search_path, another role's function or
+	// operator could take the place of a built-in one. Nothing here needs to outlast a crash, or to wait for a standby.
+	ownSettings = pollSettings + `, pg_catalog.set_config('everwarm.search_path',
+			coalesce(nullif(pg_catalog.current_setting('everwarm.search_path', true), ''), pg_catalog.current_setting('search_path')), true),
+		pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true), pg_catalog.set_config('row_security', 'on', true),
+		pg_catalog.set_config('synchronous_commit', 'off', true)`
+	// restorePath gives the rest of such a transaction the session's search_path again.
+	restorePath = `select set_config('search_path', current_setting('everwarm.search_path'), true)`
 )
 
 // maxRemembered is well below the number of statements that pgx keeps prepared by default.
@@ -99,14 +107,14 @@ func (s *connState) run(ctx context.Context, conn *pgx.Conn, settings string, wo
 
 // queryRow scans the one row of a query, in a transaction of its own.
 func (f *Feed) queryRow(ctx context.Context, into []any, query string, args ...any) error {
-	return f.transact(ctx, usualSettings, func(b *pgx.Batch) {
+	return f.transact(ctx, ownSettings, func(b *pgx.Batch) {
 		b.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(into...) })
 	})
 }
 
 // exec runs a statement in a transaction of its own.
 func (f *Feed) exec(ctx context.Context, statement string, args ...any) error {
-	return pgsql.Classify(ctx, f.transact(ctx, usualSettings, func(b *pgx.Batch) { b.Queue(statement, args...) }))
+	return pgsql.Classify(ctx, f.transact(ctx, ownSettings, func(b *pgx.Batch) { b.Queue(statement, args...) }))
 }
 
 func (f *Feed) ping(ctx context.Context) error {

@@ -245,10 +245,12 @@ func TestRowsThatNobodyDrainsHoldUpNoOne(t *testing.T) {
 	// From then on they cost it nothing, also while another dataset starts and has to pass them.
 	r.afterOnePoll("insert into u values (8)", "8")
 	r.after("", "")
-	f, err := feed.New(db, "")
-	ok(t, err)
 	exec(t, db, "insert into t select generate_series(1, 9000); update everwarm_feed_default.datasets set claimed = null")
-	if ok(t, f.Retire(t.Context(), "removed", r.owner)); r.outboxRows() != 0 {
+	for range 3 {
+		r.RescanSoon()
+		ok(t, r.CatchUp(t.Context(), r.owner))
+	}
+	if r.outboxRows() != 0 {
 		t.Errorf("%d rows are left", r.outboxRows())
 	}
 }

@@ -2,7 +2,6 @@ package feed
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,7 +24,7 @@ func (f *Feed) Check(ctx context.Context, d *spec.Dataset) error {
 // That is the installed plan, unless a migration or a new query has outdated it.
 // Most such changes need nothing new of the triggers, so a new plan is tried.
 func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, seen catalog, err error) {
-	if p, err = f.installedPlan(ctx, d.Name); err != nil {
+	if p, err = f.installedPlan(ctx, d); err != nil {
 		return nil, nil, err
 	}
 	for range 3 {
@@ -40,7 +39,7 @@ func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, seen catal
 			return nil, nil, err
 		}
 		if outdated == "" {
-			return p, now, f.checkTriggers(ctx, d.Name, p, now)
+			return p, now, f.checkTriggers(ctx, d, p, now)
 		}
 		if p, err = f.makePlan(ctx, d); isRefusal(err) || isBadQuery(err) {
 			return nil, nil, notInstalled(d.Name, fmt.Sprintf("%s (%v)", outdated, err))
@@ -69,19 +68,19 @@ func (f *Feed) outdated(ctx context.Context, d *spec.Dataset, p *plan) (string, 
 }
 
 // checkTriggers fails unless the triggers fire, and log all that the plan needs.
-func (f *Feed) checkTriggers(ctx context.Context, name string, p *plan, now catalog) error {
-	installed, err := f.installedPlan(ctx, name)
+func (f *Feed) checkTriggers(ctx context.Context, d *spec.Dataset, p *plan, now catalog) error {
+	installed, err := f.installedPlan(ctx, d)
 	if err != nil {
 		return err
 	}
 	for i, s := range p.Sources {
 		has := installed.Triggers[s.Table]
 		if has == nil || !now[s.Table].whole {
-			return notInstalled(name, "a trigger on "+s.Table+" is missing or disabled, or is not set to ALWAYS, which takes the table's owner")
+			return notInstalled(d.Name, "a trigger on "+s.Table+" is missing or disabled, or is not set to ALWAYS, which takes the table's owner")
 		}
 		p.Sources[i].AnyColumn = s.AnyColumn || !containsAll(has.Compared, s.Reads)
 		if p.Sources[i].AnyColumn && !has.AnyColumn || !containsAll(has.Logged, p.Triggers[s.Table].Logged) {
-			return notInstalled(name, "the triggers on "+s.Table+" were made for other columns")
+			return notInstalled(d.Name, "the triggers on "+s.Table+" were made for other columns")
 		}
 	}
 	return nil
@@ -89,26 +88,4 @@ func (f *Feed) checkTriggers(ctx context.Context, name string, p *plan, now cata
 
 func containsAll(have, want []string) bool {
 	return !slices.ContainsFunc(want, func(name string) bool { return !slices.Contains(have, name) })
-}
-
-// heldFormat returns the comment on the feed's schema, or "" if there is none.
-func (f *Feed) heldFormat(ctx context.Context) (held string, err error) {
-	err = f.queryRow(ctx, []any{&held}, "select coalesce(obj_description(to_regnamespace($1), 'pg_namespace'), '')", f.schema)
-	return held, pgsql.Classify(ctx, err)
-}
-
-func (f *Feed) installedPlan(ctx context.Context, name string) (*plan, error) {
-	if held, err := f.heldFormat(ctx); err != nil {
-		return nil, err
-	} else if held != format {
-		return nil, notInstalled(name, fmt.Sprintf("schema %s does not hold %q", f.schema, format))
-	}
-	var stored *string
-	if err := f.queryRow(ctx, []any{&stored}, "select "+f.schema+".plans() ->> $1::text", name); err != nil {
-		return nil, feedError(ctx, name, err)
-	} else if stored == nil {
-		return nil, notInstalled(name, "the outbox does not know the dataset")
-	}
-	p := new(plan)
-	return p, json.Unmarshal([]byte(*stored), p)
 }

@@ -26,10 +26,9 @@ const (
 // serves all datasets that are due.
 type Sweeper struct {
 	Process *engine.Process
-	// Retire, if it is set, makes the sweeper also sweep the datasets that nobody
-	// has served for their Retain. When the last key of one has gone, it calls
-	// Retire, and then removes all else that Redis holds of it.
-	Retire func(ctx context.Context, name string) error
+	// Retires makes the sweeper also sweep the datasets that nobody has served for their
+	// Retain. When the last key of one has gone, it removes all else that Redis holds of it.
+	Retires bool
 
 	mu     sync.Mutex
 	served map[string]servedDataset
@@ -166,7 +165,7 @@ func (s *Sweeper) readRegistry(ctx context.Context) error {
 	for _, name := range names {
 		if _, served := unlisted[name]; served {
 			delete(unlisted, name)
-		} else if s.Retire != nil && conn.Clock.Now() >= s.others[name] {
+		} else if s.Retires && conn.Clock.Now() >= s.others[name] {
 			suspects = append(suspects, s.Process.Named(name))
 		}
 	}
@@ -191,7 +190,7 @@ func (s *Sweeper) readRegistry(ctx context.Context) error {
 // here can be missed.
 func (s *Sweeper) retire(ctx context.Context, d *engine.Dataset) error {
 	name := d.State.Name
-	if err := errors.Join(s.Retire(ctx, name), d.Filter.Remove(ctx), d.HotSet.Remove(ctx), d.Index.Remove(ctx)); err != nil {
+	if err := errors.Join(d.Filter.Remove(ctx), d.HotSet.Remove(ctx), d.Index.Remove(ctx)); err != nil {
 		return err
 	}
 	delete(s.abandoned, name)

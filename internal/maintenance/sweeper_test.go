@@ -1,7 +1,6 @@
 package maintenance_test
 
 import (
-	"context"
 	"errors"
 	"testing"
 	"time"
@@ -60,12 +59,9 @@ func TestADatasetIsRetiredOnceNothingServesOrReadsIt(t *testing.T) {
 		must(t, f.RDB.SAdd(t.Context(), f.Prefix+"everwarm:datasets", name).Err())
 	}
 
-	retired := make(chan string, 10)
-	run(t, (&maintenance.Sweeper{Process: f.Process().Process, Retire: func(_ context.Context, name string) error {
-		retired <- name
-		return nil
-	}}).Run)
+	run(t, (&maintenance.Sweeper{Process: f.Process().Process, Retires: true}).Run)
 	sandboxtest.Eventually(t, "all of it to go", func() bool { return len(f.Keys("*old[:}]*")) == 0 })
-	testbed.Equal(t, "the datasets retired", len(retired), 1)
-	testbed.Equal(t, "the retired dataset", <-retired, "old")
+	for _, name := range []string{"served", "loaded"} {
+		testbed.Equal(t, name+" is listed", f.RDB.SIsMember(t.Context(), f.Prefix+"everwarm:datasets", name).Val(), true)
+	}
 }

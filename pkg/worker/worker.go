@@ -175,7 +175,7 @@ func (r *running) register(ctx context.Context, origins []string) []*fleet.Datas
 // startServices starts all that runs beside the jobs. Each service returns when ctx ends.
 func (w *Worker) startServices(ctx context.Context, r *running, queues *queue.Server) *sync.WaitGroup {
 	services := new(sync.WaitGroup)
-	sweeper := &maintenance.Sweeper{Process: r.process, Retire: func(ctx context.Context, name string) error { return w.retire(ctx, r.process, name) }}
+	sweeper := &maintenance.Sweeper{Process: r.process, Retires: true}
 	for _, d := range r.datasets {
 		sweeper.Add(d, func() bool { return true })
 		if d.Def.Schedule != "" {
@@ -198,18 +198,6 @@ func (w *Worker) startServices(ctx context.Context, r *running, queues *queue.Se
 		services.Go(func() { r.feed.run(ctx) })
 	}
 	return services
-}
-
-// retire deletes what the change feed holds of a dataset that nothing serves any more.
-func (w *Worker) retire(ctx context.Context, process *engine.Process, name string) error {
-	if w.feed == nil {
-		return nil
-	}
-	identity, err := process.Member.Identity(ctx)
-	if err != nil {
-		return err
-	}
-	return w.feed.Retire(ctx, name, identity)
 }
 
 func (w *Worker) filterBuilder(d *engine.Dataset) maintenance.FilterBuilder {

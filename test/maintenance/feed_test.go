@@ -288,7 +288,7 @@ func TestASecondFleetWithTheSameDeploymentNameIsRefused(t *testing.T) {
 
 	// When the owner has been gone for a while, the other takes over and drops all that it knew.
 	owner.Stop()
-	a.table.Exec("update everwarm_feed_" + a.deployment + ".datasets set claimed = now() - interval '1 minute'")
+	a.table.Exec("select setval('everwarm_feed_" + a.deployment + ".pulse', 1)")
 	b.awaitPrice(rb, 1, 4)
 	b.awaitFilter(rb)
 	b.expect(rb, 3, 100)

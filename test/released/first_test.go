@@ -185,7 +185,6 @@ func TestOutboxRowsAreApplied(t *testing.T) {
 func TestKeysFromBeforeTheIndexTurnStale(t *testing.T) {
 	d := newDeployment(t, firstRelease)
 	d.startPostgres("tables.sql", "feed.sql")
-	d.must(d.command("feed", "install").Run())
 	d.adoptPostgres("envelopes.json")
 	const key = "stock:eu%2Fnorth/1"
 	d.wantState("fresh", key)

@@ -110,7 +110,7 @@ func (d *deployment) awaitEmptyOutbox() {
 	d.awaitSQL("the outbox to be drained", "select not exists (select from everwarm_feed_default.outbox)")
 }
 
-// adoptPostgres makes the feed take this database for the one that it has always followed. A
+// adoptPostgres migrates the feed, and makes it take this database for the one that it has always followed. A
 // refresher that finds another server marks every key stale, which would hide what a test looks
 // for. So one runs now, until it has done that and drained the outbox, and then Redis is
 // replaced with the snapshot.
@@ -119,8 +119,9 @@ func (d *deployment) adoptPostgres(snapshot string) {
 	var began time.Time
 	d.must(d.db.QueryRow(d.Context(), "select now()").Scan(&began))
 	d.restore(snapshot)
+	d.must(d.command("feed", "install").Run())
 	stop := d.startRefresher()
-	d.awaitSQL("the claims", "select bool_and(claimed > $1 and repair is null) from everwarm_feed_default.datasets", began)
+	d.awaitSQL("the claims", "select coalesce(bool_and(coalesce(claimed > $1, false) and repair is null), false) from everwarm_feed_default.datasets", began)
 	d.awaitEmptyOutbox()
 	stop()
 	d.must(d.rdb.FlushAll(d.Context()).Err())

@@ -19,11 +19,10 @@ func TestOutboxRowsOfFormat2ReachTheirKeys(t *testing.T) {
 	// The tables get their writes, but the rows that those log are drained before Redis is restored.
 	d.startPostgres("tables.sql", "feed.sql", "writes.sql")
 	d.adoptPostgres("redis.json")
-	d.exec(string(d.readFile("outbox.sql")))
+	d.exec(string(d.readFile("outbox.sql"))) // A migration copies such rows as they are.
 	before := d.envelopes()
 	d.wantState("fresh", "tag:1", "banner:", "visit:0", "note:1")
 
-	d.must(d.command("feed", "install").Run())
 	d.startRefresher()
 	d.awaitEmptyOutbox()
 
@@ -63,7 +62,6 @@ func TestTheReleasedIndexFindsKeysByEachPart(t *testing.T) {
 	d.startPostgres("tables.sql", "feed.sql")
 	d.adoptPostgres("redis.json")
 	before := d.envelopes()
-	d.must(d.command("feed", "install").Run())
 	d.startRefresher()
 
 	// One commit leaves no time for a load to add a key to the index. Each write is alone in reaching one of the keys.

@@ -1,18 +1,19 @@
 declare
 	-- The new plan of each dataset, or null if it is no longer watched.
 	changes constant jsonb := {changes};
-	usual_timeout constant text := current_setting('lock_timeout');
-	usual_jit constant text := current_setting('jit');
+	modern constant bool := current_setting('server_version_num')::int >= 140000;
 	held text;
+	stranger regrole;
 	plans jsonb;
 	watched record;
 	logger text;
 	statement text;
 	members oid[];
+	all_members oid[];
 	wanted oid[];
 	unwanted oid[];
-	dropped oid;
-	removed constant text[] := array(select key from jsonb_each(changes) where value = 'null');
+	dropped regprocedure;
+	removed text[];
 	pending bigint;
 	oldest_running bigint;
 	deadline timestamptz;
@@ -20,12 +21,17 @@ declare
 	lock_mode text;
 	locking record;
 	sharing int;
+	reader record;
+	hiding bool;
 begin
-perform set_config('jit', 'off', true);
 perform pg_advisory_xact_lock(hashtext({schema_text}));
 held := obj_description(to_regnamespace({schema_text}), 'pg_namespace');
-if to_regnamespace({schema_text}) is not null and coalesce(held, '') not in ({format}, {format_1}) then
+if to_regnamespace({schema_text}) is not null and coalesce(held, '') not in ({format}, {format_2}, {format_1}) then
 	raise 'schema % exists and does not hold "%"', {schema_text}, {format};
+end if;
+select nspowner into stranger from pg_namespace where oid = to_regnamespace({schema_text}) and not pg_has_role(nspowner, 'usage');
+if found then
+	raise 'schema % belongs to role %; log in as that role', {schema_text}, stranger;
 end if;
 
 -- The application's writes queue behind a wait for a lock. So all waits of an attempt
@@ -44,5 +50,4 @@ exception when lock_not_available or deadlock_detected then
 	perform pg_sleep(0.25);
 end;
 end loop;
-perform set_config('lock_timeout', usual_timeout, true), set_config('jit', usual_jit, true);
 end

@@ -3,5 +3,5 @@ foreach dropped in array unwanted loop
 	tables := array(select distinct tgrelid from pg_trigger where tgfoid = dropped order by 1);
 	lock_mode := 'access exclusive';
 {lock}
-	execute format('drop function %s cascade', dropped::regprocedure);
+	execute format('drop function %s cascade', dropped);
 end loop;

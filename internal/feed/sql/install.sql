@@ -1,21 +1,36 @@
-if held = {format} then
-	plans := {schema}.plans();
-elsif held is not null then
+-- Whoever owns a part of the schema can have code run as this role.
+select owner into stranger from (
+	select nspowner from pg_namespace where oid = to_regnamespace({schema_text})
+	union select relowner from pg_class where relnamespace = to_regnamespace({schema_text})
+	union select proowner from pg_proc where pronamespace = to_regnamespace({schema_text})) as owners(owner)
+where not pg_has_role(owner, current_user, 'usage');
+if found then
+	raise 'schema % belongs to role %, whose code must not run as role %; log in as %, or run `refresher feed uninstall` first',
+		{schema_text}, stranger, current_user, stranger;
+end if;
+
+if held is null then
+	plans := '{}';
+	create schema {schema};
+elsif held = {format_1} then
 	plans := (select coalesce(jsonb_object_agg(name, '{}'::jsonb), '{}') from {schema}.datasets);
 else
-	plans := '{}';
+	plans := {schema}.plans();
+end if;
+removed := array(select key from jsonb_each(changes) where value = 'null' and plans ? key);
+plans := (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(plans || changes) where value <> 'null');
+if held is distinct from {format} then
 {create}
 end if;
-plans := (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(plans || changes) where value <> 'null');
 
--- A large outbox takes long to clean or copy, so that is done before any table is locked.
--- Only the rows of transactions that are still running, or start later, are then pending.
+-- A large outbox takes long to clean or copy, so that is done before any table is locked. The rows of transactions
+-- that are still running, or start later, are then pending. A migration copies those too, and a rescan cleans them.
 pending := 0;
 oldest_running := pg_snapshot_xmin(pg_current_snapshot())::text::bigint;
 if held = {format} and removed <> '{}' then
-{clean}
+	delete from {schema}.outbox where coalesce(datasets, array[dataset]) <@ removed;
+	update {schema}.outbox set datasets = array(select unnest(datasets) except select unnest(removed)) where datasets && removed;
 elsif held <> {format} then
-{outbox}
 {copy}
 end if;
 pending := oldest_running;
@@ -42,9 +57,10 @@ if held <> {format} then
 {migrate}
 end if;
 if held is distinct from {format} then
-{announce}
+	alter table {schema}.new_outbox rename to outbox;
+	alter table {schema}.new_datasets rename to datasets;
+{functions}
 end if;
 delete from {schema}.datasets where not plans ? name;
-if removed <> '{}' then
-{clean}
-end if;
+{readers}
+{prune}

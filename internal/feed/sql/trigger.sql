@@ -1,36 +1,57 @@
 declare
-	-- The rows of this table that this transaction has logged, with this one.
-	logged constant int := coalesce(nullif(current_setting(%2$L, true), ''), '0')::int + 1;
-	event text := tg_op;
-	changed text[];
-	old_values jsonb;
-	new_values jsonb;
+	-- How many rows of this table this transaction has logged, or the place of the outbox row that stands for all the rest.
+	so_far constant text := coalesce(nullif(current_setting(%2$L, true), ''), '0');
+	logged int := 1;
+	happened text := tg_op;
+	changed_names text[];
+	old_texts jsonb;
+	new_texts jsonb;
+	place tid;
 	ignored text;
 begin
 	if tg_level = 'ROW' then
-		if logged > {max_rows} + 1 then
+		-- The writer can set so_far, so only the row itself is proof. The subtraction keeps the index out of the plan.
+		if not starts_with(so_far, '(') then
+			logged := so_far::int + 1;
+		elsif exists (select from {schema}.outbox
+			where ctid = so_far::tid and xid - pg_current_xact_id()::text::bigint = 0 and source = %1$L and event = 'BULK')
+		then
 			return null;
 		end if;
 		-- A migration may have removed a column, and that must not fail the write.
 		-- Naming the table makes Postgres plan an expression again when a column's type changes.
 		begin
 			if tg_op = 'UPDATE' then
-				changed := case when %1$L::regclass is not null then array_remove(array[%4$s]::text[], null) end;
-				if changed = '{}' and not %5$s then
+				changed_names := case when %1$L::regclass is not null then array_remove(array[%4$s]::text[], null) end;
+				if changed_names = '{}' and not %5$s then
 					return null;
 				end if;
 			end if;
-			old_values := case when %1$L::regclass is not null then jsonb_object(%6$L::text[], array[%7$s]::text[]) end;
-			new_values := case when %1$L::regclass is not null then jsonb_object(%6$L::text[], array[%8$s]::text[]) end;
+			if logged > {max_rows} then
+				happened := 'BULK';
+			elsif logged = 1 then
+				-- The values of rows that a policy hides go only into an outbox that has a policy too.
+				if exists (select from pg_class where oid in (tg_relid, %1$L::regclass) and relrowsecurity)
+					and not (select relrowsecurity from pg_class where oid = '{schema}.outbox'::regclass)
+				then
+					happened := 'BULK';
+				end if;
+			end if;
+			if happened <> 'BULK' then
+				old_texts := case when %1$L::regclass is not null then jsonb_object(%6$L::text[], array[%7$s]::text[]) end;
+				new_texts := case when %1$L::regclass is not null then jsonb_object(%6$L::text[], array[%8$s]::text[]) end;
+			end if;
 		exception when others then
-			event := 'UNREADABLE';
+			happened := case when logged > {max_rows} then 'BULK' else 'UNREADABLE' end;
 		end;
-		ignored := set_config(%2$L, logged::text, true);
-		if logged > {max_rows} then
-			event := 'BULK';
-		end if;
+	end if;
+	if logged %% 100 = 1 and {schema}.drops_change() then
+		return null;
 	end if;
 	insert into {schema}.outbox (datasets, source, event, changed, old_values, new_values)
-	values (%3$L, %1$L, event, changed, old_values, new_values);
+	values (%3$L, %1$L, happened, changed_names, old_texts, new_texts) returning ctid into place;
+	if tg_level = 'ROW' then
+		ignored := set_config(%2$L, case when happened = 'BULK' then place::text else logged::text end, true);
+	end if;
 	return null;
 end

@@ -1,10 +1,10 @@
--- The plans are kept in a function, which outlasts a crash and which no publication sends.
-execute format('create or replace function %s.plans() returns jsonb language sql stable as %L',
-	{schema_text}, format('select %L::pg_catalog.jsonb', plans));
-grant execute on function {schema}.plans() to public;
+-- The plans are kept in a function, which outlasts a crash and which no publication sends. Refreshers read its source.
+execute format('create or replace function {schema}.plans() returns jsonb language sql stable as %L',
+	format('select $plans$%s$plans$::pg_catalog.jsonb', replace(plans::text, '$', chr(92) || 'u0024')));
 
 -- Each table has one function, which logs what all of its datasets need.
 wanted := '{}';
+all_members := '{}';
 for watched in
 	with needs as (
 		select p.key as dataset, t.key as name, t.value as need
@@ -27,32 +27,45 @@ for watched in
 			from columns where columns.name = needs.name and use = 'Logged')) as body
 	from needs group by name order by name
 loop
-	-- The name covers the code, so a function that exists is up to date.
-	logger := format('%s.%s_%s()', {schema_text}, watched.trigger, left(encode(sha256(convert_to(watched.body, 'UTF8')), 'hex'), 16));
+	logger := format('{schema}.%s()', watched.trigger);
 	members := array(
 		with recursive tree(oid) as (select to_regclass(watched.name)::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid)
 		select oid from tree join pg_class using (oid) where relpersistence <> 't');
-	if (select count(*) from pg_trigger t join pg_class c on c.oid = tgrelid
-		where tgfoid = to_regprocedure(logger) and tgrelid = any (members)
-			and (tgenabled = 'A' or tgenabled = 'O' and tgnargs = 0 and not pg_has_role(relowner, 'usage'))) <> cardinality(members) + 1
+	all_members := all_members || members;
+	if (select prosrc from pg_proc where oid = to_regprocedure(logger)) is distinct from watched.body
+		or (select count(*) from pg_trigger t join pg_class c on c.oid = tgrelid
+			where tgfoid = to_regprocedure(logger) and tgrelid = any (members)
+				and (tgenabled = 'A' or tgenabled = 'O' and tgnargs = 0 and not pg_has_role(relowner, 'usage'))) <> cardinality(members) + 1
 	then
-		unwanted := array(select oid from pg_proc where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger));
+		-- Dropping a trigger blocks reads, so the function is replaced where it is. It is dropped only if it is another role's,
+		-- if a table that is no longer this one has it, or if Postgres 13 leaves no other way to wait for the table's writers.
+		unwanted := array(select oid from pg_proc p
+			where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger) and (not pg_has_role(proowner, 'usage')
+				or exists (select from pg_trigger join pg_class c on c.oid = tgrelid
+					where tgfoid = p.oid and (tgrelid <> all (members) or not modern and not pg_has_role(relowner, 'usage')))));
 {drop}
-		execute format($$create function %s returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp
-			set datestyle = 'ISO' set timezone = 'UTC' set extra_float_digits = 1 as %L$$, logger, watched.body);
+		-- In format 2, the name went on with a digest.
+		for dropped in select oid from pg_proc where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger || '_') loop
+			execute format('alter function %s rename to %s', dropped, watched.trigger);
+		end loop;
+		execute format($$create or replace function %s returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp
+			set datestyle = 'ISO' set timezone = 'UTC' set extra_float_digits = 1 set bytea_output = 'hex' set intervalstyle = 'postgres'
+			set enable_seqscan = off as %L$$, logger, watched.body);
 		-- Whoever adds a partition needs this, because the partition inherits the trigger.
 		execute format('grant execute on function %s to public', logger);
+		-- The lock waits for the writers that have run the old function.
 		tables := members;
 		lock_mode := 'share row exclusive';
 {lock}
 		-- ALWAYS makes a trigger fire for logical replication too. Only the table's owner may
 		-- set it. The trigger's argument records that, since ENABLE TRIGGER takes it away.
 		for statement in
-			select format('create trigger %s_%s after %s on %s for each %2$s execute function %5$s(%6$s);', watched.trigger, level, events, oid::regclass,
-					left(logger, -2), case when pg_has_role(relowner, 'usage') then 'always' end)
+			select case when modern or not exists (select from pg_trigger where tgrelid = c.oid and tgname = watched.trigger || '_' || level)
+					then format('create %s trigger %s_%s after %s on %s for each %3$s execute function %6$s(%7$s);', case when modern then 'or replace' end,
+						watched.trigger, level, events, oid::regclass, left(logger, -2), case when pg_has_role(relowner, 'usage') then 'always' end) else '' end
 				|| case when pg_has_role(relowner, 'usage')
 					then format('alter table %s enable always trigger %s_%s', oid::regclass, watched.trigger, level) else '' end
-			from pg_class, (values ('row', 'insert or update or delete'), ('statement', 'truncate')) as kinds(level, events)
+			from pg_class c, (values ('row', 'insert or update or delete'), ('statement', 'truncate')) as kinds(level, events)
 			where oid = any (members) and (oid = to_regclass(watched.name) or level = 'row' and not relispartition)
 		loop
 			execute statement;
@@ -64,10 +77,3 @@ loop
 	end if;
 	wanted := wanted || to_regprocedure(logger)::oid;
 end loop;
-
--- This drops the triggers that no plan needs, and those of format 1 that were replaced.
-unwanted := array(select oid from pg_proc
-	where pronamespace = to_regnamespace({schema_text}) and oid <> all (wanted) and (starts_with(proname, 'everwarm_') or exists (
-		select from jsonb_object_keys(changes) as name
-		where starts_with(proname, 'watch_' || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 16)))));
-{drop}
