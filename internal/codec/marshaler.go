@@ -39,6 +39,8 @@ type methods struct {
 	writes form  // only forms that it also reads
 	plain  *plan // the type without its methods, if a payload can hold that
 	memory *plan // for copying all its fields, exported or not; nil if only its methods can copy it
+
+	faithful bool // what it writes need not be read back
 }
 
 func formIf[I any](t reflect.Type, f form) form {
@@ -90,6 +92,7 @@ func hasMethods(t reflect.Type) bool {
 
 func (pl *planner) byMethods(p *plan) error {
 	c := &methods{reads: storageForms(p.typ), writes: ownForms(p.typ, writeForms), memory: memoryPlan(p.typ, nil)}
+	c.faithful = isKnownFaithful(p.typ)
 	paired := c.reads
 	if paired&(formStream|formMsgpack) != 0 {
 		paired |= formStream | formMsgpack
@@ -129,7 +132,16 @@ func catchPanic(call func() error) (err error) {
 	return call()
 }
 
+// marshaler writes a value by its type's methods, and fails unless they give it back.
 func (e *encoder) marshaler(p *plan, at unsafe.Pointer, depth int) error {
+	start := e.buf.Len()
+	if err := e.byMethods(p, at, depth); err != nil || p.methods.faithful || p.methods.writes == 0 {
+		return err
+	}
+	return catchPanic(func() error { return p.checkWritten(at, string(e.buf.Bytes()[start:])) })
+}
+
+func (e *encoder) byMethods(p *plan, at unsafe.Pointer, depth int) error {
 	c := p.methods
 	switch {
 	case c.writes == 0 && c.plain == nil:
@@ -236,8 +248,11 @@ func (d *decoder) checkCopy(p *plan, at unsafe.Pointer) error {
 	if p.kind != kindMarshaler || p.methods.memory != nil || d.copying {
 		return nil
 	}
-	_, err := p.roundTrip(at)
-	return err
+	copied, err := p.roundTrip(at)
+	if err != nil {
+		return err
+	}
+	return catchPanic(func() error { return p.checkSame(at, copied) })
 }
 
 // readsPlain reports whether a value that starts with t is decoded by the type's
@@ -342,7 +357,7 @@ func scanNull(s scanner) error {
 // roundTrip returns a copy of a value, made by writing and reading it.
 func (p *plan) roundTrip(at unsafe.Pointer) (unsafe.Pointer, error) {
 	e := newEncoder()
-	if err := e.marshaler(p, at, 0); err != nil {
+	if err := e.byMethods(p, at, 0); err != nil {
 		return nil, err
 	}
 	d, copied := newDecoder(e.buf.String()), p.alloc()
