@@ -20,6 +20,7 @@ type Span interface {
 	Reference() string
 	// Link links the span to the one that a reference names.
 	Link(reference string)
+	// Fail records the kind of an error, and never its text.
 	Fail(err error)
 	End(at time.Time)
 }

@@ -4,10 +4,14 @@
 // A load has the span everwarm.load, as the root of its own trace, since
 // callers share it. The first is linked to the second, also across processes.
 // A read that does not wait has no span, and costs no more than without tracing.
+//
+// No span holds an id. A span that fails has only the kind of its error.
 package tracing
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -15,6 +19,8 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -87,6 +93,22 @@ func (s span) Link(reference string) {
 	}
 }
 
-func (s span) Fail(err error) { s.inner.SetStatus(codes.Error, err.Error()) }
+func (s span) Fail(err error) { s.inner.SetStatus(codes.Error, kindOf(err)) }
+
+// kindOf describes an error without its own text, which may quote an id or a value in any spelling.
+func kindOf(err error) string {
+	var postgres interface{ SQLState() string }
+	if errors.As(err, &postgres) {
+		return fmt.Sprintf("SQLSTATE %.5s", postgres.SQLState())
+	}
+	for _, known := range []error{
+		context.DeadlineExceeded, context.Canceled, redisconn.ErrRedis, dataset.ErrBadKey, dataset.ErrSchema, codec.ErrLimit, dataset.ErrUnavailable,
+	} {
+		if errors.Is(err, known) {
+			return known.Error()
+		}
+	}
+	return "the load failed"
+}
 
 func (s span) End(at time.Time) { s.inner.End(trace.WithTimestamp(at)) }

@@ -2,13 +2,14 @@ package tracing_test
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
@@ -98,14 +99,23 @@ func TestEveryWaitIsLinkedToTheLoadThatAnsweredIt(t *testing.T) {
 	}
 }
 
-func TestAFailedLoadFailsBothSpans(t *testing.T) {
-	p := newProcess(t, testbed.New(t, servers.Redis(t, sandbox.Single)), dataset.Def[int64, int64]{
-		Name: "n", Load: func(context.Context, []int64) (map[int64]int64, error) { return nil, errors.New("broken") },
-	})
-	_, _ = p.Get(t.Context(), 1)
-	for _, name := range []string{"everwarm.wait", "everwarm.load"} {
-		if status := p.ended(t, name).Status(); status.Code != codes.Error || status.Description != "broken" {
-			t.Errorf("%s has the status %v", name, status)
+func TestAFailedLoadFailsBothSpansAndExportsNoID(t *testing.T) {
+	const id = "alice@example.com"
+	for want, fail := range map[string]func() error{
+		"the load failed": func() error { panic("no user " + id) },
+		"SQLSTATE 22P02":  func() error { return &pgconn.PgError{Code: "22P02", Message: "invalid input syntax: " + id} },
+		"unavailable":     func() error { return dataset.KeyErrors[string]{id: fmt.Errorf("%s: %w", id, dataset.ErrUnavailable)} },
+	} {
+		p := newProcess(t, testbed.New(t, servers.Redis(t, sandbox.Single)), dataset.Def[int64, int64]{
+			Name: "n", Load: func(context.Context, []int64) (map[int64]int64, error) { return nil, fail() },
+		})
+		_, _ = p.Get(t.Context(), 1)
+		for _, name := range []string{"everwarm.wait", "everwarm.load"} {
+			span := p.ended(t, name)
+			testbed.Equal(t, "the status of "+name, span.Status(), sdktrace.Status{Code: codes.Error, Description: want})
+			if exported := fmt.Sprint(span.Attributes(), span.Events(), span.Links()); strings.Contains(exported, "alice") {
+				t.Errorf("%s exports %s", name, exported)
+			}
 		}
 	}
 }
