@@ -18,6 +18,7 @@ services:
     command: [redis-server, --maxmemory-policy, noeviction]
     ports: ["127.0.0.1:6379:6379"]
     healthcheck: {test: [CMD, redis-cli, ping], interval: 2s}
+    restart: unless-stopped
 
   postgres:
     image: postgres:15
@@ -26,6 +27,7 @@ services:
     volumes:
       - ./schema.sql:/docker-entrypoint-initdb.d/schema.sql:ro
     healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1], interval: 2s, retries: 30}
+    restart: unless-stopped
 
   feed-install:
     <<: *refresher

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
 
@@ -85,4 +86,19 @@ func TestBinary(t *testing.T) {
 	finish(refresher, log).exits(0)
 	run("inspect sku 1").exits(0, "state fresh")
 	run("status").exits(0, "No refresher is alive")
+
+	// No setting for traces stops it or is logged, and a crash does not look like a wrong configuration.
+	certificate := sandboxtest.Redis(t, sandbox.RedisOptions{TLS: true}).CAFile
+	for _, setting := range []string{"OTEL_EXPORTER_OTLP_CERTIFICATE=" + certificate, "OTEL_BSP_MAX_QUEUE_SIZE=-1", "OTEL_EXPORTER_OTLP_HEADERS=Authorization: hunter2"} {
+		crashing, log := prepare("run")
+		crashing.Env = append(crashing.Env, "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:1", "OTEL_TRACES_SAMPLER=always_off", setting)
+		s.must(crashing.Start())
+		log.await(t, "check the OTEL_ variables")
+		log.awaitReady(t)
+		s.must(crashing.Process.Signal(syscall.SIGSEGV)) // which Go takes for a fatal error
+		_ = crashing.Wait()
+		if status := crashing.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGABRT || strings.Contains(log.String(), "hunter2") {
+			t.Errorf("with %s: %v after\n%s", setting, crashing.ProcessState, log)
+		}
+	}
 }

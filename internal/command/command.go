@@ -14,8 +14,10 @@ import (
 	"syscall"
 	_ "time/tzdata" // schedules name zones, and a scratch image has none
 
+	"github.com/go-logr/logr"
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel"
 
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -23,6 +25,7 @@ import (
 
 // Main runs the command line and exits, as cli.Main documents.
 func Main(version string, datasets []dataset.Source) {
+	abortOnCrash()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	// A command that ends reports Redis's failure as its own error.
@@ -35,6 +38,7 @@ func Main(version string, datasets []dataset.Source) {
 	}
 	a.shareLog = func(log *slog.Logger) {
 		slog.SetDefault(log)
+		otel.SetLogger(logr.FromSlogHandler(otelLog{log.Handler()}))
 		redis.SetLogger(redisLog{report.Quiet(log)})
 	}
 	os.Exit(a.execute(ctx, os.Args[1:]))

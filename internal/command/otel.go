@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,17 +27,23 @@ const flushTimeout = 3 * time.Second
 
 // startTracing sets a.tracer if the OTEL_ variables ask for traces. OpenTelemetry
 // itself reads those for the endpoint, the headers, sampling and batching.
-func (a *app) startTracing(ctx context.Context, service string) error {
-	if wanted, err := tracesWanted(); err != nil {
-		// Such variables are often set for a whole cluster, so they must not stop the cache.
-		a.log.Warn("no traces are sent", "error", err)
-		return nil
-	} else if !wanted {
-		return nil
+// Such variables are often set for a whole cluster, so a wrong one does not stop the cache.
+func (a *app) startTracing(ctx context.Context, service string) {
+	if err := a.openTracer(ctx, service); err != nil {
+		a.log.Warn("no traces are sent; check the OTEL_ variables", "error", err)
+	}
+}
+
+func (a *app) openTracer(ctx context.Context, service string) error {
+	if wanted, err := tracesWanted(); !wanted {
+		return err
+	}
+	if err := checkBatching(); err != nil {
+		return err
 	}
 	exporter, err := otlptracehttp.New(ctx)
 	if err != nil {
-		return misuse(err, "check the OTEL_ variables")
+		return err
 	}
 	about, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", service), attribute.String("service.version", a.version)),
@@ -67,6 +75,27 @@ func tracesWanted() (bool, error) {
 		return false, fmt.Errorf("the OTLP protocol is %s; set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf, and the collector's HTTP port", protocol)
 	}
 	return true, nil
+}
+
+// checkBatching refuses the numbers with which OpenTelemetry would panic, spin or take all memory.
+func checkBatching() error {
+	const most = 10_000_000
+	for _, name := range []string{"OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "OTEL_BSP_SCHEDULE_DELAY"} {
+		if n, err := strconv.Atoi(os.Getenv(name)); err == nil && (n < 1 || n > most) {
+			return fmt.Errorf("%s is %d, and must be from 1 to %d", name, n, most)
+		}
+	}
+	return nil
+}
+
+// otelLog passes on OpenTelemetry's complaints without their details, which quote settings such as a header with a token.
+type otelLog struct{ slog.Handler }
+
+func (l otelLog) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelError }
+
+func (l otelLog) Handle(ctx context.Context, r slog.Record) error {
+	slog.New(l.Handler).WarnContext(ctx, "OpenTelemetry failed; check the OTEL_ variables", "step", r.Message)
+	return nil
 }
 
 // traced returns an observer that also makes spans, if tracing is on.

@@ -50,9 +50,7 @@ func (a *app) serving(name string, cmd *cobra.Command, serve func(context.Contex
 		if s.observer, err = metrics.New(registry); err != nil {
 			return err
 		}
-		if err := a.startTracing(ctx, name); err != nil {
-			return err
-		}
+		a.startTracing(ctx, name)
 		s.invocation, s.metrics = a.invocation, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 		return serve(ctx, s)
 	})

@@ -14,5 +14,6 @@ var version string
 
 // Main runs the command line and exits. SIGINT or SIGTERM ends the command gracefully,
 // and a second one ends it at once. It takes over go-redis's logger, and during `run`
-// and `gateway` also slog's default one and SIGHUP.
+// and `gateway` also slog's default one, OpenTelemetry's and SIGHUP. A crash ends
+// the process with SIGABRT, and leaves a core file only if GOTRACEBACK is crash.
 func Main(datasets ...dataset.Source) { command.Main(version, datasets) }
