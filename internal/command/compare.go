@@ -19,6 +19,7 @@ import (
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -35,6 +36,7 @@ const settleTime = time.Second
 //  3. The row is loaded, and then the key is read. Neither has changed.
 type comparison struct {
 	*bulk
+	def       definition
 	data      *engine.Dataset
 	seed      maphash.Seed
 	batchSize atomic.Int64
@@ -51,8 +53,8 @@ type snapshot struct {
 	version envelope.Time
 }
 
-func newComparison(b *bulk, data *engine.Dataset) *comparison {
-	c := &comparison{bulk: b, data: data, seed: maphash.MakeSeed(), suspects: map[string]snapshot{}, listed: map[bool][]difference{}}
+func newComparison(b *bulk, def definition, data *engine.Dataset) *comparison {
+	c := &comparison{bulk: b, def: def, data: data, seed: maphash.MakeSeed(), suspects: map[string]snapshot{}, listed: map[bool][]difference{}}
 	c.batchSize.Store(1)
 	return c
 }
@@ -142,41 +144,68 @@ func (c *comparison) lookWith(differs mismatch) func(context.Context, []string) 
 			if key, err := openKey(c.data, read.Raw); err != nil {
 				c.fail(read.ID, err)
 			} else {
-				c.compare(read.ID, key, rows[read.ID], differs)
+				c.compare(ctx, read.ID, key, rows[read.ID], differs)
 			}
 		}
 		return nil
 	}
 }
 
-func (c *comparison) compare(id string, key cached, row string, differs mismatch) {
+func (c *comparison) compare(ctx context.Context, id string, key cached, row string, differs mismatch) {
 	value := key.payload
 	if key.header.Absent {
 		value = ""
 	}
+	same := key.usable && c.same(ctx, id, value, row)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case !key.usable:
 		c.result.NotCached++
-	case value == row || c.digest(value) == c.digest(row):
+	case same:
 		c.result.Same++
 	default:
 		differs(id, snapshot{c.digest(row), key.header.Version}, key, row)
 	}
 }
 
-// digest is the same for payloads of the same value, whatever the order of their fields or the width of their numbers.
+func (c *comparison) same(ctx context.Context, id, cached, loaded string) bool {
+	switch {
+	case cached == loaded:
+		return true
+	case c.data.Def.Rows == dataset.Many:
+		return c.couldReturn(ctx, id, cached, loaded)
+	}
+	return c.digest(cached) == c.digest(loaded)
+}
+
+// digest is the same for payloads of the same value, whatever the order of their fields or rows, or the width of their numbers.
 func (c *comparison) digest(payload string) uint64 {
-	text, err := codec.AppendJSON(nil, payload)
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	var value any
-	if err != nil || decoder.Decode(&value) != nil {
+	if c.data.Def.Rows == dataset.Many {
+		rows, _ := c.rowsOf(payload)
+		return c.digestOf(rows.sorted())
+	}
+	value, err := parsePayload(payload)
+	if err != nil {
 		return maphash.String(c.seed, payload)
 	}
+	return c.digestOf(value)
+}
+
+func (c *comparison) digestOf(value any) uint64 {
 	sorted, _ := json.Marshal(value) // it came from JSON
 	return maphash.Bytes(c.seed, sorted)
+}
+
+func parsePayload(payload string) (value any, err error) {
+	text, err := codec.AppendJSON(nil, payload)
+	if err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	err = decoder.Decode(&value)
+	return value, err
 }
 
 // load returns each id's payload, which is empty if it has no row. It leaves
@@ -187,7 +216,7 @@ func (c *comparison) load(ctx context.Context, ids []string) (map[string]string,
 	rows := make(map[string]string, len(ids))
 	for len(ids) > 0 {
 		batch := ids[:min(len(ids), int(c.batchSize.Load()))]
-		payloads, failed, took, err := c.query(ctx, batch)
+		payloads, failed, took, err := c.query(ctx, ds, batch)
 		switch {
 		case err == nil:
 			if took < ds.Timeout/8 {
@@ -223,16 +252,16 @@ func endsComparison(ctx context.Context, err error) bool {
 	return ctx.Err() != nil || guard.SourceDown(err) || errors.Is(err, redisconn.ErrRedis)
 }
 
-// query calls the loader as background work within the fleet's guard.
-func (c *comparison) query(ctx context.Context, ids []string) (map[string][]byte, dataset.KeyErrors[string], time.Duration, error) {
-	leave, err := c.app.process.Guard.Enter(ctx, c.data.Def, guard.Background)
+// query calls a loader as background work within the fleet's guard.
+func (c *comparison) query(ctx context.Context, ds *spec.Dataset, ids []string) (map[string][]byte, dataset.KeyErrors[string], time.Duration, error) {
+	leave, err := c.app.process.Guard.Enter(ctx, ds, guard.Background)
 	if err != nil {
 		return nil, nil, 0, err
 	}
 	defer leave()
-	ctx, cancel := context.WithTimeout(ctx, c.data.Def.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, ds.Timeout)
 	defer cancel()
 	began := time.Now()
-	payloads, failed, err := c.data.Def.LoadBatch(ctx, ids)
+	payloads, failed, err := ds.LoadBatch(ctx, ids)
 	return payloads, failed, time.Since(began), err
 }

@@ -75,7 +75,7 @@ func (a *app) verify(ctx context.Context, t target, args []string, sample int) e
 		}
 		source = inBatches(ids)
 	}
-	c := newComparison(a.newBulk(def.Key), a.process.Dataset(ds))
+	c := newComparison(a.newBulk(def.Key), def, a.process.Dataset(ds))
 	run, noun := c.run, "value"
 	if def.isRanking() {
 		run, noun = (&boardComparison{comparison: c}).run, "board"

@@ -1,6 +1,7 @@
 package command_test
 
 import (
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -68,4 +69,33 @@ func TestVerifyComparesValuesNotBytes(t *testing.T) {
 	s.run("get pair 1").prints(0, `{"a":1,"b":2}`)
 	s.goDatasets = []dataset.Source{goDataset("pair", func(int64) codec.Raw { return "\x82\xa1b\xcd\x00\x02\xa1a\x01" })}
 	s.run("verify pair").exits(0, "1 same")
+}
+
+func TestVerifyIgnoresOnlyTheOrderThatAQueryLeavesOpen(t *testing.T) {
+	var datasets string
+	endings := map[string]string{"unordered": "", "ordered": "order by score", "top": "order by score limit 2"}
+	for name, ending := range endings {
+		datasets += fmt.Sprintf("\n  %s: {key: {id: int}, rows: many, ttl: 10m, query: select name from posts where list = key.id %s}", name, ending)
+	}
+	s := newSite(t, datasets+"\n")
+	s.exec(`create table posts as select list, name, score from generate_series(1, 4) list, (values ('a', 1), ('b', 2), ('c', 2), ('d', 3)) p(name, score)`)
+	s.serve()
+	for name := range endings {
+		s.run("refresh " + name + " 1 2 3 4 --wait").exits(0)
+	}
+	// An update moves a row to the table's end. In list 1 that only swaps a tie, and list 4 stays as it is.
+	s.exec(`update posts set name = name where list = 1 and name = 'b';
+		update posts set score = 0 where list = 2 and name = 'b';
+		update posts set name = 'e' where list = 3 and name = 'b'`)
+	for name, want := range map[string]string{"unordered": "[{3}]", "ordered": "[{2} {3}]", "top": "[{2} {3}]"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := s
+			s.T = t
+			found := decode[struct{ Differences []struct{ ID string } }](s.run("verify " + name + " 1 2 3 4 --json").exits(4))
+			if got := fmt.Sprint(found.Differences); got != want {
+				t.Errorf("the differences are %s, want %s", got, want)
+			}
+		})
+	}
 }

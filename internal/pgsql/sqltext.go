@@ -28,11 +28,15 @@ func DollarQuoted(code string) string {
 	return tag + "$\n" + code + "\n" + tag + "$"
 }
 
+// tokenPattern matches a token of SQL. Its group matches those that are comments or semicolons.
+func tokenPattern() *regexp.Regexp {
+	return regexp.MustCompile(`(?s)(--[^\n]*|/\*.*?\*/|;)|[eE]'(?:[^'\\]|\\.|'')*'|'(?:[^']|'')*'|"[^"]*"|\$(?:\pL\w*)?\$.*?\$\w*\$|\$?\w+|\S`)
+}
+
 // subquery puts a query in parentheses, without the semicolons and comments that end it.
 func subquery(query string) string {
-	tokens := regexp.MustCompile(`(?s)(--[^\n]*|/\*.*?\*/|;)|[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|\$(?:\pL\w*)?\$.*?\$\w*\$|\w+|\S`)
 	end := 0
-	for _, token := range tokens.FindAllStringSubmatchIndex(query, -1) {
+	for _, token := range tokenPattern().FindAllStringSubmatchIndex(query, -1) {
 		if token[2] < 0 {
 			end = token[1]
 		}
