@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -113,5 +114,38 @@ func TestInitWarnsOfAKeyWithSeveralSpellings(t *testing.T) {
 	o := run("users", "currencies", "tags", "key").exits(0, "users: One row can match", "currencies: One row can match", "tags: One row can match")
 	if strings.Contains(o.stdout+o.stderr, "key: One row") {
 		t.Errorf("a plain key has a warning: %s", o.stderr)
+	}
+}
+
+func TestInitLeavesSecretsOutAndAgreesWithCheck(t *testing.T) {
+	s, path, run := initSite(t)
+	s.exec(`create table users (id int primary key, password_hash text, "apiToken" text, private_key bytea, pin int,
+			secretary text, token_count int, password_changed_at timestamptz);
+		create table sessions (token text primary key);
+		create table readings (sensor numeric(9), size size, at timestamptz, primary key (sensor, size, at));
+		create table rates (code char(3), day date, primary key (code, day));
+		create table quotes (code char(3), at timestamptz, primary key (code, at));
+		insert into users (id) values (1)`)
+	warned := run("users", "sessions", "readings", "rates", "quotes").exits(0).stderr
+	written, err := os.ReadFile(path)
+	s.must(err)
+	_, s.datasets, _ = strings.Cut(string(written), "\ndatasets:")
+	for _, want := range []string{
+		"select id, secretary, token_count, password_changed_at\n", "select token\n",
+		`# These columns are left out, since they look like secrets: "password_hash", "apiToken", "private_key", "pin".`,
+	} {
+		if !strings.Contains(s.datasets, want) {
+			t.Errorf("the file lacks %q:%s", want, s.datasets)
+		}
+	}
+	s.run("feed install").exits(0)
+	checked := s.run("check").exits(0).stdout
+	for name, effect := range map[string]string{
+		"readings": "all cached keys with the same sensor and size", "rates": "all cached keys with the same day", "quotes": "every key stale",
+	} {
+		said := regexp.MustCompile(name + `\b.*` + effect)
+		if !said.MatchString(warned) || !said.MatchString(checked) {
+			t.Errorf("init and check must both say %q of %s:\n%s\n%s", effect, name, warned, checked)
+		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"text/template"
@@ -50,7 +51,7 @@ func Datasets(tables []Table) (datasets []Dataset) {
 
 func newDataset(name string, t Table) Dataset {
 	d := Dataset{Name: name}
-	var key, conditions, columns []string
+	var key, conditions, columns, linked []string
 	taken := map[string]bool{}
 	for _, column := range t.Key {
 		part := firstFree(partName(column.Name), func(name string) bool { return !taken[codec.Fold(name)] })
@@ -58,20 +59,44 @@ func newDataset(name string, t Table) Dataset {
 		value := "key." + part
 		if column.Cast != "" {
 			value += "::" + column.Cast
-			d.Notes = append(d.Notes, fmt.Sprintf("A key cannot have the type %q, so %s is text. Each write to the table then makes every key stale.", column.Cast, part))
+			d.Notes = append(d.Notes, fmt.Sprintf("A key cannot have the type %q, so %s is text.", column.Cast, part))
 		} else if column.Ambiguous {
-			d.Notes = append(d.Notes, fmt.Sprintf("One row can match several spellings of %s. So a write cannot be traced to one key, and makes others stale too.", part))
+			d.Notes = append(d.Notes, fmt.Sprintf("One row can match several spellings of %s.", part))
+		} else {
+			linked = append(linked, part)
 		}
 		d.Parts, key = append(d.Parts, part), append(key, part+": "+string(column.Part))
 		conditions, columns = append(conditions, column.SQL+" = "+value), append(columns, column.SQL)
+	}
+	if len(linked) == 0 {
+		d.Notes = append(d.Notes, "So each write to the table makes every key stale.")
+	} else if len(linked) < len(t.Key) {
+		d.Notes = append(d.Notes, "So a write refreshes all cached keys with the same "+strings.Join(linked, " and ")+".")
+	}
+	selected, secrets := splitColumns(t)
+	if len(secrets) > 0 {
+		d.Notes = append(d.Notes, "These columns are left out, since they look like secrets: "+strings.Join(secrets, ", ")+". Add any that may be cached.")
 	}
 	from := "from " + t.SQL
 	if t.Name == "key" {
 		from += " t" // or it would hide the key's own row
 	}
 	d.Key, d.Keys = strings.Join(key, ", "), "select "+strings.Join(columns, ", ")+" "+from
-	d.Query = selectList(t.Columns) + "\n" + from + "\nwhere " + strings.Join(conditions, " and ")
+	d.Query = selectList(selected) + "\n" + from + "\nwhere " + strings.Join(conditions, " and ")
 	return d
+}
+
+// splitColumns returns the columns to select, as in SQL, and the quoted names of the others. Whoever reads a value knows its key already.
+func splitColumns(t Table) (selected, secrets []string) {
+	for _, column := range t.Columns {
+		inKey := slices.ContainsFunc(t.Key, func(k KeyColumn) bool { return k.Name == column.Name })
+		if !inKey && column.looksSecret() {
+			secrets = append(secrets, strconv.Quote(column.Name))
+		} else {
+			selected = append(selected, column.SQL)
+		}
+	}
+	return selected, secrets
 }
 
 // selectList wraps its lines.

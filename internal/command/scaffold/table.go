@@ -22,8 +22,14 @@ type Table struct {
 	Name string
 	// SQL is its name in a query, with quotes and the schema where they are needed.
 	SQL     string
-	Columns []string // those that the role may read, as in a query
+	Columns []Column // those that the role may read
 	Key     []KeyColumn
+}
+
+// Column is one column of a table.
+type Column struct {
+	Name, SQL string
+	Category  string // its type's typcategory
 }
 
 // KeyColumn is one column of a primary key.

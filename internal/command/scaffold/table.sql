@@ -26,7 +26,8 @@ with recursive target as (
   from part p join pg_type y on y.oid = p.type where y.typtype <> 'd'
 )
 select t.relname::text, t.oid::regclass::text, t.relkind in ('r', 'p'),
-  (select json_agg(quote_ident(attname) order by attnum) from pg_attribute
+  (select json_agg(json_build_object('Name', attname, 'SQL', quote_ident(attname), 'Category', typcategory) order by attnum)
+    from pg_attribute join pg_type y on y.oid = atttypid
     where attrelid = t.oid and attnum > 0 and not attisdropped and has_column_privilege(t.oid, attnum, 'select')),
   (select json_agg(json_build_object(
     'Name', attname, 'SQL', quote_ident(attname), 'Part', coalesce(part_type, 'text'), 'Ambiguous', ambiguous,
