@@ -47,27 +47,30 @@ func Read(r io.Reader, key cachekey.Shape, columns []string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	var ids idList
-	lastID, lastLine := "", 0
+	return l.read(text)
+}
+
+func (l layout) read(text io.Reader) ([]string, error) {
+	ways, count, lastLine := newReadings(l), 0, 0
 	for rows := newRowReader(text, l.delimiter); ; {
 		next, err := rows.next()
-		switch {
-		case errors.Is(err, io.EOF) && l.width > 1 && ids.count > 1 && isTotal(lastID):
-			return nil, row{line: lastLine}.errorf("%q could be a total or an id; remove the row, or move it up if it is an id", lastID)
+		switch way := ways.possible[0]; {
+		case errors.Is(err, io.EOF) && l.width > 1 && count > 1 && isTotal(way.last):
+			return nil, row{line: lastLine}.errorf("%q could be a total or an id; remove the row, or move it up if it is an id", way.last)
+		case errors.Is(err, io.EOF) && ways.doubt != nil:
+			return nil, ways.doubt
 		case errors.Is(err, io.EOF):
-			return ids.distinct(), nil
+			return way.ids.distinct(), nil
 		case err != nil:
 			return nil, err
 		case next.line <= l.headerEnd:
 			continue
-		case ids.count == maxIDs:
+		case count == maxIDs:
 			return nil, next.errorf("the input has more than the limit of 5 million rows; split it")
 		}
-		id, err := l.id(next)
-		if err != nil {
-			return nil, next.errorf("%w", err)
+		if err := ways.add(l, next); err != nil {
+			return nil, err
 		}
-		ids.add(id)
-		lastID, lastLine = id, next.line
+		count, lastLine = count+1, next.line
 	}
 }

@@ -68,11 +68,11 @@ func (spec columnSpec) layoutWithHeader(l layout, rows []row, at int) (layout, e
 		return l, header.errorf("this or line %d could be the header; remove the title", data[i].line)
 	}
 	for _, above := range rows[:at] {
-		_, err := l.parse(above)
-		if err != nil && !allText(spec.key) && above.nonEmpty() == 1 {
-			_, err = spec.key.Parse(above.cells[0]) // a list of ids may have been pasted above the table
+		isID := l.holdsID(above)
+		if !isID && !allText(spec.key) && above.nonEmpty() == 1 {
+			isID = layout{key: spec.key, columns: []int{0}}.holdsID(above) // a list of ids may have been pasted above the table
 		}
-		if err != nil {
+		if !isID {
 			continue
 		}
 		if !allText(spec.key) {
@@ -134,10 +134,14 @@ func (spec columnSpec) severalColumnsError(l layout, r row) error {
 	return r.errorf("%.60q has several columns, and no header names %s; pick with --column, or %s", text, strings.Join(spec.headers[0], " and "), hint)
 }
 
-// mayHoldID reports whether a cell could be a number or a UUID, even a mistyped
-// one: it starts with a digit, or is one word with a digit, or is long hex.
+// mayHoldID reports whether a cell could be a number, a UUID or a day, even a mistyped
+// one: it starts with a digit, or is one word with a digit, or is long hex, or is a day that starts with a word.
 func (spec columnSpec) mayHoldID(r row) bool {
-	like := regexp.MustCompile(`^\W*\d|^\S*\d\S*$|[[:xdigit:]]{8}-?[[:xdigit:]]{4}`).MatchString
+	pattern, days := regexp.MustCompile(`^\W*\d|^\S*\d\S*$|[[:xdigit:]]{8}-?[[:xdigit:]]{4}`), newDayParser(dayFirst)
+	like := func(cell string) bool {
+		_, err := days.parse(cell)
+		return pattern.MatchString(cell) || err == nil && hasDate(spec.key)
+	}
 	if spec.numbers != nil {
 		return slices.ContainsFunc(spec.numbers, func(column int) bool { return like(r.cell(column)) })
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // id checks that a row of data fits the layout, and returns its id.
-func (l layout) id(r row) (string, error) {
+func (l layout) id(r row, days dayParser) (string, error) {
 	// An unquoted delimiter in a value shifts the cells after it: 1,234 would read as 1.
 	if len(r.cells) > l.width+l.padding || (row{cells: r.cells[min(l.width, len(r.cells)):]}).nonEmpty() > 0 {
 		return "", fmt.Errorf("%.60q has %d columns, not %d; write numbers without separators, and put text that holds %q in quotes",
@@ -19,11 +19,11 @@ func (l layout) id(r row) (string, error) {
 	if len(r.cells) == 1 && l.width > 1 && allText(l.key) {
 		return "", fmt.Errorf("%.60q has 1 column, not %d; remove it, or add its other cells", r.cells[0], l.width)
 	}
-	return l.parse(r)
+	return l.parse(r, days)
 }
 
 // parse returns the id in a row's key columns.
-func (l layout) parse(r row) (string, error) {
+func (l layout) parse(r row, days dayParser) (string, error) {
 	parts := make([]string, 0, 4)
 	for _, column := range l.columns {
 		if r.cell(column) == "" {
@@ -42,11 +42,16 @@ func (l layout) parse(r row) (string, error) {
 		}
 	}
 	for i, part := range parts {
-		if err := checkNotMangled(part); err != nil {
-			return "", err
-		}
-		if l.key[i].Type == cachekey.Int {
+		err := checkNotMangled(part)
+		switch {
+		case err != nil:
+		case l.key[i].Type == cachekey.Int:
 			parts[i] = dropZeroFraction(part)
+		case l.key[i].Type == cachekey.Date:
+			parts[i], err = days.parse(part)
+		}
+		if err != nil {
+			return "", err
 		}
 	}
 	id, err := l.key.ID(parts...)
