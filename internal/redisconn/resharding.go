@@ -55,7 +55,25 @@ func (c *Conn) describeSlots(ctx context.Context) (all string) {
 		nodes, _ := Call(ctx, func(ctx context.Context) (string, error) { return master.Client.ClusterNodes(ctx).Result() })
 		if own := regexp.MustCompile(`myself.*connected(.*)`).FindStringSubmatch(nodes); own != nil {
 			all += own[1] + "\n"
+		} else {
+			all += c.describeMoves(ctx, master)
 		}
 	}
 	return all
+}
+
+// describeMoves is for a master that denies CLUSTER NODES. Its text changes when the master hands over a key or a slot.
+func (c *Conn) describeMoves(ctx context.Context, master Master) string {
+	stats, _ := master.Info(ctx, "commandstats")
+	ranges, _ := Call(ctx, func(ctx context.Context) ([]redis.ClusterSlot, error) {
+		if c.cluster.Options().ClusterSlots != nil { // Sentinel has one master.
+			return nil, nil
+		}
+		return master.Client.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
+	})
+	moves := stats.Text("cmdstat_migrate")
+	for _, r := range ranges {
+		moves += fmt.Sprintf(" %d-%d", r.Start, r.End)
+	}
+	return moves + "\n"
 }
