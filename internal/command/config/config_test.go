@@ -288,3 +288,13 @@ func TestTheManualsExampleLoads(t *testing.T) {
 		t.Errorf("got %+v", f.Datasets)
 	}
 }
+
+func TestTypesAndRowsMayBeInAnyCase(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "everwarm.yaml")
+	if err := os.WriteFile(path, []byte(strings.Replace(sku, "int", "UUID", 1)+"    rows: Many\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if f, err := config.Load(path); err != nil || f.Datasets[0].Settings.Key[0].Type != cachekey.UUID || f.Datasets[0].Settings.Rows != dataset.Many {
+		t.Errorf("got %+v, %v", f, err)
+	}
+}

@@ -134,7 +134,7 @@ func (n node) key() (cachekey.Shape, error) {
 		if err != nil {
 			return nil, err
 		}
-		key = append(key, cachekey.Part{Name: entry.name, Type: cachekey.PartType(partType)})
+		key = append(key, cachekey.Part{Name: entry.name, Type: cachekey.PartType(strings.ToLower(partType))})
 	}
 	return key, nil
 }
@@ -142,9 +142,9 @@ func (n node) key() (cachekey.Shape, error) {
 func (n node) rows() (dataset.Rows, error) {
 	text, err := n.scalar()
 	switch {
-	case err != nil || text == "one":
+	case err != nil || strings.EqualFold(text, "one"):
 		return dataset.One, err
-	case text == "many":
+	case strings.EqualFold(text, "many"):
 		return dataset.Many, nil
 	default:
 		return 0, n.errorf("%.60q is not one or many", text)

@@ -48,6 +48,9 @@ func (p dayParser) parse(text string) (string, error) {
 			return "", fmt.Errorf("%w: %.60q has a year of two digits; format the column as 2027-01-31, and export it again", cachekey.ErrBadKey, text)
 		}
 	}
+	if len(text) == 5 && strings.Trim(text, "0123456789") == "" { // Spreadsheets count from 1900 or from 1904.
+		return "", fmt.Errorf("%w: %q is a spreadsheet's number for a day; format the column as a date, and export it again", cachekey.ErrBadKey, text)
+	}
 	return "", fmt.Errorf("%w: %.60q is not a date such as 2027-01-31", cachekey.ErrBadKey, text)
 }
 

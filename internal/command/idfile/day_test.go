@@ -29,6 +29,7 @@ func TestTheWholeFileDecidesTheOrderOfDayAndMonth(t *testing.T) {
 		"1;2027-01-31\n2;02.01.2027":  "line 3: this could be",
 		"1;31/01/2027\n2;01/31/2027":  "line 3: the day and the month are in another order than on line 2",
 		"1;31/01/2027\n2;31/02/2027":  `line 3: bad key: "31/02/2027" is not a date`,
+		"1;46418":                     `line 2: bad key: "46418" is a spreadsheet's number for a day`,
 		"1;31.01.27":                  `line 2: bad key: "31.01.27" has a year of two digits`,
 		"1;2027-01-31 10:00":          `line 2: bad key: "2027-01-31 10:00" is not a date`,
 		"1;2027-01-31T00:00:00+01:00": `line 2: bad key: "2027-01-31T00:00:00+01:00" is not a date`,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 )
@@ -46,7 +47,7 @@ func (l layout) parse(r row, days dayParser) (string, error) {
 		switch {
 		case err != nil:
 		case l.key[i].Type == cachekey.Int:
-			parts[i] = dropZeroFraction(part)
+			parts[i] = dropZeroFraction(dropGrouping(part))
 		case l.key[i].Type == cachekey.Date:
 			parts[i], err = days.parse(part)
 		}
@@ -59,6 +60,25 @@ func (l layout) parse(r row, days dayParser) (string, error) {
 		return "", fmt.Errorf("%w; export ids without separators or decimals", err)
 	}
 	return id, err
+}
+
+// dropGrouping turns 1,234, 1.234, 1'234 and 1 234 into 1234, since no integer id has such a fraction.
+// It leaves 7.000 and 7,000, which may be seven.
+func dropGrouping(part string) string {
+	at := strings.IndexAny(part, ",.'’ \u00a0\u202f")
+	if at < 0 {
+		return part
+	}
+	separator, _ := utf8.DecodeRuneInString(part[at:])
+	groups := strings.Split(part, string(separator))
+	first := strings.TrimLeft(groups[0], "+-")
+	switch {
+	case first == "" || first[0] == '0' || len(first) > 3, part[at:] == ".000", part[at:] == ",000":
+		return part
+	case slices.ContainsFunc(groups[1:], func(group string) bool { return len(group) != 3 }):
+		return part
+	}
+	return strings.Join(groups, "")
 }
 
 // dropZeroFraction turns 7.0 and 7,00 into 7, as programs write a column that they hold as floats.
