@@ -42,8 +42,12 @@ func (l *Loader) traceLoad(ctx context.Context, ids int, leases []sighting) (_ c
 		var notes []*redisconn.Step
 		noted, life := map[envelope.Time]bool{}, l.Dataset.Timeout+5*time.Second
 		for _, s := range leases {
-			if at := s.Now; !noted[at] {
-				notes, noted[at] = append(notes, &redisconn.Step{Command: []any{"set", l.noteKey(at), reference, "px", life.Milliseconds()}}), true
+			if noted[s.Now] {
+				continue
+			}
+			noted[s.Now] = true
+			if key := l.noteKey(s.Now); l.Entries.AdmitNote(key, len(reference), life) {
+				notes = append(notes, &redisconn.Step{Command: []any{"set", key, reference, "px", life.Milliseconds()}})
 			}
 		}
 		l.Conn.Tasks.Go(func() { _ = l.Conn.Run(l.Conn.Tasks.CleanupContext(), notes...) }) // without them, only links are lost
