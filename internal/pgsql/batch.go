@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
@@ -54,7 +52,7 @@ func (s SQL) plan(ctx context.Context, conn *pgx.Conn) (*batchQuery, error) {
 
 // planUpTo returns a batch query that gives each key at most limit rows.
 func (s SQL) planUpTo(ctx context.Context, conn *pgx.Conn, limit int) (*batchQuery, error) {
-	keys, err := s.keyRows(ctx, conn)
+	keys, probes, err := s.keyRows(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
@@ -64,6 +62,7 @@ func (s SQL) planUpTo(ctx context.Context, conn *pgx.Conn, limit int) (*batchQue
 	p := &batchQuery{statement: reusable(fmt.Sprintf(
 		"select q.* from (%s) as key cross join lateral (select key.everwarm_position, q.* from %s as q limit %d) as q",
 		keys, subquery(s.Query), limit))}
+	p.probes = probes
 	columns, err := describe(ctx, conn, p.text)
 	if err != nil {
 		return nil, err
@@ -95,63 +94,36 @@ func describe(ctx context.Context, conn *pgx.Conn, query string) ([]column, erro
 	return columns, nil
 }
 
-// keyRows returns the query that turns one array for each part into the rows of key.
-func (s SQL) keyRows(ctx context.Context, conn *pgx.Conn) (string, error) {
+// keyRows returns the query that turns one array for each part into the rows of key, and the probes that it rests on.
+func (s SQL) keyRows(ctx context.Context, conn *pgx.Conn) (string, []probe, error) {
 	if len(s.Key) == 0 {
-		return "select 1 as everwarm_position", nil
+		return "select 1 as everwarm_position", nil, nil
 	}
 	var arrays, names, outputs []string
+	var probes []probe
+	conditions := []string{"true"}
 	for i, part := range s.Key {
 		name := fmt.Sprintf("p%d", i)
 		// The subquery hides the array's length from the planner, which would
 		// otherwise plan a prepared statement again for each small batch.
 		arrays, names = append(arrays, fmt.Sprintf("(select $%d::%s[])", i+1, castName(part))), append(names, name)
-		value, err := s.castTextPart(ctx, conn, i, name)
+		p, err := s.probePart(ctx, conn, i)
 		if err != nil {
-			return "", err
+			return "", nil, err
+		}
+		value := name
+		if p != nil {
+			probes, value = append(probes, *p), p.cast(name)
+		}
+		if p != nil && p.typ.category == enums {
+			conditions = append(conditions, value+" is not null") // Text that is not a label is no key.
 		}
 		for _, spelling := range spellings(part) {
 			outputs = append(outputs, value+" as "+Identifier(spelling))
 		}
 	}
-	return fmt.Sprintf("select %s, everwarm_position from unnest(%s) with ordinality as u(%s, everwarm_position)",
-		strings.Join(outputs, ", "), strings.Join(arrays, ", "), strings.Join(names, ", ")), nil
-}
-
-// castTextPart casts a text part to the type that the query compares it with,
-// where text would be refused (an enum) or would lose the index (citext, char).
-// Postgres names that type when a parameter stands in for the part.
-func (s SQL) castTextPart(ctx context.Context, conn *pgx.Conn, index int, value string) (string, error) {
-	if s.Key[index].Type != cachekey.Text {
-		return value, nil
-	}
-	probe := s.Query
-	for i, part := range s.Key {
-		standIn := "$1"
-		if i != index {
-			standIn = "null"
-		}
-		for _, name := range spellings(part) {
-			name = regexp.QuoteMeta(name)
-			probe = regexp.MustCompile(`(?i)\bkey\.(`+name+`\b|"`+name+`")`).ReplaceAllLiteralString(probe, standIn)
-		}
-	}
-	described, err := conn.PgConn().Prepare(ctx, "", probe, nil)
-	if SQLState(err) != "" || (err == nil && len(described.ParamOIDs) != 1) {
-		return value, nil
-	} else if err != nil {
-		return "", err
-	}
-	switch t, err := lookupType(ctx, conn, described.ParamOIDs[0]); {
-	case err != nil:
-		return "", err
-	case t.category == enums:
-		// Text that is not a label matches no row, where a plain cast would fail the batch.
-		return fmt.Sprintf("(select label from unnest(enum_range(null::%s)) as label where label::text = %s)", t.name, value), nil
-	case t.oid == pgtype.BPCharOID || strings.HasSuffix(t.name, "citext"):
-		return value + "::" + t.name, nil
-	}
-	return value, nil
+	return fmt.Sprintf("select %s, everwarm_position from unnest(%s) with ordinality as u(%s, everwarm_position) where %s",
+		strings.Join(outputs, ", "), strings.Join(arrays, ", "), strings.Join(names, ", "), strings.Join(conditions, " and ")), probes, nil
 }
 
 func castName(part cachekey.Part) string {

@@ -15,7 +15,7 @@ const pieceRows = 5000
 // streamInPieces is stream for a query that may take long. It fetches from a cursor, so timeout and the
 // role's statement_timeout apply to each piece. read returns how many rows its piece had.
 func streamInPieces(ctx context.Context, db *pgxpool.Pool, req request, timeout time.Duration, read func(result) (int, error)) error {
-	declare := request{statement: statement{text: "declare everwarm_rows no scroll cursor for " + req.text}, arrays: req.arrays}
+	declare := request{statement: statement{text: "declare everwarm_rows no scroll cursor for " + req.text, probes: req.probes}, arrays: req.arrays}
 	fetch := request{statement: statement{text: fmt.Sprintf("fetch %d from everwarm_rows", pieceRows)}, formats: req.formats}
 	limited := func(work func(context.Context) error) error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)

@@ -22,9 +22,13 @@ func (s SQL) Parenthesized(ctx context.Context, conn *pgx.Conn) (KeyRow, string,
 	var row KeyRow
 	var columns []string
 	for i, part := range s.Key {
-		value, err := s.castTextPart(ctx, conn, i, "null::"+castName(part))
+		p, err := s.probePart(ctx, conn, i)
 		if err != nil {
 			return row, "", err
+		}
+		value := "null::" + castName(part)
+		if p != nil {
+			value = p.cast(value)
 		}
 		for _, name := range spellings(part) {
 			columns, row.Parts = append(columns, value+" as "+Identifier(name)), append(row.Parts, i)

@@ -11,7 +11,8 @@ import (
 // schemas of its search_path, with $user resolved. It leaves out hosts and OIDs,
 // which change with a failover or a restore.
 func Origin(ctx context.Context, db *pgxpool.Pool) (origin string, err error) {
-	err = db.QueryRow(ctx, `select format('the database %I and the search_path %s', current_database(),
-		array_to_string(array(select quote_ident(name) from unnest(current_schemas(false)) as name), ', '))`, pgx.QueryExecModeExec).Scan(&origin)
+	err = db.QueryRow(ctx, `select pg_catalog.format('the database %I and the search_path %s', pg_catalog.current_database(), pg_catalog.array_to_string(
+		array(select pg_catalog.quote_ident(name) from pg_catalog.unnest(pg_catalog.current_schemas(false)) as name), ', '))`,
+		pgx.QueryExecModeExec).Scan(&origin)
 	return origin, Classify(ctx, err)
 }

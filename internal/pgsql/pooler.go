@@ -45,7 +45,7 @@ func (d *poolerDetector) detect(ctx context.Context, config *pgx.ConnConfig) err
 	ctx, cancel := context.WithTimeout(ctx, config.ConnectTimeout)
 	defer cancel()
 	defer closeAndWait(ctx, conn)
-	result := conn.ExecParams(ctx, "select pg_backend_pid()", nil, nil, nil, nil).Read()
+	result := conn.ExecParams(ctx, "select pg_catalog.pg_backend_pid()", nil, nil, nil, nil).Read()
 	if result.Err == nil {
 		d.pooled.Store(new(!isDirect(conn, result.Rows[0][0])))
 	}

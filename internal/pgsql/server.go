@@ -26,8 +26,9 @@ func CheckServer(ctx context.Context, db *pgxpool.Pool, needs Needs) (version st
 	}
 	var number int
 	var inRecovery, readOnly bool
-	err = db.QueryRow(ctx, `select current_setting('server_version'), current_setting('server_version_num')::int,
-		pg_is_in_recovery(), current_setting('transaction_read_only')::bool`, pgx.QueryExecModeExec).Scan(&version, &number, &inRecovery, &readOnly)
+	err = db.QueryRow(ctx, `select pg_catalog.current_setting('server_version'), pg_catalog.current_setting('server_version_num')::int,
+		pg_catalog.pg_is_in_recovery(), pg_catalog.current_setting('transaction_read_only')::boolean`,
+		pgx.QueryExecModeExec).Scan(&version, &number, &inRecovery, &readOnly)
 	if err == nil {
 		err = policy.admit(inRecovery, readOnly, false)
 	}

@@ -14,8 +14,9 @@ const maxPrepared = 128
 
 // statement is SQL text, with the name under which it may be prepared.
 type statement struct {
-	name string // empty if it must be parsed for each run
-	text string
+	name   string // empty if it must be parsed for each run
+	text   string
+	probes []probe // the text is right for as long as they give the same types
 }
 
 // reusable names a statement after its text. Postgres turns a literal such as
@@ -57,9 +58,12 @@ func (s *session) observe(conn *pgconn.PgConn, row [][]byte) error {
 	return err
 }
 
-// send queues a statement, and prepares it first if it can be used again. It
+// send queues a statement after its probes, and prepares it first if it can be used again. It
 // is prepared in the transaction that runs it, so it is parsed under settings.
 func (s *session) send(pipeline *pgconn.Pipeline, st statement, params [][]byte, resultFormats []int16) {
+	for _, p := range st.probes {
+		pipeline.SendPrepare("", p.text, nil)
+	}
 	if ready, known := s.prepared[st.name]; !ready {
 		if !s.direct || st.name == "" || !known && len(s.prepared) >= maxPrepared {
 			pipeline.SendQueryParams(st.text, params, nil, nil, resultFormats)

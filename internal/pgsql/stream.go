@@ -165,6 +165,9 @@ func exchange(ctx context.Context, conn *pgx.Conn, session *session, req request
 	if err != nil {
 		return true, err
 	}
+	if err := req.checkProbes(pipeline); err != nil {
+		return true, err
+	}
 	if rows, err = nextRows(pipeline); err != nil {
 		return true, err
 	}

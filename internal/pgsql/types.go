@@ -39,13 +39,14 @@ const (
 	others       = "U" // uuid is one
 )
 
+// lookupType names everything with its schema, so that it runs nothing of another role's on the search_path.
 func lookupType(ctx context.Context, conn *pgx.Conn, oid uint32) (*sqlType, error) {
 	t := &sqlType{oid: oid}
 	var base, element uint32
 	err := conn.QueryRow(ctx, `
-		select format_type(oid, -1), typcategory::text, typdelim::text, typbasetype,
-			case when typoutput = 'array_out'::regproc then typelem else 0 end
-		from pg_type where oid = $1::bigint`, pgx.QueryExecModeExec, int64(oid)).Scan(&t.name, &t.category, &t.delimiter, &base, &element)
+		select pg_catalog.format_type(oid, -1), typcategory::pg_catalog.text, typdelim::pg_catalog.text, typbasetype,
+			case when typoutput operator(pg_catalog.=) 'pg_catalog.array_out'::pg_catalog.regproc then typelem else 0 end
+		from pg_catalog.pg_type where oid operator(pg_catalog.=) $1::bigint`, pgx.QueryExecModeExec, int64(oid)).Scan(&t.name, &t.category, &t.delimiter, &base, &element)
 	switch {
 	case err != nil:
 		return nil, err

@@ -1,0 +1,62 @@
+package pgsql_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
+)
+
+func TestATextPartFollowsTheTypeOfItsColumn(t *testing.T) {
+	t.Parallel()
+	db := database(t, `create extension citext; create type login as enum ('bob'); create table t (id int, name text); insert into t values (1, 'bob')`)
+	const query = "select id from t where key.id is null or name = key.id"
+	load, keys := postgres.Load[string, int](db, query), []string{"BOB", "bob", "bob "}
+	ranking, err := spec.Of(dataset.Def[string, map[string]any]{Name: "d", Ranking: &dataset.Ranking{
+		Member: "id", Order: "id", Load: postgres.LoadBoard(db, query)}})
+	ok(t, err)
+	boards := func() (map[string]int, error) {
+		q, err := ranking.Boards.Prepare(t.Context())
+		ok(t, err)
+		found := map[string]int{}
+		return found, q.Boards(t.Context(), keys, time.Minute, func(board int, _ spec.Row) error {
+			found[keys[board]]++
+			return nil
+		})
+	}
+	for _, step := range [][2]string{
+		{"text", "map[bob:1]"}, {"citext", "map[BOB:1 bob:1]"}, {"varchar(9)", "map[bob:1]"}, {"char(9)", "map[bob:1 bob :1]"},
+		{"citext", "map[BOB:1 bob:1]"}, {"login", "map[bob:1]"}, {"citext", "map[BOB:1 bob:1]"}, {"text", "map[bob:1]"},
+	} {
+		exec(t, db, fmt.Sprintf("alter table t alter name type %s using name::text::%[1]s", step[0]))
+		if got, err := load(t.Context(), keys); err != nil || fmt.Sprint(got) != step[1] {
+			t.Errorf("as %s: got %v, %v", step[0], got, err)
+		}
+		got, err := boards()
+		if errors.Is(err, spec.ErrNewColumns) {
+			got, err = boards()
+		}
+		if err != nil || fmt.Sprint(got) != step[1] {
+			t.Errorf("as %s: got the boards %v, %v", step[0], got, err)
+		}
+	}
+}
+
+func TestTextThatIsNoLabelOfAnEnumIsNoKey(t *testing.T) {
+	t.Parallel()
+	db := database(t, `create type kind as enum ('a', 'b'); create table t (id int, k kind); insert into t values (1, 'a'), (2, 'b'), (3, null)`)
+	for condition, want := range map[string]string{
+		"k = key.id or key.id is null":  "map[a:[1] b:[2] typo:[]]",
+		"k is not distinct from key.id": "map[a:[1] b:[2] typo:[]]",
+		"k = coalesce(key.id, k)":       "map[a:[1] b:[2] typo:[]]",
+	} {
+		got, err := postgres.LoadMany[string, int](db, "select id from t where "+condition)(t.Context(), []string{"b", "typo", "a"})
+		if err != nil || fmt.Sprint(got) != want {
+			t.Errorf("%s: got %v, %v", condition, got, err)
+		}
+	}
+}
