@@ -5,9 +5,11 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/everwarm/everwarm/internal/feed/lineage"
 )
 
-// catalog holds the state of some relations by name, of the server under "", and of the users' functions under "()".
+// catalog holds the state of some relations and other objects by name, and of the server under "".
 type catalog map[string]catalogEntry
 
 type catalogEntry struct {
@@ -18,7 +20,7 @@ type catalogEntry struct {
 
 // queueCatalog returns a catalog that the batch fills, in one query, with all that the plans depend on.
 func (f *Feed) queueCatalog(b *pgx.Batch, plans ...*plan) catalog {
-	triggerOf, functions := map[string]string{}, false
+	triggerOf, objects := map[string]string{}, []string{}
 	for _, p := range plans {
 		for _, name := range p.Relations {
 			triggerOf[name] = ""
@@ -26,14 +28,15 @@ func (f *Feed) queueCatalog(b *pgx.Batch, plans ...*plan) catalog {
 				triggerOf[name] = t.Name
 			}
 		}
-		functions = functions || len(p.Functions) > 0
+		objects = append(objects, p.Objects...)
 	}
 	var relations, triggers []string
 	for name, trigger := range triggerOf {
 		relations, triggers = append(relations, name), append(triggers, trigger)
 	}
 	found := catalog{}
-	b.Queue(sqlFile("stamps"), relations, triggers, functions, f.schema+".outbox").Query(func(rows pgx.Rows) error {
+	b.Queue(lineage.PinSearchPath)
+	b.Queue(withIncludes("stamps"), relations, triggers, union(objects), f.schema+".outbox").Query(func(rows pgx.Rows) error {
 		var name string
 		var entry catalogEntry
 		_, err := pgx.ForEachRow(rows, []any{&name, &entry.state, &entry.whole}, func() error {
@@ -43,6 +46,7 @@ func (f *Feed) queueCatalog(b *pgx.Batch, plans ...*plan) catalog {
 		})
 		return err
 	})
+	b.Queue(lineage.RestoreSearchPath)
 	return found
 }
 
@@ -58,8 +62,8 @@ func (c catalog) stamp(p *plan) string {
 	for _, name := range p.Relations {
 		stamps = append(stamps, c[name].stamp, fmt.Sprint(c[name].whole))
 	}
-	if len(p.Functions) > 0 {
-		stamps = append(stamps, c["()"].stamp)
+	for _, name := range p.Objects {
+		stamps = append(stamps, c[name].stamp)
 	}
 	return digest(stamps...)
 }

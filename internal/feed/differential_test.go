@@ -68,7 +68,7 @@ type trial struct {
 }
 
 func newTrial(t *testing.T, seed uint64, m mistake) *trial {
-	db := database(t, randomTables)
+	db := withOptions(t, database(t, randomTables), "-c bytea_output=escape -c extra_float_digits=-3 -c datestyle=German")
 	tr := &trial{random: generator{Rand: rand.New(rand.NewPCG(seed, 0)), mistake: m}}
 	for i := range 10 * tableCount {
 		exec(t, db, tr.random.insert(fmt.Sprint("t", i%tableCount)))
@@ -114,6 +114,9 @@ func (tr *trial) load(query int) map[string]string {
 	values := map[string]string{}
 	var batch pgx.Batch
 	batch.Queue("select set_config('jit', 'off', true)")
+	if query%2 == 0 { // These print values as the SQL loader does, and the others as a loader in Go.
+		batch.Queue("select set_config('bytea_output', 'hex', true), set_config('extra_float_digits', '1', true), set_config('datestyle', 'ISO', true)")
+	}
 	batch.Queue(tr.queries[query]).Query(func(rows pgx.Rows) error {
 		var id, value string
 		_, err := pgx.ForEachRow(rows, []any{&id, &value}, func() error { values[id] = value; return nil })

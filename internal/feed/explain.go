@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
@@ -42,6 +44,9 @@ func Explain(ctx context.Context, f *Feed, d *spec.Dataset) ([]Finding, error) {
 	}
 	for _, name := range p.Unseen {
 		findings = append(findings, Finding{name, "changes behind it are not seen, unless watch lists their tables", true})
+	}
+	for _, name := range p.Trusted {
+		findings = append(findings, Finding{name + "()", "it is trusted to read no table, since its body cannot be followed; if it does, watch must list the table", true})
 	}
 	if err := unsafeFilter(p.filterProblem(d)); err != nil {
 		findings = append(findings, Finding{"bloom", err.Error(), true})
@@ -110,7 +115,7 @@ func (f *Feed) warnings(ctx context.Context, s source) (findings []Finding, err 
 		switch {
 		case reasonFor(err) == report.Locked:
 			findings = append(findings, Finding{s.Table, "a change marks every key for now, since a table on the way to its keys is locked: " + strings.Join(route.Via, ", "), true})
-		case isBadQuery(err):
+		case pgsql.IsBadQuery(err):
 			findings = append(findings, Finding{s.Table, "a change marks every key stale, since this role cannot follow it: " + err.Error(), true})
 		case err != nil:
 			return nil, err
@@ -139,11 +144,14 @@ func (f *Feed) isIndexed(ctx context.Context, lookup lineage.Lookup) (indexed bo
 			inExpressions = append(inExpressions, term.Column)
 		}
 	}
-	err = f.queryRow(ctx, []any{&indexed}, `
-		select exists (select from pg_index join pg_attribute on attrelid = indrelid where indrelid = to_regclass($1) and indisvalid
-			and (attname = any ($2::text[]) and (attnum = indkey[0] or $4 and attnum = any (indkey))
-				or attname = any ($3::text[]) and indkey[0] = 0 and strpos(pg_get_indexdef(indexrelid, 1, false), quote_ident(attname)) > 0))`,
-		lookup.Table, columns, inExpressions, lookup.OfMember)
+	err = f.transact(ctx, usualSettings, func(b *pgx.Batch) {
+		b.Queue(lineage.PinSearchPath)
+		b.Queue(`
+			select exists (select from pg_index join pg_attribute on attrelid = indrelid where indrelid = to_regclass($1::pg_catalog.text) and indisvalid
+				and (attname = any ($2::pg_catalog.text[]) and (attnum = indkey[0] or $4 and attnum = any (indkey))
+					or attname = any ($3::pg_catalog.text[]) and indkey[0] = 0 and strpos(pg_get_indexdef(indexrelid, 1, false), quote_ident(attname)) > 0))`,
+			lookup.Table, columns, inExpressions, lookup.OfMember).QueryRow(func(row pgx.Row) error { return row.Scan(&indexed) })
+	})
 	return indexed, err
 }
 

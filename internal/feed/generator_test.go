@@ -25,7 +25,14 @@ const (
 	tableCount   = 5
 	randomTables = `
 		create table t0 (id int, a int, b int, v int, unread int);
-		create table t1 (id bigint, a int, b smallint, v int, unread int);
+		create domain digit as int;
+		create function mix(int) returns int immutable strict language sql as 'select $1 / 2';
+		create function mix(bigint) returns int immutable strict language sql as 'select $1 / 3';
+		create function mix(smallint) returns int immutable strict language sql as 'select $1 % 3';
+		create function mix(digit) returns int immutable strict language sql as 'select 7 - $1';
+		create function hashed(text) returns int immutable strict language sql as 'select abs(hashtext($1) % 8)';
+		create function looked_up(bigint) returns int immutable strict language sql as 'select min(a) from t0 where id = $1';
+		create table t1 (id bigint, a digit, b smallint, v int, unread int);
 		create table t2 (like t0) partition by range (a);
 		create table t2_low partition of t2 for values from (0) to (4);
 		create table t2_rest partition of t2 default;
@@ -65,10 +72,13 @@ func (g *generator) alias() string {
 func (g *generator) column(alias string) string { return alias + "." + g.pick("id", "a", "a", "b") }
 
 func (g *generator) term(alias string) string {
-	if g.IntN(6) > 0 {
+	if g.IntN(4) > 0 {
 		return g.column(alias)
 	}
-	return fmt.Sprintf(g.pick("(%s + 1)", "(%s / 2)", "abs(%s)", "coalesce(%s, 1)"), g.column(alias))
+	return fmt.Sprintf(g.pick("(%s + 1)", "(%s / 2)", "abs(%s)", "coalesce(%s, 1)", "mix(%s)", "mix(%s)", "mix(%s::int)", "%s::text::int",
+		"hashed(int8send(%s)::text)", "hashed(sqrt(%s)::text)", "hashed(make_date(2027, 1, %s::int + 1)::text)",
+		g.pick("mix(%s::digit)", "looked_up(%s)", "coalesce(%s, "+g.column(alias)+")", "case when "+alias+".v > 3 then %s else "+g.column(alias)+" end"),
+	), g.column(alias))
 }
 
 func (g *generator) relation(depth int) string {
@@ -124,8 +134,15 @@ func (g *generator) condition(depth int, x, other string) string {
 		target = "key.id"
 	}
 	if depth == 0 || g.IntN(2) == 0 {
-		if g.IntN(15) == 0 {
+		switch g.IntN(20) {
+		case 0:
 			return g.term(x) + g.pick(" < ", " is not distinct from ") + target
+		case 1:
+			return fmt.Sprintf("(%s = %s or %s is %snull)", g.term(x), target, g.pick(target, target, g.column(x)), g.pick("", "", "", "not "))
+		case 2:
+			equality := func() string { return g.term(x) + " = " + target }
+			return fmt.Sprintf("case when %s then %s else %s end",
+				g.pick(target+" > 3", x+".v > 3", equality()), g.pick(equality(), equality(), "true"), g.pick(equality(), equality(), "false", "null"))
 		}
 		return g.term(x) + " = " + target
 	}

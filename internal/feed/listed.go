@@ -3,7 +3,6 @@ package feed
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,29 +25,35 @@ type table struct {
 
 type tableColumn struct {
 	Name, Type, Category string
-	Ambiguous            bool // equal values may be spelled differently
+	Ambiguous            bool // equal values may be spelled differently, or as the writer's settings say
 	Computed             bool // a trigger cannot log the text that a cast would give
 }
 
 // findTable returns nil if there is no such table.
-func findTable(ctx context.Context, conn *pgx.Conn, name string) (*table, error) {
+func (p *planner) findTable(ctx context.Context, name string) (found *table, err error) {
 	const syntaxError, invalidName = "42601", "42602"
-	var found string
-	err := conn.QueryRow(ctx, `
-		select json_build_object('Name', format('%s.%I', relnamespace::regnamespace, relname), 'Watchable', relkind in ('r', 'p'), 'Columns', (
-			select json_agg(json_build_object('Name', attname, 'Category', typcategory, 'Type', format('%s.%I', typnamespace::regnamespace, typname),
-				'Ambiguous', typoutput in ('bpcharout'::regproc) or typoutput::text ~ '\mcitextout$'
-					or exists (select from pg_collation where oid = attcollation and not collisdeterministic),
-				'Computed', attgenerated = 'v' or typcategory in ('B', 'I')))
-			from pg_attribute join pg_type t on t.oid = atttypid where attrelid = c.oid and attnum > 0))::text
-		from pg_class c where oid = to_regclass($1) and relkind in ('r', 'p', 'f', 'm', 'S')`, name).Scan(&found)
-	if state := pgsql.SQLState(err); errors.Is(err, pgx.ErrNoRows) || state == syntaxError || state == invalidName {
+	var oid *int64
+	err = p.conn.QueryRow(ctx, "select pg_catalog.to_regclass($1)::pg_catalog.oid::bigint", name).Scan(&oid)
+	if state := pgsql.SQLState(err); state == syntaxError || state == invalidName {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	t := new(table)
-	return t, json.Unmarshal([]byte(found), t)
+	var text string
+	err = p.inCatalog(ctx, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, `
+			select coalesce((select json_build_object('Name', format('%s.%I', relnamespace::regnamespace, relname), 'Watchable', relkind in ('r', 'p'), 'Columns', (
+				select json_agg(json_build_object('Name', attname, 'Category', typcategory, 'Type', format('%s.%I', typnamespace::regnamespace, typname),
+					'Ambiguous', proname in ('bpcharout', 'citextout') or provolatile <> 'i' and typcategory not in ('D', 'E')
+						or exists (select from pg_collation where oid = attcollation and not collisdeterministic),
+					'Computed', attgenerated = 'v' or typcategory in ('B', 'I')))
+				from pg_attribute join pg_type t on t.oid = atttypid join pg_proc p on p.oid = typoutput where attrelid = c.oid and attnum > 0))::text
+			from pg_class c where oid = $1::bigint and relkind in ('r', 'p', 'f', 'm', 'S')), 'null')`, oid).Scan(&text)
+	})
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &found)
+	}
+	return found, err
 }
 
 // keyColumn returns the column that a listed entry names for a part of the key.
@@ -70,7 +75,7 @@ func (t *table) keyColumn(name string, key cachekey.Shape, part int) (tableColum
 // addListed adds an entry of the dataset's Watch, whose columns are the key's parts.
 func (p *planner) addListed(ctx context.Context, entry dataset.Watch) error {
 	key := p.dataset.Key
-	t, err := findTable(ctx, p.conn, entry.Table)
+	t, err := p.findTable(ctx, entry.Table)
 	switch {
 	case err != nil:
 		return err
@@ -106,5 +111,5 @@ func (p *planner) addListed(ctx context.Context, entry dataset.Watch) error {
 		s.Routes = []lineage.Route{route}
 	}
 	p.Sources = append(p.Sources, source{s, fromList})
-	return p.dependOn(ctx, []string{t.Name}, nil)
+	return p.inCatalog(ctx, func(tx pgx.Tx) error { return p.dependOn(ctx, tx, []string{t.Name}, nil) })
 }

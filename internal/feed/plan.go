@@ -17,19 +17,24 @@ import (
 	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
+// analysisRules numbers the rules by which plans are made. It goes up when a plan made by the earlier ones may miss a change.
+const analysisRules = 1
+
 // plan says how changes reach a dataset's keys. Installing stores it as JSON,
 // so that a refresher needs no right to analyze queries. It names no OID.
 type plan struct {
 	Definition string // a digest of the settings that it was made from
+	Rules      int    // the analysisRules that it was made by
 	KeyParts   int
 	Sources    []source
 	Triggers   map[string]*trigger // by table
 
-	// Relations and Functions are what it depends on, and Digests holds a digest of each one's definition.
-	Relations, Functions []string
-	Digests              map[string]string
+	// Relations and Objects are what it depends on, and Digests holds a digest of each one's definition.
+	Relations, Objects []string
+	Digests            map[string]string
 
-	Unseen []string // what the queries read, though no trigger sees it change
+	Unseen  []string // what the queries read, though no trigger sees it change
+	Trusted []string // the functions that are taken to read nothing
 	// NoFilter says why a Bloom filter would hide rows, and KeysUnseen why it would unless writes are announced.
 	NoFilter, KeysUnseen string
 }
@@ -80,7 +85,9 @@ type planner struct {
 
 // makePlan analyzes a dataset. What cannot be watched gives a *setting.Error.
 func (f *Feed) makePlan(ctx context.Context, d *spec.Dataset) (*plan, error) {
-	p := planner{dataset: d, plan: &plan{Definition: definition(d), KeyParts: len(d.Key), Triggers: map[string]*trigger{}, Digests: map[string]string{}}}
+	p := planner{dataset: d, plan: &plan{
+		Definition: definition(d), Rules: analysisRules, KeyParts: len(d.Key), Triggers: map[string]*trigger{}, Digests: map[string]string{},
+	}}
 	err := f.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		p.conn = conn.Conn()
 		return p.addSources(ctx)
@@ -112,7 +119,7 @@ func (f *Feed) makePlan(ctx context.Context, d *spec.Dataset) (*plan, error) {
 func (p *planner) addSources(ctx context.Context) error {
 	d := p.dataset
 	for _, name := range d.Unwatched {
-		t, err := findTable(ctx, p.conn, name)
+		t, err := p.findTable(ctx, name)
 		if err != nil {
 			return err
 		} else if t == nil {
@@ -139,22 +146,23 @@ func (p *planner) addSources(ctx context.Context) error {
 
 func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) error {
 	var read *lineage.Lineage
-	var err error
+	query, err := query.Inert(ctx, p.conn)
 	// For a ranking, the routes lead to a board and a member, as if that were the key's last part.
-	if boards := p.dataset.Boards; boards != nil && from == fromQuery {
+	if boards := p.dataset.Boards; err == nil && boards != nil && from == fromQuery {
 		query, err = query.OfMember(ctx, p.conn, boards.Member)
 	}
 	if err == nil {
 		read, err = p.analyze(ctx, query)
 	}
-	if isBadQuery(err) {
+	if pgsql.IsBadQuery(err) {
 		return setting.Refuse("Watch", "%s cannot be analyzed: %v", from, err)
 	} else if err != nil {
 		return err
 	}
-	if len(read.OpaqueFunctions) > 0 && p.dataset.WatchAll {
-		return setting.Refuse("Watch", "%s calls %s, which may read tables that cannot be seen; "+
-			"write the function's SQL in its place, or list its tables as in watch: [{table: skus, key: [id]}]", from, read.OpaqueFunctions[0])
+	if p.dataset.WatchAll {
+		if err := refuseOpaque(from, read); err != nil {
+			return err
+		}
 	}
 	for _, s := range read.Sources {
 		opaque, unwatched := slices.Contains(read.OpaqueRelations, s.Table), slices.Contains(p.unwatched, s.Table)
@@ -175,6 +183,7 @@ func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) er
 	for _, name := range read.OpaqueFunctions {
 		p.Unseen = union(p.Unseen, name+"()")
 	}
+	p.Unseen, p.Trusted = union(p.Unseen, read.OpaqueValues...), union(p.Trusted, read.TrustedFunctions...)
 	for _, part := range read.Ambiguous {
 		if part < p.KeyParts {
 			p.noteAmbiguous(part)
@@ -183,6 +192,9 @@ func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) er
 	if from == fromKeys && len(read.OpaqueFunctions) > 0 {
 		p.NoFilter = "keys calls " + read.OpaqueFunctions[0] + ", which may read the clock, so a key can appear without a write"
 	}
+	if from == fromKeys && len(read.OpaqueValues) > 0 {
+		p.NoFilter = "keys uses " + read.OpaqueValues[0] + ", so a key can appear without a write"
+	}
 	if from == fromKeys && read.ReadsClock {
 		p.NoFilter = "keys reads the clock, so a key can appear without a write"
 	}
@@ -190,6 +202,21 @@ func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) er
 		p.KeysUnseen = "keys names no table"
 	}
 	return nil
+}
+
+// refuseOpaque fails if a query may read something that is not known.
+func refuseOpaque(from origin, read *lineage.Lineage) error {
+	const list = "list its tables as in watch: [{table: skus, key: [id]}]"
+	const unseen = "%s %s %s, whose result can change without a write; leave it out, or let ttl cover it and " + list
+	switch {
+	case len(read.OpaqueValues) > 0:
+		return setting.Refuse("Watch", unseen, from, "uses", read.OpaqueValues[0])
+	case len(read.OpaqueFunctions) == 0:
+		return nil
+	case strings.HasPrefix(read.OpaqueFunctions[0], "pg_catalog."):
+		return setting.Refuse("Watch", unseen, from, "calls", read.OpaqueFunctions[0])
+	}
+	return setting.Refuse("Watch", "%s calls %s, which may read tables that cannot be seen; write the function's SQL in its place, or "+list, from, read.OpaqueFunctions[0])
 }
 
 func (p *planner) noteAmbiguous(part int) {
@@ -202,39 +229,46 @@ func (p *planner) analyze(ctx context.Context, query pgsql.SQL) (*lineage.Lineag
 	if err != nil {
 		return nil, err
 	}
-	tx, err := p.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + "; " + usualSettings})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = tx.Rollback(ctx) }() // A connection that cannot roll back is closed.
-	read, err := lineage.Analyze(ctx, tx, query.Key, row, subquery)
-	if err != nil {
-		return nil, err
-	}
-	relations := read.Views
-	for _, s := range read.Sources {
-		if !slices.Contains(read.OpaqueRelations, s.Table) && !slices.Contains(p.unwatched, s.Table) {
-			relations = union(relations, s.Table)
+	var read *lineage.Lineage
+	err = p.inCatalog(ctx, func(tx pgx.Tx) error {
+		if read, err = lineage.Analyze(ctx, tx, query.Key, row, subquery); err != nil {
+			return err
 		}
-	}
-	return read, p.dependOn(ctx, relations, read.Functions)
+		relations := read.Views
+		for _, s := range read.Sources {
+			if !slices.Contains(read.OpaqueRelations, s.Table) && !slices.Contains(p.unwatched, s.Table) {
+				relations = union(relations, s.Table)
+			}
+		}
+		return p.dependOn(ctx, tx, relations, read.Objects)
+	})
+	return read, err
 }
 
-func (p *planner) dependOn(ctx context.Context, relations, functions []string) error {
-	p.Relations, p.Functions = union(p.Relations, relations...), union(p.Functions, functions...)
+// inCatalog runs queries of the catalog in a transaction that it rolls back.
+func (p *planner) inCatalog(ctx context.Context, work func(pgx.Tx) error) error {
+	tx, err := p.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + "; " + lineage.PinSearchPath + "; " + usualSettings})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback(ctx) }() // A connection that cannot roll back is closed.
+	return work(tx)
+}
+
+func (p *planner) dependOn(ctx context.Context, tx pgx.Tx, relations, objects []string) error {
+	p.Relations, p.Objects = union(p.Relations, relations...), union(p.Objects, objects...)
 	var batch pgx.Batch
-	batch.Queue("select set_config('jit', 'off', true)")
-	digests := queueDigests(&batch, relations, functions)
-	err := p.conn.SendBatch(ctx, &batch).Close()
+	digests := queueDigests(&batch, relations, objects)
+	err := tx.SendBatch(ctx, &batch).Close()
 	maps.Copy(digests, p.Digests) // If a definition has changed since an earlier step, the plan must not fit it.
 	p.Digests = digests
 	return err
 }
 
-// queueDigests returns a map that the batch fills with a digest of each definition.
-func queueDigests(batch *pgx.Batch, relations, functions []string) map[string]string {
+// queueDigests returns a map that the batch fills with a digest of each definition. It must run after lineage.PinSearchPath.
+func queueDigests(batch *pgx.Batch, relations, objects []string) map[string]string {
 	digests := map[string]string{}
-	batch.Queue(sqlFile("definitions"), relations, functions).Query(func(rows pgx.Rows) error {
+	batch.Queue(withIncludes("definitions"), relations, objects).Query(func(rows pgx.Rows) error {
 		var name, text string
 		_, err := pgx.ForEachRow(rows, []any{&name, &text}, func() error {
 			digests[name] = digest(text)
@@ -243,13 +277,6 @@ func queueDigests(batch *pgx.Batch, relations, functions []string) map[string]st
 		return err
 	})
 	return digests
-}
-
-// isBadQuery reports whether Postgres refused a query for what it says, or for a missing right.
-func isBadQuery(err error) bool {
-	const syntaxOrAccess, badData, unsupported, noSchema, readOnly = "42", "22", "0A000", "3F000", "25006"
-	state := pgsql.SQLState(err)
-	return strings.HasPrefix(state, syntaxOrAccess) || strings.HasPrefix(state, badData) || slices.Contains([]string{unsupported, noSchema, readOnly}, state)
 }
 
 func isRefusal(err error) bool {

@@ -22,6 +22,10 @@ const (
 	reverseShare = 0.1
 )
 
+// printAsLoader makes a transaction print values as the SQL loader does.
+const printAsLoader = `select pg_catalog.set_config('datestyle', 'ISO, MDY', true), pg_catalog.set_config('intervalstyle', 'iso_8601', true),
+	pg_catalog.set_config('extra_float_digits', '1', true), pg_catalog.set_config('bytea_output', 'hex', true)`
+
 var errOverBudget = errors.New("it takes over a tenth of a connection's time, so an index may be missing")
 
 // reverser runs one dataset's reverse queries, which lead from changed rows to keys.
@@ -78,7 +82,7 @@ func (r *reverser) runInTurn(ctx context.Context, deadline time.Time, route line
 	return found, err
 }
 
-// reverse runs a route's query, and returns at most one row more than maxKeys. It also returns
+// reverse runs a route's query, and stops once it has more rows than maxKeys. It also returns
 // how long that took, which is measured by Postgres if it succeeds, so that distance does not count.
 func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]string, timeout time.Duration) (found [][]string, took time.Duration, err error) {
 	arrays := make([]any, len(route.Columns))
@@ -91,21 +95,29 @@ func (f *Feed) reverse(ctx context.Context, route lineage.Route, changed [][]str
 	}
 	// Other datasets wait their turn, so a lock is given up almost at once.
 	// With row_security off, a policy fails the query and so cannot hide a key.
-	settings := fmt.Sprintf(`%s, set_config('lock_timeout', '10ms', true), set_config('statement_timeout', '%d', true),
-		set_config('row_security', 'off', true)`, loaderSettings, timeout.Milliseconds())
+	settings := fmt.Sprintf(`%s, pg_catalog.set_config('timezone', 'UTC', true), pg_catalog.set_config('row_security', 'off', true),
+		pg_catalog.set_config('lock_timeout', '10ms', true), pg_catalog.set_config('statement_timeout', '%d', true)`, anySettings, timeout.Milliseconds())
+	query, seen := fmt.Sprintf("%s limit %d", sizedSQL(route, len(changed)), maxKeys+1), map[string]bool{}
+	collect := func(rows pgx.Rows) error {
+		for rows.Next() {
+			parts := make([]string, len(route.Parts))
+			for i, text := range rows.RawValues() {
+				parts[i] = string(text)
+			}
+			if joined := strings.Join(parts, "\x00"); !seen[joined] {
+				seen[joined], found = true, append(found, parts)
+			}
+		}
+		return rows.Err()
+	}
 	began := time.Now()
 	err = f.transact(ctx, settings, func(b *pgx.Batch) {
-		b.Queue(fmt.Sprintf("%s limit %d", sizedSQL(route, len(changed)), maxKeys+1), arrays...).Query(func(rows pgx.Rows) error {
-			for rows.Next() {
-				parts := make([]string, len(route.Parts))
-				for i, text := range rows.RawValues() {
-					parts[i] = string(text)
-				}
-				found = append(found, parts)
-			}
-			return rows.Err()
-		})
-		b.Queue("select clock_timestamp() - now()").QueryRow(func(row pgx.Row) error { return row.Scan(&took) })
+		if route.Prints { // A loader that a user wrote in Go prints values as its session does.
+			b.Queue(query, arrays...).Query(collect)
+		}
+		b.Queue(printAsLoader)
+		b.Queue(query, arrays...).Query(collect)
+		b.Queue("select pg_catalog.clock_timestamp() operator(pg_catalog.-) pg_catalog.now()").QueryRow(func(row pgx.Row) error { return row.Scan(&took) })
 	})
 	if err != nil {
 		took = time.Since(began)
@@ -123,13 +135,13 @@ func sizedSQL(route lineage.Route, rows int) string {
 	if rows == 0 || rows >= assumed {
 		return route.SQL
 	}
-	var arrays, spelled []string
+	sql := route.SQL
 	for i := range route.Columns {
-		array, elements := fmt.Sprintf("$%d::text[]", i+1), make([]string, rows)
+		array, elements := lineage.Parameter(i), make([]string, rows)
 		for j := range elements {
 			elements[j] = fmt.Sprintf("(%s)[%d]", array, j+1)
 		}
-		arrays, spelled = append(arrays, array), append(spelled, "array["+strings.Join(elements, ", ")+"]")
+		sql = strings.Replace(sql, "unnest("+array+")", "unnest(array["+strings.Join(elements, ", ")+"])", 1)
 	}
-	return strings.Replace(route.SQL, "unnest("+strings.Join(arrays, ", ")+")", "unnest("+strings.Join(spelled, ", ")+")", 1)
+	return sql
 }

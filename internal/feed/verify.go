@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/spec"
 )
@@ -41,7 +42,7 @@ func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, seen catal
 		if outdated == "" {
 			return p, now, f.checkTriggers(ctx, d, p, now)
 		}
-		if p, err = f.makePlan(ctx, d); isRefusal(err) || isBadQuery(err) {
+		if p, err = f.makePlan(ctx, d); isRefusal(err) || pgsql.IsBadQuery(err) {
 			return nil, nil, notInstalled(d.Name, fmt.Sprintf("%s (%v)", outdated, err))
 		} else if err != nil {
 			return nil, nil, err
@@ -55,8 +56,15 @@ func (f *Feed) outdated(ctx context.Context, d *spec.Dataset, p *plan) (string, 
 	if p.Definition != definition(d) {
 		return "it was installed with other queries or another watch", nil
 	}
+	if p.Rules != analysisRules {
+		return "it was installed by another release", nil
+	}
 	var digests map[string]string
-	if err := f.transact(ctx, usualSettings, func(b *pgx.Batch) { digests = queueDigests(b, p.Relations, p.Functions) }); err != nil {
+	err := f.transact(ctx, usualSettings, func(b *pgx.Batch) {
+		b.Queue(lineage.PinSearchPath)
+		digests = queueDigests(b, p.Relations, p.Objects)
+	})
+	if err != nil {
 		return "", pgsql.Classify(ctx, err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(digests)) {

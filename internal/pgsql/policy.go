@@ -15,8 +15,8 @@ import (
 // notAllowed is the SQLSTATE of a missing right.
 const notAllowed = "42501"
 
-// errDemoted means that a connection's server has stopped being the one that its URL asks for.
-var errDemoted = errors.New("the server has become read-only")
+// errReconnect means that a connection no longer gives what a new one would.
+var errReconnect = errors.New("the connection is out of date")
 
 // policy is what a pool's URL says about the rows that its loads may see.
 type policy struct {
@@ -57,7 +57,7 @@ func (p policy) admit(inRecovery, readOnly, wasWritable bool) error {
 		return fmt.Errorf("%w, whose rows may be old; name the primary, or accept its lag with target_session_attrs=standby in the URL",
 			pgconn.ErrStandbyConnection)
 	case readOnly && (p.writable || wasWritable):
-		return errDemoted
+		return fmt.Errorf("%w: the server has become read-only", errReconnect)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -59,6 +60,13 @@ func SQLState(err error) string {
 		return reported.Code
 	}
 	return ""
+}
+
+// IsBadQuery reports whether Postgres refused a query for what it says, or for a missing right.
+func IsBadQuery(err error) bool {
+	const syntaxOrAccess, badData, unsupported, noSchema, readOnly = "42", "22", "0A000", "3F000", "25006"
+	state := SQLState(err)
+	return strings.HasPrefix(state, syntaxOrAccess) || strings.HasPrefix(state, badData) || slices.Contains([]string{unsupported, noSchema, readOnly}, state)
 }
 
 // Classify wraps dataset.ErrUnavailable around the errors that no id can have

@@ -3,6 +3,7 @@ package pgsql_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,6 +58,21 @@ func TestTextThatIsNoLabelOfAnEnumIsNoKey(t *testing.T) {
 		got, err := postgres.LoadMany[string, int](db, "select id from t where "+condition)(t.Context(), []string{"b", "typo", "a"})
 		if err != nil || fmt.Sprint(got) != want {
 			t.Errorf("%s: got %v, %v", condition, got, err)
+		}
+	}
+}
+
+func TestLoadsFollowTheDefaultsOfTheirDatabase(t *testing.T) {
+	t.Parallel()
+	db := database(t, "")
+	// A pooler would keep its sessions, so this goes past any.
+	config := db.Config().ConnConfig
+	direct := strings.Replace(config.ConnString(), fmt.Sprintf(":%d/", config.Port), ":"+scalar[string](t, db, "show port")+"/", 1)
+	load := postgres.Load[string, string](open(t, direct, 1), "select to_tsvector(key.id)::text")
+	for _, step := range [][2]string{{"english", "'cat':1"}, {"simple", "'cats':1"}} {
+		exec(t, db, "alter database "+config.Database+" set default_text_search_config = "+step[0])
+		if got, err := load(t.Context(), []string{"cats"}); err != nil || got["cats"] != step[1] {
+			t.Errorf("with %s: got %v, %v", step[0], got, err)
 		}
 	}
 }

@@ -12,6 +12,10 @@ import (
 // maxPrepared bounds the memory that prepared statements take in one backend.
 const maxPrepared = 128
 
+// defaults selects what ALTER DATABASE and ALTER ROLE have set for new sessions. It is the last column of settings.
+const defaults = `array(select setconfig::text from pg_db_role_setting where setrole in (0, to_regrole(quote_ident(session_user)))
+	and setdatabase in (0, (select oid from pg_database where datname = current_database())) order by setdatabase, setrole)`
+
 // statement is SQL text, with the name under which it may be prepared.
 type statement struct {
 	name   string // empty if it must be parsed for each run
@@ -34,10 +38,11 @@ type session struct {
 	policy   policy
 	prepared map[string]bool
 
-	// These are as of the last query, and false before the first.
+	// These are as of the last query, and zero before the first.
 	direct          bool // there is no pooler in between
 	writable        bool
 	notSerializable bool // its default isolation level is a lower one
+	defaults        string
 }
 
 func sessionOf(db *pgxpool.Pool, conn *pgconn.PgConn) *session {
@@ -55,6 +60,12 @@ func (s *session) observe(conn *pgconn.PgConn, row [][]byte) error {
 	inRecovery, readOnly := string(row[2]) == "t", string(row[3]) == "on"
 	err := s.policy.admit(inRecovery, readOnly, s.writable)
 	s.direct, s.writable, s.notSerializable = isDirect(conn, row[1]), !readOnly, string(row[4]) != "serializable"
+	// A session keeps the defaults that it started with, and would go on giving other values than a new one.
+	before := s.defaults
+	s.defaults = string(row[len(row)-1])
+	if err == nil && before != "" && before != s.defaults {
+		return fmt.Errorf("%w: the settings of its database or role have changed", errReconnect)
+	}
 	return err
 }
 

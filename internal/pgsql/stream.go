@@ -26,7 +26,8 @@ const settings = `select scale(0::money::numeric), pg_backend_pid(),
 		nullif(extract(epoch from current_setting('statement_timeout')::interval) * 1000, 0)::int, $1::int), 0)::text, true),
 	set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO, MDY', true),
 	set_config('IntervalStyle', 'iso_8601', true), set_config('extra_float_digits', '1', true),
-	set_config('bytea_output', 'hex', true), set_config('client_encoding', 'UTF8', true), set_config('jit', 'off', true)`
+	set_config('bytea_output', 'hex', true), set_config('client_encoding', 'UTF8', true), set_config('jit', 'off', true),
+	` + defaults
 
 // timeoutGrace is how long after a deadline Postgres has to report its own timeout,
 // before the connection is given up.
@@ -84,11 +85,11 @@ func onConnection(ctx context.Context, db *pgxpool.Pool, run func(*pgx.Conn, *se
 		func() {
 			defer conn.Release() // which destroys a connection that is still busy
 			started, err = run(conn.Conn(), sessionOf(db, conn.Conn().PgConn()))
-			if errors.Is(err, pgconn.ErrStandbyConnection) || errors.Is(err, errDemoted) {
+			if errors.Is(err, pgconn.ErrStandbyConnection) || errors.Is(err, errReconnect) {
 				_ = conn.Conn().Close(ctx) // A new connection may find the primary.
 			}
 		}()
-		if errors.Is(err, errDemoted) {
+		if errors.Is(err, errReconnect) {
 			db.Reset() // Its other connections lead to the same server.
 		}
 		// After a restart, every idle connection fails once, before its query starts.
@@ -159,7 +160,7 @@ func exchange(ctx context.Context, conn *pgx.Conn, session *session, req request
 	}
 	if err := session.observe(conn.PgConn(), applied.Rows[0]); err != nil {
 		cancel()
-		return !errors.Is(err, errDemoted), err
+		return !errors.Is(err, errReconnect), err
 	}
 	scale, err := strconv.Atoi(string(applied.Rows[0][0]))
 	if err != nil {

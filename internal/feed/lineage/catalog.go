@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -15,6 +14,9 @@ import (
 
 type node = nodetree.Node
 
+// firstUserOID is above the OID of all that is built in.
+const firstUserOID = 16384
+
 // catalog looks up the OIDs in a query tree. After an error it returns empty
 // results and keeps the error, so its callers need not check each step.
 type catalog struct {
@@ -22,6 +24,8 @@ type catalog struct {
 	tx   pgx.Tx
 	err  error
 	rows map[lookupKey]any // what lookup has found
+
+	views int // how many temporary ones it has made
 }
 
 type lookupKey struct {
@@ -34,8 +38,10 @@ func lookup[T any](c *catalog, oid int, query string) *T {
 	key := lookupKey{query, oid}
 	if c.rows[key] == nil {
 		c.rows[key] = new(T)
-		var row string
-		c.scan(&row, "select coalesce((select to_json(found)::text from ("+query+") as found), '{}')", int64(max(oid, 0)))
+		row := "{}"
+		if oid > 0 {
+			c.scan(&row, "select coalesce((select to_json(found)::text from ("+query+") as found), '{}')", int64(oid))
+		}
 		if c.err == nil {
 			c.err = json.Unmarshal([]byte(row), c.rows[key])
 		}
@@ -49,24 +55,34 @@ func (c *catalog) scan(into any, query string, args ...any) {
 	}
 }
 
-func (c *catalog) parse(text string) (tree *node) {
+// exec runs one statement. The extended protocol refuses a second.
+func (c *catalog) exec(statement string, params ...[]byte) {
 	if c.err == nil {
+		c.err = c.tx.Conn().PgConn().ExecParams(c.ctx, statement, params, nil, nil, nil).Read().Err
+	}
+}
+
+func (c *catalog) parse(text string) (tree *node) {
+	if c.err == nil && text != "" {
 		tree, c.err = nodetree.Parse(text)
 	}
 	return tree
 }
 
-// temporaryView has Postgres parse a query, and returns its tree.
-func (c *catalog) temporaryView(query string) *node {
-	conn := c.tx.Conn().PgConn()
-	// The extended protocol refuses a second statement.
-	if c.err = conn.ExecParams(c.ctx, "create temporary view everwarm_lineage as "+query, nil, nil, nil, nil).Read().Err; c.err != nil {
-		return nil
+// temporaryView has Postgres parse a query, and returns its tree. Names are looked up in
+// searchPath, or in the user's path if that is empty. Postgres neither plans nor runs the query.
+func (c *catalog) temporaryView(query, searchPath string) *node {
+	c.views++
+	name := fmt.Sprint("pg_temp.everwarm_lineage_", c.views)
+	c.exec("select set_config('search_path', coalesce(nullif($1, ''), current_setting('everwarm.search_path')), true)", append([]byte{}, searchPath...))
+	c.exec("create view " + name + " as " + query)
+	c.exec("set local search_path = pg_catalog, pg_temp")
+	if c.err == nil {
+		// Preparing expands views and policies, and so locks every relation that the query reads.
+		_, c.err = c.tx.Conn().PgConn().Prepare(c.ctx, "", "table "+name, nil)
 	}
-	// Preparing expands views and policies, and so locks every relation that the query reads.
-	_, c.err = conn.Prepare(c.ctx, "", "table pg_temp.everwarm_lineage", nil)
 	var oid int
-	c.scan(&oid, "select to_regclass('pg_temp.everwarm_lineage')::oid::bigint")
+	c.scan(&oid, "select to_regclass($1)::oid::bigint", name)
 	return c.viewQuery(c.relation(oid))
 }
 
@@ -93,7 +109,8 @@ type relation struct {
 	Query     string // of a view
 	Columns   []*column
 	Policies  []string // the trees of its row security policies
-	Filtered  bool     // the policies apply to the current role
+	Secured   bool     // row security is enabled
+	Reader    int      // the owner of a view that reads its tables with the owner's rights
 }
 
 type column struct {
@@ -114,8 +131,17 @@ func (c *catalog) relation(oid int) *relation {
 				from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped) as columns,
 			array(select polqual::text from pg_policy
 				where polrelid = c.oid and relrowsecurity and polcmd in ('r', '*') and polqual is not null order by polname) as policies,
-			row_security_active(c.oid) as filtered
+			relrowsecurity as secured,
+			case when not exists (select from pg_options_to_table(reloptions)
+				where case when option_name = 'security_invoker' then option_value::bool end) then relowner::bigint end as reader
 		from pg_class c where oid = $1::bigint`)
+}
+
+// filters reports whether a table's policies apply to a role, where 0 stands for the current one.
+func (c *catalog) filters(table, role int) (applies bool) {
+	c.scan(&applies, `select exists (select from pg_class c, pg_roles r where c.oid = $1::bigint and (r.oid = $2::bigint or $2 = 0 and rolname = current_user)
+		and not (rolsuper or rolbypassrls) and (relforcerowsecurity or not pg_has_role(r.oid, relowner, 'usage')))`, int64(table), int64(role))
+	return applies
 }
 
 // column returns nil for a system column or the whole row.
@@ -127,66 +153,94 @@ func (r *relation) column(number int) *column {
 }
 
 type function struct {
-	Name, Qualified                      string
-	BuiltIn, Strict, Immutable, Volatile bool
-	Arguments                            int
+	OID                        int
+	Name, Qualified            string
+	BuiltIn, Strict, Immutable bool
+	ArgumentTypes              []int
+	ArgumentNames              []string
+	Defaults                   string // the tree of its parameters' defaults
+	Support                    []int  // the functions of an aggregate
+	OfExtension                bool   // it is an extension's, and is written in C
+
+	Source, Tree string // of a function in SQL, which has one of the two
+	SearchPath   string // if it sets its own
+	Definer      int    // its owner, if it runs with the owner's rights
+	Owner        string
 }
 
-// An aggregate always counts as immutable, so its support functions decide.
+// An aggregate of a user's always counts as immutable, so its support functions decide.
 func (c *catalog) function(oid int) *function {
 	return lookup[function](c, oid, `
-		select proname as name, format('%s.%I', pronamespace::regnamespace, proname) as qualified,
-			oid < 16384 as builtin, proisstrict and not proretset as strict, provolatile = 'v' as volatile, pronargs as arguments,
-			provolatile = 'i' and not exists (
-				select from pg_aggregate join pg_proc support on support.oid in (aggtransfn, aggfinalfn)
-				where aggfnoid = p.oid and support.provolatile <> 'i' and support.oid >= 16384) as immutable
-		from pg_proc p where oid = $1::bigint`)
-}
-
-// opaque reports whether the function may read tables that the query does not name.
-func (f *function) opaque() bool {
-	if f.BuiltIn {
-		return !f.Immutable && regexp.MustCompile(`_to_xml|^ts_stat$|^ts_rewrite$|^lo_get$|^(next|curr|last)val$`).MatchString(f.Name)
-	}
-	return !f.Immutable
-}
-
-func (f *function) readsClock() bool {
-	clocks := []string{"now", "transaction_timestamp", "statement_timestamp"}
-	return f.BuiltIn && (f.Volatile || slices.Contains(clocks, f.Name) || f.Name == "age" && f.Arguments == 1)
-}
-
-// repeatable reports whether a reverse query gets the same result from the function as the query did.
-func (f *function) repeatable() bool {
-	// These depend only on the time zone and the date style, which both queries fix.
-	zoned := []string{"date", "timestamp", "timestamptz", "date_trunc", "date_part", "extract", "to_char", "timezone"}
-	return f.Strict && (f.Immutable || f.BuiltIn && slices.Contains(zoned, f.Name))
+		select p.oid::bigint, proname as name, format('%s.%I', pronamespace::regnamespace, proname) as qualified,
+			p.oid < 16384 as builtin, proisstrict and not proretset as strict, provolatile = 'i' as immutable,
+			proargtypes::oid[]::bigint[] as argumenttypes, proargdefaults::text as defaults,
+			array(select name from unnest(proargnames, proargmodes) as a(name, mode) where coalesce(mode, 'i') in ('i', 'b', 'v')) as argumentnames,
+			(select array[aggtransfn, aggfinalfn, aggcombinefn, aggserialfn, aggdeserialfn, aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[]::bigint[]
+				from pg_aggregate where aggfnoid = p.oid) as support,
+			lanname in ('c', 'internal') and exists (
+				select from pg_depend where classid = 'pg_proc'::regclass and objid = p.oid and deptype = 'e') as ofextension,
+			case when lanname = 'sql' then prosrc end as source, to_jsonb(p) ->> 'prosqlbody' as tree,
+			(select option_value from pg_options_to_table(proconfig) where option_name = 'search_path') as searchpath,
+			case when prosecdef then proowner::bigint end as definer, pg_get_userbyid(proowner) as owner
+		from pg_proc p join pg_language l on l.oid = prolang where p.oid = $1::bigint`)
 }
 
 type operator struct {
-	SQL      string
-	Equality bool
-	Left     int // the type of its left operand
+	Name, SQL         string
+	Function          int
+	Left, Right       int // the types of its operands
+	BuiltIn, Equality bool
+	Groups            bool // it is the equality that GROUP BY and DISTINCT use for its types
 }
 
 func (c *catalog) operator(oid int) *operator {
 	return lookup[operator](c, oid, `
-		select format('operator(%s.%s)', oprnamespace::regnamespace, oprname) as sql, oprleft::bigint as left,
-			oprname = '=' and (oprcanmerge or oprcanhash) and (select proisstrict from pg_proc where oid = oprcode) as equality
-		from pg_operator where oid = $1::bigint`)
+		select format('%s.%I', oprnamespace::regnamespace, oprname) as name,
+			format('operator(%s.%s)', oprnamespace::regnamespace, oprname) as sql, oprcode::oid::bigint as function,
+			oprleft::bigint as left, oprright::bigint as right, oid < 16384 as builtin,
+			oprname = '=' and (oprcanmerge or oprcanhash) and (select proisstrict from pg_proc where oid = oprcode) as equality,
+			oid < 16384 or exists (select from pg_amop join pg_opclass on opcfamily = amopfamily join pg_am am on am.oid = opcmethod
+				join pg_type t on t.oid = opcintype
+				where amopopr = o.oid and opcdefault and amname in ('btree', 'hash') and t.oid = oprleft and typtype <> 'd') as groups
+		from pg_operator o where oid = $1::bigint`)
 }
 
+// Some values of pg_type.typcategory.
+const (
+	compositeType = "C"
+	dateType      = "D"
+	enumType      = "E"
+	pseudoType    = "P"
+)
+
 type dataType struct {
-	OID, Base int
-	Name      string
-	Category  string // pg_type.typcategory
+	OID, Base     int
+	Name          string
+	Category      string
+	Input, Output int   // its functions
+	Parts         []int // the types that its values are made of, or that a domain stands for
+	JSONCasts     []int // the functions that to_json and its like may call for it
+	OwnCast       bool  // a user's function casts text to it, and need not read the text as Input does
+}
+
+func (c *catalog) dataType(oid int) *dataType {
+	return lookup[dataType](c, oid, `
+		select oid::bigint, typbasetype::bigint as base, format('%s.%I', typnamespace::regnamespace, typname) as name,
+			typcategory as category, typinput::oid::bigint as input, typoutput::oid::bigint as output,
+			array(select part::bigint from (
+				select typbasetype union select typelem where typoutput = 'array_out'::regproc
+				union select atttypid from pg_attribute where attrelid = typrelid and attnum > 0
+				union select rngsubtype from pg_range r where t.oid::text in (rngtypid::text, to_jsonb(r) ->> 'rngmultitypid')) as parts(part)
+				where part <> 0) as parts,
+			array(select castfunc::bigint from pg_cast where castsource = t.oid and casttarget in ('json'::regtype, 'jsonb'::regtype)) as jsoncasts,
+			exists (select from pg_cast join pg_proc p on p.oid = castfunc join pg_language l on l.oid = prolang
+				where castsource = 'text'::regtype and casttarget = t.oid and lanname not in ('c', 'internal') and p.oid >= 16384) as owncast
+		from pg_type t where oid = $1::bigint`)
 }
 
 // baseType returns a type, or what a domain stands for.
 func (c *catalog) baseType(oid int) *dataType {
-	t := lookup[dataType](c, oid, `
-		select oid::bigint, typbasetype::bigint as base, format('%s.%I', typnamespace::regnamespace, typname) as name, typcategory as category
-		from pg_type where oid = $1::bigint`)
+	t := c.dataType(oid)
 	if t.Base != 0 {
 		return c.baseType(t.Base)
 	}
@@ -200,14 +254,8 @@ func (t *dataType) isText() bool        { return t.is(pgtype.TextOID, pgtype.Var
 // exact reports whether equal values of the type always print alike, as 1.0 and 1.00 do not.
 func (t *dataType) exact() bool {
 	const anyEnum = 3500
-	return t.isInteger() || t.isText() || t.Category == "E" ||
+	return t.isInteger() || t.isText() || t.Category == enumType ||
 		t.is(anyEnum, pgtype.BoolOID, pgtype.UUIDOID, pgtype.DateOID, pgtype.TimestampOID, pgtype.TimestamptzOID)
-}
-
-// loggable reports whether a value is the same after a trigger has printed it and a reverse query has read it.
-func (t *dataType) loggable() bool {
-	const money = 790
-	return slices.Contains([]string{"B", "D", "E", "I", "N", "S", "U"}, t.Category) && !t.is(money)
 }
 
 type collation struct {

@@ -12,8 +12,10 @@
 // chain still stands, the key is found. If not, a row nearer the key has changed
 // and logged its old values, and the same argument applies to that row.
 //
-// Postgres parses the query and resolves its names. A node that this package
-// does not know gives no link, so it may name too many keys and never too few.
+// Postgres parses the query and resolves its names. An expression that this package
+// cannot follow gives no link, so it may name too many keys and never too few.
+// A function, type or kind of node is opaque unless it is known to read only
+// what a trigger or a stamp sees.
 package lineage
 
 import (
@@ -31,13 +33,15 @@ import (
 
 // Lineage is what a query reads. Every name in it is quoted and has its schema.
 type Lineage struct {
-	Sources   []Source
-	Views     []string
-	Functions []string // those that are not built in
+	Sources []Source
+	Views   []string
+	Objects []string // what else it depends on, such as "function pg_catalog.lower"
 
-	OpaqueFunctions []string // those that may read tables
-	OpaqueRelations []string // those that can have no trigger
-	ReadsClock      bool
+	OpaqueFunctions  []string // those that may read what no trigger sees
+	OpaqueValues     []string // whatever else may, such as "the type pg_catalog.regclass"
+	OpaqueRelations  []string // those that can have no trigger
+	TrustedFunctions []string // those that are said to read nothing, and whose bodies cannot be followed
+	ReadsClock       bool
 	// Ambiguous lists the parts of the key that have several spellings, such as one compared with citext.
 	Ambiguous []int
 }
@@ -64,6 +68,8 @@ type Route struct {
 	// It is empty if the columns are the parts.
 	SQL string
 	Via []string // the tables that SQL joins
+	// Prints says that the result of SQL may depend on how the session prints values as text.
+	Prints bool `json:",omitempty"`
 }
 
 // Lookup is a search of a table, which is quick if one of its terms starts an index.
@@ -82,11 +88,17 @@ type IndexTerm struct {
 }
 
 // Analyze returns the lineage of a query for one key. It needs the TEMP right,
-// and a transaction of its own that the caller rolls back. Until then, nobody
-// can change the definitions of the tables and views that the query reads.
+// and a transaction of its own that starts with PinSearchPath and that the caller rolls
+// back. Until then, nobody can change the definitions of the tables and views that the query reads.
 func Analyze(ctx context.Context, tx pgx.Tx, key cachekey.Shape, row pgsql.KeyRow, query string) (*Lineage, error) {
-	a := &analysis{catalog: &catalog{ctx: ctx, tx: tx, rows: map[lookupKey]any{}}, key: key, keyParts: row.Parts}
-	view := a.catalog.temporaryView(fmt.Sprintf("select from (%s) as key, lateral %s as q", row.SQL, query))
+	a := &analysis{
+		catalog: &catalog{ctx: ctx, tx: tx, rows: map[lookupKey]any{}}, key: key, keyParts: row.Parts,
+		builtIns: knownBuiltIns(), nodes: knownNodes(), met: map[string]bool{}, unsteady: map[int]bool{},
+		around: surroundings{user: role{object: currentRole}, reader: role{object: currentRole}},
+		found:  Lineage{Objects: []string{anyCast}},
+	}
+	a.checkText(query)
+	view := a.catalog.temporaryView(fmt.Sprintf("select from (%s) as key, lateral %s as q", row.SQL, query), "")
 	keyPosition := view.Field("jointree").Nth("fromlist", 1).Int("rtindex")
 	a.visitQuery(&scope{query: view, entries: map[int]*entry{keyPosition: {isKey: true}}})
 	a.addLockedRelations()
@@ -98,8 +110,6 @@ func Analyze(ctx context.Context, tx pgx.Tx, key cachekey.Shape, row pgsql.KeyRo
 	if a.catalog.err != nil {
 		return nil, a.catalog.err
 	}
-	// Postgres turns these literals into constants while it parses.
-	a.found.ReadsClock = a.found.ReadsClock || regexp.MustCompile(`(?i)'\s*(now|today|tomorrow|yesterday)\b[^']*'`).MatchString(query)
 	return &a.found, nil
 }
 
@@ -108,6 +118,13 @@ type analysis struct {
 	catalog  *catalog
 	key      cachekey.Shape
 	keyParts []int // the part that each column of the key's row holds
+	builtIns builtIns
+	nodes    *regexp.Regexp // matches the known kinds
+
+	around   surroundings
+	met      map[string]bool // for isNew
+	doubts   int             // how often it has met the clock or something opaque
+	unsteady map[int]bool    // the users' functions in which it has
 
 	occurrences []*occurrence
 	seen        []int // the OIDs of the relations met so far

@@ -10,8 +10,8 @@ import (
 
 // The values of JoinExpr.jointype, SubLink.subLinkType and Param.paramkind.
 const (
-	innerJoin = 0
 	leftJoin  = 1
+	fullJoin  = 2
 	rightJoin = 3
 
 	existsSubLink = 0
@@ -56,25 +56,57 @@ func everyEntry(s *scope) *targets {
 	return t
 }
 
-// linkJoin finds the links in a join tree, and returns the positions of its entries.
-func (a *analysis) linkJoin(s *scope, join *node) (positions []int) {
-	var filtered []int
+// linkJoin finds the links in a join tree. The query drops each row of the tree in which a required column is NULL.
+func (a *analysis) linkJoin(s *scope, join *node, required []entryColumn) {
+	own, filtered := a.required(s, join.Field("quals")), []int(nil)
+	sides := join.List("fromlist")
 	switch join.Kind() {
 	case "RANGETBLREF":
-		return []int{join.Int("rtindex")}
-	case "FROMEXPR":
-		for _, item := range join.List("fromlist") {
-			positions = append(positions, a.linkJoin(s, item)...)
-		}
-		filtered = positions
+		a.linkFilteredQuery(s, join.Int("rtindex"), required)
 	case "JOINEXPR":
-		left, right := a.linkJoin(s, join.Field("larg")), a.linkJoin(s, join.Field("rarg"))
-		positions = slices.Concat(left, right)
-		// An outer join keeps the rows of its other side, whatever its condition says.
-		filtered = map[int][]int{innerJoin: positions, leftJoin: right, rightJoin: left}[join.Int("jointype")]
+		sides = []*node{join.Field("larg"), join.Field("rarg")}
+	}
+	// An outer join keeps the rows of a side whatever its condition says, and fills the other side
+	// with NULLs. If the query then drops those rows, they might as well not have been kept.
+	outer := map[int][]bool{leftJoin: {true, false}, rightJoin: {false, true}, fullJoin: {true, true}}[join.Int("jointype")]
+	for i, side := range sides {
+		if outer != nil && outer[i] && !requiresAny(required, positionsOf(sides[1-i])) {
+			a.linkJoin(s, side, required)
+		} else {
+			a.linkJoin(s, side, slices.Concat(required, own))
+			filtered = append(filtered, positionsOf(side)...)
+		}
 	}
 	keep(a.links(place{scope: s}, join.Field("quals"), &targets{s, filtered}))
-	return positions
+}
+
+// linkFilteredQuery finds the links that a subquery or view gains because some of its columns are required.
+func (a *analysis) linkFilteredQuery(s *scope, position int, required []entryColumn) {
+	sub := a.entry(s, position).query
+	if sub == nil || sub.query.Field("setOperations") != nil {
+		return
+	}
+	var inner []entryColumn
+	for _, c := range required {
+		if output := sub.query.Nth("targetList", c.number); c.position == position && sub.passesFilter(output, true) {
+			inner = append(inner, a.nullsOf(sub, output.Field("expr"))...)
+		}
+	}
+	if inner != nil {
+		a.linkJoin(sub, sub.query.Field("jointree"), inner)
+	}
+}
+
+// positionsOf returns the positions of the entries in an item of FROM.
+func positionsOf(item *node) []int {
+	if item.Kind() == "JOINEXPR" {
+		return slices.Concat(positionsOf(item.Field("larg")), positionsOf(item.Field("rarg")))
+	}
+	return []int{item.Int("rtindex")}
+}
+
+func requiresAny(required []entryColumn, positions []int) bool {
+	return slices.ContainsFunc(required, func(c entryColumn) bool { return slices.Contains(positions, c.position) })
 }
 
 // keep gives the links of one clause to their occurrences.
@@ -95,19 +127,31 @@ func linksOf(o *occurrence, links []link) []link {
 // links returns what follows for the targets from a condition being true.
 func (a *analysis) links(at place, condition *node, t *targets) []link {
 	switch kind := condition.Kind(); {
-	case kind == "OPEXPR":
-		return a.equalityLinks(at, condition, t)
+	case kind == "OPEXPR" && len(condition.List("args")) == 2:
+		return a.equalityLinks(at, condition, [2]*node(condition.List("args")), t)
 	case kind == "SUBLINK":
 		return a.subLinkLinks(at.scope, condition, t)
-	case kind != "BOOLEXPR" || condition.Text("boolop") == "not":
-		return nil
+	case condition.Text("boolop") == "and":
+		return a.linksOfAll(at, condition.List("args"), t)
 	}
 	var arms [][]link
-	for _, arm := range condition.List("args") {
-		arms = append(arms, a.links(at, arm, t))
+	for _, conditions := range a.alternatives(at.scope, condition) {
+		arms = append(arms, a.linksOfAll(at, conditions, t))
 	}
-	if condition.Text("boolop") == "and" {
-		return slices.Concat(arms...)
+	return choose(arms)
+}
+
+func (a *analysis) linksOfAll(at place, conditions []*node, t *targets) (links []link) {
+	for _, condition := range conditions {
+		links = append(links, a.links(at, condition, t)...)
+	}
+	return links
+}
+
+// choose returns what follows from the links of one of the arms being true.
+func choose(arms [][]link) []link {
+	if len(arms) == 1 {
+		return arms[0]
 	}
 	var choices []link
 	for _, l := range slices.Concat(arms...) {
@@ -141,13 +185,23 @@ func (a *analysis) subLinkLinks(s *scope, subLink *node, t *targets) (links []li
 	return links
 }
 
-func (a *analysis) equalityLinks(at place, comparison *node, t *targets) (links []link) {
-	op, operands := a.catalog.operator(comparison.Int("opno")), comparison.List("args")
-	if !op.Equality || len(operands) != 2 {
+func (a *analysis) equalityLinks(at place, comparison *node, operands [2]*node, t *targets) (links []link) {
+	op := a.catalog.operator(comparison.Int("opno"))
+	if !op.Equality || !op.BuiltIn && !a.repeatable(a.callee(comparison)) {
 		return nil
 	}
 	for side, operand := range operands {
-		others := a.terms(at, operands[1-side], search{})
+		// An outcome by itself may have another collation than the whole expression.
+		if all := outcomes(operand); all != nil && !a.catalog.collation(comparison.Int("inputcollid")).Nondeterministic {
+			var arms [][]link
+			for _, operands[side] = range all {
+				arms = append(arms, a.equalityLinks(at, comparison, operands, t))
+			}
+			return choose(arms)
+		}
+	}
+	for side, operand := range operands {
+		others := a.argumentTerms(at, comparison, 1-side, operands[1-side], search{})
 		for _, other := range others {
 			if other.of == nil && !a.fixesPart(comparison, other) {
 				others = nil
@@ -156,7 +210,7 @@ func (a *analysis) equalityLinks(at place, comparison *node, t *targets) (links 
 		if others == nil {
 			continue
 		}
-		for _, own := range a.terms(at, operand, search{targets: t}) {
+		for _, own := range a.argumentTerms(at, comparison, side, operand, search{targets: t, wrapped: !op.Groups}) {
 			choice := link{of: own.of}
 			for _, other := range others {
 				choice.anyOf = append(choice.anyOf, []link{{of: own.of, equality: &equality{own, other, op.SQL, side == 0, a.comparesExactly(comparison)}}})

@@ -144,6 +144,7 @@ type reverseQuery struct {
 	inputs      []term // one for each column that it needs of the changed row
 	parts       map[int]string
 	member      bool // one of the parts is a ranking's member
+	prints      bool // as in Route
 	from, where []string
 	via         []string
 }
@@ -163,7 +164,7 @@ func (p path) flatten() *reverseQuery {
 // follow adds a path, from a row whose terms are written by own.
 func (q *reverseQuery) follow(p path, own func(term) string) {
 	for _, fix := range p.fixes {
-		q.member = q.member || fix.other.member
+		q.member, q.prints = q.member || fix.other.member, q.prints || fix.own.prints
 		if q.parts[fix.other.part] == "" {
 			q.parts[fix.other.part] = own(fix.own)
 		}
@@ -174,6 +175,7 @@ func (q *reverseQuery) follow(p path, own func(term) string) {
 		q.from = append(q.from, h.to.table.Name+" as "+alias)
 		add(&q.via, h.to.table.Name)
 		for _, e := range h.on {
+			q.prints = q.prints || e.own.prints || e.other.prints
 			left, right := own(e.own), other(e.other)
 			if !e.ownIsLeft {
 				left, right = right, left
@@ -184,9 +186,12 @@ func (q *reverseQuery) follow(p path, own func(term) string) {
 	}
 }
 
+// Parameter returns how a route's SQL names the array for one of its columns, counted from 0.
+func Parameter(column int) string { return fmt.Sprintf("$%d::pg_catalog.text[]", column+1) }
+
 func (p path) route() Route {
 	q := p.flatten()
-	r := Route{Parts: slices.Sorted(maps.Keys(q.parts)), Via: q.via}
+	r := Route{Parts: slices.Sorted(maps.Keys(q.parts)), Via: q.via, Prints: q.prints}
 	if len(p.hops) == 0 && !slices.ContainsFunc(p.fixes, func(e *equality) bool { return e.own.computed }) {
 		for _, part := range r.Parts {
 			fix := p.fixes[slices.IndexFunc(p.fixes, func(e *equality) bool { return e.other.part == part })]
@@ -198,13 +203,13 @@ func (p path) route() Route {
 	for i, input := range q.inputs {
 		name := fmt.Sprintf("c%d", i+1)
 		r.Columns, names = append(r.Columns, input.column.Name), append(names, name)
-		arrays, values = append(arrays, fmt.Sprintf("$%d::text[]", i+1)), append(values, name+input.logged+" as "+name)
+		arrays, values = append(arrays, fmt.Sprintf("pg_catalog.unnest(%s)", Parameter(i))), append(values, name+input.logged+" as "+name)
 	}
 	for _, part := range r.Parts {
-		outputs = append(outputs, fmt.Sprintf(`format('%%s', %s) collate "C"`, q.parts[part]))
+		outputs = append(outputs, fmt.Sprintf(`pg_catalog.format('%%s', %s) collate pg_catalog."C"`, q.parts[part]))
 		q.where = append(q.where, q.parts[part]+" is not null")
 	}
-	changed := fmt.Sprintf("(select %s from unnest(%s) as logged(%s)) as changed",
+	changed := fmt.Sprintf("(select %s from rows from (%s) as logged(%s)) as changed",
 		strings.Join(values, ", "), strings.Join(arrays, ", "), strings.Join(names, ", "))
 	r.SQL = fmt.Sprintf("select distinct %s from %s where %s",
 		strings.Join(outputs, ", "), strings.Join(append([]string{changed}, q.from...), ", "), strings.Join(q.where, " and "))

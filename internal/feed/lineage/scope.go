@@ -11,6 +11,13 @@ const (
 	groupEntry    = 9 // since Postgres 18
 )
 
+// The numbers of some system columns.
+const (
+	cminColumn = -3
+	xmaxColumn = -4
+	cmaxColumn = -5
+)
+
 // scope is one level of a query. A view or CTE gets a new scope for each reference.
 type scope struct {
 	query      *node
@@ -48,7 +55,7 @@ func (a *analysis) visitQuery(s *scope) *scope {
 			a.visit(s, part)
 		}
 	}
-	a.linkJoin(s, s.query.Field("jointree"))
+	a.linkJoin(s, s.query.Field("jointree"), nil)
 	a.checkConditions(s)
 	return s
 }
@@ -63,27 +70,11 @@ func (a *analysis) visit(s *scope, n *node) {
 		a.entry(s, n.Int("rtindex"))
 	case "VAR":
 		a.read(s.up(n.Int("varlevelsup")), n.Int("varno"), n.Int("varattno"))
-	case "SQLVALUEFUNCTION":
-		a.found.ReadsClock = true
 	}
-	for _, field := range []string{"funcid", "opfuncid", "aggfnoid", "winfnoid"} {
-		if oid := n.Int(field); oid > 0 {
-			a.call(a.catalog.function(oid))
-		}
-	}
+	a.checkNode(n)
 	for _, child := range n.Children() {
 		a.visit(s, child)
 	}
-}
-
-func (a *analysis) call(f *function) {
-	if !f.BuiltIn {
-		add(&a.found.Functions, f.Qualified)
-	}
-	if f.opaque() {
-		add(&a.found.OpaqueFunctions, f.Qualified)
-	}
-	a.found.ReadsClock = a.found.ReadsClock || f.readsClock()
 }
 
 // subquery returns the scope of a query that stands in an expression of s.
@@ -101,6 +92,8 @@ func (a *analysis) subquery(s *scope, query *node) *scope {
 func (a *analysis) read(s *scope, position, number int) {
 	e := a.entry(s, position)
 	switch {
+	case number == xmaxColumn, number == cminColumn, number == cmaxColumn:
+		a.noteOpaque(&a.found.OpaqueValues, "a system column that a lock on the row changes")
 	case e.table != nil:
 		if c := e.table.table.column(number); c != nil && c.Virtual == "" {
 			e.table.reads[c.Name] = true
@@ -165,11 +158,16 @@ func (a *analysis) visitCTE(home *scope, cte *node) *scope {
 }
 
 func (a *analysis) enterRelation(e *entry, oid int) {
-	r, first := a.catalog.relation(oid), !slices.Contains(a.seen, oid)
+	r := a.catalog.relation(oid)
 	add(&a.seen, oid)
 	if r.Query != "" {
 		add(&a.found.Views, r.Name)
-		e.query = a.visitQuery(&scope{query: a.catalog.viewQuery(r)})
+		inner := a.around
+		inner.reader = inner.user
+		if r.Reader != 0 {
+			inner.reader = role{r.Reader, ownerOf(r.Name)}
+		}
+		a.within(inner, func() { e.query = a.visitQuery(&scope{query: a.catalog.viewQuery(r)}) })
 		return
 	}
 	if !r.Watchable {
@@ -177,21 +175,22 @@ func (a *analysis) enterRelation(e *entry, oid int) {
 	}
 	e.table = &occurrence{table: r, reads: map[string]bool{}, anyColumn: len(r.Policies) > 0}
 	a.occurrences = append(a.occurrences, e.table)
-	if first {
-		a.visitPolicies(r)
+	if r.Secured && a.isNew("policies", oid) {
+		a.visitPolicies(r, oid)
 	}
 }
 
 // visitPolicies finds the tables that a table's row security policies read. The
 // policies may apply to the refresher's role even if they do not apply to this one.
-func (a *analysis) visitPolicies(r *relation) {
-	before := a.found
-	for _, policy := range r.Policies {
-		a.visit(&scope{}, a.catalog.parse(policy))
-	}
-	if !r.Filtered {
-		a.found.OpaqueFunctions, a.found.ReadsClock = before.OpaqueFunctions, before.ReadsClock
-	}
+func (a *analysis) visitPolicies(r *relation, oid int) {
+	inner := a.around
+	add(&a.found.Objects, inner.reader.object)
+	inner.dormant = inner.dormant || !a.catalog.filters(oid, inner.reader.oid)
+	a.within(inner, func() {
+		for _, policy := range r.Policies {
+			a.visit(&scope{}, a.catalog.parse(policy))
+		}
+	})
 }
 
 // addLockedRelations is the safety net for a tree that was not understood. A

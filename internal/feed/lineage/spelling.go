@@ -32,7 +32,9 @@ func (a *analysis) checkSpelling(s *scope, n *node, exact bool) {
 		exact = a.catalog.operator(n.Int("opno")).Equality && a.comparesExactly(n)
 	case "COERCEVIAIO":
 		to := a.catalog.baseType(n.Int("resulttype"))
-		exact = exact && (to.isText() || to.Category == "E")
+		exact = exact && (to.isText() || to.Category == enumType)
+	case "NULLTEST":
+		exact = true
 	case "RELABELTYPE", "": // Another name for the type, or a list.
 	default:
 		exact = false
@@ -81,8 +83,12 @@ func (a *analysis) comparesExactly(equality *node) bool {
 	return a.comparedType(equality).exact() && !a.catalog.collation(equality.Int("inputcollid")).Nondeterministic
 }
 
+// comparedType returns the type whose built-in equality a comparison uses. A user's operator may treat any values alike, and so has none.
 func (a *analysis) comparedType(comparison *node) *dataType {
-	return a.catalog.baseType(a.catalog.operator(comparison.Int("opno")).Left)
+	if op := a.catalog.operator(comparison.Int("opno")); op.BuiltIn {
+		return a.catalog.baseType(op.Left)
+	}
+	return &dataType{}
 }
 
 // oneOrAll returns the item with a number, counted from 1, or all items if there is no such item.

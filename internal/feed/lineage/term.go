@@ -26,6 +26,7 @@ type term struct {
 	computed      bool // it is more than the column under another type's name
 	lossy         bool // it may give one result for two spellings of the column
 	zoned         bool // it depends on the time zone, so no index can hold it
+	prints        bool // it may depend on how the session prints values as text
 }
 
 func (t term) sql(column string) string { return t.before + column + t.after }
@@ -105,7 +106,7 @@ func (a *analysis) columnTerms(s *scope, v *node, want search) []term {
 		return a.terms(place{scope: row}, a.catalog.parse(c.Virtual), want)
 	}
 	t := term{of: e.table, column: c, result: a.catalog.baseType(c.Type)}
-	if want.targets != nil && !t.result.loggable() {
+	if want.targets != nil && !a.loggable(t.result) {
 		return nil
 	}
 	t.logged = "::" + t.result.Name
@@ -189,14 +190,15 @@ func (a *analysis) armTerms(s *scope, operation *node, number int, filterable bo
 func (a *analysis) castTerms(at place, cast *node, want search) []term {
 	to, throughText := a.catalog.baseType(cast.Int("resulttype")), cast.Kind() == "COERCEVIAIO"
 	// Reading a date from text can read the clock, as in 'today'.
-	readsDate := throughText && to.Category == "D"
+	readsDate := throughText && to.Category == dateType
 	want.wrapped = true
 	terms := a.terms(at, cast.Field("arg"), want)
 	for i, t := range terms {
-		if t.of != nil && (readsDate || !to.loggable()) {
+		if t.of != nil && (readsDate || !a.loggable(to) || throughText && !a.loggable(t.result)) {
 			return nil
 		}
-		t.lossy = t.lossy || throughText && !to.isText() && to.Category != "E"
+		t.lossy = t.lossy || throughText && !to.isText() && to.Category != enumType
+		t.prints = t.prints || throughText && (!t.result.exact() || t.result.Category == dateType)
 		t.computed = t.computed || throughText
 		terms[i] = t.cast(to)
 	}
@@ -205,15 +207,13 @@ func (a *analysis) castTerms(at place, cast *node, want search) []term {
 
 // callTerms follows a function or operator whose other arguments are constants.
 func (a *analysis) callTerms(at place, call *node, want search) []term {
-	f, result := a.catalog.function(call.Int("funcid")), call.Int("funcresulttype")
+	f, args := a.callee(call), call.List("args")
 	opening, separator := f.Qualified+"(", ", "
-	args := call.List("args")
 	if call.Kind() == "OPEXPR" {
-		f, result = a.catalog.function(call.Int("opfuncid")), call.Int("opresulttype")
 		opening, separator = "(", " "+a.catalog.operator(call.Int("opno")).SQL+" "
 	}
 	variable := slices.IndexFunc(args, func(arg *node) bool { return arg.Kind() != "CONST" })
-	if variable < 0 || !f.repeatable() || call.Text("funcvariadic") == "true" || call.Kind() == "OPEXPR" && len(args) != 2 {
+	if variable < 0 || !a.repeatable(f) || call.Text("funcvariadic") == "true" || call.Kind() == "OPEXPR" && len(args) != 2 {
 		return nil
 	}
 	before, after := opening, ""
@@ -229,12 +229,37 @@ func (a *analysis) callTerms(at place, call *node, want search) []term {
 		}
 	}
 	want.wrapped = true
-	terms := a.terms(at, args[variable], want)
+	terms := a.argumentTerms(at, call, variable, args[variable], want)
 	for i, t := range terms {
 		resizes := f.BuiltIn && len(args) == 1 && t.result.isInteger() && slices.Contains([]string{"int2", "int4", "int8", "numeric"}, f.Name)
-		t.before, t.after, t.result = before+t.before, t.after+after+")", a.catalog.baseType(result)
+		t.before, t.after, t.result = before+t.before, t.after+after+")", a.catalog.baseType(typeOf(call))
 		t.computed, t.lossy, t.zoned = true, t.lossy || !resizes, t.zoned || !f.Immutable
+		t.prints = t.prints || !f.BuiltIn
 		terms[i] = t
+	}
+	return terms
+}
+
+// argumentTerms returns the terms of an argument of a function or operator, each with the very type that the
+// query passed. Users can overload a name for a domain and for its base type, and then that type picks the function.
+func (a *analysis) argumentTerms(at place, call *node, index int, arg *node, want search) []term {
+	terms := a.terms(at, arg, want)
+	f, op := a.callee(call), a.catalog.operator(call.Int("opno"))
+	builtIn, declared := f.BuiltIn, f.ArgumentTypes
+	if call.Kind() == "OPEXPR" {
+		builtIn, declared = op.BuiltIn, []int{op.Left, op.Right}
+	}
+	if builtIn || terms == nil {
+		return terms
+	} else if index >= len(declared) {
+		return nil
+	}
+	passed := a.catalog.dataType(a.passedType(declared[index], arg))
+	if passed.Category == pseudoType {
+		return nil
+	}
+	for i, t := range terms {
+		terms[i] = t.cast(passed)
 	}
 	return terms
 }
