@@ -44,7 +44,7 @@ func (p *planner) findTable(ctx context.Context, name string) (found *table, err
 		return tx.QueryRow(ctx, `
 			select coalesce((select json_build_object('Name', format('%s.%I', relnamespace::regnamespace, relname), 'Watchable', relkind in ('r', 'p'), 'Columns', (
 				select json_agg(json_build_object('Name', attname, 'Category', typcategory, 'Type', format('%s.%I', typnamespace::regnamespace, typname),
-					'Ambiguous', proname in ('bpcharout', 'citextout') or provolatile <> 'i' and typcategory not in ('D', 'E')
+					'Ambiguous', proname in ('bpcharout', 'citextout', 'interval_out') or provolatile <> 'i' and typcategory not in ('D', 'E')
 						or exists (select from pg_collation where oid = attcollation and not collisdeterministic),
 					'Computed', attgenerated = 'v' or typcategory in ('B', 'I')))
 				from pg_attribute join pg_type t on t.oid = atttypid join pg_proc p on p.oid = typoutput where attrelid = c.oid and attnum > 0))::text

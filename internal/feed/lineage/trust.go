@@ -41,7 +41,7 @@ func (a *analysis) checkNode(n *node) {
 	switch kind := n.Kind(); {
 	case !a.nodes.MatchString(kind):
 		a.noteOpaque(&a.found.OpaqueValues, "an expression of the kind "+kind)
-	case kind == "SQLVALUEFUNCTION" && typeOf(n) == pgtype.NameOID:
+	case kind == "SQLVALUEFUNCTION" && n.Int("type") == pgtype.NameOID:
 		a.noteBehavior(behavior{clock: true, uses: []string{currentRole}})
 	case kind == "SQLVALUEFUNCTION":
 		a.noteBehavior(behavior{clock: true})
@@ -70,7 +70,7 @@ func (a *analysis) checkNode(n *node) {
 func typeOf(n *node) int {
 	for _, field := range []string{
 		"vartype", "consttype", "paramtype", "funcresulttype", "opresulttype", "aggtype", "wintype", "resulttype",
-		"casetype", "coalescetype", "minmaxtype", "array_typeid", "row_typeid", "refrestype", "typid", "type",
+		"casetype", "coalescetype", "minmaxtype", "array_typeid", "row_typeid", "refrestype", "typid",
 	} {
 		if oid := n.Int(field); oid > 0 {
 			return oid
