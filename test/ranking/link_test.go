@@ -35,9 +35,12 @@ func TestHowEachTableReachesMembers(t *testing.T) {
 			"players: a change moves members by id through scores", "scores: a change moves members by game, player"}},
 		{"team", teamsQuery, []string{
 			"memberships: a change moves members by team (in all cached boards)", "scores: a change moves members by game, player through memberships"}},
-		// The condition of an outer join says nothing of the rows that it keeps.
+		// A row that an outer join fills with NULLs is no member's.
 		{"id", "select p.id, s.points as score from scores s left join players p on s.player = p.id and s.points > 1 where s.game = key.id", []string{
-			"players: a change moves members by id (in all cached boards)", "scores: " + unlinked}},
+			"players: a change moves members by id through scores", "scores: a change moves members by game, player"}},
+		// The condition of an outer join says nothing of the rows that it keeps.
+		{"id", "select p.id, s.points as score from players p left join scores s on s.player = p.id and s.game = key.id", []string{
+			"players: a change moves members by id (in all cached boards)", "scores: a change moves members by game, player"}},
 		{"player", "select player, points + bonus as score from scores, rules where game = key.id", []string{
 			"rules: " + unlinked, "scores: a change moves members by game, player"}},
 		{"player", "select player, rank() over (order by points) as score from scores where game = key.id", []string{"scores: " + unlinked}},
