@@ -30,17 +30,17 @@ type tableColumn struct {
 }
 
 // findTable returns nil if there is no such table.
-func (p *planner) findTable(ctx context.Context, name string) (found *table, err error) {
+func findTable(ctx context.Context, conn *pgx.Conn, name string) (found *table, err error) {
 	const syntaxError, invalidName = "42601", "42602"
 	var oid *int64
-	err = p.conn.QueryRow(ctx, "select pg_catalog.to_regclass($1)::pg_catalog.oid::bigint", name).Scan(&oid)
+	err = conn.QueryRow(ctx, "select pg_catalog.to_regclass($1)::pg_catalog.oid::bigint", name).Scan(&oid)
 	if state := pgsql.SQLState(err); state == syntaxError || state == invalidName {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
 	var text string
-	err = p.inCatalog(ctx, func(tx pgx.Tx) error {
+	err = inCatalog(ctx, conn, func(tx pgx.Tx) error {
 		return tx.QueryRow(ctx, `
 			select coalesce((select json_build_object('Name', format('%s.%I', relnamespace::regnamespace, relname), 'Watchable', relkind in ('r', 'p'), 'Columns', (
 				select json_agg(json_build_object('Name', attname, 'Category', typcategory, 'Type', format('%s.%I', typnamespace::regnamespace, typname),
@@ -75,7 +75,7 @@ func (t *table) keyColumn(name string, key cachekey.Shape, part int) (tableColum
 // addListed adds an entry of the dataset's Watch, whose columns are the key's parts.
 func (p *planner) addListed(ctx context.Context, entry dataset.Watch) error {
 	key := p.dataset.Key
-	t, err := p.findTable(ctx, entry.Table)
+	t, err := findTable(ctx, p.conn, entry.Table)
 	switch {
 	case err != nil:
 		return err
@@ -111,5 +111,5 @@ func (p *planner) addListed(ctx context.Context, entry dataset.Watch) error {
 		s.Routes = []lineage.Route{route}
 	}
 	p.Sources = append(p.Sources, source{s, fromList})
-	return p.inCatalog(ctx, func(tx pgx.Tx) error { return p.dependOn(ctx, tx, []string{t.Name}, nil) })
+	return inCatalog(ctx, p.conn, func(tx pgx.Tx) error { return p.dependOn(ctx, tx, []string{t.Name}, nil) })
 }

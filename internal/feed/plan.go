@@ -119,7 +119,7 @@ func (f *Feed) makePlan(ctx context.Context, d *spec.Dataset) (*plan, error) {
 func (p *planner) addSources(ctx context.Context) error {
 	d := p.dataset
 	for _, name := range d.Unwatched {
-		t, err := p.findTable(ctx, name)
+		t, err := findTable(ctx, p.conn, name)
 		if err != nil {
 			return err
 		} else if t == nil {
@@ -230,7 +230,7 @@ func (p *planner) analyze(ctx context.Context, query pgsql.SQL) (*lineage.Lineag
 		return nil, err
 	}
 	var read *lineage.Lineage
-	err = p.inCatalog(ctx, func(tx pgx.Tx) error {
+	err = inCatalog(ctx, p.conn, func(tx pgx.Tx) error {
 		if read, err = lineage.Analyze(ctx, tx, query.Key, row, subquery); err != nil {
 			return err
 		}
@@ -246,8 +246,8 @@ func (p *planner) analyze(ctx context.Context, query pgsql.SQL) (*lineage.Lineag
 }
 
 // inCatalog runs queries of the catalog in a transaction that it rolls back.
-func (p *planner) inCatalog(ctx context.Context, work func(pgx.Tx) error) error {
-	tx, err := p.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + "; " + lineage.PinSearchPath + "; " + usualSettings})
+func inCatalog(ctx context.Context, conn *pgx.Conn, work func(pgx.Tx) error) error {
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + "; " + lineage.PinSearchPath + "; " + usualSettings})
 	if err != nil {
 		return err
 	}

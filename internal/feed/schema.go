@@ -61,7 +61,7 @@ func (f *Feed) vouchFor(ctx context.Context, s schemaState, d *spec.Dataset) err
 		return err
 	})
 	switch {
-	case isBadQuery(err):
+	case pgsql.IsBadQuery(err):
 		return notInstalled(d.Name, fmt.Sprintf("its tables cannot be found (%v)", err))
 	case err != nil:
 		return pgsql.Classify(ctx, err)
