@@ -64,10 +64,13 @@ func (e *encoder) value(p *plan, at unsafe.Pointer, depth int) error {
 		return e.bytes(unsafe.Slice((*byte)(at), p.size))
 	case kindJSON:
 		text := *(*[]byte)(at)
-		if len(text) > 0 && len(text) <= MaxValue && !json.Valid(text) {
+		if len(text) == 0 || len(text) > MaxValue {
+			return e.bytes(text)
+		}
+		if !json.Valid(text) {
 			return errors.New("a json.RawMessage is not valid JSON")
 		}
-		return e.bytes(text)
+		return e.extension(verbatim, append([]byte{jsonText}, text...))
 	case kindRaw:
 		return e.raw(cmp.Or(*(*string)(at), Nil), depth)
 	case kindAny:

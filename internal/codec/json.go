@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"unicode/utf8"
 )
 
 // AppendJSON appends a payload to dst as JSON. Fields keep their order and
-// numbers their digits. Times become RFC 3339, bytes become base64, and
-// NaN and the infinities become strings. It fails with ErrDamaged or ErrLimit,
+// numbers their digits. Times become RFC 3339, bytes become base64, a json.RawMessage
+// stays JSON, and NaN and the infinities become strings. It fails with ErrDamaged or ErrLimit,
 // or with ErrSchema if a map's key is a list or a map.
 func AppendJSON(dst []byte, payload string) ([]byte, error) {
 	if err := validate(payload, 0); err != nil {
@@ -35,6 +36,12 @@ func (d *decoder) json(dst []byte, depth int, spaced bool) (_ []byte, err error)
 	case t.class == extension && t.n == verbatim && depth < MaxDepth:
 		inner := newDecoder(t.s)
 		return inner.json(dst, depth+1, spaced)
+	case t.class == bin && t.n == jsonText:
+		buf := bytes.NewBuffer(dst)
+		if json.Compact(buf, View(t.s)) != nil {
+			return nil, d.damage()
+		}
+		return buf.Bytes(), nil
 	case t.class == damaged:
 		return nil, d.damage()
 	case t.class == null:
@@ -96,9 +103,24 @@ func (t token) appendQuoted(dst []byte) ([]byte, error) {
 	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
 		return append(append(append(dst, '"'), text...), '"'), nil
 	}
-	buf := bytes.NewBuffer(dst)
-	out := json.NewEncoder(buf)
+	return appendEscaped(dst, text), nil
+}
+
+// appendEscaped appends a JSON string, a piece at a time, since the encoder has a buffer of its own.
+func appendEscaped(dst []byte, text string) []byte {
+	const pieceSize = 32 << 10
+	var piece bytes.Buffer
+	out := json.NewEncoder(&piece)
 	out.SetEscapeHTML(false)
-	err := out.Encode(text)
-	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), err
+	dst = append(dst, '"')
+	for text != "" {
+		n := min(len(text), pieceSize)
+		for n < len(text) && n < pieceSize+utf8.UTFMax && !utf8.RuneStart(text[n]) {
+			n++
+		}
+		piece.Reset()
+		_ = out.Encode(text[:n]) // every string has a JSON form
+		dst, text = append(dst, piece.Bytes()[len(`"`):piece.Len()-len("\"\n")]...), text[n:]
+	}
+	return append(dst, '"')
 }

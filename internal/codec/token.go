@@ -37,6 +37,9 @@ const (
 	zonedTimeSize = 16
 	// verbatim wraps a value that must be read without its type's methods.
 	verbatim = 2
+	// jsonText starts the content of a verbatim that holds JSON text instead. No msgpack value starts with it, so
+	// a reader that does not know it fails. It reads as a bin whose n is jsonText.
+	jsonText = 0xc1
 	// scannedColumn holds the index of a column for DecodeRow's caller to scan. It is never stored.
 	scannedColumn = 3
 )
@@ -154,6 +157,9 @@ func (d *decoder) extension(n uint64) token {
 		return t
 	}
 	id, content := t.s[0], t.s[1:]
+	if id == verbatim && content != "" && content[0] == jsonText {
+		return token{class: bin, n: jsonText, s: content[1:]}
+	}
 	if id != timestampID && id != zonedTime {
 		return token{class: extension, n: uint64(id), s: content}
 	}
