@@ -50,6 +50,7 @@ linters:
             - "${config-path}/internal/hotset/*.go"
             - "${config-path}/internal/keyindex/*.go"
             - "${config-path}/internal/load/*.go"
+            - "${config-path}/internal/memory/*.go"
             - "${config-path}/internal/notify/*.go"
             - "${config-path}/internal/queue/*.go"
             - "${config-path}/internal/redisconn/*.go"

@@ -22,13 +22,13 @@ var luaFiles embed.FS
 type Filter struct {
 	conn      *redisconn.Conn
 	keyPrefix string
-	checks    func() *redisconn.Gets
+	checks    func() *redisconn.Batcher[string, string]
 }
 
 // NewFilter returns the filter of a dataset.
 func NewFilter(conn *redisconn.Conn, name string) *Filter {
 	f := &Filter{conn: conn, keyPrefix: conn.Key("filter:{" + name + ":")}
-	f.checks = sync.OnceValue(func() *redisconn.Gets {
+	f.checks = sync.OnceValue(func() *redisconn.Batcher[string, string] {
 		return redisconn.NewBatcher(conn, redisconn.MaxReadBatch, f.readBlocks, func(id string) string { return id })
 	})
 	return f

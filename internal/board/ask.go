@@ -40,7 +40,8 @@ func (r request) rows() int {
 // reply is the answer to a request.
 type reply struct {
 	Answer
-	err error
+	err    error
+	noRoom bool // other answers have filled its batch, so it must be asked again
 }
 
 type batcher = redisconn.Batcher[request, reply]
@@ -80,8 +81,20 @@ func (b *Boards) ask(ctx context.Context, r request) (Answer, error) {
 	if b.conn.IsCluster() {
 		key = b.entries.Key(r.id)
 	}
-	found, err := batchers().For(key).Add(r, false).Wait(ctx)
-	return found.Answer, cmp.Or(err, found.err)
+	for {
+		found, err := batchers().For(key).Add(r, false).Wait(ctx)
+		if !found.noRoom {
+			return found.Answer, cmp.Or(err, found.err)
+		}
+	}
+}
+
+// Bytes returns what the answer's rows take as Redis has them.
+func (a *Answer) Bytes() (bytes int) {
+	for i := range a.Rows {
+		bytes += len(a.Rows[i].value)
+	}
+	return bytes
 }
 
 // group is the requests for one board in one call of the script, by their places in the batch.
@@ -90,12 +103,12 @@ type group struct {
 	members, runs []int
 }
 
-// send answers a batch, in one round trip unless its rows are large.
+// send answers a batch, in one round trip unless its rows are large. Its calls share redisconn.MaxBytes.
 func (b *Boards) send(ctx context.Context, requests []request) ([]reply, error) {
 	calls := b.divide(requests)
 	steps := make([]*redisconn.Step, len(calls))
 	for i, groups := range calls {
-		steps[i] = b.scripts.ask.Once(nil, maxAnswerBytes)
+		steps[i] = b.scripts.ask.Once(nil, min(maxAnswerBytes, redisconn.MaxBytes/len(calls)))
 		for _, g := range groups {
 			steps[i].Keys = append(steps[i].Keys, b.entries.Key(g.id), b.key(g.id, "order"), b.key(g.id, "rows"))
 			steps[i].Shared = g.appendArguments(steps[i].Shared, requests)
@@ -105,31 +118,37 @@ func (b *Boards) send(ctx context.Context, requests []request) ([]reply, error) 
 		return nil, err
 	}
 	replies := make([]reply, len(requests))
+	var apart []int
 	for i, groups := range calls {
 		result := results(steps[i].Values)
 		for _, g := range groups {
 			if len(steps[i].Values) > 0 {
 				g.read(&result, requests, replies)
-			} else if err := b.sendApart(ctx, g, requests, replies); err != nil {
-				return nil, err
+			} else {
+				apart = slices.Concat(apart, g.members, g.runs)
 			}
 		}
 	}
-	return replies, nil
+	return replies, b.sendApart(ctx, apart, requests, replies)
 }
 
-// sendApart gives each request a call of its own, for a group whose call was too large.
-func (b *Boards) sendApart(ctx context.Context, g *group, requests []request, replies []reply) error {
-	if len(requests) == 1 {
-		replies[0].err = errTooLarge
-		return nil
-	}
-	for _, i := range slices.Concat(g.members, g.runs) {
-		alone, err := b.send(ctx, requests[i:i+1])
-		if err != nil {
-			return err
+// sendApart gives the requests at some places a call each, because their shared call was
+// too large. It stops once their answers take redisconn.MaxBytes.
+func (b *Boards) sendApart(ctx context.Context, places []int, requests []request, replies []reply) error {
+	bytes := 0
+	for _, i := range places {
+		switch {
+		case len(requests) == 1:
+			replies[i].err = errTooLarge
+		case bytes >= redisconn.MaxBytes:
+			replies[i].noRoom = true
+		default:
+			alone, err := b.send(ctx, requests[i:i+1])
+			if err != nil {
+				return err
+			}
+			replies[i], bytes = alone[0], bytes+alone[0].Bytes()
 		}
-		replies[i] = alone[0]
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
@@ -31,6 +32,7 @@ type Changer struct {
 // New returns the changer of a dataset. A process must have only one for each.
 func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries, filter *bloom.Filter, boards *board.Boards, topic *notify.Topic) *Changer {
 	c := &Changer{conn: conn, state: state, entries: entries, filter: filter, boards: boards, topic: topic}
+	c.pending.ids = memory.NewIDMap[uint64](conn.Memory.Backlog)
 	mergers := func(mark store.Mark) *redisconn.Mergers[string, store.Marked] {
 		return redisconn.NewMergers(conn, func(ctx context.Context, ids []string) ([]store.Marked, error) { return c.send(ctx, mark, ids) })
 	}

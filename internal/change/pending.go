@@ -3,21 +3,18 @@ package change
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
-
-const maxPending = 500_000
 
 // pendingInvalidations holds the ids for which this process knows more than Redis
 // does: it loaded them while Redis was down, or its Invalidate failed. It invalidates
@@ -28,7 +25,7 @@ type pendingInvalidations struct {
 
 	mu     sync.Mutex
 	serial uint64
-	ids    map[string]uint64 // the serial of each id's latest addition
+	ids    *memory.IDMap[uint64] // the serial of each id's latest addition
 }
 
 // InvalidateLater has ids invalidated when Redis is back, and drops what this
@@ -36,18 +33,14 @@ type pendingInvalidations struct {
 func (c *Changer) InvalidateLater(ids []string, asOf envelope.Time) error {
 	p := &c.pending
 	p.mu.Lock()
-	full := len(p.ids) >= maxPending
-	if !full {
-		if p.ids == nil {
-			p.ids = map[string]uint64{}
-		}
-		p.serial++
-		for _, id := range ids {
-			p.ids[strings.Clone(id)] = p.serial
-		}
-		if !p.any.Swap(true) {
-			c.conn.Tasks.Go(c.retryUntilDone)
-		}
+	p.serial++
+	full := false
+	for _, id := range ids {
+		added := p.ids.Put(id, p.serial)
+		full = full || !added
+	}
+	if !p.any.Swap(true) {
+		c.conn.Tasks.Go(c.retryUntilDone)
 	}
 	p.mu.Unlock()
 
@@ -57,7 +50,7 @@ func (c *Changer) InvalidateLater(ids []string, asOf envelope.Time) error {
 	}
 	c.topic.Hear(removed...)
 	if full {
-		return fmt.Errorf("%w for so long that %d ids wait to be invalidated", redisconn.ErrRedis, maxPending)
+		return fmt.Errorf("%w for so long that too many ids wait to be invalidated", redisconn.ErrRedis)
 	}
 	return nil
 }
@@ -70,19 +63,29 @@ func (c *Changer) Pending(id string) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.ids[id] != 0
+	_, pending := p.ids.Get(id)
+	return pending
 }
 
 // Get reads as Entries.Get does, but first checks for pending invalidations. If Redis
 // answers for such an id, Get repeats the invalidation, so the read misses.
-func (c *Changer) Get(ctx context.Context, reads []store.Read) {
+func (c *Changer) Get(ctx context.Context, reads []store.Read) { c.GetEach(ctx, reads, func(int) {}) }
+
+// GetEach is Get in the manner of Entries.GetEach.
+func (c *Changer) GetEach(ctx context.Context, reads []store.Read, arrived func(int)) {
 	var suspects []int
 	for i := 0; c.pending.any.Load() && i < len(reads); i++ {
 		if c.Pending(reads[i].ID) {
 			suspects = append(suspects, i)
 		}
 	}
-	c.entries.Get(ctx, reads)
+	c.entries.GetEach(ctx, reads, func(i int) {
+		if _, suspect := slices.BinarySearch(suspects, i); suspect && reads[i].Err == nil {
+			reads[i].Raw = ""
+		} else {
+			arrived(i)
+		}
+	})
 	suspects = slices.DeleteFunc(suspects, func(i int) bool { return reads[i].Err != nil })
 	if len(suspects) == 0 {
 		return
@@ -93,7 +96,8 @@ func (c *Changer) Get(ctx context.Context, reads []store.Read) {
 	}
 	err := c.retry(ctx, ids)
 	for _, i := range suspects {
-		reads[i].Raw, reads[i].Err = "", err
+		reads[i].Err = err
+		arrived(i)
 	}
 }
 
@@ -109,8 +113,8 @@ func (c *Changer) retry(ctx context.Context, ids []string) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, id := range ids {
-		if p.ids[id] <= serial {
-			delete(p.ids, id)
+		if added, _ := p.ids.Get(id); added <= serial {
+			p.ids.Delete(id)
 		}
 	}
 	return nil
@@ -124,9 +128,8 @@ func (c *Changer) retryUntilDone() {
 			continue
 		}
 		p.mu.Lock()
-		ids := slices.Collect(maps.Keys(p.ids))
+		ids := p.ids.IDs()
 		if len(ids) == 0 {
-			p.ids = nil
 			p.any.Store(false)
 			p.mu.Unlock()
 			return

@@ -44,6 +44,30 @@ func AllowBatchFull(ctx context.Context) context.Context {
 // AllowsBatchFull reports whether ctx comes from AllowBatchFull.
 func AllowsBatchFull(ctx context.Context) bool { return ctx.Value(mayStopKey{}) != nil }
 
+// BatchLimits tells a loader that reads its values piece by piece how much memory it has.
+type BatchLimits struct {
+	// Full is the bytes of finished values past which the batch is full.
+	Full int
+	// Once a value passes Outsize bytes, the loader calls MakeRoom, unless that is nil or has been called.
+	Outsize  int
+	MakeRoom func(context.Context) error
+}
+
+type limitsKey struct{}
+
+// WithBatchLimits returns a context for a loader.
+func WithBatchLimits(ctx context.Context, limits BatchLimits) context.Context {
+	return context.WithValue(ctx, limitsKey{}, limits)
+}
+
+// BatchLimitsOf returns what WithBatchLimits has set. Without that, a batch is full at MaxValue.
+func BatchLimitsOf(ctx context.Context) BatchLimits {
+	if limits, ok := ctx.Value(limitsKey{}).(BatchLimits); ok {
+		return limits
+	}
+	return BatchLimits{Full: MaxValue}
+}
+
 // View returns the bytes of s without a copy. They must not be written to.
 func View(s string) []byte {
 	return unsafe.Slice(unsafe.StringData(s), len(s))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -15,7 +16,7 @@ import (
 type eagerQueue struct {
 	mu      sync.Mutex
 	ids     []string
-	queued  map[string]bool
+	queued  *memory.IDMap[struct{}]
 	running bool
 }
 
@@ -26,11 +27,12 @@ func (l *Loader) LoadEagerly(ids []string) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.running {
-		q.queued, q.running = map[string]bool{}, l.Conn.Tasks.Go(l.drainEager)
+		q.running = l.Conn.Tasks.Go(l.drainEager)
 	}
 	for _, id := range ids {
-		if !q.queued[id] && len(q.ids) < flight.MaxWaiting/2 {
-			q.ids, q.queued[id] = append(q.ids, id), true
+		_, known := q.queued.Get(id)
+		if !known && q.queued.Put(id, struct{}{}) {
+			q.ids = append(q.ids, id)
 		}
 	}
 }
@@ -63,11 +65,12 @@ func (q *eagerQueue) take(n int) []flight.Request {
 	requests := make([]flight.Request, min(n, len(q.ids)))
 	for i := range requests {
 		requests[i] = flight.Request{ID: q.ids[i], Seen: store.AnyLoad, Eager: true}
-		delete(q.queued, q.ids[i])
+		q.queued.Delete(q.ids[i])
 	}
 	q.ids = q.ids[len(requests):]
 	if len(requests) == 0 {
-		q.ids, q.queued, q.running = nil, nil, false
+		q.ids, q.running = nil, false
+		q.queued.Drain()
 	}
 	return requests
 }

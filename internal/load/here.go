@@ -59,6 +59,8 @@ func (l *Loader) loadHere(b *flight.Batch) {
 	}
 	ctx, endSpan := l.traceLoad(l.Conn.Tasks.Context(), len(won), won)
 	defer endSpan()
+	ctx, leave := h.makeRoom(ctx, flights)
+	defer leave()
 	o := l.query(ctx, b, flights, refusal, func() { h.renew(flights) }, func(i int) (envelope.Header, error) { return h.header(ctx, &won[i]) })
 	if l.Dataset.Boards != nil {
 		h.afterBuild(ctx, won, o)

@@ -22,6 +22,7 @@ import (
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/keyindex"
 	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/queue"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -74,20 +75,23 @@ type Loader struct {
 	serving atomic.Bool
 
 	mu        sync.Mutex
-	postponed map[string]bool // whether each id's load is only eager
+	postponed *memory.IDMap[bool] // whether each id's load is only eager
 }
 
 // New returns the loader of a checked dataset.
 func New(cfg Config) *Loader {
-	ds, tasks := cfg.Dataset, cfg.Conn.Tasks
+	ds, tasks, backlog := cfg.Dataset, cfg.Conn.Tasks, cfg.Conn.Memory.Backlog
 	l := &Loader{
-		Config: cfg, history: flight.NewHistory(ds.Timeout, ds.Batch), pinned: map[string]bool{}, postponed: map[string]bool{},
+		Config: cfg, history: flight.NewHistory(ds.Timeout, ds.Batch), pinned: map[string]bool{},
+		postponed: memory.NewIDMap[bool](backlog), eager: eagerQueue{queued: memory.NewIDMap[struct{}](backlog)},
 	}
 	for _, id := range ds.Hot.IDs {
 		l.pinned[id] = true
 	}
 	schedule := func(step flight.Step, limit time.Duration) *flight.Scheduler {
-		return flight.New(flight.Config{Step: step, History: l.history, Limit: limit, Prefix: cfg.Entries.Key(""), Life: tasks.Context(), Go: tasks.Go})
+		return flight.New(flight.Config{
+			Step: step, History: l.history, Limit: limit, Prefix: cfg.Entries.Key(""), Backlog: backlog, Life: tasks.Context(), Go: tasks.Go,
+		})
 	}
 	switch {
 	case ds.Boards != nil:
@@ -162,7 +166,7 @@ func (l *Loader) submit(caller flight.Caller, ids []string) {
 	requests := make([]flight.Request, len(ids))
 	for i, id := range ids {
 		id, forced := strings.CutPrefix(id, store.Forced)
-		requests[i] = flight.Request{ID: id, Seen: store.AnyLoad, Force: forced, Latest: forced}
+		requests[i] = flight.Request{ID: strings.Clone(id), Seen: store.AnyLoad, Force: forced, Latest: forced} // It may be part of a large message.
 	}
 	if len(requests) > 0 && !l.Outdated() {
 		l.online.Submit(caller, requests)
@@ -180,20 +184,18 @@ func (l *Loader) AwaitBackground(ctx context.Context) {
 func (l *Loader) postpone(id string, wait time.Duration, eager bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if onlyEager, waiting := l.postponed[id]; waiting {
-		l.postponed[id] = onlyEager && eager
-		return
-	} else if len(l.postponed) >= flight.MaxWaiting {
+	onlyEager, waiting := l.postponed.Get(id)
+	added := l.postponed.Put(id, eager && (onlyEager || !waiting))
+	if waiting || !added {
 		return
 	}
-	l.postponed[id] = eager
 	time.AfterFunc(wait, func() {
 		l.mu.Lock()
 		load := l.LoadInBackground
-		if l.postponed[id] {
+		if onlyEager, _ := l.postponed.Get(id); onlyEager {
 			load = l.LoadEagerly
 		}
-		delete(l.postponed, id)
+		l.postponed.Delete(id)
 		l.mu.Unlock()
 		load([]string{id})
 	})

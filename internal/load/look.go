@@ -39,6 +39,12 @@ func (l *Loader) look(flights []*flight.Flight, look store.Look, act func(*fligh
 		}
 		look.Values = look.Values || slices.ContainsFunc(f.Waiters, wantsValue)
 	}
+	// Without room it reads only headers, and settle then reads the values that are needed.
+	gate, room := l.Conn.Memory.Replies, len(flights)*redisconn.MaxBytes/redisconn.MaxItems
+	look.Values = look.Values && gate.TryEnter(room)
+	if look.Values {
+		defer gate.Leave(room)
+	}
 	// Close must not cut this short, or nobody would know which leases to give back.
 	ctx, read, step := l.Conn.Tasks.CleanupContext(), l.State.ReadGeneration(), l.Entries.LookStep(look)
 
@@ -97,17 +103,16 @@ func (l *Loader) lookFailed(b *flight.Batch, flights []*flight.Flight, err error
 // another process holds, or that must wait for a budget. It returns those that still need a load, and
 // whose leases are won or free, and those whose leases are won but not needed. The rest are requeued.
 func (l *Loader) settle(b *flight.Batch, sightings []sighting, snapshot fleet.Snapshot) (needed []sighting, needless []*flight.Flight) {
-	l.readLarge(sightings, snapshot.Generation)
 	var held, rest []*flight.Flight
-	for i := range sightings {
-		s := &sightings[i]
+	place := func(s *sighting) {
 		l.answer(s, snapshot)
 		switch waiting := slices.ContainsFunc(s.Waiters, unanswered); {
 		case waiting && (s.Status == store.Held || l.rebuildDelay(s, snapshot) > 0):
 			held = append(held, s.Flight)
 		case waiting && (s.Status == store.Won || s.Status == store.Free):
+			s.Raw = strings.Clone(s.Raw[:min(len(s.Raw), envelope.HeaderSize)]) // A load needs only the old header.
 			needed = append(needed, *s)
-			continue
+			return
 		default:
 			rest = append(rest, s.Flight)
 		}
@@ -115,6 +120,18 @@ func (l *Loader) settle(b *flight.Batch, sightings []sighting, snapshot fleet.Sn
 			needless = append(needless, s.Flight)
 		}
 	}
+	var large []sighting
+	for i := range sightings {
+		if s := &sightings[i]; l.needsWhole(s, snapshot.Generation) {
+			large = append(large, *s)
+		} else {
+			place(s)
+		}
+	}
+	l.readLarge(large, func(s *sighting) {
+		place(s)
+		b.Deliver(s.Flight)
+	})
 	l.park(b, held)
 	b.Requeue(rest)
 	return needed, needless
@@ -127,27 +144,30 @@ func (l *Loader) park(b *flight.Batch, flights []*flight.Flight) {
 	}
 }
 
-// readLarge reads the envelopes that were too large for the look, where a waiter needs them.
-func (l *Loader) readLarge(sightings []sighting, g envelope.Generation) {
-	var large []*sighting
-	var reads []store.Read
-	for i := range sightings {
-		s := &sightings[i]
-		if s.Whole {
-			continue
-		}
-		h, missing := envelope.ParseHeader(s.Raw)
-		if missing == nil && slices.ContainsFunc(s.Waiters, func(w *flight.Waiter) bool { return w.Value && !w.Unread && l.satisfies(&h, w, g, s.Now) }) {
-			large, reads = append(large, s), append(reads, store.Read{ID: s.ID, Main: true})
-		}
+// needsWhole reports whether a waiter needs an envelope that was too large for the look.
+func (l *Loader) needsWhole(s *sighting, g envelope.Generation) bool {
+	if s.Whole {
+		return false
 	}
-	l.Changer.Get(l.Conn.Tasks.Context(), reads)
-	for i, s := range large {
+	h, missing := envelope.ParseHeader(s.Raw)
+	return missing == nil && slices.ContainsFunc(s.Waiters, func(w *flight.Waiter) bool { return w.Value && !w.Unread && l.satisfies(&h, w, g, s.Now) })
+}
+
+// readLarge reads the sightings' envelopes, and lends each to use as it arrives. It keeps none, since a batch of them may be huge.
+func (l *Loader) readLarge(large []sighting, use func(*sighting)) {
+	reads := make([]store.Read, len(large))
+	for i := range large {
+		reads[i] = store.Read{ID: large[i].ID, Main: true}
+	}
+	l.Changer.GetEach(l.Conn.Tasks.Context(), reads, func(i int) {
+		s := large[i]
 		s.Err = reads[i].Err
 		if store.LoadedAt(reads[i].Raw) == store.LoadedAt(s.Raw) {
 			s.Raw, s.Whole = reads[i].Raw, true
 		}
-	}
+		reads[i].Raw = ""
+		use(&s)
+	})
 }
 
 // answer answers the waiters who need no load, or who must be told of a failure.

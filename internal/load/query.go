@@ -71,6 +71,7 @@ func (l *Loader) query(
 		}
 		if err == nil {
 			raw, err = l.seal(h, payloads[f.ID])
+			delete(payloads, f.ID) // so that the batch is not held twice
 		}
 		if err == nil {
 			o.loaded, o.sealed = append(o.loaded, f), append(o.sealed, raw)
@@ -120,7 +121,13 @@ func (l *Loader) callLoader(ctx context.Context, b *flight.Batch, refusal error,
 		for _, payload := range payloads {
 			bytes += len(payload)
 		}
-		return bytes, err
+		deferred := 0
+		for _, err := range failed {
+			if isDeferred(err) {
+				deferred++
+			}
+		}
+		return bytes * len(ids) / max(len(ids)-deferred, 1), err // The deferred ids are likely to be as large.
 	}, keepAlive)
 	if errors.Is(err, background.ErrClosed) && ctx.Err() != nil {
 		return nil, nil, err

@@ -44,7 +44,7 @@ func (q *boardQuery) Boards(ctx context.Context, ids []string, timeout time.Dura
 	if refusal != nil {
 		return refusal
 	}
-	return q.classify(ctx, err)
+	return q.sql.blameKey(ctx, q.db, ids, q.classify(ctx, err))
 }
 
 func (q *boardQuery) Members(ctx context.Context, members []spec.Member) ([]spec.Row, error) {

@@ -16,9 +16,6 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// maxBatchBytes is the size of finished values past which a batch stops, if its caller allows that.
-const maxBatchBytes = 16 << 20
-
 var (
 	errSecondRow      = fmt.Errorf("%w: the query returned more than one row; narrow it, or use rows: many", codec.ErrLimit)
 	errColumnsChanged = errors.New("the query's columns changed while it ran")
@@ -66,7 +63,7 @@ func (l *loader[T]) load(ctx context.Context, ids []string) (map[string]T, error
 	}
 	if len(values) > 0 {
 		if err := l.run(ctx, keys.arrays, values); err != nil {
-			return nil, Classify(ctx, err)
+			return nil, l.sql.blameKey(ctx, l.db, ids, Classify(ctx, err))
 		}
 	}
 	found := make(map[string]T, len(values))
@@ -149,7 +146,7 @@ func (l *loader[T]) collect(ctx context.Context, p *batchQuery, rows result, val
 	if l.sql.Rows == dataset.Many {
 		depth = 1
 	}
-	current, finishedBytes := 0, 0
+	current, finishedBytes, limits := 0, 0, codec.BatchLimitsOf(ctx)
 	for first := true; rows.NextRow(); first = false {
 		if first && !p.hasColumns(rows.FieldDescriptions()) {
 			return errColumnsChanged
@@ -163,13 +160,19 @@ func (l *loader[T]) collect(ctx context.Context, p *batchQuery, rows result, val
 		for ; current < position-1; current++ {
 			finishedBytes += values[current].size
 		}
-		if finishedBytes > maxBatchBytes && codec.AllowsBatchFull(ctx) {
+		if finishedBytes > limits.Full && codec.AllowsBatchFull(ctx) {
 			for i := current; i < len(values); i++ {
 				values[i].err = codec.ErrBatchFull
 			}
 			return codec.ErrBatchFull
 		}
 		v := &values[current]
+		if limits.MakeRoom != nil && v.size+sizeOf(columns) > limits.Outsize {
+			if err := limits.MakeRoom(ctx); err != nil {
+				return err
+			}
+			limits.MakeRoom = nil
+		}
 		switch {
 		case v.err != nil:
 			continue
@@ -191,4 +194,11 @@ func (l *loader[T]) collect(ctx context.Context, p *batchQuery, rows result, val
 		}
 	}
 	return nil
+}
+
+func sizeOf(columns [][]byte) (bytes int) {
+	for _, column := range columns {
+		bytes += len(column)
+	}
+	return bytes
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // payloadLoader returns a loader of msgpack payloads, for a dataset that has no Go
-// type. Under LoadBatch, once its payloads pass 16 MB, it fails the remaining ids with
+// type. Under LoadBatch, once its payloads pass its codec.BatchLimits, it fails the remaining ids with
 // codec.ErrBatchFull. It always finishes one id.
 func (s SQL) payloadLoader(db *pgxpool.Pool) *loader[[]byte] {
 	return &loader[[]byte]{

@@ -26,13 +26,14 @@ type Handler func(ctx context.Context, job Job) error
 
 // Server runs the jobs of some datasets.
 type Server struct {
-	rdb      redis.UniversalClient
-	prefix   string
-	log      *slog.Logger
-	tasks    *background.Group
-	idleTime time.Duration           // the least time that a worker outlives its work
-	queues   map[string]*servedQueue // by name
-	paused   atomic.Pointer[func(dataset string) bool]
+	rdb       redis.UniversalClient
+	prefix    string
+	log       *slog.Logger
+	tasks     *background.Group
+	idleTime  time.Duration           // the least time that a worker outlives its work
+	queues    map[string]*servedQueue // by name
+	heldBytes atomic.Int64            // what the running jobs take
+	paused    atomic.Pointer[func(dataset string) bool]
 }
 
 // Serve starts to run the jobs of each dataset with its handler. It does not

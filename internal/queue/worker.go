@@ -17,6 +17,10 @@ const (
 	// A worker takes jobs until it holds this many, or this many ids. They share batches.
 	maxHeldJobs = 2000
 	maxHeldIDs  = 16 * cachekey.MaxBatch
+	// The jobs of all a server's workers take up to maxHeldBytes. Each takes jobBytes, and idBytes beside each id.
+	maxHeldBytes = 48 << 20
+	jobBytes     = 16 << 10
+	idBytes      = 768
 	// drainTimeout is how long running jobs get when a worker stops. Then they go back in the queue.
 	drainTimeout = 20 * time.Second
 	// workerIdleTime is the least time that a worker outlives its work.
@@ -28,6 +32,7 @@ type worker struct {
 	queue   *servedQueue
 	wakes   chan struct{} // holds a token if there is reason to look for a job again
 	heldIDs atomic.Int64  // in the running jobs; a job with none counts as one
+	full    atomic.Bool   // it has found no room, so the end of a job must wake it
 }
 
 func (w *worker) wake() {
@@ -43,7 +48,15 @@ func (w *worker) hasRoom() bool {
 	if paused != nil && (*paused)(w.queue.dataset) {
 		return false
 	}
-	return w.heldIDs.Load() < maxHeldIDs
+	// Setting this first makes sure that a job which ends meanwhile wakes the worker.
+	w.full.Store(true)
+	// One that holds nothing always has room, so that no dataset's backlog stops another's jobs.
+	held := w.heldIDs.Load()
+	room := held == 0 || (held < maxHeldIDs && w.queue.server.heldBytes.Load() < maxHeldBytes)
+	if room {
+		w.full.Store(false)
+	}
+	return room
 }
 
 // run serves the queue until it has been idle for a while, or the Server drains.
@@ -84,10 +97,13 @@ func (w *worker) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	job.Refresh, job.Err = parseTask(task, w.queue.dataset)
 
 	ids := int64(max(len(job.IDs), 1))
+	bytes, heldBytes := jobBytes+ids*idBytes+2*int64(len(task.Payload())), &w.queue.server.heldBytes
 	w.heldIDs.Add(ids)
+	heldBytes.Add(bytes)
 	defer func() {
-		left := w.heldIDs.Add(-ids)
-		if left < maxHeldIDs && left+ids >= maxHeldIDs {
+		w.heldIDs.Add(-ids)
+		heldBytes.Add(-bytes)
+		if w.full.Swap(false) {
 			w.wake()
 		}
 	}()

@@ -33,7 +33,7 @@ type echo struct {
 	delays  map[string]time.Duration
 }
 
-func newBatcher(t *testing.T, delays map[string]time.Duration) (*redisconn.Gets, *echo) {
+func newBatcher(t *testing.T, delays map[string]time.Duration) (*redisconn.Batcher[string, string], *echo) {
 	e := &echo{delays: delays}
 	return redisconn.NewBatcher(offlineConn(t), 100, e.send, func(string) string { return "probe" }), e
 }

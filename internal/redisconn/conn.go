@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/spec/setting"
 )
 
@@ -26,6 +27,7 @@ type Conn struct {
 	Clock  *Clock
 	Tasks  *background.Group
 	Log    *slog.Logger
+	Memory memory.Budget
 
 	channelSuffix func() string
 
@@ -47,7 +49,7 @@ func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Conn, err
 	if err := Check(rdb, prefix); err != nil {
 		return nil, err
 	}
-	c := &Conn{Client: rdb, Prefix: prefix, Clock: newClock(), Tasks: background.NewGroup(), Log: log}
+	c := &Conn{Client: rdb, Prefix: prefix, Clock: newClock(), Tasks: background.NewGroup(), Log: log, Memory: memory.NewBudget()}
 	c.channelSuffix = sync.OnceValue(func() string { return ChannelSuffix(rdb) })
 	c.topology.Store(new(Topology))
 	if c.cluster, _ = rdb.(*redis.ClusterClient); c.cluster != nil {

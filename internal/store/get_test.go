@@ -2,9 +2,14 @@ package store_test
 
 import (
 	"errors"
+	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/store"
@@ -36,7 +41,7 @@ func (s shelf) fill(first, last int64, size int) []string {
 	return ids
 }
 
-// widest reads ids that are all there, and returns the most that one command asked for.
+// widest reads ids that are all there, and returns the most bytes that Redis gave in one round trip.
 func (s shelf) widest(ids []string) (most int) {
 	s.t.Helper()
 	before := len(s.tap.Trips("sku:"))
@@ -44,28 +49,96 @@ func (s shelf) widest(ids []string) (most int) {
 	must(s.t, err)
 	testbed.Equal(s.t, "the values found", found, len(ids))
 	for _, trip := range s.tap.Trips("sku:")[before:] {
-		most = max(most, len(trip[0].Args())-1)
+		bytes := 0
+		for _, cmd := range trip {
+			switch cmd := cmd.(type) {
+			case *redis.StringCmd:
+				bytes += len(cmd.Val())
+			case *redis.RawWriteToCmd:
+				bytes += int(cmd.Val())
+			}
+		}
+		most = max(most, bytes)
 	}
 	return most
 }
 
-func TestLargeValuesAreReadAFewAtATimeWhateverMissesCameFirst(t *testing.T) {
+func TestNoReplyIsHugeWhateverTheValuesBeforeIt(t *testing.T) {
 	s := newShelf(t)
-	large, small := s.fill(1, 12, 200<<10), s.fill(100, 199, 10)
-	testbed.Equal(t, "in a new process", s.widest(large), 2)
-	s = shelfOn(t, s.Fleet)
-	for _, when := range []string{"after misses alone", "after large values and misses"} {
-		_, err := s.get(testbed.IDs(1000, 1100)...)
-		must(t, err)
-		testbed.Equal(t, when, s.widest(large), 2)
+	large, small := s.fill(1, 40, 1<<20), s.fill(100, 199, 10)
+	check := func(when string, limit int) {
+		t.Helper()
+		if most := s.widest(large); most > limit {
+			t.Errorf("%s, one reply took %d bytes", when, most)
+		}
 	}
+	check("in a new process", 2*redisconn.MaxBytes)
+	s = shelfOn(t, s.Fleet)
 	s.widest(small)
-	if most := s.widest(small); most < len(small)/4 { // A batch may leave while the call is still adding keys.
-		t.Errorf("small values are read %d at a time", most)
+	check("after small values", 5*redisconn.MaxBytes) // It reads that much in vain, and keeps none of it.
+	for range 20 {
+		s.widest(small)
+	}
+	check("after large values and then small ones", 2*redisconn.MaxBytes)
+}
+
+func TestValuesOfAnySizeArriveWhole(t *testing.T) {
+	s := newShelf(t)
+	random := rand.New(rand.NewPCG(1, 2))
+	values := map[string]string{}
+	for _, id := range testbed.IDs(1, 40) {
+		values[id] = strings.Repeat(id+"\r\n$", random.IntN(1<<random.IntN(16)))
+		must(t, s.RDB.Set(t.Context(), s.Prefix+"sku:"+id, values[id], 0).Err())
+	}
+	for range 30 {
+		reads := make([]store.Read, 1+random.IntN(20))
+		for i := range reads {
+			reads[i].ID = strconv.Itoa(random.IntN(45))
+		}
+		s.entries.Get(t.Context(), reads)
+		for _, r := range reads {
+			if r.Raw != values[r.ID] || r.Err != nil {
+				t.Fatalf("%s gave %d of %d bytes: %v", r.ID, len(r.Raw), len(values[r.ID]), r.Err)
+			}
+		}
 	}
 }
 
-func TestLargeValuesThatComeAsASurpriseAreReadAgainOneByOne(t *testing.T) {
+func TestReadsStopAtTheLimitOfTheirAccount(t *testing.T) {
+	s := newShelf(t)
+	ids, account := s.fill(1, 40, 200<<10), &memory.Account{Pool: memory.NewPool(1 << 30), Limit: 6 << 20}
+	reads := make([]store.Read, len(ids))
+	for i, id := range ids {
+		reads[i].ID = id
+	}
+	s.entries.Get(memory.WithAccount(t.Context(), account), reads)
+	held := 0
+	for _, r := range reads {
+		held += len(r.Raw)
+		if (r.Raw == "") != errors.Is(r.Err, memory.ErrPastLimit) {
+			t.Errorf("%s gave %d bytes: %v", r.ID, len(r.Raw), r.Err)
+		}
+	}
+	if held == 0 || held != account.Held() {
+		t.Errorf("the reads hold %d bytes, and their account %d", held, account.Held())
+	}
+}
+
+func TestASmallValueIsReadWhileLargeOnesHaveAllTheRoom(t *testing.T) {
+	s := newShelf(t)
+	large, small := s.fill(1, 1, 1<<20), s.fill(100, 199, 10)
+	s.widest(large)
+	gate := s.conn.Memory.Replies
+	must(t, gate.Enter(t.Context(), 1<<30))
+	waiting := testbed.Start(func() (int, error) { return s.get(large...) })
+	s.widest(small)
+	gate.Leave(1 << 30)
+	if found, err := waiting(); found != 1 {
+		t.Errorf("the large value was not found: %v", err)
+	}
+}
+
+func TestLargeValuesThatComeAsASurpriseAreReadAgain(t *testing.T) {
 	s := newShelf(t)
 	large, small := s.fill(1, 12, 200<<10), s.fill(100, 100, 10)
 	s.widest(small)

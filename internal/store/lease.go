@@ -121,7 +121,7 @@ func (e *Entries) Leases(look Look, step *redisconn.Step) []Lease {
 			l.Status, l.Raw, l.Whole = status, data, look.Values && len(data) <= maxLookValue
 		}
 		if l.Whole && l.Raw != "" {
-			e.sawSize(len(l.Raw))
+			e.sizes.saw(len(l.Raw))
 		}
 		leases[i] = l
 	}

@@ -176,7 +176,7 @@ func (p *publication) afterStoring(indexes []int, heads []string) {
 			raw = head + raw[len(head):]
 		}
 		p.results[indexes[n]] = raw
-		p.sawSize(len(raw))
+		p.sizes.saw(len(raw))
 		h, _ := envelope.ParseHeader(raw)
 		if h.Copies > 0 {
 			hot = append(hot, Read{ID: id, Raw: raw})

@@ -71,9 +71,7 @@ type Entries struct {
 	name      string
 	keyPrefix string
 
-	largeSize  atomic.Int64 // the size of a large value read lately; zero if none
-	sawSmall   atomic.Bool  // the last value was not large
-	notTiny    atomic.Bool  // a value that is not tiny has been read or stored
+	sizes      sizes
 	repairedAt atomic.Int64 // when a copy was last repaired
 	clearedAt  atomic.Int64 // when the router was last cleared
 }

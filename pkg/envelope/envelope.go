@@ -160,5 +160,14 @@ func Open(raw string) (Header, string, error) {
 	return h, asString(plain), nil
 }
 
+// OpenSize returns the bytes that an envelope takes once it is opened.
+func OpenSize(raw string) int {
+	if len(raw) < HeaderSize+bin32Size || raw[flagsAt]&compressedFlag == 0 {
+		return len(raw)
+	}
+	size, _ := snappy.DecodedLen(codec.View(raw[HeaderSize+bin32Size:]))
+	return max(len(raw), min(size, codec.MaxValue))
+}
+
 // asString returns b as a string, without a copy. Nothing may write to b afterwards.
 func asString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

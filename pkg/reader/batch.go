@@ -76,6 +76,7 @@ func (r *Reader[K, V]) readMany(ctx context.Context, keys []K, collect func(K, a
 			r.read(ctx, reads, make([]store.Read, 0, len(reads)), &c)
 			for i := range reads {
 				collect(reads[i].key, reads[i].answer)
+				reads[i] = read[K, V]{} // The caller may not keep the value.
 			}
 			reads = reads[:0]
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/board"
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/spec"
@@ -123,7 +124,7 @@ func (r *boardReader) rows(ctx context.Context, id string, q board.Question, a *
 		if err != nil {
 			return nil, err
 		}
-		rows, _, err := r.decode(&found)
+		rows, _, err := r.decodeWithin(ctx, &found)
 		return &page{size: found.Size, rows: rows}, err
 	}
 
@@ -147,6 +148,18 @@ func (r *boardReader) rows(ctx context.Context, id string, q board.Question, a *
 	}
 	a.source, a.unconfirmed = FromLocal, true
 	return old, nil
+}
+
+// decodeWithin decodes an answer if the account of ctx has room for that.
+func (r *boardReader) decodeWithin(ctx context.Context, found *board.Answer) (rows any, bytes int, err error) {
+	// Decoded rows are larger than stored ones, and grow in steps.
+	const expansion = 6
+	account, room := memory.AccountOf(ctx), expansion*found.Bytes()
+	if err := account.Take(room); err != nil {
+		return nil, 0, err
+	}
+	defer account.Give(room)
+	return r.decode(found)
 }
 
 // has reports whether a page, which may be nil, has every change up to a version.
@@ -186,7 +199,7 @@ func (r *boardReader) newPage(ctx, wait context.Context, key pageKey, q board.Qu
 	if kept, _ := r.pages.GetEntryQuietly(key); noEnvelope == nil && kept.Value.has(h.Version, epoch) {
 		return kept.Value, nil
 	}
-	rows, bytes, err := r.decode(&found)
+	rows, bytes, err := r.decodeWithin(ctx, &found)
 	p := &page{size: found.Size, rows: rows, version: h.Version, loaded: h.Loaded, epoch: epoch}
 	if err != nil || noEnvelope != nil {
 		return p, err

@@ -90,6 +90,13 @@ func (b *budget) allot() {
 	}
 }
 
+func (b *budget) empty() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.total = 0
+	b.allot()
+}
+
 func (b *budget) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -89,6 +89,9 @@ type clientParts struct {
 	client  *Client
 }
 
+// EmptyLocal gives up the local cache for good. It is for a client that has been replaced, and only finishes its reads.
+func (p clientParts) EmptyLocal() { p.client.budget.empty() }
+
 // anyReader is a Reader, whatever its types.
 type anyReader interface {
 	report()

@@ -84,6 +84,7 @@ func (r *Reader[K, V]) report() {
 	if reads > 0 && r.data.State.Unfollowed() && r.data.State.PollErr() == nil {
 		r.data.Reporter.Log.Warn("no worker follows this watched dataset's commits, so its values are served as stale, and reloaded when they are read")
 	}
+	r.revalidator.tick()
 	r.data.ReportHealth(!r.data.Topic.CutOff())
 	if r.hotKeys != nil {
 		r.hotKeys.tick()

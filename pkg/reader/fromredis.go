@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -16,6 +18,9 @@ import (
 
 // patience is how long a read waits for Redis if it has an old value to serve instead.
 const patience = 250 * time.Millisecond
+
+// readBytes is what a read takes beside its values.
+const readBytes = 512
 
 var errSlowRedis = fmt.Errorf("%w to answer within %v", redisconn.ErrRedis, patience)
 
@@ -43,13 +48,25 @@ func (r *Reader[K, V]) fromRedisPromptly(ctx context.Context, reads []read[K, V]
 	return all
 }
 
-// fetch brings the local entries of ids up to date with Redis.
+// fetch brings the local entries of ids up to date with Redis, a batch at a time. Those
+// for which there is no room are left to their next reads.
 func (r *Reader[K, V]) fetch(ctx context.Context, ids []string) {
+	account := &memory.Account{Pool: r.client.process.Conn.Memory.Backlog}
+	ctx = memory.WithAccount(ctx, account)
+	for len(ids) > 0 && ctx.Err() == nil {
+		ids = r.fetchSome(ctx, account, ids)
+		account.Keep(0)
+	}
+}
+
+// fetchSome fetches the first ids, until their old entries take redisconn.MaxBytes. It returns the others.
+func (r *Reader[K, V]) fetchSome(ctx context.Context, account *memory.Account, ids []string) (rest []string) {
 	var reads []read[K, V]
 	var gets []store.Read
-	for _, id := range ids {
-		key, _ := r.keys.Parse(id) // It has an entry, so it is valid.
-		if old, ok := r.local.cache.GetEntryQuietly(key); ok {
+	for ; len(ids) > 0 && account.Held() < redisconn.MaxBytes; ids = ids[1:] {
+		id := strings.Clone(ids[0]) // The local cache must not keep the message that it is part of.
+		key, _ := r.keys.Parse(id)  // It has an entry, so it is valid.
+		if old, ok := r.local.cache.GetEntryQuietly(key); ok && account.Take(readBytes+int(old.Value.weight)) == nil {
 			rd := read[K, V]{key: key, request: flight.Request{ID: id}, registration: r.local.begin(id), lastResort: answer[V]{entry: old.Value}}
 			rd.unasked = true
 			defer r.local.end(id, rd.registration)
@@ -57,6 +74,7 @@ func (r *Reader[K, V]) fetch(ctx context.Context, ids []string) {
 		}
 	}
 	r.fromRedis(ctx, ctx, reads, gets, r.clock.Now())
+	return ids
 }
 
 // fromRedis reads the keys of the pending reads, waiting for them until wait ends. It reports whether it answered them all.

@@ -16,6 +16,10 @@ import (
 // own fields, the cache's node and table, and the envelope's header.
 const entryOverhead = 346
 
+// heavyEntry is the weight from which an entry makes room for itself at once. The cache
+// otherwise evicts in the background, and may fall behind by hundreds of entries.
+const heavyEntry = 128 << 10
+
 // entry is a decoded answer. Once it is cached, only its atomic fields change.
 type entry[V any] struct {
 	checkAt atomic.Int64 // until this time, a read serves it with no further check
@@ -175,6 +179,9 @@ func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offlin
 		}
 		l.cache.Set(key, e)
 		l.share.filled.Add(uint64(e.weight))
+		if e.weight >= heavyEntry {
+			l.cache.CleanUp()
+		}
 	} else if replaces && old.Value.header.Version < version {
 		l.cache.Invalidate(key)
 	}

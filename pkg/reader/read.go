@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/dataset"
@@ -68,6 +69,7 @@ func (r *Reader[K, V]) readOne(ctx context.Context, key K) answer[V] {
 func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []store.Read, c *call) {
 	keyErr, latest := r.checkKey(), c.recency != withinMaxLag
 	expectsMisses := len(reads) == 1 && c.deadline.IsZero() && !latest && r.data.Loader.ExpectsMisses(ctx)
+	account := memory.AccountOf(ctx)
 	unread := false // some request leaves the reading of its key to the load path
 	for i := range reads {
 		rd := &reads[i]
@@ -78,7 +80,18 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 		if rd.pending() {
 			rd.err = r.awaitStore(ctx, rd.request.ID)
 		}
-		if !rd.pending() || (!latest && r.fromLocal(rd)) {
+		if !rd.pending() {
+			continue
+		}
+		served := !latest && r.fromLocal(rd)
+		if old := rd.lastResort.entry; old != nil && (!served || len(reads) > 1) {
+			// The local cache may drop the entry while the call waits.
+			rd.err = account.Take(int(old.weight))
+		}
+		if rd.err != nil {
+			rd.answer, rd.lastResort, rd.late = answer[V]{}, answer[V]{}, false
+		}
+		if served || rd.err != nil {
 			continue
 		}
 		rd.registration, rd.request.Latest = r.local.begin(rd.request.ID), latest

@@ -2,9 +2,11 @@ package reader
 
 import (
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -20,7 +22,7 @@ type reminders struct {
 
 	mu    sync.Mutex
 	slots map[envelope.Time]*slot // by their starts
-	byID  map[string]*slot
+	byID  *memory.IDMap[*slot]
 }
 
 // slot holds the ids that fall due together, with the versions that are to be replaced.
@@ -30,8 +32,8 @@ type slot struct {
 	timer    *time.Timer
 }
 
-func newReminders(now func() envelope.Time, reload func(map[string]envelope.Time)) *reminders {
-	return &reminders{now: now, reload: reload, slots: map[envelope.Time]*slot{}, byID: map[string]*slot{}}
+func newReminders(backlog *memory.Pool, now func() envelope.Time, reload func(map[string]envelope.Time)) *reminders {
+	return &reminders{now: now, reload: reload, slots: map[envelope.Time]*slot{}, byID: memory.NewIDMap[*slot](backlog)}
 }
 
 // set replaces any reminder that an id has.
@@ -39,18 +41,22 @@ func (r *reminders) set(id string, version, dueAt envelope.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	start := dueAt - dueAt%envelope.Time(slotLength.Microseconds())
-	if old := r.byID[id]; old != nil && old.start != start {
+	if old, ok := r.byID.Get(id); ok && old.start != start {
 		r.cancel(id, old)
-	} else if old == nil && len(r.byID) >= maxQueued {
-		return
 	}
 	s := r.slots[start]
 	if s == nil {
 		s = &slot{start: start, versions: map[string]envelope.Time{}}
+	}
+	added := r.byID.Put(id, s)
+	if !added {
+		return // The key's next read sees to its reload.
+	}
+	if s.timer == nil {
 		s.timer = time.AfterFunc(max(start.Sub(r.now()), minGather), func() { r.fire(s) })
 		r.slots[start] = s
 	}
-	s.versions[id], r.byID[id] = version, s
+	s.versions[strings.Clone(id)] = version
 }
 
 // hear cancels the reminders of the values that have been replaced.
@@ -59,7 +65,7 @@ func (r *reminders) hear(announcements []notify.Announcement) {
 	defer r.mu.Unlock()
 	for i := range announcements {
 		a := &announcements[i]
-		if s := r.byID[a.ID]; s != nil && a.Version > s.versions[a.ID] && !a.IsMark() {
+		if s, ok := r.byID.Get(a.ID); ok && a.Version > s.versions[a.ID] && !a.IsMark() {
 			r.cancel(a.ID, s)
 		}
 	}
@@ -67,7 +73,7 @@ func (r *reminders) hear(announcements []notify.Announcement) {
 
 // cancel needs r.mu.
 func (r *reminders) cancel(id string, s *slot) {
-	delete(r.byID, id)
+	r.byID.Delete(id)
 	delete(s.versions, id)
 	if len(s.versions) == 0 {
 		s.timer.Stop()

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
@@ -20,7 +21,7 @@ func TestEachReminderFiresOnceAndInTimeUnlessItsValueIsReplaced(t *testing.T) {
 		type wish struct{ version, setAt, dueAt envelope.Time }
 		var mu sync.Mutex
 		wanted, fired, batches := map[string]wish{}, 0, 0
-		r := newReminders(wallClock, func(versions map[string]envelope.Time) {
+		r := newReminders(memory.NewPool(1<<20), wallClock, func(versions map[string]envelope.Time) {
 			mu.Lock()
 			defer mu.Unlock()
 			fired, batches = fired+len(versions), batches+1
@@ -51,8 +52,8 @@ func TestEachReminderFiresOnceAndInTimeUnlessItsValueIsReplaced(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		synctest.Wait()
-		if len(wanted)+len(r.byID)+len(r.slots) > 0 {
-			t.Errorf("%d reminders never fired, and %d ids and %d slots are left", len(wanted), len(r.byID), len(r.slots))
+		if len(wanted)+r.byID.Len()+len(r.slots) > 0 {
+			t.Errorf("%d reminders never fired, and %d ids and %d slots are left", len(wanted), r.byID.Len(), len(r.slots))
 		}
 		if fired < 3*batches {
 			t.Errorf("%d reminders fired in %d batches", fired, batches)

@@ -12,6 +12,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/notify"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -30,8 +31,6 @@ const (
 	eagerPeriod = time.Second
 	// lately is how long a key counts as just read, when it comes to the order of eager reloads.
 	lately = time.Minute
-	// maxQueued bounds the ids that wait. A later read asks again for one that is turned away.
-	maxQueued = 100_000
 )
 
 // revalidator does the work that reads leave for the background: it rechecks local
@@ -50,11 +49,11 @@ type revalidator struct {
 	turn chan struct{} // full while a batch is being done
 
 	mu        sync.Mutex
-	queued    map[string]task
-	dueAt     time.Time // when the queued ids are done; zero if there are none
+	queued    *memory.IDMap[task] // A later read asks again for an id that finds no room.
+	dueAt     time.Time           // when the queued ids are done; zero if there are none
 	timer     *time.Timer
 	lastBatch time.Time
-	asked     map[string]versionState // since askedFrom
+	asked     *memory.IDMap[versionState] // since askedFrom
 	askedFrom time.Time
 }
 
@@ -77,7 +76,8 @@ type task struct {
 // newRevalidator returns one that hears a dataset's announcements. Without a local cache, there is nothing to confirm.
 func newRevalidator(conn *redisconn.Conn, data *engine.Dataset, fetch func(context.Context, []string)) *revalidator {
 	v := &revalidator{conn: conn, data: data, confirm: func(string, *envelope.Header) bool { return false }, fetch: fetch, turn: make(chan struct{}, 1)}
-	v.reminders = newReminders(conn.Clock.Now, v.reload)
+	v.queued, v.asked = memory.NewIDMap[task](conn.Memory.Backlog), memory.NewIDMap[versionState](conn.Memory.Backlog)
+	v.reminders = newReminders(conn.Memory.Backlog, conn.Clock.Now, v.reload)
 	data.Topic.Listen(notify.Listener{Changed: v.hear})
 	data.Topic.Listen(notify.Listener{Changed: v.reminders.hear})
 	return v
@@ -88,13 +88,11 @@ func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
 	now, redisNow, seen := time.Now(), v.conn.Clock.Now(), versionState{h.Version, s.State, s.Due}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if now.Sub(v.askedFrom) >= revalidatePeriod {
-		v.asked, v.askedFrom = map[string]versionState{}, now
-	}
-	if last, ok := v.asked[id]; (ok && last == seen) || len(v.queued) >= maxQueued {
+	v.forgetAsked(now)
+	if last, ok := v.asked.Get(id); ok && last == seen {
 		return
 	}
-	v.asked[id] = seen
+	v.asked.Put(id, seen)
 
 	wait := max(minGather-now.Sub(v.lastBatch), 0)
 	switch {
@@ -116,6 +114,23 @@ func (v *revalidator) ask(id string, h *envelope.Header, s fleet.Standing) {
 	v.add(id, t)
 }
 
+// forgetAsked starts a new period if it is time. It needs v.mu.
+func (v *revalidator) forgetAsked(now time.Time) {
+	if now.Sub(v.askedFrom) >= revalidatePeriod {
+		v.asked.Drain()
+		v.askedFrom = now
+	}
+}
+
+// tick gives back the room of a reader whose reads have stopped.
+func (v *revalidator) tick() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.asked.Len() > 0 {
+		v.forgetAsked(time.Now())
+	}
+}
+
 // reload has these versions replaced, with no recheck.
 func (v *revalidator) reload(versions map[string]envelope.Time) {
 	v.conn.Tasks.Go(func() {
@@ -132,14 +147,12 @@ func (v *revalidator) reload(versions map[string]envelope.Time) {
 
 // add merges a task with any that the id has. It needs v.mu.
 func (v *revalidator) add(id string, t task) {
-	old, ok := v.queued[id]
+	old, ok := v.queued.Get(id)
 	if ok && old.due.Before(t.due) {
 		t.due = old.due
-	} else if v.queued == nil {
-		v.queued = map[string]task{}
 	}
 	t.changed = t.changed || old.changed
-	v.queued[id] = t
+	v.queued.Put(id, t)
 	v.flushAt(t.due)
 }
 
@@ -161,9 +174,10 @@ func (v *revalidator) flushAt(due time.Time) {
 func (v *revalidator) hear(announcements []notify.Announcement) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for i := 0; i < len(announcements) && len(v.queued) > 0; i++ {
-		if a := &announcements[i]; v.queued[a.ID].obsoleteAfter != 0 && a.Version > v.queued[a.ID].obsoleteAfter && !a.IsMark() {
-			delete(v.queued, a.ID)
+	for i := 0; i < len(announcements) && v.queued.Len() > 0; i++ {
+		a := &announcements[i]
+		if t, _ := v.queued.Get(a.ID); t.obsoleteAfter != 0 && a.Version > t.obsoleteAfter && !a.IsMark() {
+			v.queued.Delete(a.ID)
 		}
 	}
 }
@@ -174,14 +188,14 @@ func (v *revalidator) flushIfDue() {
 	defer v.mu.Unlock()
 	v.dueAt = time.Time{}
 	var first time.Time
-	for _, t := range v.queued {
+	for t := range v.queued.Values() {
 		if first.IsZero() || t.due.Before(first) {
 			first = t.due
 		}
 	}
 	if time.Until(first) > 0 {
 		v.flushAt(first)
-	} else if len(v.queued) > 0 {
+	} else if v.queued.Len() > 0 {
 		v.dueAt = first
 		v.conn.Tasks.Go(func() { v.flush(v.conn.Tasks.Context()) })
 	}
@@ -196,8 +210,8 @@ func (v *revalidator) flush(ctx context.Context) {
 		return
 	}
 	v.mu.Lock()
-	tasks := v.queued
-	v.queued, v.dueAt, v.lastBatch = nil, time.Time{}, time.Now()
+	tasks := v.queued.Drain()
+	v.dueAt, v.lastBatch = time.Time{}, time.Now()
 	v.mu.Unlock()
 	redisconn.EachMaster(v.conn, slices.Collect(maps.Keys(tasks)), v.data.Entries.Key, func(ids []string) {
 		for batch := range slices.Chunk(ids, cachekey.MaxBatch) {

@@ -96,7 +96,7 @@ func (w *wire) saw(cmds ...redis.Cmder) {
 		w.commands = append(w.commands, strings.Join(words, " "))
 	}
 	w.mu.Unlock()
-	if name := cmds[0].Name(); name == "get" || name == "mget" || name == "hmget" { // The last begins a look.
+	if name := cmds[0].Name(); name == "getrange" || name == "mget" || name == "hmget" { // The last begins a look.
 		if delay := w.delay.Swap(nil); delay != nil {
 			(*delay)()
 		}

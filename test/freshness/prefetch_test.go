@@ -94,7 +94,7 @@ func TestAFetchThatFailsLeavesTheNewValueToTheNextRead(t *testing.T) {
 	s.read(r, 1)
 	var failed atomic.Bool
 	tap.Around(func(trip testbed.Trip, send func() error) error {
-		if name := trip[0].Name(); (name != "get" && name != "mget") || !trip.Has("sku:1") || failed.Swap(true) {
+		if name := trip[0].Name(); (name != "getrange" && name != "mget") || !trip.Has("sku:1") || failed.Swap(true) {
 			return send()
 		}
 		err := errors.New("the connection is broken")

@@ -284,6 +284,24 @@ func TestIDsPastTheLimitAreRefusedAtOnce(t *testing.T) {
 	})
 }
 
+func TestLongIDsThatNobodyWaitsForAreBoundedInBytes(t *testing.T) {
+	inWorld(t, timeout, func(w *world) {
+		w.setSource(costs(trip, time.Second))
+		w.Submit(Caller{Class: guard.Bulk, Deadline: time.Now().Add(time.Second)}, requestsFor(slices.Repeat([]string{strings.Repeat("x", 1000)}, 50_000)))
+		if _, _, waiters, _ := w.leftovers(); waiters < 10_000 || waiters > 30_000 {
+			t.Errorf("%d ids wait", waiters)
+		}
+		w.Submit(Caller{Class: guard.Urgent}, requestsFor([]string{"1"}))
+		if flights, _, _, _ := w.leftovers(); flights != 2 {
+			t.Error("a small request was turned away")
+		}
+		time.Sleep(time.Minute)
+		if held := w.backlog[guard.Bulk].Held() + w.backlog[guard.Urgent].Held(); held != 0 {
+			t.Errorf("%d bytes were never given back", held)
+		}
+	})
+}
+
 func TestReadsThatFindNoRoomAtAGlanceAreLoadedInOrder(t *testing.T) {
 	inWorld(t, timeout, func(w *world) {
 		w.setSource(costs(trip, time.Second))

@@ -2,19 +2,24 @@ package flight
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/pkg/envelope"
 )
 
 // MaxWaiting is the most ids that wait for one dataset's loads in a process. Background work may take half.
 const MaxWaiting = 200_000
 
-var errOverloaded = errors.New("too many ids are waiting for a load")
+// waiterBytes is what a waiter and its flight take beside the id.
+const waiterBytes = 512
+
+var errOverloaded = fmt.Errorf("%w: too many ids are waiting for a load", memory.ErrFull)
 
 // Request is what a caller needs of one id. With only ID set, it asks that Redis hold a fresh value.
 type Request struct {
@@ -66,7 +71,11 @@ type Caller struct {
 // call is one caller's requests. Scheduler.mu guards what changes.
 type call struct {
 	Caller
-	query   *query // the one that Parent names, if it runs in this process
+	query *query // the one that Parent names, if it runs in this process
+	// backlog is charged for its waiters, which may outlast the caller, and account for its values.
+	// Both are nil for a caller whose memory is its own affair.
+	backlog, account *memory.Account
+
 	results []Result
 	left    int
 	done    chan struct{}
@@ -80,10 +89,11 @@ type Waiter struct {
 	// Since is when a batch first looked at the id for this waiter, on Redis's clock. The step sets it.
 	Since envelope.Time
 
-	call   *call
-	index  int
-	result Result
-	begun  bool // a query has run for it
+	call    *call
+	index   int
+	result  Result
+	begun   bool // a query has run for it
+	charged bool // it has room in its call's backlog
 }
 
 // abandoned reports whether the caller has left. Another process repeats its request only while nobody
@@ -99,14 +109,19 @@ func (w *Waiter) Class() guard.Class { return w.call.Class }
 func (w *Waiter) IsRead() bool { return !w.call.Deadline.IsZero() }
 
 // Answer gives the waiter its result. The caller gets it at the flight's next move.
-func (w *Waiter) Answer(r Result) { w.result = r }
+func (w *Waiter) Answer(r Result) {
+	if !w.Value && len(r.Raw) > envelope.HeaderSize {
+		r.Raw = strings.Clone(r.Raw[:envelope.HeaderSize]) // A job of many batches must not keep all their values.
+	}
+	w.result = r
+}
 
 // Answered reports whether Answer has been called.
 func (w *Waiter) Answered() bool { return w.result.isSet() }
 
 // Submit has the requests worked on until the caller's deadline. It does not wait.
 func (s *Scheduler) Submit(caller Caller, requests []Request) {
-	s.submit(&call{Caller: caller}, requests)
+	s.submit(&call{Caller: caller, backlog: &s.backlog[caller.Class]}, requests)
 }
 
 // Await returns when every request is answered, ctx ends or the caller's deadline passes.
@@ -121,6 +136,9 @@ func (s *Scheduler) Await(ctx context.Context, caller Caller, requests []Request
 	c := &call{Caller: caller, query: runningQuery(ctx), results: make([]Result, len(requests)), left: len(requests), done: make(chan struct{})}
 	if c.query != nil {
 		c.Class, c.Parent = guard.Nested, c.query.batch.Token
+	}
+	if account := memory.AccountOf(ctx); account != nil {
+		c.backlog, c.account = &s.backlog[c.Class], account
 	}
 	s.submit(c, requests)
 	err := s.breakCycle(c.query, requests)
@@ -173,8 +191,9 @@ func (s *Scheduler) submit(c *call, requests []Request) {
 		w := &waiters[i]
 		w.Request, w.call, w.index = request, c, i
 		s.waiters++
+		w.charged = s.waiters <= limit && c.backlog.Take(waiterBytes+len(w.ID)) == nil
 		switch {
-		case s.waiters <= limit:
+		case w.charged:
 			s.join(w)
 		case w.Unread:
 			s.deliver(w, Result{Status: Skipped})
@@ -203,10 +222,13 @@ func (s *Scheduler) deliverAnswers(f *Flight, from *Batch) {
 
 // deliver gives a caller one result, and wakes it after the last. It needs s.mu.
 func (s *Scheduler) deliver(w *Waiter, r Result) {
-	s.waiters--
+	s.remove(w)
 	c := w.call
 	if c.gone || c.done == nil {
 		return
+	}
+	if err := c.account.Take(envelope.OpenSize(r.Raw)); err != nil {
+		r = Result{Err: err}
 	}
 	if r.Err != nil {
 		r.FailedAt = time.Now()
@@ -220,7 +242,20 @@ func (s *Scheduler) deliver(w *Waiter, r Result) {
 
 // dropAbandoned returns the waiters whose callers are still there. It needs s.mu.
 func (s *Scheduler) dropAbandoned(waiters []*Waiter, now time.Time) []*Waiter {
-	kept := slices.DeleteFunc(waiters, func(w *Waiter) bool { return w.abandoned(now) })
-	s.waiters -= len(waiters) - len(kept)
-	return kept
+	return slices.DeleteFunc(waiters, func(w *Waiter) bool {
+		abandoned := w.abandoned(now)
+		if abandoned {
+			s.remove(w)
+		}
+		return abandoned
+	})
+}
+
+// remove gives back a waiter's room. It needs s.mu.
+func (s *Scheduler) remove(w *Waiter) {
+	s.waiters--
+	w.result = Result{} // It shares an allocation with its call's other waiters.
+	if w.charged {
+		w.call.backlog.Give(waiterBytes + len(w.ID))
+	}
 }

@@ -224,6 +224,13 @@ func (b *Batch) Store(flights []*Flight) {
 	}
 }
 
+// Deliver gives the answered waiters of a looking flight their answers now, and not at its next move.
+func (b *Batch) Deliver(f *Flight) {
+	b.lock()
+	defer b.unlock()
+	b.scheduler.deliverAnswers(f, b)
+}
+
 // Park moves flights from looking to parked, to wait for another process.
 func (b *Batch) Park(flights []*Flight) {
 	if len(flights) == 0 {

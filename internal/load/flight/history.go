@@ -1,6 +1,7 @@
 package flight
 
 import (
+	"strings"
 	"sync"
 	"time"
 )
@@ -12,8 +13,8 @@ const (
 	growth         = 16
 	// batchBytes is what the values of one batch should take together.
 	batchBytes = 8 << 20
-	// A slow id or a timeout is remembered for memory, and at most maxSlowIDs are.
-	memory     = time.Minute
+	// A slow id or a timeout is remembered for slowFor, and at most maxSlowIDs are.
+	slowFor    = time.Minute
 	maxSlowIDs = 10_000
 )
 
@@ -28,6 +29,7 @@ type History struct {
 
 	mu           sync.Mutex
 	size         int
+	bytes        int           // what the last query's values took for each of its ids
 	alone        time.Duration // how long the last query of one id took, or a quicker one since
 	average      time.Duration // what the last query took for each of its ids
 	lastAnswered time.Time     // the latest start of a query that has been answered
@@ -48,6 +50,13 @@ func (h *History) BatchSize() int {
 	return h.size
 }
 
+// Bytes returns what the values of so many ids are expected to take.
+func (h *History) Bytes(ids int) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return ids * h.bytes
+}
+
 // Fitting returns how many ids a query may have that should take no longer than limit. That is at least one.
 // It counts no fixed cost for a query, since a slow start can make most of the ids' cost look like one.
 func (h *History) Fitting(limit time.Duration) int {
@@ -58,7 +67,7 @@ func (h *History) Fitting(limit time.Duration) int {
 
 // allowance returns how much longer than one id a batch should take. It needs h.mu.
 func (h *History) allowance() time.Duration {
-	if time.Since(h.timedOutAt) < memory { // The database may have a shorter timeout than ours.
+	if time.Since(h.timedOutAt) < slowFor { // The database may have a shorter timeout than ours.
 		return min(h.timeout/16, h.cutOff/2)
 	}
 	return h.timeout / 16
@@ -100,7 +109,7 @@ func (h *History) answered(ids []string, bytes int, began time.Time) {
 		h.alone = min(h.alone, took)
 		each = max((took-h.alone)/time.Duration(n-1), 1)
 	}
-	h.average = took / time.Duration(n)
+	h.average, h.bytes = took/time.Duration(n), bytes/n
 	fits := max(1+int(h.allowance()/each), 3-n) // After one id, two are tried.
 	inProportion := func(limit time.Duration) int { return int(time.Duration(n) * limit / took) }
 	safe := inProportion(h.timeout * 9 / 10)
@@ -127,12 +136,12 @@ func (h *History) markSlow(id string) {
 	if h.slow == nil || len(h.slow) >= maxSlowIDs {
 		h.slow = map[string]time.Time{}
 	}
-	h.slow[id] = time.Now()
+	h.slow[strings.Clone(id)] = time.Now()
 }
 
 func (h *History) isSlow(id string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	at, ok := h.slow[id]
-	return ok && time.Since(at) < memory
+	return ok && time.Since(at) < slowFor
 }

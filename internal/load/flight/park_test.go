@@ -8,6 +8,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/memory"
 )
 
 // Another process holds the lease at the first look, and has stored the value by the second.
@@ -36,7 +37,7 @@ func TestWhatEndsAParkedFlightsWait(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				tasks := background.NewGroup()
 				defer tasks.Close()
-				s := New(Config{History: NewHistory(timeout, 500), Life: tasks.Context(), Go: tasks.Go, Step: func(b *Batch) {
+				s := New(Config{History: NewHistory(timeout, 500), Backlog: memory.NewBudget().Backlog, Life: tasks.Context(), Go: tasks.Go, Step: func(b *Batch) {
 					flights := b.Take(1)
 					time.Sleep(trip)
 					if w := flights[0].Waiters[0]; w.Since == 0 {
@@ -63,7 +64,7 @@ func TestAFirstReadDoesNotWaitBehindRechecks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tasks := background.NewGroup()
 		defer tasks.Close()
-		s := New(Config{History: NewHistory(timeout, 500), Life: tasks.Context(), Go: tasks.Go, Step: func(b *Batch) {
+		s := New(Config{History: NewHistory(timeout, 500), Backlog: memory.NewBudget().Backlog, Life: tasks.Context(), Go: tasks.Go, Step: func(b *Batch) {
 			flights := b.Take(1)
 			time.Sleep(trip)
 			if w := flights[0].Waiters[0]; w.Unread {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/memory"
 )
 
 // A Step works on one batch, in a goroutine of its own. It may first wait for its turn to
@@ -26,6 +27,8 @@ type Config struct {
 	Limit time.Duration
 	// Prefix goes before an id to name it in an error. Ids with the same name are the same key.
 	Prefix string
+	// Backlog has the room for the waiters of Submit, and of callers with an account.
+	Backlog *memory.Pool
 	// Life ends when the process closes. Every wait then fails, and no batch starts.
 	Life context.Context
 	// Go runs a function in a new goroutine, unless Life has ended.
@@ -36,6 +39,8 @@ type Config struct {
 type Scheduler struct {
 	cfg     Config
 	storing atomic.Int64 // how many flights are
+	// Each class has its own account, so that bulk work leaves room for small reads.
+	backlog [guard.Background + 1]memory.Account
 
 	mu      sync.Mutex
 	flights map[string]*Flight
@@ -47,7 +52,11 @@ type Scheduler struct {
 // New returns a scheduler with no flights.
 func New(cfg Config) *Scheduler {
 	cfg.Limit = cmp.Or(cfg.Limit, cfg.History.timeout)
-	return &Scheduler{cfg: cfg, flights: map[string]*Flight{}, queues: map[route]*queue{}}
+	s := &Scheduler{cfg: cfg, flights: map[string]*Flight{}, queues: map[route]*queue{}}
+	for class := range s.backlog {
+		s.backlog[class].Pool = cfg.Backlog
+	}
+	return s
 }
 
 // Storing returns nil unless readers have been given a value of the id that is still on its way

@@ -13,6 +13,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/memory"
 )
 
 // chaos is a step that makes every legal move at random, under callers who come and go at random.
@@ -168,7 +169,7 @@ func TestRandomHistories(t *testing.T) {
 				tasks := background.NewGroup()
 				defer tasks.Close()
 				c := &chaos{t: t, random: rand.New(rand.NewPCG(seed, 0)), inBatch: map[string]bool{}, moves: moves}
-				c.Scheduler = New(Config{Step: c.step, History: NewHistory(timeout, 500), Life: tasks.Context(), Go: tasks.Go})
+				c.Scheduler = New(Config{Step: c.step, History: NewHistory(timeout, 500), Backlog: memory.NewBudget().Backlog, Life: tasks.Context(), Go: tasks.Go})
 				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 				defer cancel()
 				var callers sync.WaitGroup

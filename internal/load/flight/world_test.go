@@ -12,6 +12,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/guard"
+	"github.com/everwarm/everwarm/internal/memory"
 )
 
 const trip = time.Millisecond
@@ -41,7 +42,7 @@ func inWorld(t *testing.T, timeout time.Duration, test func(w *world)) {
 		w := &world{t: t, timeout: timeout, source: costs(trip, 0), places: make(chan struct{}, 8), bulkPlaces: make(chan struct{}, 6)}
 		tasks := background.NewGroup()
 		defer tasks.Close()
-		w.Scheduler = New(Config{Step: w.step, History: NewHistory(timeout, 500), Prefix: "sku:", Life: tasks.Context(), Go: tasks.Go})
+		w.Scheduler = New(Config{Step: w.step, History: NewHistory(timeout, 500), Backlog: memory.NewBudget().Backlog, Prefix: "sku:", Life: tasks.Context(), Go: tasks.Go})
 		test(w)
 		w.wantEmpty()
 	})

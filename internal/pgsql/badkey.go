@@ -1,0 +1,63 @@
+package pgsql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/everwarm/everwarm/internal/cachekey"
+)
+
+// blameKey wraps the error of a query for one id in ErrBadKey, if that id alone is its cause.
+//
+// It has Postgres plan the query with the key's parts as constants, which casts them and reads no
+// row. The key is to blame if that fails in the same way, and does not fail when the parts are NULL.
+func (s SQL) blameKey(ctx context.Context, db *pgxpool.Pool, ids []string, err error) error {
+	const dataException, domainViolation = "22", "23514"
+	cause, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok || len(ids) != 1 || (!strings.HasPrefix(cause.Code, dataException) && cause.Code != domainViolation) {
+		return err
+	}
+	probe, params := s.withParameters(ids[0])
+	blamed := false
+	_ = db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { // Without an answer, the error stays as it is.
+		failsAlike := func(params [][]byte) bool {
+			result := conn.Conn().PgConn().ExecParams(ctx, probe, params, nil, nil, nil).Read()
+			failure, failed := errors.AsType[*pgconn.PgError](result.Err)
+			return failed && failure.Code == cause.Code && failure.Message == cause.Message
+		}
+		blamed = failsAlike(params) && !failsAlike(make([][]byte, len(params)))
+		return nil
+	})
+	if blamed {
+		return fmt.Errorf("%w: %w", cachekey.ErrBadKey, err)
+	}
+	return err
+}
+
+// withParameters returns a query for no rows in which each use of a part is a parameter, and their values for an id.
+// A text part has no type there, so Postgres reads it as the type that the query casts it to.
+func (s SQL) withParameters(id string) (query string, params [][]byte) {
+	values, _ := s.Key.Parts(id) // The query has run for it.
+	query = subquery(s.Query)
+	for i, part := range s.Key {
+		names := slices.Clone(spellings(part))
+		for n, name := range names {
+			names[n] = regexp.QuoteMeta(name) + `\b|"` + regexp.QuoteMeta(name) + `"`
+		}
+		query = regexp.MustCompile(`(?i)\bkey\.(`+strings.Join(names, "|")+`)`).ReplaceAllStringFunc(query, func(string) string {
+			params = append(params, []byte(values[i]))
+			if part.Type == cachekey.Text {
+				return fmt.Sprintf("$%d", len(params))
+			}
+			return fmt.Sprintf("($%d::%s)", len(params), castName(part))
+		})
+	}
+	return fmt.Sprintf("select * from %s as q limit 0", query), params
+}
