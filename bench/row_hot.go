@@ -57,7 +57,7 @@ func hotSpread(masters int, copies bool) func(*trial) {
 		nodes := mapped(t.server.Nodes(), (*sandbox.Node).Client)
 		gets := func() []float64 {
 			return mapped(nodes, func(node *redis.Client) float64 {
-				return t.info(node, "commandstats", "cmdstat_get") + t.info(node, "commandstats", "cmdstat_mget")
+				return t.info(node, "commandstats", "cmdstat_get") + t.info(node, "commandstats", "cmdstat_getrange") + t.info(node, "commandstats", "cmdstat_mget")
 			})
 		}
 		resetCounts := func() {

@@ -37,6 +37,7 @@ spec:
             preStop: {sleep: {seconds: 5}}
           resources:
             requests: {cpu: 100m, memory: 256Mi}
+            # A gateway takes at most 700 MB, whatever its clients do.
             limits: {memory: 768Mi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -26,6 +26,9 @@ spec:
           image: everwarm:dev
           envFrom:
             - secretRef: {name: everwarm}
+          env:
+            # Without this, garbage could double what large values take on their way to Redis.
+            - {name: GOMEMLIMIT, value: 400MiB}
           ports:
             - {name: http, containerPort: 9464}
           livenessProbe:

@@ -31,6 +31,7 @@ type invocation struct {
 	sources        []dataset.Source
 	shareLog       func(*slog.Logger)      // hands the log of `run` or `gateway` to the rest of the process
 	hangups        func() <-chan os.Signal // starts to catch SIGHUP
+	limitMemory    func(bytes int64)       // sets the runtime's limit, unless GOMEMLIMIT has
 
 	path   string
 	json   bool

@@ -41,6 +41,11 @@ func Main(version string, datasets []dataset.Source) {
 		otel.SetLogger(logr.FromSlogHandler(otelLog{log.Handler()}))
 		redis.SetLogger(redisLog{report.Quiet(log)})
 	}
+	a.limitMemory = func(bytes int64) {
+		if os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(bytes)
+		}
+	}
 	os.Exit(a.execute(ctx, os.Args[1:]))
 }
 

@@ -22,7 +22,7 @@ func RunReloading(
 ) int {
 	a := &app{invocation: invocation{
 		stdin: stdin, stdout: stdout, stderr: stderr, sources: datasets,
-		shareLog: func(*slog.Logger) {}, hangups: func() <-chan os.Signal { return hangups },
+		shareLog: func(*slog.Logger) {}, limitMemory: func(int64) {}, hangups: func() <-chan os.Signal { return hangups },
 	}}
 	return a.execute(ctx, args)
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/everwarm/everwarm/internal/command/gateway"
+	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -26,7 +27,7 @@ func (a *app) gatewayCommand() *cobra.Command {
 		Long: `Serve the datasets over HTTP, to programs in any language. It reads from Redis
 and asks the refreshers for loads, so it needs no database credentials.
 
-Every request needs the file's gateway.token, except a GET of a dataset that has
+Every request needs the file's gateway.token, except a read of a dataset that has
 public: true. With the token, Cache-Control: no-cache makes a read see every earlier
 commit. SIGHUP reloads the file. On SIGTERM it finishes the requests under way, and
 exits 0.`,
@@ -37,6 +38,7 @@ exits 0.`,
 }
 
 func (a *app) serveGateway(ctx context.Context, s *service) error {
+	a.limitMemory(gateway.MemoryLimit)
 	g := &gatewayServer{service: s}
 	g.port = port{server: gateway.NewServer(g, a.log), log: a.log.With("version", a.version), hint: "set another gateway.listen in " + a.path}
 	if err := g.apply(ctx, a.fork()); err != nil {
@@ -70,9 +72,10 @@ type gatewayHandler struct {
 // readers holds a reader for each dataset. A reload keeps them, and so their
 // local cache, unless it changes Redis or the datasets.
 type readers struct {
-	app   *app             // owns their connections
-	list  []gateway.Source // in the order of the datasets
-	inUse sync.RWMutex     // read-locked by each request, and locked for good when a reload has replaced them
+	app    *app // owns their connections
+	client *reader.Client
+	list   []gateway.Source // in the order of the datasets
+	inUse  sync.RWMutex     // read-locked by each request, and locked for good when a reload has replaced them
 }
 
 func (g *gatewayServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -162,11 +165,12 @@ func (g *gatewayServer) openReaders(ctx context.Context, a *app) (*readers, erro
 			return err
 		})
 	}
-	return &readers{app: a, list: opened}, all.Wait()
+	return &readers{app: a, client: client, list: opened}, all.Wait()
 }
 
-// close waits for the requests that use the readers.
+// close waits for the requests that use the readers. Their successors need the local cache's memory meanwhile.
 func (r *readers) close() {
+	seal.Open(r.client).EmptyLocal()
 	r.inUse.Lock()
 	r.app.close()
 }

@@ -343,3 +343,59 @@ func TestGatewayDropsASlowClient(t *testing.T) {
 		t.Error("the connection stays open")
 	}
 }
+
+func TestGatewayBlamesAKeyOnlyIfTheQueryCannotCastIt(t *testing.T) {
+	s := newSite(t, `
+  host:
+    key: {ip: text}
+    query: select name from skus where key.ip::inet << '10.0.0.0/8' and id = 1
+  day:
+    key: {id: int, day: text}
+    query: select key.day::date as day from skus where id = key.id::int
+  named:
+    key: {name: text}
+    query: select name::int from skus where name = key.name
+  broken:
+    key: {id: int}
+    query: select ratio() + key.id as n
+  board:
+    key: {ip: text}
+    query: select id, price from skus where key.ip::inet << '10.0.0.0/8' and id < 3
+    ranking: {member: id, order: price}
+`+gatewaySettings)
+	s.exec("create function ratio() returns int language sql immutable as 'select 1'")
+	g := s.serveGateway()
+	s.exec("create or replace function ratio() returns int language sql immutable as $$select 'x'::text::int$$")
+	g.call("GET /v1/host/10.0.0.1", "", bearer).is(`{"name":"sku 1"}`)
+	for range 2 { // The second answer is from the failure in Redis.
+		for _, path := range []string{"host/nonsense", "day/1/never", "day/9999999999/2027-01-31", "board/nonsense"} {
+			g.call("GET /v1/"+path, "", bearer).has(400, "cannot take this id").with("Retry-After", "")
+		}
+	}
+	g.call("GET /v1/host?id=other&id=10.0.0.2", "", bearer).has(200, `"10.0.0.2":{`, `"other":"bad key`)
+	g.call("GET /v1/named/sku%201", "", bearer).has(503)
+	g.call("GET /v1/broken/1", "", bearer).has(503)
+}
+
+func TestGatewayServesARawMessageAsJSON(t *testing.T) {
+	s := newSite(t, sku+gatewaySettings)
+	type page struct {
+		Doc   json.RawMessage `msgpack:"doc"`
+		Bytes []byte          `msgpack:"bytes"`
+	}
+	s.goDatasets = []dataset.Source{goDataset("page", func(int64) page { return page{json.RawMessage("{\"a\":\n[1.50]}"), []byte("1")} })}
+	s.serveGateway().call("GET /v1/page/1", "", bearer).is(`{"doc":{"a":[1.50]},"bytes":"MQ=="}`)
+}
+
+func TestGatewayTakesABatchAsAPost(t *testing.T) {
+	g := newSite(t, shop+gatewaySettings).serveGateway()
+	g.call("POST /v1/sku", `{"ids":[1,"02","x",9999]}`).is(g.call("GET /v1/sku?id=1&id=02&id=x&id=9999", "").body)
+	g.call("POST /v1/sku", `{"ids":[1]}`, "If-None-Match: *").has(200).with("Cache-Control", "no-store")
+	g.call("POST /v1/secret", `{"ids":[14]}`).has(401)
+	g.call("POST /v1/secret", `{"ids":[14]}`, bearer, noCache).has(200, `{"n":100}`).with("Cache-Status", "everwarm; fwd=request")
+	g.call("POST /v1/total", `{"ids":[1]}`, bearer).has(405)
+	g.call("POST /v1/sku?id=1", `{"ids":[1]}`).has(400, "in its body")
+	for _, body := range []string{"", `{"ids":[1],"wait":true}`, `{"ids":[1` + strings.Repeat(",1", 1000) + `]}`} {
+		g.call("POST /v1/sku", body).has(400)
+	}
+}

@@ -2,17 +2,25 @@ package command
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
-	"time"
+
+	"github.com/everwarm/everwarm/internal/command/bounded"
+)
+
+// Only probes and scrapers call a refresher.
+const (
+	probeConnections = 128
+	probeBytes       = 4 << 20
 )
 
 // newProbeServer returns the server of a refresher's health checks and metrics.
-func newProbeServer(ready func() error, metrics http.Handler) *http.Server {
+func newProbeServer(ready func() error, metrics http.Handler) *bounded.Server {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics)
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
 	mux.Handle("GET /readyz", probe(ready))
-	return &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute}
+	return bounded.NewServer(mux, probeConnections, probeBytes, slog.Default())
 }
 
 func probe(check func() error) http.HandlerFunc {

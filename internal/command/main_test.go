@@ -29,7 +29,12 @@ var (
 	prefixes atomic.Int64
 )
 
-func TestMain(m *testing.M) { os.Exit(servers.Run(m)) }
+func TestMain(m *testing.M) {
+	if megabytes := os.Getenv(capVariable); megabytes != "" {
+		runCapped(megabytes)
+	}
+	os.Exit(servers.Run(m))
+}
 
 const (
 	tables = `

@@ -5,11 +5,13 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+
+	"github.com/everwarm/everwarm/internal/command/bounded"
 )
 
 // port is the address on which a server listens. A reload may change it.
 type port struct {
-	server *http.Server
+	server *bounded.Server
 	log    *slog.Logger
 	hint   string // for an address that cannot be had
 

@@ -7,12 +7,15 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/semaphore"
 
+	"github.com/everwarm/everwarm/internal/command/bounded"
 	"github.com/everwarm/everwarm/pkg/metrics"
 )
 
@@ -51,8 +54,24 @@ func (a *app) serving(name string, cmd *cobra.Command, serve func(context.Contex
 			return err
 		}
 		a.startTracing(ctx, name)
-		s.invocation, s.metrics = a.invocation, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+		s.invocation, s.metrics = a.invocation, limitScrapes(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 		return serve(ctx, s)
+	})
+}
+
+// limitScrapes serves a few scrapes at a time, since each holds a copy of every metric until its client has read it.
+func limitScrapes(metrics http.Handler) http.Handler {
+	const maxScrapes, scrapeTimeout = 4, 30 * time.Second
+	running := semaphore.NewWeighted(maxScrapes)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(scrapeTimeout)) // it fails if the connection is closed
+		if !running.TryAcquire(1) {
+			w.Header().Set("Retry-After", "1")
+			http.Error(w, bounded.Busy, http.StatusServiceUnavailable)
+			return
+		}
+		defer running.Release(1)
+		metrics.ServeHTTP(w, r)
 	})
 }
 

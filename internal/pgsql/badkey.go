@@ -14,14 +14,13 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 )
 
-// blameKey wraps the error of a query for one id in ErrBadKey, if that id alone is its cause.
+// blameKey wraps the error of a query for one id in ErrBadKey, if the query cannot cast that id.
 //
 // It has Postgres plan the query with the key's parts as constants, which casts them and reads no
 // row. The key is to blame if that fails in the same way, and does not fail when the parts are NULL.
 func (s SQL) blameKey(ctx context.Context, db *pgxpool.Pool, ids []string, err error) error {
-	const dataException, domainViolation = "22", "23514"
 	cause, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || len(ids) != 1 || (!strings.HasPrefix(cause.Code, dataException) && cause.Code != domainViolation) {
+	if !ok || len(ids) != 1 || !mayBeCast(cause.Code) {
 		return err
 	}
 	probe, params := s.withParameters(ids[0])
@@ -39,6 +38,12 @@ func (s SQL) blameKey(ctx context.Context, db *pgxpool.Pool, ids []string, err e
 		return fmt.Errorf("%w: %w", cachekey.ErrBadKey, err)
 	}
 	return err
+}
+
+// mayBeCast reports whether a failed cast can have this SQLSTATE.
+func mayBeCast(state string) bool {
+	const dataException, divisionByZero, domainViolation = "22", "22012", "23514"
+	return (strings.HasPrefix(state, dataException) && state != divisionByZero) || state == domainViolation
 }
 
 // withParameters returns a query for no rows in which each use of a part is a parameter, and their values for an id.

@@ -168,7 +168,7 @@ func TestLaggingReplicasCauseNoOldReadAndNoNeedlessLoad(t *testing.T) {
 			for _, replica := range replicas {
 				stats += replica.Info(t.Context(), "commandstats").Val()
 			}
-			return strings.Contains(stats, "cmdstat_get:")
+			return strings.Contains(stats, "cmdstat_getrange:")
 		})
 		for _, replica := range replicas {
 			must(t, replica.Do(t.Context(), "client", "pause", 60_000, "write").Err()) // it applies nothing more

@@ -48,7 +48,7 @@ func (e *endpoint) getBoard(ctx context.Context, w http.ResponseWriter, r boardR
 		return
 	}
 	entry := reader.Entry[codec.Raw]{Age: found.Age, FreshFor: found.FreshFor, Stale: found.Stale, Source: reader.Source(found.Source)}
-	e.sendValue(w, r.Request, found.Rows.(*document), e.freshnessOf(entry, r.latest))
+	e.sendShared(w, r.Request, found.Rows.(*document), e.freshnessOf(entry, r.latest))
 }
 
 func (e *endpoint) parseQuestion(r boardRequest) (id string, q board.Question, err error) {
@@ -72,12 +72,14 @@ func (e *endpoint) boardFailure(ctx context.Context, err error, trusted bool) (s
 	if refusal, refused := errors.AsType[board.Refusal](err); refused {
 		return http.StatusBadRequest, refusal
 	}
-	e.logFailure(ctx, err)
+	told = e.failure(ctx, err)
 	switch {
+	case errors.Is(told, errBadKey):
+		return http.StatusBadRequest, told
 	case errors.Is(err, errNotJSON):
 		return http.StatusInternalServerError, errNotJSON
 	case trusted && errors.Is(err, codec.ErrLimit): // It names the member for which the board cannot be built.
 		return http.StatusServiceUnavailable, err
 	}
-	return http.StatusServiceUnavailable, errUnavailable
+	return http.StatusServiceUnavailable, told
 }

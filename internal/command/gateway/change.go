@@ -2,10 +2,8 @@ package gateway
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"time"
@@ -14,46 +12,21 @@ import (
 	"github.com/everwarm/everwarm/internal/command/result"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/load"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
 )
 
-const exampleBody = `{"ids": ["1"]}`
-
-// changeRequest is the body of a refresh or an invalidation.
-type changeRequest struct {
-	IDs  []jsonID `json:"ids"`
-	Wait bool     `json:"wait"`
-}
-
-// jsonID is an id written as a string, or as a number.
-type jsonID string
-
-func (id *jsonID) UnmarshalJSON(data []byte) error {
-	switch first := data[0]; {
-	case first == '"':
-		return json.Unmarshal(data, (*string)(id))
-	case first == '-' || (first >= '0' && first <= '9'):
-		*id = jsonID(data)
-		return nil
-	}
-	return errors.New("an id is a string or a number")
-}
-
 // change answers a refresh or an invalidation. It goes through the reader's own
 // parts, so that once it has answered, this gateway reads nothing older.
 func (e *endpoint) change(ctx context.Context, w http.ResponseWriter, r *http.Request, verb string) {
-	ids, wait, err := e.parseChange(http.MaxBytesReader(w, r.Body, maxRequest))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		sendError(w, http.StatusRequestEntityTooLarge, "the body is larger than the limit of 1 MB")
-		return
-	}
+	ids, wait, err := e.parseChange(w, r)
 	if err == nil && wait && verb != "refresh" {
-		err = errors.New("only a refresh takes wait")
+		err = errWait
 	}
 	if err != nil {
-		sendError(w, http.StatusBadRequest, err.Error())
+		refuseRequest(w, err)
 		return
 	}
 	var done any
@@ -78,20 +51,18 @@ func (e *endpoint) change(ctx context.Context, w http.ResponseWriter, r *http.Re
 }
 
 // parseChange returns each id once. If any is bad, it returns none.
-func (e *endpoint) parseChange(body io.Reader) (ids []string, wait bool, err error) {
-	var request changeRequest
-	decoder := json.NewDecoder(body)
-	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&request); err == nil && decoder.More() {
-		err = errors.New("more follows the first object")
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, false, fmt.Errorf("the body is not JSON such as %s: %w", exampleBody, err)
+func (e *endpoint) parseChange(w http.ResponseWriter, r *http.Request) (ids []string, wait bool, err error) {
+	request, err := readBody(w, r)
+	if err != nil {
+		return nil, false, err
 	}
 	if len(e.key) == 0 && len(request.IDs) == 0 {
 		request.IDs = []jsonID{""}
 	}
 	if err := checkCount(len(request.IDs), exampleBody); err != nil {
+		return nil, false, err
+	}
+	if err := memory.AccountOf(r.Context()).Take(len(request.IDs) * idBytes); err != nil {
 		return nil, false, err
 	}
 	ids = make([]string, len(request.IDs))

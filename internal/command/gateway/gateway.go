@@ -9,8 +9,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -18,8 +20,8 @@ import (
 const (
 	// maxIDs is the most ids in one request.
 	maxIDs = 1000
-	// maxRequest is the most bytes in a request's line and headers, and in its body.
-	maxRequest = 1 << 20
+	// maxBody is the most bytes in a request's body.
+	maxBody = 1 << 20
 	// sendTimeout is how long a client may take to receive a response.
 	sendTimeout = 30 * time.Second
 )
@@ -53,6 +55,8 @@ type Handler struct {
 	tokenHash [sha256.Size]byte
 	endpoints map[string]*endpoint
 	documents documents
+	// descriptions has the OpenAPI description for clients with and without the token, which all of them share.
+	descriptions map[bool]func() []byte
 }
 
 // New returns a handler. The datasets' readers stay the caller's to close.
@@ -61,24 +65,22 @@ func New(cfg Config) *Handler {
 		cfg: cfg, log: report.Quiet(cfg.Logger), tokenHash: sha256.Sum256([]byte(cfg.Token)),
 		endpoints: map[string]*endpoint{}, documents: newDocuments(),
 	}
+	turns := memory.NewGate(requestBytes / 2)
 	for _, d := range cfg.Datasets {
-		e := newEndpoint(d, h.documents, h.log)
+		e := newEndpoint(d, h.documents, turns, h.log)
 		h.endpoints[e.name] = e
+	}
+	h.descriptions = map[bool]func() []byte{}
+	for _, authorized := range []bool{false, true} {
+		h.descriptions[authorized] = sync.OnceValue(func() []byte { return encode(h.describe(authorized)) })
 	}
 	return h
 }
 
-// Close ends the handler's background work.
-func (h *Handler) Close() { h.documents.StopAllGoroutines() }
-
-// NewServer returns a server that limits the size of requests and the time for
-// slow clients. It has no WriteTimeout, because that would count the wait for
-// a load; each response sets its own deadline.
-func NewServer(handler http.Handler, log *slog.Logger) *http.Server {
-	return &http.Server{
-		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), MaxHeaderBytes: maxRequest,
-		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 15 * time.Second, IdleTimeout: 2 * time.Minute,
-	}
+// Close ends the handler's background work, and frees its cache. Requests under way may go on.
+func (h *Handler) Close() {
+	h.documents.SetMaximum(0)
+	h.documents.StopAllGoroutines()
 }
 
 // ServeHTTP routes by itself, because http.ServeMux would redirect ids such as ".." and "a//b".
@@ -98,12 +100,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !isRead(r):
 		refuseMethod(w, "GET, HEAD")
 	case path == "/openapi.json":
-		sendJSON(w, http.StatusOK, h.describe(h.authorized(r)))
+		sendEncoded(w, http.StatusOK, h.descriptions[h.authorized(r)]())
 	case path == "/metrics" && !h.authorized(r):
 		refuseUnauthorized(w)
 	case path == "/metrics":
 		w.Header().Set("Cache-Control", "no-store")
-		limitSendTime(w)
 		h.cfg.Metrics.ServeHTTP(w, r)
 	case path == "/readyz" && !h.isReady():
 		sendError(w, http.StatusServiceUnavailable, "the gateway has not reached Redis yet")
@@ -116,8 +117,10 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *Handler) serveDataset(w http.ResponseWriter, r *http.Request, rest string) {
 	name, id, hasID := strings.Cut(rest, "/")
 	e := h.endpoints[name]
+	postsBatch := r.Method == http.MethodPost && !hasID && e != nil && e.hasBatches()
+	reads := isRead(r) || postsBatch
 	// A client without the token does not learn which private datasets exist.
-	if open := e != nil && e.Public && isRead(r); !open && !h.authorized(r) {
+	if open := e != nil && e.Public && reads; !open && !h.authorized(r) {
 		refuseUnauthorized(w)
 		return
 	}
@@ -126,7 +129,7 @@ func (h *Handler) serveDataset(w http.ResponseWriter, r *http.Request, rest stri
 		ctx = h.cfg.Trace(ctx, r.Header)
 	}
 	// Such a read may cost a query, so a stranger cannot ask for one.
-	latest := asksForLatest(r.Header["Cache-Control"]) && isRead(r) && h.authorized(r)
+	latest := asksForLatest(r.Header["Cache-Control"]) && reads && h.authorized(r)
 	if latest {
 		ctx = reader.Latest(ctx)
 	}
@@ -137,7 +140,7 @@ func (h *Handler) serveDataset(w http.ResponseWriter, r *http.Request, rest stri
 		e.getBoard(ctx, w, boardRequest{Request: r, path: id, hasPath: hasID, latest: latest, trusted: h.authorized(r)})
 	case isRead(r) && (hasID || len(e.key) == 0):
 		e.get(ctx, w, r, id, latest)
-	case isRead(r):
+	case reads:
 		e.getBatch(ctx, w, r, latest)
 	case isChange && r.Method == http.MethodPost:
 		e.change(ctx, w, r, id)

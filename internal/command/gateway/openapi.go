@@ -49,7 +49,10 @@ func (e *endpoint) describeReads(paths object) {
 		return
 	}
 	if len(e.key) > 0 {
-		paths["/v1/"+e.name] = object{"get": e.readOperation("get_many", "Read several values", "batch", []object{reference("parameters", "ids")})}
+		post := e.readOperation("post_many", "Read several values, whose ids are too long for a URL", "batch", nil)
+		post["requestBody"] = reference("requestBodies", "batch")
+		delete(post["responses"].(object), "304")
+		paths["/v1/"+e.name] = object{"get": e.readOperation("get_many", "Read several values", "batch", []object{reference("parameters", "ids")}), "post": post}
 	}
 	get := e.readOperation("get", "Read one value", "value", parameters)
 	get["responses"].(object)["404"] = reference("responses", "absent")

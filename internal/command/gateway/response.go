@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/everwarm/everwarm/internal/memory"
 )
 
 // minGzip is the smallest body that is compressed. A smaller one fits a packet anyway.
@@ -20,6 +22,17 @@ var (
 	varyPublic   = []string{"Accept-Encoding"}
 	varyPrivate  = []string{"Accept-Encoding, Authorization"}
 )
+
+// sendShared is sendValue for a document from a cache, which may drop it while a slow client still reads it.
+func (e *endpoint) sendShared(w http.ResponseWriter, r *http.Request, doc *document, f freshness) {
+	account := memory.AccountOf(r.Context())
+	if doc.hold(account) != nil {
+		sendError(w, http.StatusServiceUnavailable, errBusy.Error())
+		return
+	}
+	defer doc.release()
+	e.sendValue(w, r, doc, f)
+}
 
 // sendValue sends a document that other caches may keep, or 304 if the client has it.
 func (e *endpoint) sendValue(w http.ResponseWriter, r *http.Request, doc *document, f freshness) {
@@ -36,8 +49,11 @@ func (e *endpoint) sendValue(w http.ResponseWriter, r *http.Request, doc *docume
 
 func (e *endpoint) sendDocument(w http.ResponseWriter, r *http.Request, doc *document) {
 	body := doc.json
-	if w.Header()["Vary"] = e.vary(); len(body) >= minGzip && acceptsGzip(r.Header["Accept-Encoding"]) {
-		body, w.Header()["Content-Encoding"] = doc.gzip(), encodingGzip
+	w.Header()["Vary"] = e.vary()
+	if len(body) >= minGzip && acceptsGzip(r.Header["Accept-Encoding"]) {
+		if zipped := doc.gzip(memory.AccountOf(r.Context())); zipped != nil {
+			body, w.Header()["Content-Encoding"] = zipped, encodingGzip
+		}
 	}
 	send(w, http.StatusOK, body)
 }
@@ -90,14 +106,20 @@ func limitSendTime(w http.ResponseWriter) {
 }
 
 // sendJSON sends a response that no cache may keep.
-func sendJSON(w http.ResponseWriter, status int, value any) {
+func sendJSON(w http.ResponseWriter, status int, value any) { sendEncoded(w, status, encode(value)) }
+
+func sendEncoded(w http.ResponseWriter, status int, body []byte) {
+	w.Header()["Cache-Control"] = noStore
+	w.Header().Set("X-Content-Type-Options", "nosniff") // an error may quote the request
+	send(w, status, body)
+}
+
+func encode(value any) []byte {
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(value) // the gateway's own types all have a JSON form
-	w.Header()["Cache-Control"] = noStore
-	w.Header().Set("X-Content-Type-Options", "nosniff") // an error may quote the request
-	send(w, status, body.Bytes())
+	return body.Bytes()
 }
 
 func sendError(w http.ResponseWriter, status int, message string) {

@@ -1,0 +1,143 @@
+package command_test
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"runtime/metrics"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/command"
+	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
+)
+
+// capVariable makes the test binary run as the command, with a cap of so many MB.
+const capVariable = "EVERWARM_TEST_CAP"
+
+// runCapped runs the command, and exits as a killed one would once it has more memory than its cap. It counts
+// what the Go runtime holds of the system's memory, which leaves out the race detector's own.
+func runCapped(megabytes string) {
+	limit, _ := strconv.ParseUint(megabytes, 10, 64)
+	go func() {
+		samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+		for range time.Tick(5 * time.Millisecond) {
+			metrics.Read(samples)
+			if used := (samples[0].Value.Uint64() - samples[1].Value.Uint64()) >> 20; used > limit {
+				fmt.Fprintf(os.Stderr, "out of memory: %d MB\n", used)
+				os.Exit(137)
+			}
+		}
+	}()
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin) // It ends with the test's process.
+		os.Exit(0)
+	}()
+	command.Main("", nil)
+}
+
+// startCapped is start for a process of its own, which fails the test if it passes its cap.
+func (s site) startCapped(name string, megabytes int, environment ...string) *daemon {
+	s.Helper()
+	d := &daemon{site: s, log: new(transcript)}
+	cmd := exec.Command(os.Args[0], name, "-c", s.config())
+	cmd.Stderr, cmd.Env = d.log, append(environment, fmt.Sprint(capVariable, "=", megabytes), "GORACE=atexit_sleep_ms=0")
+	stdin, err := cmd.StdinPipe()
+	s.must(err)
+	s.must(cmd.Start())
+	s.Cleanup(func() {
+		stdin.Close()
+		if err := cmd.Wait(); err != nil || s.Failed() {
+			s.Errorf("%s: %v\n%s", name, err, d.log)
+		}
+	})
+	d.log.awaitReady(s.T)
+	return d
+}
+
+// hog sends a request on each of many connections at once, and reads no more than the status of its answer.
+// It returns how many got each status, or 0 for none. The connections stay open until the test ends.
+func (d *daemon) hog(clients int, request string) map[int]int {
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	statuses, address, text := map[int]int{}, d.address(), []byte(request)
+	for range clients {
+		conn, err := net.Dial("tcp", address)
+		d.must(err)
+		d.Cleanup(func() { conn.Close() })
+		asking.Go(func() {
+			_, _ = conn.Write(text) // The gateway may refuse it halfway.
+			status := 0
+			if strings.HasSuffix(request, "\r\n\r\n") {
+				_, _ = fmt.Fscanf(bufio.NewReader(conn), "HTTP/1.1 %d", &status)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			statuses[status]++
+		})
+	}
+	asking.Wait()
+	return statuses
+}
+
+func batchPath(dataset string, ids int) string {
+	return "/v1/" + dataset + "?id=" + strings.Join(strings.Fields(numbers(1, ids)), "&id=")
+}
+
+func TestTrafficAndLargeValuesKeepProcessesWithinTheirBounds(t *testing.T) {
+	s := newSite(t, sku+`    public: true
+  wide:
+    key: {id: int}
+    query: select id, repeat('x', 50000) as text from skus where id = key.id
+    public: true
+    timeout: 2m
+  huge:
+    key: {id: int}
+    query: select id, text from skus, noise where id = key.id
+    public: true
+    timeout: 2m
+`+gatewaySettings)
+	s.redis = sandboxtest.Redis(t, sandbox.RedisOptions{}).URL()
+	s.exec(`create table noise (text text);
+		alter table noise alter text set storage external;
+		insert into noise select string_agg(md5(n::text), '') from generate_series(1, 32768) n`)
+	// These are the bounds in docs/deployment.md and docs/gateway.md, without the program's own code.
+	s.startCapped("run", 300, "GOMEMLIMIT=250MiB")
+	g := s.withoutDatabase().startCapped("gateway", 640)
+
+	// One job has more values than the refresher has memory.
+	ids := strings.Join(strings.Fields(numbers(1, 350)), ",")
+	g.call("POST /v1/huge/refresh", `{"wait":true,"ids":[`+ids+`]}`, bearer).has(200, `"changed":350`)
+
+	var batch struct{ Values, Errors map[string]json.RawMessage }
+	s.must(json.Unmarshal([]byte(strings.ReplaceAll(g.call("GET "+batchPath("huge", 350), "").has(200).body, noise(s), "")), &batch))
+	if len(batch.Values) != 31 || len(batch.Errors) != 350-31 {
+		t.Errorf("a batch of 1 MB values has %d of them, and %d errors", len(batch.Values), len(batch.Errors))
+	}
+
+	g.call("GET /v1/sku/1", "").has(200)
+	statuses := g.hog(400, "GET "+batchPath("wide", 1000)+" HTTP/1.1\r\nHost: h\r\n\r\n")
+	if statuses[http.StatusServiceUnavailable] < 300 {
+		t.Errorf("clients that read nothing got the statuses %v", statuses)
+	}
+	g.hog(1000, "GET / HTTP/1.1\r\nHost: "+strings.Repeat("x", 1<<20-100))
+	g.call("GET /healthz", "").has(200)
+	g.call("GET /v1/sku/1", "").has(200)
+}
+
+// noise returns the text in each value of the dataset huge. Without it, a batch of them is quick to parse.
+func noise(s site) (text string) {
+	conn := s.connect()
+	defer conn.Close(s.Context())
+	s.must(conn.QueryRow(s.Context(), "select text from noise").Scan(&text))
+	return text
+}
