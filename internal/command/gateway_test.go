@@ -348,7 +348,7 @@ func TestGatewayBlamesAKeyOnlyIfTheQueryCannotCastIt(t *testing.T) {
 	s := newSite(t, `
   host:
     key: {ip: text}
-    query: select name from skus where key.ip::inet << '10.0.0.0/8' and id = 1
+    query: select name from skus where key.ip is not null and key.ip::inet << '10.0.0.0/8' and id = 1
   day:
     key: {id: int, day: text}
     query: select key.day::date as day from skus where id = key.id::int

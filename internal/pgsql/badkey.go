@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -52,11 +51,9 @@ func (s SQL) withParameters(id string) (query string, params [][]byte) {
 	values, _ := s.Key.Parts(id) // The query has run for it.
 	query = subquery(s.Query)
 	for i, part := range s.Key {
-		names := slices.Clone(spellings(part))
-		for n, name := range names {
-			names[n] = regexp.QuoteMeta(name) + `\b|"` + regexp.QuoteMeta(name) + `"`
-		}
-		query = regexp.MustCompile(`(?i)\bkey\.(`+strings.Join(names, "|")+`)`).ReplaceAllStringFunc(query, func(string) string {
+		// A test for NULL would leave a parameter without a type.
+		query = regexp.MustCompile(partPattern(part)+`(\s+is\s+(?:not\s+)?null\b)`).ReplaceAllString(query, "true$1")
+		query = regexp.MustCompile(partPattern(part)).ReplaceAllStringFunc(query, func(string) string {
 			params = append(params, []byte(values[i]))
 			if part.Type == cachekey.Text {
 				return fmt.Sprintf("$%d", len(params))
