@@ -1,10 +1,16 @@
 package store_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"strconv"
 	"testing"
+	"time"
 
+	"github.com/everwarm/everwarm/internal/codec"
+	"github.com/everwarm/everwarm/internal/redisconn"
+	"github.com/everwarm/everwarm/internal/sandbox"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -50,4 +56,30 @@ func TestOnlyTheFirstCommitSetsTheStartOfALag(t *testing.T) {
 			version = h.Version
 		}
 	}
+}
+
+func TestTheCopiesOfAnAbsentIDExpire(t *testing.T) {
+	s := newShelf(t)
+	now := s.win("1").Now
+	h := envelope.Header{Version: now, Begun: now, Loaded: now, Used: now, Generation: 1, TTL: time.Minute, Absent: true, Copies: 1}
+	sealed, err := h.Seal([]byte(codec.Nil))
+	must(t, err)
+	_, err = s.entries.Publish(t.Context(), store.Loaded{Token: "ann", IDs: []string{"1"}, Sealed: []string{sealed}, NullTTL: time.Minute})
+	must(t, err)
+	sandboxtest.Eventually(t, "a copy that expires", func() bool { return s.RDB.PTTL(t.Context(), s.Prefix+"sku:1:1").Val() > 0 })
+}
+
+func TestAFullRedisGetsNoNotes(t *testing.T) {
+	t.Parallel()
+	s := shelfOn(t, testbed.New(t, sandboxtest.Redis(t, sandbox.RedisOptions{})))
+	ask := func(id string) error {
+		_, err := s.entries.FirstToAsk(t.Context(), store.Needed, []string{id}, []envelope.Time{1})
+		return err
+	}
+	must(t, s.RDB.SetRange(t.Context(), "ballast", 50<<20, "x").Err())
+	used := redisconn.Info(s.RDB.Info(t.Context(), "memory").Val()).Number("used_memory")
+	must(t, s.RDB.ConfigSet(t.Context(), "maxmemory", strconv.FormatInt(used*100/99, 10)).Err())
+	sandboxtest.Eventually(t, "a survey to find Redis full", func() bool { return errors.Is(ask("1"), store.ErrNoRoom) })
+	must(t, s.RDB.ConfigSet(t.Context(), "maxmemory", "0").Err())
+	sandboxtest.Eventually(t, "a survey to find room again", func() bool { return ask("1") == nil })
 }

@@ -117,8 +117,8 @@ func TestAScanOfBadIDsLeavesFewFailures(t *testing.T) {
 			return nil, failed
 		},
 	})
-	scan(t, r, longIDs("bad", 2*mostMarkers), reader.ErrBadKey)
-	if n := len(f.Keys("rebuild:*")); n == 0 || n > mostMarkers {
+	scan(t, r, longIDs("bad", mostMarkers/2), reader.ErrBadKey)
+	if n := len(f.Keys("rebuild:*")); n == 0 || n >= mostMarkers/2 { // An id that is asked for once gets half of the budget.
 		t.Errorf("Redis holds %d failures", n)
 	}
 }

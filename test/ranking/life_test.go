@@ -287,6 +287,17 @@ func TestAFullRedisEvictsBoards(t *testing.T) {
 	}
 }
 
+func TestAnEmptyBoardLeavesNothingOnceItsMarkerHasGone(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 1)
+	a.unwatch()
+	a.def.NullTTL = time.Second
+	a.start()
+	testbed.Equal(t, "the size", a.page(t.Context(), a.remote(), 2).Size, 0)
+	// Its note would otherwise expire by itself, long after the marker.
+	a.RDB.Persist(t.Context(), a.Prefix+"everwarm:board:{"+a.Prefix+"scores:2}:rows")
+	a.until("the board's keys to go", func() bool { return len(a.Keys("everwarm:board:*")) == 0 })
+}
+
 func TestABoardThatRedisHasLostIsBuiltAgain(t *testing.T) {
 	onEach(t, 3, func(t *testing.T, a *arcade) {
 		a.start()

@@ -28,6 +28,9 @@ func TestWhatEndsAParkedFlightsWait(t *testing.T) {
 		"an announcement with the value": {soon, func(s *Scheduler, _ *background.Group) {
 			s.Wake("1", func(w *Waiter) { w.Answer(Result{Raw: "carried", Status: Stored}) })
 		}, Result{Raw: "carried"}, soon},
+		"one with the value that came while it looked": {trip / 2, func(s *Scheduler, _ *background.Group) {
+			s.Wake("1", func(w *Waiter) { w.Answer(Result{Raw: "carried", Status: Stored}) })
+		}, Result{Raw: "carried"}, trip},
 		"a more urgent caller": {soon, func(s *Scheduler, _ *background.Group) {
 			s.Submit(Caller{Class: guard.Urgent}, []Request{{ID: "1"}})
 		}, Result{Raw: "stored"}, soon + trip},
