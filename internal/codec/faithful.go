@@ -37,7 +37,8 @@ func (p *plan) checkWritten(at unsafe.Pointer, written string) error {
 
 func (p *plan) checkSame(at, back unsafe.Pointer) error {
 	var c comparer
-	if p.methods.faithful || c.same(p.reflect(at), p.reflect(back)) {
+	sameBits := unsafe.String((*byte)(at), p.size) == unsafe.String((*byte)(back), p.size)
+	if sameBits || p.methods.faithful || c.same(p.reflect(at), p.reflect(back)) {
 		return nil
 	}
 	return fmt.Errorf(`the marshalling methods of %s do not give this value back; store it as a string or another type that keeps it, `+
