@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -31,6 +32,7 @@ type claim struct {
 	filter  string  // empty while no filter may be trusted
 	dropped int64   // as in page
 	doubted []int64 // transactions that may commit changes which the outbox lacks
+	made    time.Time
 }
 
 // missesChanges reports whether something may have been committed by the time of a page, and not be in the outbox.
@@ -61,7 +63,7 @@ func (f *Feed) claim(ctx context.Context, owner, name, stamp string) (c claim, e
 	err = f.holding(ctx, owner, func(b *pgx.Batch) {
 		b.Queue(fmt.Sprintf("insert into %[1]s.datasets (name) select $1::text except select name from %[1]s.datasets", f.schema), name)
 		b.Queue(strings.ReplaceAll(sqlFile("claim"), "{schema}", f.schema), name, owner, stamp).QueryRow(func(row pgx.Row) error {
-			return row.Scan(&c.repair, &c.filter, &c.dropped, &c.doubted)
+			return row.Scan(&c.repair, &c.filter, &c.dropped, &c.doubted, &c.made)
 		})
 	})
 	return c, err
@@ -94,9 +96,9 @@ func (f *Feed) renew(ctx context.Context, owner string, stamps []string) (map[st
 	return filters, err
 }
 
-// repaired records that the repair which claim returned for this stamp is done.
-func (f *Feed) repaired(ctx context.Context, stamp string) error {
-	return f.exec(ctx, "update "+f.schema+".datasets set repair = null where stamp = $1::text", stamp)
+// repaired records that the repair of a claim with this stamp is done, unless a later claim may have called for another.
+func (f *Feed) repaired(ctx context.Context, stamp string, c claim) error {
+	return f.exec(ctx, "update "+f.schema+".datasets set repair = null where stamp = $1::text and claimed = $2::timestamptz", stamp, c.made)
 }
 
 // distrustFilter records that the filter of the dataset with this stamp may lack a key.

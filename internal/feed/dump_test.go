@@ -80,6 +80,26 @@ func TestWhoeverCouldDumpTheDatabaseStillCan(t *testing.T) {
 	exec(t, db, "drop role "+member.Config().ConnConfig.User)
 }
 
+func TestAnOwnersDumpOfWhatItMayReadStillWorks(t *testing.T) {
+	t.Parallel()
+	db := database(t, "create schema audit; create table audit.log (); "+skus+"; alter table skus enable row level security")
+	member := newRole(t, db, `create role ROLE_owner; alter role ROLE noinherit; grant ROLE_owner to ROLE;
+		alter table skus owner to ROLE_owner; alter table notes owner to ROLE_owner`)
+	install(t, db, "", listing("d", intKey, "skus", "id"))
+	shell(t, member, member, "pg_dump --exclude-schema=audit --role="+member.Config().ConnConfig.User+`_owner "$SOURCE" > dump`)
+}
+
+func TestEachPartitionsPolicyCounts(t *testing.T) {
+	t.Parallel()
+	db := database(t, `create table t (id int) partition by list (id);
+		create table open partition of t for values in (1); create table secret partition of t default`)
+	install(t, db, "", listing("d", intKey, "t", "id"))
+	exec(t, db, "alter table secret enable row level security; insert into t values (1), (2)")
+	if got := scalar[string](t, db, "select string_agg(coalesce(new_values ->> 'id', event), ' ' order by id) from everwarm_feed_default.outbox"); got != "1 BULK" {
+		t.Errorf("the outbox holds %q", got)
+	}
+}
+
 func TestDataCanBeRestoredIntoADatabaseThatHasAFeed(t *testing.T) {
 	t.Parallel()
 	production, staging, named := database(t, skus), database(t, skus), database(t, skus)

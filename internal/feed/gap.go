@@ -44,7 +44,7 @@ func (f *follower) join(ctx context.Context, owner string) error {
 	if err := f.progress.start(ctx, Progress{Filter: s.usable(s.claim.filter), Behind: f.dataset.Bloom != nil}); err != nil {
 		return err
 	}
-	if err := f.repair(ctx, s, s.claim.repair); err != nil {
+	if err := f.repair(ctx, s); err != nil {
 		return err
 	}
 	f.planLost, f.last, s.began = false, s, time.Now()
@@ -64,8 +64,8 @@ func isDown(err error) bool {
 }
 
 // repair does what a claim calls for, and records that it is done.
-func (f *follower) repair(ctx context.Context, s *stint, needed repair) (err error) {
-	switch needed {
+func (f *follower) repair(ctx context.Context, s *stint) (err error) {
+	switch s.claim.repair {
 	case noRepair:
 		return nil
 	case repairStale:
@@ -81,7 +81,7 @@ func (f *follower) repair(ctx context.Context, s *stint, needed repair) (err err
 		if err := c.feed.adoptRestored(ctx, c.pageSize); err != nil {
 			return err
 		}
-		return c.feed.repaired(ctx, s.stamp)
+		return c.feed.repaired(ctx, s.stamp, s.claim)
 	})
 }
 

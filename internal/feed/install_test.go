@@ -201,6 +201,50 @@ func TestChangingAQueryBlocksNoRead(t *testing.T) {
 	}
 }
 
+func TestInstallingFollowsATableThatHasBeenReplaced(t *testing.T) {
+	t.Parallel()
+	for _, join := range []string{
+		"create table t (id int) partition by list (id); alter table t attach partition old default",
+		"create table t (id int); alter table old inherit t",
+	} {
+		db, d := database(t, "create table t (id int)"), listing("d", intKey, "t", "id")
+		install(t, db, "", d)
+		exec(t, db, "alter table t rename to old; "+join)
+		follow(t, db, d).after("insert into t values (1); insert into old values (2)", "1 2")
+	}
+}
+
+func TestNoIdleTriggerPassesForAWorkingOne(t *testing.T) {
+	t.Parallel()
+	db, d := database(t, "create table t (id int)"), listing("d", intKey, "t", "id")
+	f := install(t, db, "", d)
+	exec(t, db, "alter table t rename to away")
+	reader := begin(t, db)
+	exec(t, reader, "select from away")
+	installed := make(chan error, 1)
+	go func() { installed <- f.Install(t.Context(), nil) }()
+	sandboxtest.Eventually(t, "the installation to end, or to have waited for a while", func() bool {
+		return len(installed) > 0 || scalar[bool](t, db, "select exists (select from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database())")
+	})
+	ok(t, reader.Commit(t.Context()))
+	ok(t, <-installed)
+	exec(t, db, "alter table away rename to t")
+	says(t, f.Check(t.Context(), d), "a trigger on public.t is missing")
+}
+
+func TestAnOwnerCanMigrateAFeedThatASuperuserHasAddedTo(t *testing.T) {
+	t.Parallel()
+	db := database(t, "")
+	owner := newOwner(t, db, released(t, "second/tables.sql", "second/feed.sql"))
+	exec(t, db, `do $$ declare f regprocedure; begin
+		for f in select oid from pg_proc where pronamespace = 'everwarm_feed_default'::regnamespace loop
+			execute format('alter function %s owner to current_user', f);
+		end loop; end $$`)
+	price := listing("price", intKey, "products", "id")
+	install(t, owner, "", price)
+	newRig(t, owner, "", price).after("delete from products where id = 1", "1 INVALID")
+}
+
 func TestFormat1IsMigratedWithNoChangeLost(t *testing.T) {
 	db := database(t, released(t, "first/tables.sql", "first/feed.sql")+"; create publication everything for all tables")
 	refresher := newRole(t, db, `grant usage on schema everwarm_feed_default to ROLE;

@@ -5,14 +5,22 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
+
+// counterOf returns the setting in which the trigger on t counts its rows.
+func counterOf(t *testing.T, db *pgxpool.Pool) string {
+	t.Helper()
+	return "everwarm." + scalar[string](t, db, "select replace(min(tgname::text), '_row', '') from pg_trigger where tgrelid = 't'::regclass")
+}
 
 func TestAWritersSettingsHideNoWrite(t *testing.T) {
 	t.Parallel()
 	db := database(t, "create table t (id int); create table u (id int)")
 	r := follow(t, db, listing("d", intKey, "t", "id"), listing("other", intKey, "u", "id"))
-	counter := "everwarm." + scalar[string](t, db, "select replace(min(tgname::text), '_row', '') from pg_trigger where tgrelid = 't'::regclass")
+	counter := counterOf(t, db)
 	r.after("set local "+counter+" = 20000; insert into t values (1), (2)", "STALE", "")
 	r.after("set local "+counter+" = -5; insert into t values (3)", "3", "")
 
@@ -61,13 +69,21 @@ func TestAnOutboxThatNobodyDrainsIsBounded(t *testing.T) {
 	// The write that was left out commits after that mark. A consumer that starts in between knows of it too.
 	r = newRig(t, db, "", d)
 	r.after("", "")
+	// Its next write does not cover up one that has been left out since.
+	exec(t, db, lapse+"; insert into t values (7)")
+	exec(t, late, "reset all; insert into t values (8)")
+	r.after("", gap)
 	ok(t, late.Commit(t.Context()))
 	r.after("", gap)
 	r.after("", "")
 
 	// A transaction that leaves out a change between two polls is noticed by itself.
-	exec(t, db, lapse+"; insert into t values (6)")
+	session := open(t, db.Config().ConnString(), 1)
+	exec(t, session, lapse+"; insert into t values (6)")
 	r.after("", gap)
+	// That does not let its session claim to have left out the next one.
+	exec(t, session, "set local "+counterOf(t, db)+" = dropped; insert into t values (9)")
+	r.after("", "9")
 }
 
 func TestATransactionThatWasPreparedBeforeACrashIsNotMissed(t *testing.T) {

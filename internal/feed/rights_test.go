@@ -23,7 +23,7 @@ func TestAFeedThatAnotherRoleMadeIsNeverRun(t *testing.T) {
 	plans := scalar[string](t, genuine, "select everwarm_feed_default.plans()::text")
 	for _, format := range []string{"1", "2", "3"} {
 		db := database(t, skus+";"+trap)
-		stranger := newRole(t, db, "grant create on database "+nameOf(db)+" to ROLE")
+		stranger := newRole(t, db, "alter database "+nameOf(db)+" owner to ROLE")
 		exec(t, stranger, `create schema everwarm_feed_default;
 			comment on schema everwarm_feed_default is 'everwarm change feed, format `+format+`';
 			create function everwarm_feed_default.plans() returns jsonb language sql as $code$ select $plans$`+plans+`$plans$::jsonb where public.spring() $code$;
@@ -89,6 +89,11 @@ func TestTheFeedGivesOtherRolesNothing(t *testing.T) {
 	denied("create table everwarm_feed_default.mine ()")
 	denied("select everwarm_feed_default.hold(1)")
 	denied(lapse)
+	logger := scalar[string](t, db, "select min(tgfoid::regproc::text) from pg_trigger")
+	exec(t, app, "create temp table own (); create trigger mine after truncate on own execute function "+logger+"(); truncate own")
+	if scalar[bool](t, db, "select exists (select from everwarm_feed_default.outbox)") {
+		t.Error("another table's truncation was logged")
+	}
 
 	// It may keep a right to read the outbox only while it may read every watched table.
 	exec(t, db, "grant select on everwarm_feed_default.outbox to "+app.Config().ConnConfig.User)

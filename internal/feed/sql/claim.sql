@@ -19,4 +19,4 @@ update {schema}.datasets as d set owner = $2::text, claimed = now(), stamp = $3:
 	repair = case when owner <> $2::text then 'invalidate' when gap then coalesce(repair, 'stale') else repair end,
 	filter = case when gap then gen_random_uuid() else filter end
 from judged where name = $1::text
-returning coalesce(repair, ''), coalesce(filter::text, ''), d.dropped, d.doubted
+returning coalesce(repair, ''), coalesce(filter::text, ''), d.dropped, d.doubted, claimed

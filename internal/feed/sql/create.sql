@@ -36,7 +36,7 @@ create unlogged table {schema}.new_datasets (
 
 -- A sequence can be set again and again, and leaves no dead rows.
 create sequence {schema}.pulse; -- the second in which a fleet last held the feed, and nine digits that name the fleet
-create sequence {schema}.dropped; -- the last transaction whose change was not logged
+create sequence {schema}.dropped; -- the microsecond in which a change was last left out
 
 -- Default privileges are meant for the user's own tables. With TRIGGER or CREATE, a role could have its code run as this one.
 for statement in
@@ -51,3 +51,6 @@ loop
 	execute statement;
 end loop;
 grant select on {schema}.pulse, {schema}.dropped to public;
+if held is null then
+{rename}
+end if;

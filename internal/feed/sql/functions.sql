@@ -22,13 +22,12 @@ end
 $code$;
 
 -- Says whether this transaction's change must be left out, because the outbox is large and nobody drains it.
--- The transaction then changes the sequence dropped, and keeps a lock on it. Both tell the next holder.
+-- The transaction then sets the sequence dropped, and keeps a lock on it under an id of its own. Both tell the next holder.
 create function {schema}.drops_change() returns bool language sql as $code$
 	select case
 		when {schema}.holder() is not null then false
 		when pg_total_relation_size('{schema}.outbox') <= 64 * 1024 * 1024 then false
-		when pg_sequence_last_value('{schema}.dropped') = pg_current_xact_id()::text::bigint then true
-		else setval('{schema}.dropped', pg_current_xact_id()::text::bigint) > 0
+		else setval('{schema}.dropped', (date_part('epoch', clock_timestamp()) * 1e6)::bigint) + pg_current_xact_id()::text::bigint > 0
 	end
 $code$;
 

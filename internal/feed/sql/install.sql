@@ -20,8 +20,18 @@ end if;
 removed := array(select key from jsonb_each(changes) where value = 'null' and plans ? key);
 plans := (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(plans || changes) where value <> 'null');
 if held is distinct from {format} then
+	-- A superuser may have added some of the functions that are replaced below.
+	unwanted := array(select oid from pg_proc
+		where pronamespace = to_regnamespace({schema_text}) and proname in ('plans', 'announce') and not pg_has_role(proowner, 'usage'));
+{drop}
 {create}
 end if;
+all_members := array(
+	with recursive tree(oid) as (
+		select to_regclass(name)::oid from jsonb_each(plans) as p, jsonb_object_keys(p.value -> 'Triggers') as name
+		union select inhrelid from pg_inherits join tree on inhparent = tree.oid)
+	select oid from tree where oid is not null);
+{readers}
 
 -- A large outbox takes long to clean or copy, so that is done before any table is locked. The rows of transactions
 -- that are still running, or start later, are then pending. A migration copies those too, and a rescan cleans them.
@@ -39,11 +49,8 @@ if attempt > 1 then
 	-- Autovacuum, which runs as no role, yields only to a longer wait. This lock holds up no write.
 	perform set_config('lock_timeout', '2s', true), pg_stat_clear_snapshot();
 	for statement in
-		with recursive tree(oid) as (
-			select to_regclass(name)::oid from jsonb_each(plans) as p, jsonb_object_keys(p.value -> 'Triggers') as name
-			union select inhrelid from pg_inherits join tree on inhparent = tree.oid)
-		select format('lock table only %s in share update exclusive mode', oid::regclass) from tree join pg_class using (oid)
-		where pg_has_role(relowner, 'usage') and oid in (
+		select format('lock table only %s in share update exclusive mode', oid::regclass) from pg_class
+		where oid = any (all_members) and pg_has_role(relowner, 'usage') and oid in (
 			select relation from pg_locks join pg_stat_activity using (pid) where usesysid is null and datname = current_database())
 	loop
 		execute statement;
@@ -57,10 +64,11 @@ if held <> {format} then
 {migrate}
 end if;
 if held is distinct from {format} then
-	alter table {schema}.new_outbox rename to outbox;
-	alter table {schema}.new_datasets rename to datasets;
 {functions}
 end if;
 delete from {schema}.datasets where not plans ? name;
-{readers}
+if hiding <> (select relrowsecurity from pg_class where oid = '{schema}.outbox'::regclass) then
+{lock_own}
+	execute format('alter table {schema}.outbox %s row level security', case when hiding then 'enable' else 'disable' end);
+end if;
 {prune}

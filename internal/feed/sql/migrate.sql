@@ -15,3 +15,4 @@ loop
 	execute statement;
 end loop;
 drop table {schema}.outbox, {schema}.datasets;
+{rename}

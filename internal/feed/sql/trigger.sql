@@ -1,5 +1,6 @@
 declare
-	-- How many rows of this table this transaction has logged, or the place of the outbox row that stands for all the rest.
+	-- How many rows of this table this transaction has logged. If the rest need no rows, it says why:
+	-- it is the place of the outbox row that stands for them, or 'dropped'.
 	so_far constant text := coalesce(nullif(current_setting(%2$L, true), ''), '0');
 	logged int := 1;
 	happened text := tg_op;
@@ -10,8 +11,12 @@ declare
 	ignored text;
 begin
 	if tg_level = 'ROW' then
-		-- The writer can set so_far, so only the row itself is proof. The subtraction keeps the index out of the plan.
-		if not starts_with(so_far, '(') then
+		-- The writer can set so_far, so each reason needs proof. The subtraction keeps the index out of the plan.
+		if so_far = 'dropped' then
+			if currval('{schema}.dropped') >= date_part('epoch', now()) * 1e6 then
+				return null;
+			end if;
+		elsif not starts_with(so_far, '(') then
 			logged := so_far::int + 1;
 		elsif exists (select from {schema}.outbox
 			where ctid = so_far::tid and xid - pg_current_xact_id()::text::bigint = 0 and source = %1$L and event = 'BULK')
@@ -29,7 +34,8 @@ begin
 			end if;
 			if logged > {max_rows} then
 				happened := 'BULK';
-			elsif logged = 1 then
+			elsif current_setting(%2$L || '_table', true) is distinct from tg_relid::text then
+				ignored := set_config(%2$L || '_table', tg_relid::text, true);
 				-- The values of rows that a policy hides go only into an outbox that has a policy too.
 				if exists (select from pg_class where oid in (tg_relid, %1$L::regclass) and relrowsecurity)
 					and not (select relrowsecurity from pg_class where oid = '{schema}.outbox'::regclass)
@@ -44,8 +50,11 @@ begin
 		exception when others then
 			happened := case when logged > {max_rows} then 'BULK' else 'UNREADABLE' end;
 		end;
+	elsif array[tg_table_schema, tg_table_name]::text[] <> parse_ident(%1$L) then
+		return null; -- Another role has put this function on a table of its own.
 	end if;
 	if logged %% 100 = 1 and {schema}.drops_change() then
+		ignored := set_config(%2$L, 'dropped', true);
 		return null;
 	end if;
 	insert into {schema}.outbox (datasets, source, event, changed, old_values, new_values)

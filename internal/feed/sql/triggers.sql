@@ -4,7 +4,6 @@ execute format('create or replace function {schema}.plans() returns jsonb langua
 
 -- Each table has one function, which logs what all of its datasets need.
 wanted := '{}';
-all_members := '{}';
 for watched in
 	with needs as (
 		select p.key as dataset, t.key as name, t.value as need
@@ -31,18 +30,18 @@ loop
 	members := array(
 		with recursive tree(oid) as (select to_regclass(watched.name)::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid)
 		select oid from tree join pg_class using (oid) where relpersistence <> 't');
-	all_members := all_members || members;
 	if (select prosrc from pg_proc where oid = to_regprocedure(logger)) is distinct from watched.body
 		or (select count(*) from pg_trigger t join pg_class c on c.oid = tgrelid
 			where tgfoid = to_regprocedure(logger) and tgrelid = any (members)
 				and (tgenabled = 'A' or tgenabled = 'O' and tgnargs = 0 and not pg_has_role(relowner, 'usage'))) <> cardinality(members) + 1
 	then
 		-- Dropping a trigger blocks reads, so the function is replaced where it is. It is dropped only if it is another role's,
-		-- if a table that is no longer this one has it, or if Postgres 13 leaves no other way to wait for the table's writers.
+		-- if it came with a table that had this name before, or if Postgres 13 leaves no other way to wait for the table's writers.
 		unwanted := array(select oid from pg_proc p
 			where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger) and (not pg_has_role(proowner, 'usage')
 				or exists (select from pg_trigger join pg_class c on c.oid = tgrelid
-					where tgfoid = p.oid and (tgrelid <> all (members) or not modern and not pg_has_role(relowner, 'usage')))));
+					where tgfoid = p.oid and (tgrelid <> all (members) or not modern and not pg_has_role(relowner, 'usage')
+						or tgrelid <> to_regclass(watched.name) and (tgname ~ '_statement$' or relispartition and tgparentid = 0)))));
 {drop}
 		-- In format 2, the name went on with a digest.
 		for dropped in select oid from pg_proc where pronamespace = to_regnamespace({schema_text}) and starts_with(proname, watched.trigger || '_') loop
