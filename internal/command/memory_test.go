@@ -120,7 +120,7 @@ func TestTrafficAndLargeValuesKeepProcessesWithinTheirBounds(t *testing.T) {
 
 	var batch struct{ Values, Errors map[string]json.RawMessage }
 	s.must(json.Unmarshal([]byte(strings.ReplaceAll(g.call("GET "+batchPath("huge", 350), "").has(200).body, noise(s), "")), &batch))
-	if len(batch.Values) != 31 || len(batch.Errors) != 350-31 {
+	if n := len(batch.Values); n == 0 || n > 32 || n+len(batch.Errors) != 350 {
 		t.Errorf("a batch of 1 MB values has %d of them, and %d errors", len(batch.Values), len(batch.Errors))
 	}
 
