@@ -5,8 +5,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/everwarm/everwarm/internal/feed/lineage"
 )
 
 // catalog holds the state of some relations and other objects by name, and of the server under "".
@@ -18,7 +16,7 @@ type catalogEntry struct {
 	whole bool   // its triggers see every write
 }
 
-// queueCatalog returns a catalog that the batch fills, in one query, with all that the plans depend on.
+// queueCatalog returns a catalog that the batch fills, in one query, with all that the plans depend on. It needs ownSettings.
 func (f *Feed) queueCatalog(b *pgx.Batch, plans ...*plan) catalog {
 	triggerOf, objects := map[string]string{}, []string{}
 	for _, p := range plans {
@@ -35,7 +33,6 @@ func (f *Feed) queueCatalog(b *pgx.Batch, plans ...*plan) catalog {
 		relations, triggers = append(relations, name), append(triggers, trigger)
 	}
 	found := catalog{}
-	b.Queue(lineage.PinSearchPath)
 	b.Queue(withIncludes("stamps"), relations, triggers, union(objects), f.schema+".outbox").Query(func(rows pgx.Rows) error {
 		var name string
 		var entry catalogEntry
@@ -46,7 +43,6 @@ func (f *Feed) queueCatalog(b *pgx.Batch, plans ...*plan) catalog {
 		})
 		return err
 	})
-	b.Queue(lineage.RestoreSearchPath)
 	return found
 }
 

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
@@ -144,14 +142,11 @@ func (f *Feed) isIndexed(ctx context.Context, lookup lineage.Lookup) (indexed bo
 			inExpressions = append(inExpressions, term.Column)
 		}
 	}
-	err = f.transact(ctx, usualSettings, func(b *pgx.Batch) {
-		b.Queue(lineage.PinSearchPath)
-		b.Queue(`
-			select exists (select from pg_index join pg_attribute on attrelid = indrelid where indrelid = to_regclass($1::pg_catalog.text) and indisvalid
-				and (attname = any ($2::pg_catalog.text[]) and (attnum = indkey[0] or $4 and attnum = any (indkey))
-					or attname = any ($3::pg_catalog.text[]) and indkey[0] = 0 and strpos(pg_get_indexdef(indexrelid, 1, false), quote_ident(attname)) > 0))`,
-			lookup.Table, columns, inExpressions, lookup.OfMember).QueryRow(func(row pgx.Row) error { return row.Scan(&indexed) })
-	})
+	err = f.queryRow(ctx, []any{&indexed}, `
+		select exists (select from pg_index join pg_attribute on attrelid = indrelid where indrelid = to_regclass($1) and indisvalid
+			and (attname = any ($2::text[]) and (attnum = indkey[0] or $4 and attnum = any (indkey))
+				or attname = any ($3::text[]) and indkey[0] = 0 and strpos(pg_get_indexdef(indexrelid, 1, false), quote_ident(attname)) > 0))`,
+		lookup.Table, columns, inExpressions, lookup.OfMember)
 	return indexed, err
 }
 

@@ -124,7 +124,6 @@ func (f *Feed) read(ctx context.Context, at position, limit int, exact []string,
 	err := f.transact(ctx, ownSettings, func(b *pgx.Batch) {
 		b.Queue(f.readSQL, at.pageArgs(limit, exact)...).Query(func(rows pgx.Rows) error { return r.scan(rows, limit) })
 		if len(plans) > 0 {
-			b.Queue(restorePath)
 			r.catalog = f.queueCatalog(b, plans...)
 		}
 	})

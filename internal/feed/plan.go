@@ -247,7 +247,7 @@ func (p *planner) analyze(ctx context.Context, query pgsql.SQL) (*lineage.Lineag
 
 // inCatalog runs queries of the catalog in a transaction that it rolls back.
 func inCatalog(ctx context.Context, conn *pgx.Conn, work func(pgx.Tx) error) error {
-	tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + "; " + lineage.PinSearchPath + "; " + usualSettings})
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin + "; " + analysisSettings})
 	if err != nil {
 		return err
 	}
@@ -265,7 +265,7 @@ func (p *planner) dependOn(ctx context.Context, tx pgx.Tx, relations, objects []
 	return err
 }
 
-// queueDigests returns a map that the batch fills with a digest of each definition. It must run after lineage.PinSearchPath.
+// queueDigests returns a map that the batch fills with a digest of each definition. It needs analysisSettings.
 func queueDigests(batch *pgx.Batch, relations, objects []string) map[string]string {
 	digests := map[string]string{}
 	batch.Queue(withIncludes("definitions"), relations, objects).Query(func(rows pgx.Rows) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
 )
 
@@ -20,18 +21,14 @@ const (
 	// loaderSettings print dates as the loader does.
 	loaderSettings = anySettings + `, pg_catalog.set_config('timezone', 'UTC', true), pg_catalog.set_config('datestyle', 'ISO, MDY', true)`
 	usualSettings  = loaderSettings + `, pg_catalog.set_config('lock_timeout', '200ms', true)`
-	// pollSettings make a query use the outbox's index even when statistics say that it is empty, as they
-	// usually do. One plan then fits all arguments, and planning would take longer than running it.
-	pollSettings = anySettings + `, pg_catalog.set_config('lock_timeout', '200ms', true), pg_catalog.set_config('enable_seqscan', 'off', true),
-		pg_catalog.set_config('enable_bitmapscan', 'off', true), pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)`
-	// ownSettings are for the feed's own tables and the catalog. On the session's search_path, another role's function or
-	// operator could take the place of a built-in one. Nothing here needs to outlast a crash, or to wait for a standby.
-	ownSettings = pollSettings + `, pg_catalog.set_config('everwarm.search_path',
-			coalesce(nullif(pg_catalog.current_setting('everwarm.search_path', true), ''), pg_catalog.current_setting('search_path')), true),
-		pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true), pg_catalog.set_config('row_security', 'on', true),
-		pg_catalog.set_config('synchronous_commit', 'off', true)`
-	// restorePath gives the rest of such a transaction the session's search_path again.
-	restorePath = `select set_config('search_path', current_setting('everwarm.search_path'), true)`
+	// analysisSettings are for reading definitions.
+	analysisSettings = usualSettings + `, ` + lineage.PinSearchPath
+	// ownSettings are for the feed's own tables, and for stamps. They make a query use the outbox's index even when statistics
+	// say that it is empty, as they usually do. One plan then fits all arguments, and planning would take longer than running it.
+	// Nothing that is written under them needs to outlast a crash, or to wait for a standby.
+	ownSettings = anySettings + `, pg_catalog.set_config('lock_timeout', '200ms', true), pg_catalog.set_config('enable_seqscan', 'off', true),
+		pg_catalog.set_config('enable_bitmapscan', 'off', true), pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true),
+		pg_catalog.set_config('row_security', 'on', true), pg_catalog.set_config('synchronous_commit', 'off', true), ` + lineage.PinSearchPath
 )
 
 // maxRemembered is well below the number of statements that pgx keeps prepared by default.

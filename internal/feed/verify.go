@@ -8,7 +8,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/everwarm/everwarm/internal/feed/lineage"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/spec"
 )
@@ -31,7 +30,7 @@ func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, seen catal
 	for range 3 {
 		// The stamp is taken first, so any change after the checks below alters it.
 		var now catalog
-		err := f.transact(ctx, pollSettings, func(b *pgx.Batch) { now = f.queueCatalog(b, p) })
+		err := f.transact(ctx, ownSettings, func(b *pgx.Batch) { now = f.queueCatalog(b, p) })
 		if err != nil {
 			return nil, nil, pgsql.Classify(ctx, err)
 		}
@@ -60,10 +59,7 @@ func (f *Feed) outdated(ctx context.Context, d *spec.Dataset, p *plan) (string, 
 		return "it was installed by another release", nil
 	}
 	var digests map[string]string
-	err := f.transact(ctx, usualSettings, func(b *pgx.Batch) {
-		b.Queue(lineage.PinSearchPath)
-		digests = queueDigests(b, p.Relations, p.Objects)
-	})
+	err := f.transact(ctx, analysisSettings, func(b *pgx.Batch) { digests = queueDigests(b, p.Relations, p.Objects) })
 	if err != nil {
 		return "", pgsql.Classify(ctx, err)
 	}

@@ -21,11 +21,9 @@ func setting(name string) string        { return "setting " + name }
 func roleNamed(name string) string      { return "role " + name }
 func ownerOf(view string) string        { return "owner of " + view }
 
-// PinSearchPath is a statement after which a transaction finds only built-in functions and operators, so
-// that a query of the catalog runs nothing that another role wrote. It keeps the user's path in two settings.
-const PinSearchPath = `select pg_catalog.set_config('everwarm.search_path', pg_catalog.current_setting('search_path'), true),
-	pg_catalog.set_config('everwarm.schemas', pg_catalog.current_schemas(true)::pg_catalog.text, true),
+// PinSearchPath is a select list after which a transaction finds only built-in functions and operators, so that a query
+// of the catalog runs nothing that another role wrote. It keeps the user's path in two settings, and may be repeated.
+const PinSearchPath = `case when coalesce(pg_catalog.current_setting('everwarm.schemas', true), '') operator(pg_catalog.=) '' then array[
+		pg_catalog.set_config('everwarm.search_path', pg_catalog.current_setting('search_path'), true),
+		pg_catalog.set_config('everwarm.schemas', pg_catalog.current_schemas(true)::pg_catalog.text, true)] end,
 	pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true)`
-
-// RestoreSearchPath is a statement that undoes PinSearchPath.
-const RestoreSearchPath = `select pg_catalog.set_config('search_path', pg_catalog.current_setting('everwarm.search_path'), true)`
