@@ -200,7 +200,7 @@ func TestAScanOfRealKeysNeverFillsRedis(t *testing.T) {
 			r := testbed.For(f.Client(reader.Config{DisableLocal: true}), def)
 			for ids := range slices.Chunk(span(1, smallRedis*5/4/8000), 5) {
 				// A starved refresher may not evict in time.
-				if found, err := r.GetMany(patient(t), ids); len(found) < len(ids) && !(remote && strings.Contains(fmt.Sprint(err), "maxmemory")) {
+				if found, err := r.GetMany(patient(t), ids); len(found) < len(ids) && (!remote || !strings.Contains(fmt.Sprint(err), "maxmemory")) {
 					t.Fatalf("found %d of %v: %v", len(found), ids, err)
 				}
 				testbed.AwaitStores(r, ids...)
