@@ -42,15 +42,18 @@ func (h *localLoad) makeRoom(ctx context.Context, flights []*flight.Flight) (_ c
 	limits.Outsize = 2*each + 2*ownBytes
 	limits.MakeRoom = func(ctx context.Context) error { return r.enter(ctx, expected+(1+spareCopies)*codec.MaxValue) }
 	if expected > ownBytes {
-		entered := make(chan error, 1)
-		go func() { entered <- r.enter(ctx, expected+spareCopies*each) }()
+		entered := make(chan struct{})
+		go func() {
+			defer close(entered)
+			_ = r.enter(ctx, expected+spareCopies*each) // It fails only if the process is closing, which the query will find too.
+		}()
 		h.renewUntil(entered, flights)
 	}
 	return codec.WithBatchLimits(ctx, limits), r.leave
 }
 
-// renewUntil keeps the flights' leases until a wait ends. It fails only if the process is closing, which the query will find too.
-func (h *localLoad) renewUntil(ended <-chan error, flights []*flight.Flight) {
+// renewUntil keeps the flights' leases until a wait ends.
+func (h *localLoad) renewUntil(ended <-chan struct{}, flights []*flight.Flight) {
 	for {
 		select {
 		case <-ended:
