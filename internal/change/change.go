@@ -44,10 +44,13 @@ func New(conn *redisconn.Conn, state *fleet.Dataset, entries *store.Entries, fil
 // serving them anyway, and removes them when Redis is back.
 func (c *Changer) Invalidate(ctx context.Context, ids []string) ([]store.Marked, error) {
 	marked, err := c.apply(ctx, store.Invalidate(), c.invalidations, ids)
-	if err != nil {
-		return nil, errors.Join(err, c.InvalidateLater(ids, c.conn.Clock.Now()))
+	if err == nil {
+		return marked, nil
 	}
-	return marked, nil
+	if c.InvalidateLater(ids, c.conn.Clock.Now()) != nil {
+		_ = c.state.InvalidateAll(ctx) // That takes no memory, and is repeated too if it fails.
+	}
+	return nil, err
 }
 
 // MarkStale makes the cached values of ids stale. It does not have them loaded.

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/store"
@@ -45,4 +46,24 @@ func TestAnInvalidationThatFailedIsRepeated(t *testing.T) {
 		t.Errorf("a read found the old value, or failed: %v", reads[0].Err)
 	}
 	sandboxtest.Eventually(t, "the unread key to go too", func() bool { return f.Raw("sku:2") == "" && !d.Changer.Pending("2") })
+}
+
+func TestAFailedInvalidationThatFindsNoMemoryIsNotLost(t *testing.T) {
+	f := servers.Fleet(t)
+	tap := f.Tap()
+	d := f.ProcessOn(tap.UniversalClient, engine.Config{}).Open(testbed.NewPrices(t, 1).Def())
+	testbed.Load(t, d, "1")
+	for full := false; !full; {
+		full = (&memory.Account{Pool: d.Process.Conn.Memory.Backlog}).Take(100) != nil
+	}
+	tap.Break()
+	if _, err := d.Changer.Invalidate(t.Context(), []string{"1"}); !errors.Is(err, redisconn.ErrRedis) {
+		t.Fatalf("got %v", err)
+	}
+	tap.Mend()
+	other := f.Process().Named("sku")
+	sandboxtest.Eventually(t, "the value to be invalid for others", func() bool {
+		_, err := other.State.Poll(t.Context())
+		return err == nil && !other.State.Generation().Includes(f.Header("sku:1").Generation)
+	})
 }

@@ -3,6 +3,7 @@ package codec
 import (
 	"database/sql/driver"
 	"fmt"
+	"math"
 	"math/big"
 	"reflect"
 	"slices"
@@ -87,7 +88,7 @@ func (c *comparer) sameParts(a, b reflect.Value) bool {
 	case reflect.Interface:
 		return a.IsNil() && b.IsNil() || !a.IsNil() && !b.IsNil() && c.sameHeld(a.Elem(), b.Elem())
 	case reflect.Float32, reflect.Float64:
-		return a.Equal(b) || !a.Equal(a) && !b.Equal(b) // NaN
+		return a.Equal(b) || math.IsNaN(a.Float()) && math.IsNaN(b.Float())
 	case reflect.Func, reflect.Chan, reflect.UnsafePointer:
 		return a.IsNil() == b.IsNil()
 	}

@@ -68,6 +68,20 @@ func BatchLimitsOf(ctx context.Context) BatchLimits {
 	return BatchLimits{Full: MaxValue}
 }
 
+type generationKey struct{}
+
+// WithGeneration tells a loader the generation of its dataset. Once that has
+// changed, the loader must not rely on anything that it worked out before.
+func WithGeneration(ctx context.Context, generation uint32) context.Context {
+	return context.WithValue(ctx, generationKey{}, generation)
+}
+
+// GenerationOf returns what WithGeneration has set, or zero.
+func GenerationOf(ctx context.Context) uint32 {
+	generation, _ := ctx.Value(generationKey{}).(uint32)
+	return generation
+}
+
 // View returns the bytes of s without a copy. They must not be written to.
 func View(s string) []byte {
 	return unsafe.Slice(unsafe.StringData(s), len(s))

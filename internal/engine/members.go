@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/board"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
@@ -23,7 +24,7 @@ func (d *Dataset) MoveMembers(ctx context.Context, members map[string][]string, 
 			return err
 		}
 	}
-	limited, cancel := context.WithDeadline(ctx, deadline)
+	limited, cancel := context.WithDeadline(codec.WithGeneration(ctx, d.State.Generation().Current), deadline)
 	defer cancel()
 	outcome, err := d.Boards.Move(limited, d.Def, members, func(query func() error) error { return d.queryMembers(limited, query) })
 	if err != nil {

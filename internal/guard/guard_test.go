@@ -72,8 +72,9 @@ func TestAPlaceThatIsGivenUpGoesToAQueryThatWaits(t *testing.T) {
 }
 
 func TestWithoutRedisOneBatchRunsAtATimeAndFiveASecond(t *testing.T) {
+	conn := servers.Fleet(t).Process().Conn
 	synctest.Test(t, func(t *testing.T) {
-		g, began := guard.New(new(redisconn.Conn), dataset.Guard{}), time.Now()
+		g, began := guard.New(conn, dataset.Guard{}), time.Now()
 		enter := func(class guard.Class) func() {
 			leave, err := g.EnterOffline(t.Context(), class)
 			must(t, err)

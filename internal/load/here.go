@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/guard"
 	"github.com/everwarm/everwarm/internal/load/flight"
@@ -59,7 +60,7 @@ func (l *Loader) loadHere(b *flight.Batch) {
 	}
 	ctx, endSpan := l.traceLoad(l.Conn.Tasks.Context(), len(won), won)
 	defer endSpan()
-	ctx, leave := h.makeRoom(ctx, flights)
+	ctx, leave := h.makeRoom(codec.WithGeneration(ctx, h.snapshot.Generation.Current), flights)
 	defer leave()
 	o := l.query(ctx, b, flights, refusal, func() { h.renew(flights) }, func(i int) (envelope.Header, error) { return h.header(ctx, &won[i]) })
 	if l.Dataset.Boards != nil {
@@ -227,9 +228,9 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 	}
 
 	var changed, doubtful []string
-	var hopeless []*flight.Flight
+	var unstored, hopeless []*flight.Flight
 	for i, f := range flights {
-		if err == nil && stored[i] != "" {
+		if stored[i] != "" {
 			h.Reporter.Count(dataset.KeyLoaded, 1)
 			answerAll(f, flight.Result{Raw: stored[i], Status: flight.Stored})
 			f.Notes.Seen = 0
@@ -239,6 +240,7 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 			}
 			continue
 		}
+		unstored = append(unstored, f)
 		if slices.Contains(storing, f) {
 			doubtful = append(doubtful, f.ID)
 		}
@@ -251,8 +253,8 @@ func (h *localLoad) publish(ctx context.Context, flights []*flight.Flight, seale
 		h.Reporter.Warn(ctx, "could not note that a value was not stored", h.Changer.InvalidateLater(doubtful, h.Conn.Clock.Now()))
 	}
 	if err != nil {
-		h.giveUp(ctx, flights, slices.Repeat([]error{err}, len(flights)))
-		return
+		h.giveUp(ctx, unstored, slices.Repeat([]error{err}, len(unstored)))
+		flights = slices.DeleteFunc(slices.Clone(flights), func(f *flight.Flight) bool { return slices.Contains(unstored, f) })
 	}
 	h.fail(ctx, hopeless, errLostLease)
 	h.LoadInBackground(changed)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -28,7 +29,7 @@ func (l *Loader) loadOffline(b *flight.Batch) {
 	if len(flights) == 0 {
 		return
 	}
-	ctx, endSpan := l.traceLoad(ctx, len(flights), nil)
+	ctx, endSpan := l.traceLoad(codec.WithGeneration(ctx, generation), len(flights), nil)
 	defer endSpan()
 	o := l.query(ctx, b, flights, refusal, func() {}, func(int) (envelope.Header, error) { return l.newHeader(generation, begun, time.Since(began)), nil })
 	if o.split {

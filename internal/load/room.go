@@ -29,12 +29,23 @@ type room struct {
 	left bool // The batch has ended. A loader that ignores its context may still be running.
 }
 
+type roomKey struct{}
+
+// leaveRoom gives back the room of the batch whose loader has this context, if there is
+// one. That loader is about to wait for a load, which may be waiting for the same room.
+func leaveRoom(ctx context.Context) {
+	if r, ok := ctx.Value(roomKey{}).(*room); ok {
+		r.hold(0)
+	}
+}
+
 // makeRoom waits until the process has room for the values that the flights are expected to have, and keeps
 // their leases meanwhile. The context that it returns has an SQL loader keep to that room.
 //
-// A Nested batch does not wait, since the loader that waits for it may hold the room.
+// A Nested batch does not wait, since a loader waits for it, and holds a place in the guard.
 func (h *localLoad) makeRoom(ctx context.Context, flights []*flight.Flight) (_ context.Context, leave func()) {
 	r, expected, each := &room{gate: h.Conn.Memory.Loads}, h.history.Bytes(len(flights)), h.history.Bytes(1)
+	ctx = context.WithValue(ctx, roomKey{}, r)
 	limits := codec.BatchLimits{Full: expected*3/2 + ownBytes}
 	if h.batch.Class == guard.Nested {
 		return codec.WithBatchLimits(ctx, limits), r.leave

@@ -66,6 +66,7 @@ func failSpan(ctx context.Context, err error) {
 
 // traceWait waits for a read's requests. If there is a tracer, it makes a span of the wait for those that needed a load.
 func (l *Loader) traceWait(ctx context.Context, scheduler *flight.Scheduler, caller flight.Caller, requests []flight.Request) []flight.Result {
+	leaveRoom(ctx)
 	if l.Reporter.Tracer == nil {
 		return scheduler.Await(ctx, caller, requests)
 	}

@@ -20,6 +20,10 @@ var (
 // A Pool is room that accounts share. Its last quarter is kept for those that
 // hold little, so that a few large ones cannot shut them out.
 type Pool struct {
+	// Reclaim, if it is set, is called when an account that would hold little, so many
+	// bytes, finds no room. It reports whether it has made another give its room back.
+	Reclaim func(bytes int) bool
+
 	size int
 	used atomic.Int64
 }
@@ -62,6 +66,16 @@ func (a *Account) Take(bytes int) error {
 	if a == nil {
 		return nil
 	}
+	err := a.take(bytes)
+	if errors.Is(err, ErrFull) && a.Pool.Reclaim != nil {
+		if held := a.Held() + bytes; held <= modest && a.Pool.Reclaim(held) {
+			return a.take(bytes)
+		}
+	}
+	return err
+}
+
+func (a *Account) take(bytes int) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	held := a.held + bytes

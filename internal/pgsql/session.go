@@ -37,6 +37,8 @@ func reusable(text string) statement {
 type session struct {
 	policy   policy
 	prepared map[string]bool
+	// generations holds, for each prepared statement, the generation of the dataset that last ran it.
+	generations map[string]uint32
 
 	// These are as of the last query, and zero before the first.
 	direct          bool // there is no pooler in between
@@ -49,7 +51,7 @@ func sessionOf(db *pgxpool.Pool, conn *pgconn.PgConn) *session {
 	const key = "everwarm.session"
 	s, ok := conn.CustomData()[key].(*session)
 	if !ok {
-		s = &session{policy: policyOf(db), prepared: map[string]bool{}}
+		s = &session{policy: policyOf(db), prepared: map[string]bool{}, generations: map[string]uint32{}}
 		conn.CustomData()[key] = s
 	}
 	return s
@@ -85,6 +87,17 @@ func (s *session) send(pipeline *pgconn.Pipeline, st statement, params [][]byte,
 		s.prepared[st.name] = true
 	}
 	pipeline.SendQueryPrepared(st.name, params, nil, resultFormats)
+}
+
+// renew has a statement prepared again in each generation. Postgres keeps the names that it has resolved, and the results of
+// immutable functions, such as to_tsquery. Whatever changes those marks the whole dataset, and so starts a generation.
+func (s *session) renew(st statement, generation uint32) {
+	if _, known := s.prepared[st.name]; known || len(s.prepared) < maxPrepared {
+		if s.generations[st.name] != generation {
+			s.forget(st)
+		}
+		s.generations[st.name] = generation
+	}
 }
 
 // forget makes send prepare a statement again. Its name keeps its place under maxPrepared.

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/pkg/postgres"
 )
 
@@ -41,6 +42,21 @@ func TestQueriesArePlannedOnce(t *testing.T) {
 		ok(t, db.QueryRow(t.Context(), "select count(*) "+ourStatements+" and generic_plans > 0", pgx.QueryExecModeExec).Scan(&reused))
 		if reused != 2 {
 			t.Errorf("after %q: %d statements reuse a plan, want 2", change, reused)
+		}
+	}
+}
+
+func TestANewGenerationForgetsWhatWasFoldedIntoThePlan(t *testing.T) {
+	db := open(t, servers.Database(t), 1)
+	exec(t, db, `create table rates as select 1 as rate; create function rate() returns int immutable language sql as 'select rate from rates'`)
+	load := postgres.Load[int, struct{ V int }](db, "select key.id * rate() as v")
+	for generation := range uint32(3) {
+		exec(t, db, "update rates set rate = rate + 1")
+		for range 8 {
+			got, err := load(codec.WithGeneration(t.Context(), generation), []int{1})
+			if ok(t, err); got[1].V != int(generation)+2 {
+				t.Fatalf("generation %d: got %d", generation, got[1].V)
+			}
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/everwarm/everwarm/internal/cachekey"
+	"github.com/everwarm/everwarm/internal/codec"
 )
 
 // settings pins, for one transaction, everything that changes how a value
@@ -128,6 +129,7 @@ func exchange(ctx context.Context, conn *pgx.Conn, session *session, req request
 	}
 	apply := statement{name: "everwarm_settings", text: settings}
 	session.send(pipeline, apply, [][]byte{timeout, strconv.AppendBool(nil, session.policy.rowSecurity)}, nil)
+	session.renew(req.statement, codec.GenerationOf(ctx))
 	session.send(pipeline, req.statement, params, req.formats)
 	if explicit {
 		pipeline.SendQueryParams("commit", nil, nil, nil, nil)

@@ -56,7 +56,7 @@ type Room struct {
 type master struct {
 	gauge
 	max    int64 // zero if there is no limit
-	evicts bool  // Redis evicts any key by itself, and is meant to be full
+	evicts bool  // Redis makes room by itself, and is meant to be full
 }
 
 // New returns the room on a connection. Until its first survey, it takes Redis to be empty.

@@ -64,7 +64,7 @@ type publication struct {
 
 // Publish stores each envelope whose lease the token still holds, ends that
 // lease, and announces the change. It returns the envelopes as they were
-// stored, and an empty string for each whose lease was lost.
+// stored, and an empty string for each whose lease was lost or that its error concerns.
 //
 // An envelope that Redis has no room for is passed on to those who wait, and is returned as
 // it is. If it is too large for that, and other processes rely on this one, Publish fails with ErrNoRoom.
@@ -79,13 +79,13 @@ func (e *Entries) Publish(ctx context.Context, l Loaded) ([]string, error) {
 		var stored, passed []int
 		stored, passed, waiting = p.sort(waiting, patient)
 		if err := p.send(ctx, stored, passed, waiting); err != nil {
-			return nil, err
+			return p.results, err
 		}
 		switch {
 		case len(waiting) == 0:
 			return p.results, nil
 		case !patient:
-			return nil, p.giveUp(ctx, pick(l.IDs, waiting))
+			return p.results, p.giveUp(ctx, pick(l.IDs, waiting))
 		case len(stored)+len(passed) == 0:
 			background.Sleep(ctx, roomPause)
 		}

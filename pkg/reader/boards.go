@@ -142,7 +142,7 @@ func (r *boardReader) rows(ctx context.Context, id string, q board.Question, a *
 		limited, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
 		p, err := r.newPage(ctx, limited, key, q, a)
-		if err == nil || ctx.Err() != nil || errors.Is(err, errNoBoard) || errors.Is(err, ErrSchema) || errors.Is(err, ErrBadKey) {
+		if err == nil || ctx.Err() != nil || lacksRoom(err) || errors.Is(err, errNoBoard) || errors.Is(err, ErrSchema) || errors.Is(err, ErrBadKey) {
 			return p, err
 		}
 	}

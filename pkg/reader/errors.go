@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -36,6 +37,12 @@ func classify(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// lacksRoom reports whether a read failed only because of its call's account. It then
+// gets no old value, or a call that is too large would get those for ever.
+func lacksRoom(err error) bool {
+	return errors.Is(err, memory.ErrFull) || errors.Is(err, memory.ErrPastLimit)
 }
 
 // waitError returns the error of a wait for a load. It matches a context's error only

@@ -25,6 +25,9 @@ const maxWaits = 4
 // failureLife is how long a failure of Redis counts for a key, while its call waits for other keys.
 const failureLife = time.Second
 
+// maxOldBytes is what a call with an account may hold before it keeps no more old values to fall back on.
+const maxOldBytes = 1 << 20
+
 // read is one key on its way through the slow path.
 type read[K comparable, V any] struct {
 	answer[V] // its entry is nil until there is one
@@ -84,14 +87,15 @@ func (r *Reader[K, V]) read(ctx context.Context, reads []read[K, V], gets []stor
 			continue
 		}
 		served := !latest && r.fromLocal(rd)
-		if old := rd.lastResort.entry; old != nil && (!served || len(reads) > 1) {
-			// The local cache may drop the entry while the call waits.
+		// The local cache may drop an entry while the call waits, so each takes room. Old ones must leave room for their successors.
+		old := rd.lastResort.entry
+		if served && len(reads) > 1 {
 			rd.err = account.Take(int(old.weight))
 		}
-		if rd.err != nil {
-			rd.answer, rd.lastResort, rd.late = answer[V]{}, answer[V]{}, false
+		if rd.err != nil || !served && old != nil && account != nil && (account.Held() > maxOldBytes || account.Take(int(old.weight)) != nil) {
+			*rd = read[K, V]{key: rd.key, request: flight.Request{ID: rd.request.ID}, err: rd.err}
 		}
-		if served || rd.err != nil {
+		if served {
 			continue
 		}
 		rd.registration, rd.request.Latest = r.local.begin(rd.request.ID), latest
@@ -270,7 +274,7 @@ func (r *Reader[K, V]) fromLastResort(ctx context.Context, rd *read[K, V]) {
 	err := classify(cmp.Or(rd.err, codec.ErrDamaged))
 	if errors.Is(err, ErrUnavailable) {
 		r.data.Reporter.Count(dataset.ReadShed, 1)
-		if e := rd.lastResort.entry; e != nil {
+		if e := rd.lastResort.entry; e != nil && !lacksRoom(err) {
 			rd.answer = answer[V]{e, rd.lastResort.source, true}
 			return
 		}

@@ -212,3 +212,25 @@ func TestAScanOfRealKeysNeverFillsRedis(t *testing.T) {
 		})
 	}
 }
+
+func TestARedisThatEvictsOtherKeysByItselfTakesNewValues(t *testing.T) {
+	f := newSmallFleet(t, sandbox.Single)
+	must(t, f.RDB.ConfigSet(t.Context(), "maxmemory-policy", "volatile-ttl").Err())
+	theirs := f.RDB.Pipeline()
+	for _, id := range longIDs("theirs", smallRedis/longID) {
+		theirs.Set(t.Context(), id, "", time.Hour)
+	}
+	_, err := theirs.Exec(t.Context())
+	must(t, errors.Join(err, f.RDB.ConfigSet(t.Context(), "maxmemory-policy", "volatile-lru").Err()))
+	// Whatever the pipeline's buffers have freed is taken away again.
+	used := redisconn.Info(f.RDB.Info(t.Context(), "memory").Val()).Text("used_memory")
+	must(t, f.RDB.ConfigSet(t.Context(), "maxmemory", used).Err())
+	r := testbed.For(f.Client(reader.Config{}), dataset.Def[int64, int64]{Name: "sku", Load: needing(nil, nil)})
+	for id := range int64(5) {
+		wantPrice(t, r, id, 1)
+		testbed.AwaitStores(r, id)
+	}
+	if stored := f.Keys("sku:*"); len(stored) < 3 {
+		t.Errorf("only %q were stored", stored)
+	}
+}

@@ -28,16 +28,18 @@ const (
 type conn struct {
 	*net.TCPConn
 	account memory.Account
+	ended   chan struct{} // closed once its room has been given back
 
 	movedAt  atomic.Int64 // when its state last changed
 	handling atomic.Bool  // a handler has its request, and must send any refusal itself
 	refused  atomic.Bool
+	resting  atomic.Bool  // its deadline is that of a wait for the next request
 	ahead    atomic.Int64 // the cost of the last bytes read, which may belong to the next request
 }
 
 func newConn(tcp *net.TCPConn, pool *memory.Pool) *conn {
 	limitUnsent(tcp)
-	c := &conn{TCPConn: tcp, account: memory.Account{Pool: pool, Own: ownBytes}}
+	c := &conn{TCPConn: tcp, account: memory.Account{Pool: pool, Own: ownBytes}, ended: make(chan struct{})}
 	c.moveTo(http.StateNew)
 	return c
 }
@@ -50,13 +52,23 @@ func (c *conn) moveTo(state http.ConnState) {
 		c.account.Keep(int(c.ahead.Load()))
 	case http.StateClosed:
 		c.account.Keep(0)
+		close(c.ended)
 	}
+}
+
+// SetReadDeadline notes whether the server may wait longer than a request can take.
+func (c *conn) SetReadDeadline(deadline time.Time) error {
+	c.resting.Store(time.Until(deadline) > readTimeout)
+	return c.TCPConn.SetReadDeadline(deadline)
 }
 
 // Read fails with memory.ErrFull once the account has refused what has come.
 func (c *conn) Read(p []byte) (int, error) {
 	if c.refused.Load() {
 		return 0, &net.OpError{Op: "read", Net: "tcp", Err: memory.ErrFull}
+	}
+	if c.resting.Load() {
+		c.account.Keep(0) // Nothing that it has read belongs to the next request.
 	}
 	n, err := c.TCPConn.Read(p)
 	if n == 0 {

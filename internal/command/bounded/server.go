@@ -21,7 +21,9 @@ const (
 	MaxRequest = 1 << 20
 	// ownBytes is the room that each connection has to itself, so a small request is never refused.
 	ownBytes = 16 << 10
-	// evictionWait is how long a new connection waits for an evicted one to end, before the next is evicted.
+	// readTimeout is a client's time to send a whole request.
+	readTimeout = 15 * time.Second
+	// evictionWait is how long a connection waits for an evicted one to end.
 	evictionWait = 100 * time.Millisecond
 )
 
@@ -39,9 +41,10 @@ type Server struct {
 // the time for slow clients. It has no WriteTimeout, since that would count the handler's own waits.
 func NewServer(handler http.Handler, connections, bytes int, log *slog.Logger) *Server {
 	s := &Server{pool: memory.NewPool(bytes), places: make(chan struct{}, connections), conns: map[*conn]struct{}{}}
+	s.pool.Reclaim = s.reclaim
 	s.Server = &http.Server{
 		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), MaxHeaderBytes: MaxRequest,
-		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 15 * time.Second, IdleTimeout: 2 * time.Minute,
+		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: readTimeout, IdleTimeout: 2 * time.Minute,
 		ConnState: s.track,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return memory.WithAccount(ctx, &c.(*conn).account)
@@ -102,6 +105,29 @@ func (s *Server) evict() {
 	if oldest != nil {
 		_ = oldest.Close()
 	}
+}
+
+// reclaim closes the connection that holds most, if that is over four times as many bytes, and waits for its room.
+func (s *Server) reclaim(bytes int) bool {
+	s.mu.Lock()
+	var largest *conn
+	most := 4 * bytes
+	for c := range s.conns {
+		if held := c.account.Held(); held > most {
+			largest, most = c, held
+		}
+	}
+	delete(s.conns, largest)
+	s.mu.Unlock()
+	if largest == nil {
+		return false
+	}
+	_ = largest.Close()
+	select {
+	case <-largest.ended:
+	case <-time.After(evictionWait):
+	}
+	return true
 }
 
 func (s *Server) track(nc net.Conn, state http.ConnState) {

@@ -14,16 +14,22 @@ import (
 
 	"github.com/everwarm/everwarm/internal/command/bounded"
 	"github.com/everwarm/everwarm/internal/memory"
+	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
 
 const small = "GET / HTTP/1.1\r\nHost: h\r\n\r\n"
 
-// serve starts a server whose handler takes as many KB as its path has bytes. It returns a function that connects to it.
+// serve starts a server whose handler takes as many KB as its path has bytes, and keeps them if there is a header Hold.
+// It returns a function that connects to it.
 func serve(t *testing.T, connections, bytes int) func() net.Conn {
 	t.Parallel()
 	server := bounded.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if memory.AccountOf(r.Context()).Take(len(r.URL.Path)<<10) != nil {
 			w.WriteHeader(http.StatusServiceUnavailable)
+		} else if r.Header.Get("Hold") != "" {
+			w.Header().Set("Content-Length", "0")
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
 		}
 	}), connections, bytes, slog.New(slog.DiscardHandler))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -81,7 +87,38 @@ func TestHeadersThatFindNoRoomAreRefusedBeforeTheyEnd(t *testing.T) {
 func TestARequestsRoomIsGivenBack(t *testing.T) {
 	conn := serve(t, 10, 64<<10)()
 	for range 5 {
-		ask(t, conn, strings.Replace(small, "/", strings.Repeat("/", 60), 1), http.StatusOK)
-		ask(t, conn, strings.Replace(small, "/", strings.Repeat("/", 90), 1), http.StatusServiceUnavailable)
+		ask(t, conn, taking(60), http.StatusOK)
+		ask(t, conn, taking(90), http.StatusServiceUnavailable)
 	}
+}
+
+// taking returns a request for which the handler takes so many KB.
+func taking(kilobytes int) string {
+	return strings.Replace(small, "/", strings.Repeat("/", kilobytes), 1)
+}
+
+// awaitAnswer sends a request on new connections until it gets 200.
+func awaitAnswer(t *testing.T, connect func() net.Conn, request string) {
+	t.Helper()
+	sandboxtest.Eventually(t, "room for the request", func() bool {
+		conn := connect()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, request)
+		status, _ := bufio.NewReader(conn).ReadString('\n')
+		return strings.Contains(status, "200")
+	})
+}
+
+func TestAnIdleConnectionHoldsNoRoom(t *testing.T) {
+	connect := serve(t, 1000, 128<<10)
+	// Each of these takes 80 KB, so two do not fit together.
+	listing := "GET /?" + strings.Repeat("&", 500) + " HTTP/1.1\r\nHost: h\r\n\r\n"
+	ask(t, connect(), listing, http.StatusOK)
+	awaitAnswer(t, connect, listing)
+}
+
+func TestASmallRequestTakesTheRoomOfALargeOne(t *testing.T) {
+	connect := serve(t, 1000, 512<<10)
+	ask(t, connect(), strings.Replace(taking(500), "Host", "Hold: on\r\nHost", 1), http.StatusOK)
+	awaitAnswer(t, connect, taking(60))
 }
