@@ -399,3 +399,10 @@ func TestGatewayTakesABatchAsAPost(t *testing.T) {
 		g.call("POST /v1/sku", body).has(400)
 	}
 }
+
+func TestGatewayDoesNotEchoAHugeRequest(t *testing.T) {
+	g := newSite(t, shop+gatewaySettings).serveGateway()
+	if body := g.call("POST /v1/sku", `{"`+strings.Repeat("\x7f", 100_000)+`":1}`).has(400).body; len(body) > 4000 {
+		t.Errorf("the answer has %d bytes", len(body))
+	}
+}

@@ -50,7 +50,7 @@ func (s site) startCapped(name string, megabytes int, environment ...string) *da
 	s.Helper()
 	d := &daemon{site: s, log: new(transcript)}
 	cmd := exec.Command(os.Args[0], name, "-c", s.config())
-	cmd.Stderr, cmd.Env = d.log, append(environment, fmt.Sprint(capVariable, "=", megabytes), "GORACE=atexit_sleep_ms=0")
+	cmd.Stderr, cmd.Env = d.log, append([]string{fmt.Sprint(capVariable, "=", megabytes), "GORACE=atexit_sleep_ms=0"}, environment...)
 	stdin, err := cmd.StdinPipe()
 	s.must(err)
 	s.must(cmd.Start())
@@ -110,7 +110,7 @@ func TestTrafficAndLargeValuesKeepProcessesWithinTheirBounds(t *testing.T) {
 	s.exec(`create table noise (text text);
 		alter table noise alter text set storage external;
 		insert into noise select string_agg(md5(n::text), '') from generate_series(1, 32768) n`)
-	// These are the bounds in docs/deployment.md and docs/gateway.md, without the program's own code.
+	// These are the bounds in docs/promises.md and docs/gateway.md, without the program's own code.
 	s.startCapped("run", 300, "GOMEMLIMIT=250MiB")
 	g := s.withoutDatabase().startCapped("gateway", 640)
 

@@ -277,3 +277,9 @@ func TestATextPartHasOneSpellingOnlyInExactEqualities(t *testing.T) {
 		}
 	}
 }
+
+func TestAQueryThatGroupsByItsKeyKeepsItsLink(t *testing.T) {
+	t.Parallel()
+	const query = "select key.id, count(*) from t where regexp_replace(name, '[^0-9]', '', 'g') = key.id group by key.id"
+	follow(t, database(t, "create table t (name text)"), querying("d", textKey, query)).after("insert into t values ('a1')", "1")
+}

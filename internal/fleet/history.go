@@ -41,19 +41,18 @@ func (m *Member) readHistory(ctx context.Context, last history) history {
 	if digestOf(ids) == last.digest {
 		return last
 	}
-	return describeMasters(ctx, masters)
+	return describeMasters(ctx, masters, ids)
 }
 
-func describeMasters(ctx context.Context, masters []redisconn.Master) history {
+func describeMasters(ctx context.Context, masters []redisconn.Master, ids []string) history {
 	const digits = 8 // of each id and tenure
-	var ids []string
 	var list strings.Builder
-	for _, master := range masters {
+	for i, master := range masters {
 		h, err := master.History(ctx)
-		if err != nil {
-			return history{}
+		if err != nil { // Any new id then counts as a failover.
+			h = redisconn.History{ID: ids[i], Tenure: ids[i], Promoted: true}
 		}
-		ids = append(ids, h.ID)
+		ids[i] = h.ID
 		fmt.Fprintf(&list, "%.*s:%.*s", digits, h.ID, digits, h.Tenure)
 		if h.Promoted {
 			list.WriteString("!")
@@ -64,6 +63,6 @@ func describeMasters(ctx context.Context, masters []redisconn.Master) history {
 }
 
 func digestOf(ids []string) string {
-	slices.Sort(ids)
+	ids = slices.Sorted(slices.Values(ids))
 	return fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(strings.Join(slices.Compact(ids), ""))))
 }

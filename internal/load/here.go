@@ -297,6 +297,9 @@ func (h *localLoad) release(flights []*flight.Flight, errs []error) {
 	}
 	_ = h.Entries.Release(h.Conn.Tasks.CleanupContext(), h.batch.Token, h.snapshot.Generation.Current, h.failureLife(), flight.IDs(flights), recorded)
 	h.forget(flight.IDs(flights), 0)
+	if errs != nil { // A failure stays where the lease was.
+		h.forget(flight.IDs(flights), max(h.failureLife(), fleet.LeaseLife))
+	}
 }
 
 // failureLife returns how long a failure that would only happen again stands in for the next load, unless the key is

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/load/flight"
+	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/store"
 	"github.com/everwarm/everwarm/pkg/envelope"
@@ -17,6 +18,8 @@ import (
 // id in the index of keys, and a ranking's board. The process that loaded an id removes those once the
 // envelope has gone, so that their removal keeps pace with any scan. What it misses is left to the indexer and the sweeper.
 type leftovers struct {
+	account memory.Account
+
 	mu  sync.Mutex
 	due map[int64][]string // by the second after which they have expired
 }
@@ -41,6 +44,9 @@ func (l *Loader) forget(ids []string, wait time.Duration) {
 		return
 	}
 	left, second := &l.leftovers, time.Now().Add(wait).Unix()+1
+	if left.account.Take(weightOf(ids)) != nil {
+		return
+	}
 	left.mu.Lock()
 	defer left.mu.Unlock()
 	if left.due == nil {
@@ -57,7 +63,16 @@ func (left *leftovers) take(second int64) []string {
 	defer left.mu.Unlock()
 	ids := left.due[second]
 	delete(left.due, second)
+	left.account.Give(weightOf(ids))
 	return ids
+}
+
+func weightOf(ids []string) (bytes int) {
+	const header = 32 // with its share of a slice that has grown
+	for _, id := range ids {
+		bytes += header + len(id)
+	}
+	return bytes
 }
 
 func (l *Loader) removeLeftovers(ctx context.Context, ids []string) error {

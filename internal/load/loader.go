@@ -68,6 +68,7 @@ type Loader struct {
 	eager           eagerQueue
 	demand          demand
 	leftovers       leftovers
+	gate            *memory.Gate // its share of the gate for loads, so that its slow queries hold up no other dataset
 	pinned          map[string]bool
 	// crowded says, for each class, that the guard has refused its last batch at first.
 	crowded [guard.Background + 1]atomic.Bool
@@ -85,6 +86,7 @@ func New(cfg Config) *Loader {
 		Config: cfg, history: flight.NewHistory(ds.Timeout, ds.Batch), pinned: map[string]bool{},
 		postponed: memory.NewIDMap[bool](backlog), eager: eagerQueue{queued: memory.NewIDMap[struct{}](backlog)},
 	}
+	l.gate, l.leftovers.account.Pool = cfg.Conn.Memory.Loads.Half(), backlog
 	for _, id := range ds.Hot.IDs {
 		l.pinned[id] = true
 	}

@@ -44,7 +44,7 @@ func leaveRoom(ctx context.Context) {
 //
 // A Nested batch does not wait, since a loader waits for it, and holds a place in the guard.
 func (h *localLoad) makeRoom(ctx context.Context, flights []*flight.Flight) (_ context.Context, leave func()) {
-	r, expected, each := &room{gate: h.Conn.Memory.Loads}, h.history.Bytes(len(flights)), h.history.Bytes(1)
+	r, expected, each := &room{gate: h.gate}, h.history.Bytes(len(flights)), h.history.Bytes(1)
 	ctx = context.WithValue(ctx, roomKey{}, r)
 	limits := codec.BatchLimits{Full: expected*3/2 + ownBytes}
 	if h.batch.Class == guard.Nested {

@@ -31,6 +31,9 @@ type Pool struct {
 // NewPool returns a pool of so many bytes.
 func NewPool(size int) *Pool { return &Pool{size: size} }
 
+// IsCrowded reports whether over half of the pool is taken.
+func (p *Pool) IsCrowded() bool { return int(p.used.Load()) > p.size/2 }
+
 // take takes more bytes for an account that will then hold so many.
 func (p *Pool) take(bytes, held int) bool {
 	limit := p.size

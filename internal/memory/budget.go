@@ -31,18 +31,46 @@ func NewBudget() Budget {
 type Gate struct {
 	size int
 	room *semaphore.Weighted
+	next *Gate // nil unless this one is a share of it
 }
 
 // NewGate returns a gate with room for so many bytes. Work that is larger passes alone.
 func NewGate(size int) *Gate { return &Gate{size: size, room: semaphore.NewWeighted(int64(size))} }
 
+// Half returns a gate through which work can take no more than half of this one's room, or its own size if that is more.
+func (g *Gate) Half() *Gate {
+	half := NewGate(g.size / 2)
+	half.next = g
+	return half
+}
+
 // Enter waits for room, and fails only if ctx ends.
 func (g *Gate) Enter(ctx context.Context, bytes int) error {
-	return g.room.Acquire(ctx, int64(min(bytes, g.size)))
+	err := g.room.Acquire(ctx, g.weight(bytes))
+	if err == nil && g.next != nil {
+		if err = g.next.Enter(ctx, bytes); err != nil {
+			g.room.Release(g.weight(bytes))
+		}
+	}
+	return err
 }
 
 // TryEnter takes room if that needs no wait.
-func (g *Gate) TryEnter(bytes int) bool { return g.room.TryAcquire(int64(min(bytes, g.size))) }
+func (g *Gate) TryEnter(bytes int) bool {
+	entered := g.room.TryAcquire(g.weight(bytes))
+	if entered && g.next != nil && !g.next.TryEnter(bytes) {
+		g.room.Release(g.weight(bytes))
+		return false
+	}
+	return entered
+}
 
 // Leave gives back what Enter or TryEnter took.
-func (g *Gate) Leave(bytes int) { g.room.Release(int64(min(bytes, g.size))) }
+func (g *Gate) Leave(bytes int) {
+	if g.next != nil {
+		g.next.Leave(bytes)
+	}
+	g.room.Release(g.weight(bytes))
+}
+
+func (g *Gate) weight(bytes int) int64 { return int64(min(bytes, g.size)) }

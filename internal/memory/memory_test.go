@@ -57,3 +57,18 @@ func TestAMapHoldsFewerLongIDsAndGivesTheirRoomBack(t *testing.T) {
 		t.Errorf("%d short ids fit, and then %d of %d long ones", short, first.Len(), long)
 	}
 }
+
+func TestAShareOfAGateLeavesRoomForOthers(t *testing.T) {
+	gate := memory.NewGate(100)
+	first, second := gate.Half(), gate.Half()
+	if first.Enter(t.Context(), 40) != nil || first.TryEnter(20) || !second.TryEnter(50) {
+		t.Fatal("a share has taken more than half, or cannot take its own")
+	}
+	third := gate.Half()
+	if third.TryEnter(20) {
+		t.Error("the shares have taken more than the whole")
+	}
+	if second.Leave(50); !third.TryEnter(50) {
+		t.Error("a refusal has kept some room")
+	}
+}

@@ -63,6 +63,9 @@ func (s SQL) planUpTo(ctx context.Context, conn *pgx.Conn, limit int) (*batchQue
 		"select q.* from (%s) as key cross join lateral (select key.everwarm_position, q.* from %s as q limit %d) as q",
 		keys, subquery(s.Query), limit))}
 	p.probes = probes
+	if len(s.Key) == 0 {
+		p.name = "" // A commit marks the one key, and starts no generation that would renew the statement.
+	}
 	columns, err := describe(ctx, conn, p.text)
 	if err != nil {
 		return nil, err

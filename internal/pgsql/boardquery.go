@@ -50,6 +50,9 @@ func (q *boardQuery) Boards(ctx context.Context, ids []string, timeout time.Dura
 func (q *boardQuery) Members(ctx context.Context, members []spec.Member) ([]spec.Row, error) {
 	shape, last := cachekey.Shape{{Type: q.layout.Member}}, len(q.sql.Key)
 	req := request{statement: q.members.statement, formats: q.members.formats, arrays: make([][]string, last+1)}
+	if last == 0 {
+		req.name = "" // as for any dataset without a key
+	}
 	found := make([]spec.Row, len(members))
 	var asked []*spec.Row
 	for i, m := range members {

@@ -39,17 +39,17 @@ func (s SQL) Inert(ctx context.Context, conn *pgx.Conn) (SQL, error) {
 	replaced := func(by map[string]string) string {
 		return replaceNested(s.Query, func(literal string) string { return by[literal] })
 	}
-	withParameter := func(wanted string) string {
+	withParameter := func(wanted, forText string) string {
 		return s.withoutKey(replaceNested(s.Query, func(literal string) string {
 			if literal == wanted {
 				return " $1 "
 			}
 			return replacements[literal]
-		}))
+		}), forText)
 	}
 	// Only a literal may follow the name of a type, as in jsonb '{}'. The missing table lets Postgres check only the syntax.
 	for literal := range replacements {
-		_, err := conn.PgConn().Prepare(ctx, "", "select from pg_catalog.everwarm_missing, "+subquery(withParameter(literal))+" as q", nil)
+		_, err := conn.PgConn().Prepare(ctx, "", "select from pg_catalog.everwarm_missing, "+subquery(withParameter(literal, untypedNull))+" as q", nil)
 		if SQLState(err) == "" {
 			return s, err
 		} else if SQLState(err) != syntaxError {
@@ -60,7 +60,10 @@ func (s SQL) Inert(ctx context.Context, conn *pgx.Conn) (SQL, error) {
 		if replacement != null {
 			continue
 		}
-		described, err := conn.PgConn().Prepare(ctx, "", withParameter(literal), nil)
+		described, err := conn.PgConn().Prepare(ctx, "", withParameter(literal, untypedNull), nil)
+		if IsBadQuery(err) {
+			described, err = conn.PgConn().Prepare(ctx, "", withParameter(literal, textNull), nil)
+		}
 		if err == nil && slices.Equal(described.ParamOIDs, []uint32{pgtype.TextOID}) {
 			replacements[literal] = " " + literal + "::pg_catalog.text "
 		} else if err != nil && !IsBadQuery(err) {

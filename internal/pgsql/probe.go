@@ -29,7 +29,7 @@ func (s SQL) probePart(ctx context.Context, conn *pgx.Conn, index int) (*probe, 
 	}
 	// A test for NULL would leave the parameter without a type.
 	text := regexp.MustCompile(partPattern(s.Key[index])+`(\s+is\s+(?:not\s+)?null\b)`).ReplaceAllString(s.Query, "null$1")
-	text = s.withoutKey(regexp.MustCompile(partPattern(s.Key[index])).ReplaceAllLiteralString(text, "$1"))
+	text = s.withoutKey(regexp.MustCompile(partPattern(s.Key[index])).ReplaceAllLiteralString(text, "$1"), untypedNull)
 	described, err := conn.PgConn().Prepare(ctx, "", text, nil)
 	if SQLState(err) != "" || (err == nil && len(described.ParamOIDs) != 1) {
 		return nil, nil
@@ -50,10 +50,13 @@ func partPattern(part cachekey.Part) string {
 	return `(?i)\bkey\.(?:` + strings.Join(names, "|") + `)`
 }
 
-// withoutKey puts NULL in the place of each part of the key. That of a text part takes its type from its use.
-func (s SQL) withoutKey(query string) string {
+// A text part's NULL may take its type from its use, but such a constant cannot stand in GROUP BY or ORDER BY.
+const untypedNull, textNull = "null", "(null::text)"
+
+// withoutKey puts NULL in the place of each part of the key.
+func (s SQL) withoutKey(query, forText string) string {
 	for _, part := range s.Key {
-		null := "null"
+		null := forText
 		if part.Type != cachekey.Text {
 			null = "(null::" + castName(part) + ")"
 		}

@@ -68,8 +68,10 @@ func TestLoadsFollowTheDefaultsOfTheirDatabase(t *testing.T) {
 	// A pooler would keep its sessions, so this goes past any.
 	config := db.Config().ConnConfig
 	direct := strings.Replace(config.ConnString(), fmt.Sprintf(":%d/", config.Port), ":"+scalar[string](t, db, "show port")+"/", 1)
-	load := postgres.Load[string, string](open(t, direct, 1), "select to_tsvector(key.id)::text")
-	for _, step := range [][2]string{{"english", "'cat':1"}, {"simple", "'cats':1"}} {
+	pool := open(t, direct, 1)
+	exec(t, pool, "select") // The connection is older than its first load.
+	load := postgres.Load[string, string](pool, "select to_tsvector(key.id)::text")
+	for _, step := range [][2]string{{"simple", "'cats':1"}, {"english", "'cat':1"}} {
 		exec(t, db, "alter database "+config.Database+" set default_text_search_config = "+step[0])
 		if got, err := load(t.Context(), []string{"cats"}); err != nil || got["cats"] != step[1] {
 			t.Errorf("with %s: got %v, %v", step[0], got, err)

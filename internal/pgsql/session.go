@@ -1,10 +1,12 @@
 package pgsql
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"regexp"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
@@ -13,7 +15,7 @@ import (
 const maxPrepared = 128
 
 // defaults selects what ALTER DATABASE and ALTER ROLE have set for new sessions. It is the last column of settings.
-const defaults = `array(select setconfig::text from pg_db_role_setting where setrole in (0, to_regrole(quote_ident(session_user)))
+const defaults = `array(select setconfig::text from pg_db_role_setting where setrole in (0, pg_catalog.to_regrole(pg_catalog.quote_ident(session_user)))
 	and setdatabase in (0, (select oid from pg_database where datname = current_database())) order by setdatabase, setrole)`
 
 // statement is SQL text, with the name under which it may be prepared.
@@ -47,11 +49,23 @@ type session struct {
 	defaults        string
 }
 
+const defaultsKey = "everwarm.defaults"
+
+// recordDefaults notes the defaults that a connection has started with. In the pool of a user, its first load does that.
+func recordDefaults(ctx context.Context, conn *pgx.Conn) error {
+	results, err := conn.PgConn().Exec(ctx, "select "+defaults).ReadAll()
+	if err == nil {
+		conn.PgConn().CustomData()[defaultsKey] = string(results[0].Rows[0][0])
+	}
+	return err
+}
+
 func sessionOf(db *pgxpool.Pool, conn *pgconn.PgConn) *session {
 	const key = "everwarm.session"
 	s, ok := conn.CustomData()[key].(*session)
 	if !ok {
 		s = &session{policy: policyOf(db), prepared: map[string]bool{}, generations: map[string]uint32{}}
+		s.defaults, _ = conn.CustomData()[defaultsKey].(string)
 		conn.CustomData()[key] = s
 	}
 	return s

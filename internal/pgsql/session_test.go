@@ -61,6 +61,19 @@ func TestANewGenerationForgetsWhatWasFoldedIntoThePlan(t *testing.T) {
 	}
 }
 
+func TestAQueryWithoutAKeyKeepsNoFoldedResult(t *testing.T) {
+	db := open(t, servers.Database(t), 1)
+	exec(t, db, `create table rates as select 0 as rate; create function rate() returns int immutable language sql as 'select rate from rates'`)
+	load := postgres.Load[struct{}, struct{ V int }](db, "select rate() as v")
+	for want := range 8 {
+		got, err := load(t.Context(), []struct{}{{}})
+		if ok(t, err); got[struct{}{}].V != want {
+			t.Fatalf("got %v, want %d", got, want)
+		}
+		exec(t, db, "update rates set rate = rate + 1")
+	}
+}
+
 func TestTimeLiteralsKeepTheirMeaning(t *testing.T) {
 	db := open(t, servers.Database(t), 1)
 	exec(t, db, "set timezone = 'Asia/Tokyo'")

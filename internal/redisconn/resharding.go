@@ -69,7 +69,7 @@ func (c *Conn) describeMoves(ctx context.Context, master Master) string {
 		if c.cluster.Options().ClusterSlots != nil { // Sentinel has one master.
 			return nil, nil
 		}
-		return master.Client.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
+		return master.Client.ClusterSlots(ctx).Result() // Redis 6.2 has no CLUSTER SHARDS
 	})
 	moves := stats.Text("cmdstat_migrate")
 	for _, r := range ranges {

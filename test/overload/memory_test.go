@@ -15,7 +15,6 @@ import (
 )
 
 func TestOldValuesLeaveACallRoomForTheirSuccessors(t *testing.T) {
-	t.Parallel()
 	const keys, size = 30, 256 << 10
 	f, letter := servers.Fleet(t), new(atomic.Int32)
 	def := dataset.Def[int64, string]{Name: "page", Load: func(_ context.Context, ids []int64) (map[int64]string, error) {

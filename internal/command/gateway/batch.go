@@ -112,10 +112,13 @@ func (e *endpoint) awaitTurn(ctx context.Context, ids int) (leave func(), err er
 	}
 	ctx, cancel := context.WithTimeout(ctx, turnWait)
 	defer cancel()
-	if e.turns.Enter(ctx, expected) != nil {
+	switch {
+	case e.turns.Enter(ctx, expected) == nil:
+		return func() { e.turns.Leave(expected) }, nil
+	case memory.AccountOf(ctx).Pool.IsCrowded():
 		return nil, errBusy
 	}
-	return func() { e.turns.Leave(expected) }, nil
+	return func() {}, nil // Those before it wait for loads, and hold little.
 }
 
 // parseBatch returns the ids as the client wrote them.

@@ -146,6 +146,9 @@ func (c documents) of(payload codec.Raw, account *memory.Account) (*document, er
 		return nil, err
 	}
 	json = append(json, '\n')
+	if cap(json) > len(json)*5/4 { // The size of numbers is overestimated.
+		json = bytes.Clone(json)
+	}
 	d := newDocument(json, sha256.Sum256(json))
 	c.Set(payload, d)
 	if d.weight() > lightDocument {

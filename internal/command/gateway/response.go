@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -128,7 +129,7 @@ func sendError(w http.ResponseWriter, status int, message string) {
 	}
 	sendJSON(w, status, struct {
 		Error string `json:"error"`
-	}{message})
+	}{fmt.Sprintf("%.500s", message)}) // It may quote a huge request.
 }
 
 func refuseUnauthorized(w http.ResponseWriter) {

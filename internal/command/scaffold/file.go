@@ -57,12 +57,13 @@ func newDataset(name string, t Table) Dataset {
 		part := firstFree(partName(column.Name), func(name string) bool { return !taken[codec.Fold(name)] })
 		taken[codec.Fold(part)] = true
 		value := "key." + part
-		if column.Cast != "" {
+		switch {
+		case column.Cast != "":
 			value += "::" + column.Cast
 			d.Notes = append(d.Notes, fmt.Sprintf("A key cannot have the type %q, so %s is text.", column.Cast, part))
-		} else if column.Ambiguous {
+		case column.Ambiguous:
 			d.Notes = append(d.Notes, fmt.Sprintf("One row can match several spellings of %s.", part))
-		} else {
+		default:
 			linked = append(linked, part)
 		}
 		d.Parts, key = append(d.Parts, part), append(key, part+": "+string(column.Part))

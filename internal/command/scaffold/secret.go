@@ -16,7 +16,7 @@ func (c Column) looksSecret() bool {
 	)
 	words := partName(c.Name)
 	switch {
-	case strings.Contains("BDT", c.Category): // such as has_password and token_expires_at
+	case strings.ContainsAny(c.Category, "BDT"): // such as has_password and token_expires_at
 		return false
 	case c.Category == "N": // such as token_count
 		return regexp.MustCompile(digits).MatchString(words)
