@@ -57,6 +57,10 @@ func TestAnOutboxThatNobodyDrainsIsBounded(t *testing.T) {
 	r.after("insert into t values (2)", "2")
 
 	exec(t, db, lapse)
+	sandboxtest.Eventually(t, "a write to be left out", func() bool {
+		exec(t, db, "delete from everwarm_feed_default.outbox; insert into t values (0)")
+		return r.outboxRows() == 0
+	})
 	exec(t, db, "insert into t select generate_series(1, 300); truncate t; select everwarm_feed_default.announce('d', '3')")
 	late := begin(t, db)
 	exec(t, late, "savepoint s; insert into t values (4); release s")

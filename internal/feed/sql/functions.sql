@@ -23,12 +23,22 @@ $code$;
 
 -- Says whether this transaction's change must be left out, because the outbox is large and nobody drains it.
 -- The transaction then sets the sequence dropped, and keeps a lock on it under an id of its own. Both tell the next holder.
-create function {schema}.drops_change() returns bool language sql as $code$
-	select case
-		when {schema}.holder() is not null then false
-		when pg_total_relation_size('{schema}.outbox') <= 64 * 1024 * 1024 then false
-		else setval('{schema}.dropped', (date_part('epoch', clock_timestamp()) * 1e6)::bigint) + pg_current_xact_id()::text::bigint > 0
-	end
+-- Measuring the outbox takes long, so only one call in sixteen does, until one has left a change out.
+create function {schema}.drops_change() returns bool language plpgsql as $code$
+declare
+	microsecond bigint;
+begin
+	if {schema}.holder() is not null then
+		return false;
+	end if;
+	microsecond := date_part('epoch', clock_timestamp()) * 1e6;
+	if pg_sequence_last_value('{schema}.dropped') / 1000000 > coalesce(pg_sequence_last_value('{schema}.pulse') / 1000000000, 0)
+		or microsecond % 16 = 0 and pg_total_relation_size('{schema}.outbox') > 64 * 1024 * 1024
+	then
+		return setval('{schema}.dropped', microsecond) + pg_current_xact_id()::text::bigint > 0;
+	end if;
+	return false;
+end
 $code$;
 
 -- parts holds the parts of the first key, then those of the second, and so on.
