@@ -53,9 +53,9 @@ const defaultsKey = "everwarm.defaults"
 
 // recordDefaults notes the defaults that a connection has started with. In the pool of a user, its first load does that.
 func recordDefaults(ctx context.Context, conn *pgx.Conn) error {
-	results, err := conn.PgConn().Exec(ctx, "select "+defaults).ReadAll()
+	results, err := conn.PgConn().Exec(ctx, "select pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true); select "+defaults).ReadAll()
 	if err == nil {
-		conn.PgConn().CustomData()[defaultsKey] = string(results[0].Rows[0][0])
+		conn.PgConn().CustomData()[defaultsKey] = string(results[1].Rows[0][0])
 	}
 	return err
 }
