@@ -190,7 +190,7 @@ func (s *Sweeper) readRegistry(ctx context.Context) error {
 // here can be missed.
 func (s *Sweeper) retire(ctx context.Context, d *engine.Dataset) error {
 	name := d.State.Name
-	if err := errors.Join(d.Filter.Remove(ctx), d.HotSet.Remove(ctx), d.Index.Remove(ctx)); err != nil {
+	if err := errors.Join(d.Filter.Remove(ctx), d.HotSet.Remove(ctx), d.Index.Remove(ctx), s.Process.Jobs.Remove(ctx, name)); err != nil {
 		return err
 	}
 	delete(s.abandoned, name)

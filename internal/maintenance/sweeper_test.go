@@ -7,9 +7,12 @@ import (
 
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
+	"github.com/everwarm/everwarm/internal/queue"
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/jobs"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -49,6 +52,15 @@ func TestADatasetIsRetiredOnceNothingServesOrReadsIt(t *testing.T) {
 	w.Stop()
 	must(t, f.Process().Named("old").State.StartIndex(t.Context()))
 
+	// More jobs wait than are removed at once, one is delayed, and a worker has died with another.
+	queues, job := f.Process().Jobs, jobs.Refresh{Dataset: "old", IDs: []string{"1"}}
+	for range redisconn.MaxItems + 2 {
+		must(t, queues.Enqueue(t.Context(), job, queue.Options{Priority: queue.Urgent}))
+	}
+	must(t, queues.Enqueue(t.Context(), job, queue.Options{Priority: queue.Background, Delay: time.Hour}))
+	urgent := "asynq:{" + job.Queue(f.Prefix, "urgent") + "}:"
+	must(t, f.RDB.RPopLPush(t.Context(), urgent+"pending", urgent+"active").Err())
+
 	// Neither another refresher's dataset nor that of a reader with a loader is abandoned.
 	for name, join := range map[string]func(*fleet.Dataset, *spec.Dataset){
 		"served": func(d *fleet.Dataset, def *spec.Dataset) { d.Register(def, "") },
@@ -61,6 +73,9 @@ func TestADatasetIsRetiredOnceNothingServesOrReadsIt(t *testing.T) {
 
 	run(t, (&maintenance.Sweeper{Process: f.Process().Process, Retires: true}).Run)
 	sandboxtest.Eventually(t, "all of it to go", func() bool { return len(f.Keys("*old[:}]*")) == 0 })
+	left, err := f.RDB.Keys(t.Context(), "asynq:{"+f.Prefix+"everwarm:old:*").Result()
+	must(t, err)
+	testbed.Equal(t, "the keys of its queues", len(left), 0)
 	for _, name := range []string{"served", "loaded"} {
 		testbed.Equal(t, name+" is listed", f.RDB.SIsMember(t.Context(), f.Prefix+"everwarm:datasets", name).Val(), true)
 	}

@@ -13,6 +13,9 @@ const (
 	scheduled keyKind = "scheduled" // the delayed jobs, by when they are due
 	retry     keyKind = "retry"     // the failed jobs, by when they are due
 	completed keyKind = "completed" // the finished jobs that were enqueued with asynq.Retention
+	archived  keyKind = "archived"  // the jobs that Asynq has given up on
+	processed keyKind = "processed" // a count of the jobs that have run
+	failed    keyKind = "failed"    // a count of those that failed
 	taskStem  keyKind = "t:"        // with a job's id, the hash that holds the job
 )
 
