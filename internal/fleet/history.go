@@ -2,10 +2,13 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/everwarm/everwarm/internal/redisconn"
 )
@@ -17,31 +20,43 @@ type history struct {
 }
 
 // checkHistory polls at once if a master's replication id has changed. That poll marks each dataset stale,
-// unless no write can have been lost.
-func (m *Member) checkHistory() {
+// unless no write can have been lost. So does any poll after it has returned without an error.
+func (m *Member) checkHistory(ctx context.Context) error {
+	_, err := m.historyChecks.Do(ctx, struct{}{})
+	return err
+}
+
+// updateHistory runs once at a time, so that an older history never replaces a newer one.
+func (m *Member) updateHistory(ctx context.Context, _ []struct{}) ([]struct{}, error) {
 	last := *m.history.Load()
-	current := m.readHistory(m.conn.Tasks.Context(), last)
+	current, err := m.readHistory(ctx, last)
 	m.history.Store(&current)
 	if current.digest != "" && current != last {
 		m.beat()
 	}
+	return nil, err
 }
 
 // readHistory asks only for the replication ids, unless they differ from the last ones.
-func (m *Member) readHistory(ctx context.Context, last history) history {
-	masters, _ := m.conn.Masters(ctx)
+func (m *Member) readHistory(ctx context.Context, last history) (history, error) {
+	masters, err := m.conn.Masters(ctx)
 	ids := make([]string, len(masters))
+	var asking errgroup.Group
 	for i, master := range masters {
-		info, _ := master.Info(ctx, "replication")
-		ids[i] = info.Text("master_replid")
+		asking.Go(func() error {
+			info, err := master.Info(ctx, "replication")
+			ids[i] = info.Text("master_replid")
+			return err
+		})
 	}
-	if len(ids) == 0 || slices.Contains(ids, "") {
-		return history{}
+	err = errors.Join(err, asking.Wait())
+	if err != nil || len(ids) == 0 || slices.Contains(ids, "") {
+		return history{}, err
 	}
 	if digestOf(ids) == last.digest {
-		return last
+		return last, nil
 	}
-	return describeMasters(ctx, masters, ids)
+	return describeMasters(ctx, masters, ids), nil
 }
 
 func describeMasters(ctx context.Context, masters []redisconn.Master, ids []string) history {

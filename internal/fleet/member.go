@@ -37,11 +37,12 @@ type Member struct {
 	// OnHeartbeat, if it is set before any dataset is followed, runs in the background with each heartbeat.
 	OnHeartbeat func(context.Context)
 
-	conn        *redisconn.Conn
-	polls       *redisconn.Mergers[*Dataset, *State]
-	feedReports *redisconn.Mergers[FeedReport, struct{}]
-	history     atomic.Pointer[history]
-	polling     sync.RWMutex // read-locked by each poll that is on its way
+	conn          *redisconn.Conn
+	polls         *redisconn.Mergers[*Dataset, *State]
+	feedReports   *redisconn.Mergers[FeedReport, struct{}]
+	historyChecks *redisconn.Merger[struct{}, struct{}]
+	history       atomic.Pointer[history]
+	polling       sync.RWMutex // read-locked by each poll that is on its way
 
 	mu       sync.Mutex
 	followed []*Dataset
@@ -54,6 +55,7 @@ func NewMember(conn *redisconn.Conn) *Member {
 	m := &Member{Name: name, conn: conn}
 	m.polls = redisconn.NewMergers(conn, m.sendPolls)
 	m.feedReports = redisconn.NewMergers(conn, m.sendFeedReports)
+	m.historyChecks = redisconn.NewMerger(conn, m.updateHistory)
 	m.history.Store(new(history))
 	return m
 }
@@ -77,7 +79,7 @@ func (m *Member) follow(d *Dataset) {
 	if m.conn.IsCluster() {
 		period *= 3
 	}
-	tasks.Every(period, m.checkHistory)
+	tasks.Every(period, func() { _ = m.checkHistory(tasks.Context()) })
 }
 
 // beat polls in the background, so that a master that is down delays no other's next poll.

@@ -72,15 +72,21 @@ func (p *Polls) AwaitFeed(ctx context.Context, d *Dataset, since time.Time) bool
 	limited, cancel := context.WithTimeout(ctx, pollPatience)
 	defer cancel()
 	a := p.await(limited, d, since)
-	if a.followed {
-		// Announcements of the generation and the filter may be lost or late.
-		state, err := d.Poll(limited)
-		a.followed = err == nil && !state.markPending && d.Generation().Includes(state.Generation.Current)
-	}
+	a.followed = a.followed && d.catchUp(limited)
 	if ctx.Err() == nil && a.asked.After(d.vouched.Load().asked) {
 		d.vouched.Store(&a)
 	}
 	return a.followed
+}
+
+// catchUp reports whether this process now knows of every mark of the whole dataset. Their announcements may be
+// lost or late, and a failover that nobody has noticed yet may have undone the marks of single keys.
+func (d *Dataset) catchUp(ctx context.Context) bool {
+	if d.member.checkHistory(ctx) != nil {
+		return false
+	}
+	state, err := d.Poll(ctx)
+	return err == nil && !state.markPending && d.Generation().Includes(state.Generation.Current)
 }
 
 // await returns the dataset's answer to a request that was sent after since. If ctx ends first, that is no.

@@ -118,6 +118,34 @@ func TestLatestNeedsNoAnnouncement(t *testing.T) {
 	}
 }
 
+func TestLatestSeesACommitWhoseMarkAFailoverHasLost(t *testing.T) {
+	s := newShop(t, sandbox.Single, 1)
+	s.Fleet = testbed.New(t, sandboxtest.Redis(t, sandbox.RedisOptions{}))
+	s.data = s.Process().Open(testbed.Remote(s.def))
+	s.start()
+	s.spendBudget()
+	ctx, key, r := t.Context(), s.Prefix+"sku:1", s.remote()
+	s.latest(r, 1)
+	for price := range int64(5) {
+		var unmarked string
+		s.until("a fresh value", func() bool {
+			s.latest(r, 1)
+			unmarked = s.RDB.Get(ctx, key).Val()
+			return !s.read(r, 1).Stale
+		})
+		s.table.Set(1, price)
+		s.awaitFeed()
+		_, err := s.RDB.TxPipelined(ctx, func(failover redis.Pipeliner) error {
+			failover.Set(ctx, key, unmarked, 0)
+			failover.Do(ctx, "replicaof", "127.0.0.1", 1)
+			failover.Do(ctx, "replicaof", "no", "one")
+			return nil
+		})
+		must(t, err)
+		testbed.Equal(t, "the price", s.latest(r, 1).Value.Price, price)
+	}
+}
+
 func TestLatestNeedsNoQueryForAnUnchangedKeyAndOnePollForAContext(t *testing.T) {
 	s := newShop(t, sandbox.Single, 20)
 	s.start()
