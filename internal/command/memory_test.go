@@ -9,12 +9,10 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"runtime/metrics"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/everwarm/everwarm/internal/command"
 	"github.com/everwarm/everwarm/internal/sandbox"
@@ -24,20 +22,10 @@ import (
 // capVariable makes the test binary run as the command, with a cap of so many MB.
 const capVariable = "EVERWARM_TEST_CAP"
 
-// runCapped runs the command, and exits as a killed one would once it has more memory than its cap. It counts
-// what the Go runtime holds of the system's memory, which leaves out the race detector's own.
+// runCapped runs the command until the test's process ends.
 func runCapped(megabytes string) {
-	limit, _ := strconv.ParseUint(megabytes, 10, 64)
-	go func() {
-		samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-		for range time.Tick(5 * time.Millisecond) {
-			metrics.Read(samples)
-			if used := (samples[0].Value.Uint64() - samples[1].Value.Uint64()) >> 20; used > limit {
-				fmt.Fprintf(os.Stderr, "out of memory: %d MB\n", used)
-				os.Exit(137)
-			}
-		}
-	}()
+	limit, _ := strconv.Atoi(megabytes)
+	sandboxtest.CapMemory(limit)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin) // It ends with the test's process.
 		os.Exit(0)
@@ -105,6 +93,12 @@ func TestTrafficAndLargeValuesKeepProcessesWithinTheirBounds(t *testing.T) {
     query: select id, text from skus, noise where id = key.id
     public: true
     timeout: 2m
+  board:
+    key: {id: int}
+    query: select id, price, repeat('x', 1900) as text from skus where key.id > 0
+    ranking: {member: id, order: price}
+    public: true
+    timeout: 2m
 `+gatewaySettings)
 	s.redis = sandboxtest.Redis(t, sandbox.RedisOptions{}).URL()
 	s.exec(`create table noise (text text);
@@ -128,6 +122,13 @@ func TestTrafficAndLargeValuesKeepProcessesWithinTheirBounds(t *testing.T) {
 	statuses := g.hog(400, "GET "+batchPath("wide", 1000)+" HTTP/1.1\r\nHost: h\r\n\r\n")
 	if statuses[http.StatusServiceUnavailable] < 300 {
 		t.Errorf("clients that read nothing got the statuses %v", statuses)
+	}
+	g.call("GET /v1/board/1?limit=1", "").has(200)
+	for _, question := range []string{"limit=1000", "member=600&around=499"} { // Only a page is kept in the local cache.
+		statuses := g.hog(200, "GET /v1/board/1?"+question+" HTTP/1.1\r\nHost: h\r\n\r\n")
+		if statuses[http.StatusOK]+statuses[http.StatusServiceUnavailable] != 200 {
+			t.Errorf("clients that read nothing of %s got the statuses %v", question, statuses)
+		}
 	}
 	g.hog(1000, "GET / HTTP/1.1\r\nHost: "+strings.Repeat("x", 1<<20-100))
 	g.call("GET /healthz", "").has(200)

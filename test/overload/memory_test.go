@@ -1,11 +1,18 @@
 package overload_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
@@ -13,6 +20,47 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
+
+func TestAReaderStaysWithinItsBoundUnderHundredsOfLargeReads(t *testing.T) {
+	// The bound in docs/promises.md, with room for the values that callers have been given and not yet dropped.
+	if !sandboxtest.Capped(t, 400) {
+		return
+	}
+	const datasets, callers, size = 64, 10, 1 << 20
+	noise := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	def := dataset.Def[int64, []byte]{Timeout: 2 * time.Minute, Load: func(_ context.Context, ids []int64) (map[int64][]byte, error) {
+		values := map[int64][]byte{}
+		for _, id := range ids {
+			values[id] = noise
+		}
+		return values, nil
+	}}
+	// Neither the guard nor the pool of connections holds the work back.
+	f := servers.Fleet(t)
+	rdb := redis.NewClient(&redis.Options{Addr: f.Redis.Nodes()[0].Addr, PoolSize: datasets * callers})
+	t.Cleanup(func() { rdb.Close() })
+	client := f.ClientOn(rdb, reader.Config{DisableLocal: true, Guard: dataset.Guard{MaxConcurrent: datasets * callers}})
+	readers := make([]*reader.Reader[int64, []byte], datasets)
+	for i := range readers {
+		def.Name = fmt.Sprint("page", i)
+		readers[i] = testbed.For(client, def)
+	}
+	for _, source := range []reader.Source{reader.FromLoad, reader.FromRedis} {
+		var reading sync.WaitGroup
+		for _, r := range readers {
+			for _, id := range span(1, callers) {
+				reading.Go(func() {
+					if e, err := r.Lookup(t.Context(), id); err != nil || e.Source != source || !bytes.Equal(e.Value, noise) {
+						t.Errorf("id %d has %d bytes from %v, and the error %v", id, len(e.Value), e.Source, err)
+					}
+					testbed.AwaitStores(r, id)
+				})
+			}
+		}
+		reading.Wait()
+	}
+}
 
 func TestOldValuesLeaveACallRoomForTheirSuccessors(t *testing.T) {
 	const keys, size = 30, 256 << 10
