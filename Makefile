@@ -26,6 +26,9 @@ demo: servers
 	@go build -o bin/reader-demo ./cmd/reader-demo
 	@exec bin/reader-demo $(ARGS)
 
+# Otherwise each program that has the race detector sleeps for a second as it exits.
+test: export GORACE := atexit_sleep_ms=0
+
 # The consistency tests run alone, since their many processes would starve the tests beside them.
 test:
 	@scripts/install-missing redis postgres chromium
