@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -54,6 +56,14 @@ func (b *Boards) Build(ctx context.Context, ds *spec.Dataset, token string, ids 
 	}
 }
 
+type queryTimeKey struct{}
+
+// TimeQueries returns a context for Build, and a function that tells how long its queries have held a connection.
+func TimeQueries(ctx context.Context) (context.Context, func() time.Duration) {
+	total := new(atomic.Int64)
+	return context.WithValue(ctx, queryTimeKey{}, total), func() time.Duration { return time.Duration(total.Load()) }
+}
+
 // build is one run of the query for some boards.
 type build struct {
 	*Boards
@@ -88,7 +98,11 @@ func (r *build) complete(ctx context.Context) error {
 	if err := r.forEachLeft(ctx, func(i int) *redisconn.Step { return r.step(r.scripts.begin, r.ids[i], r.name, layout) }); err != nil {
 		return err
 	}
+	began := time.Now()
 	err := r.query.Boards(ctx, r.ids, r.dataset.Timeout, func(board int, row spec.Row) error { return r.add(ctx, board, row) })
+	if total, ok := ctx.Value(queryTimeKey{}).(*atomic.Int64); ok {
+		total.Add(int64(time.Since(began)))
+	}
 	if err == nil || errors.Is(err, errNoneLeft) {
 		r.endPiece()
 		err = r.send(ctx)

@@ -47,13 +47,16 @@ func (l *Loader) rebuildDelay(s *sighting, snapshot fleet.Snapshot) time.Duratio
 	return snapshot.RebuildsFrom.Sub(s.Now)
 }
 
-// afterBuild charges a batch of boards to the budget if it was rationed. An outage costs nothing, so that boards are fresh soon after it.
+// build is queryLeased for boards. If they are rationed, it charges the budget for the time of their query. So that boards
+// are fresh soon after an outage, it charges for no other wait, and nothing if Postgres was down or the build was lost.
 //
-// It also defers the boards that Redis has lost meanwhile, as often as a flight may lose its lease.
-func (h *localLoad) afterBuild(ctx context.Context, won []sighting, o outcome) {
+// It defers the boards that Redis has lost meanwhile, as often as a flight may lose its lease.
+func (h *localLoad) build(ctx context.Context, won []sighting, refusal error) outcome {
+	ctx, queryTime := board.TimeQueries(ctx)
+	o := h.queryLeased(ctx, won, refusal)
 	rationed := slices.ContainsFunc(won, func(s sighting) bool { return h.isRationed(&s, h.snapshot.Generation) })
-	if rationed && !guard.SourceDown(errors.Join(o.errs...)) {
-		h.Reporter.Warn(ctx, "could not record the time of a rebuild", h.State.SpendOnRebuild(ctx, time.Since(h.leasedAt)))
+	if err := errors.Join(o.errs...); rationed && !guard.SourceDown(err) && !errors.Is(err, board.ErrLost) {
+		h.Reporter.Warn(ctx, "could not record the time of a rebuild", h.State.SpendOnRebuild(ctx, queryTime()))
 	}
 	for i, f := range o.failed {
 		if errors.Is(o.errs[i], board.ErrLost) && f.Notes.LostLeases+1 < maxLostLeases {
@@ -61,4 +64,5 @@ func (h *localLoad) afterBuild(ctx context.Context, won []sighting, o outcome) {
 			o.errs[i] = codec.ErrBatchFull
 		}
 	}
+	return o
 }

@@ -62,10 +62,11 @@ func (l *Loader) loadHere(b *flight.Batch) {
 	defer endSpan()
 	ctx, leave := h.makeRoom(codec.WithGeneration(ctx, h.snapshot.Generation.Current), flights)
 	defer leave()
-	o := l.query(ctx, b, flights, refusal, func() { h.renew(flights) }, func(i int) (envelope.Header, error) { return h.header(ctx, &won[i]) })
+	query := h.queryLeased
 	if l.Dataset.Boards != nil {
-		h.afterBuild(ctx, won, o)
+		query = h.build
 	}
+	o := query(ctx, won, refusal)
 	h.giveUp(ctx, o.failed, o.errs)
 	switch {
 	case o.split:
@@ -77,6 +78,12 @@ func (l *Loader) loadHere(b *flight.Batch) {
 	default:
 		h.publish(ctx, o.loaded, o.sealed)
 	}
+}
+
+// queryLeased runs the query for the flights whose leases the batch has won, and keeps those meanwhile.
+func (h *localLoad) queryLeased(ctx context.Context, won []sighting, refusal error) outcome {
+	flights := flightsOf(won)
+	return h.query(ctx, h.batch, flights, refusal, func() { h.renew(flights) }, func(i int) (envelope.Header, error) { return h.header(ctx, &won[i]) })
 }
 
 // lease takes the batch's flights, and returns up to size whose leases it has won, with a place in the guard.

@@ -6,10 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/envelope"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
@@ -135,6 +137,33 @@ func TestRebuildsKeepToTheirBudget(t *testing.T) {
 	testbed.Equal(t, "the refreshed board", a.page(t.Context(), remote, 1).Rows, a.truth(1))
 	a.exec("insert into scores values (2, 1, 1)")
 	testbed.Equal(t, "a new board", brief(a.page(t.Context(), remote, 2)), "1:1 of 1")
+}
+
+func TestAWaitForRedisIsNotChargedToTheBudget(t *testing.T) {
+	a := newArcade(t, sandbox.Single, 3)
+	a.unwatch() // So each read with Latest rebuilds the board.
+	r, tap := a.builder()
+	a.build(r, 1)
+	rebuildsFrom := func() envelope.Time {
+		state, err := a.data.State.Poll(t.Context())
+		must(t, err)
+		return state.RebuildsFrom
+	}
+	must(t, a.data.State.SpendOnRebuild(t.Context(), 3*time.Second)) // The next charge now moves that time by all of its worth.
+	before, began := rebuildsFrom(), time.Now()
+
+	hold := tap.HoldRequest(piece) // The query of so small a board has ended by then.
+	wait := startPage(reader.Latest(t.Context()), r, 1)
+	hold.Wait()
+	const stall = 500 * time.Millisecond
+	stalled := time.Now()
+	a.until("Redis to have stalled", func() bool { return time.Since(stalled) > stall })
+	hold.Release()
+	_, err := wait()
+	must(t, err)
+	if charged, rest := rebuildsFrom().Sub(before)/fleet.RebuildRatio, time.Since(began)-stall; charged <= 0 || charged > rest {
+		t.Errorf("the rebuild was charged %v, and took %v beside the stall", charged, rest)
+	}
 }
 
 func TestTheBudgetIsATenthAfterABurst(t *testing.T) {
