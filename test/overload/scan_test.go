@@ -183,7 +183,16 @@ func TestAScanOfRealKeysNeverFillsRedis(t *testing.T) {
 	t.Parallel()
 	for name, remote := range map[string]bool{"loader": false, "worker": true} {
 		t.Run(name, func(t *testing.T) {
+			// Once this Redis is full, it evicts the other program's sessions, and then refuses its writes.
+			const sessions = 2000
 			f := newSmallFleet(t, sandbox.Single)
+			theirs := f.RDB.Pipeline()
+			theirs.ConfigSet(t.Context(), "maxmemory-policy", "volatile-lru")
+			for i := range sessions {
+				theirs.Set(t.Context(), fmt.Sprint(f.Prefix, "session:", i), "", time.Hour)
+			}
+			_, err := theirs.Exec(t.Context())
+			must(t, err)
 			value := make([]byte, 8000)
 			_, _ = rand.Read(value)
 			def := dataset.Def[int64, []byte]{Name: "file", Timeout: time.Minute, Load: func(_ context.Context, ids []int64) (map[int64][]byte, error) {
@@ -206,31 +215,10 @@ func TestAScanOfRealKeysNeverFillsRedis(t *testing.T) {
 				testbed.AwaitStores(r, ids...)
 				must(t, f.RDB.Set(t.Context(), "theirs", "value", 0).Err())
 			}
+			testbed.Equal(t, "the sessions", len(f.Keys("session:*")), sessions)
 			if share := fullness(t, f); share < 0.5 {
 				t.Errorf("Redis is only %.0f%% full", 100*share)
 			}
 		})
-	}
-}
-
-func TestARedisThatEvictsOtherKeysByItselfTakesNewValues(t *testing.T) {
-	f := newSmallFleet(t, sandbox.Single)
-	must(t, f.RDB.ConfigSet(t.Context(), "maxmemory-policy", "volatile-ttl").Err())
-	theirs := f.RDB.Pipeline()
-	for _, id := range longIDs("theirs", smallRedis/longID) {
-		theirs.Set(t.Context(), id, "", time.Hour)
-	}
-	_, err := theirs.Exec(t.Context())
-	must(t, errors.Join(err, f.RDB.ConfigSet(t.Context(), "maxmemory-policy", "volatile-lru").Err()))
-	// Whatever the pipeline's buffers have freed is taken away again.
-	used := redisconn.Info(f.RDB.Info(t.Context(), "memory").Val()).Text("used_memory")
-	must(t, f.RDB.ConfigSet(t.Context(), "maxmemory", used).Err())
-	r := testbed.For(f.Client(reader.Config{}), dataset.Def[int64, int64]{Name: "sku", Load: needing(nil, nil)})
-	for id := range int64(5) {
-		wantPrice(t, r, id, 1)
-		testbed.AwaitStores(r, id)
-	}
-	if stored := f.Keys("sku:*"); len(stored) < 3 {
-		t.Errorf("only %q were stored", stored)
 	}
 }
