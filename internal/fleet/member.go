@@ -40,7 +40,7 @@ type Member struct {
 	conn          *redisconn.Conn
 	polls         *redisconn.Mergers[*Dataset, *State]
 	feedReports   *redisconn.Mergers[FeedReport, struct{}]
-	historyChecks *redisconn.Merger[struct{}, struct{}]
+	confirmations *redisconn.Merger[struct{}, *history]
 	history       atomic.Pointer[history]
 	polling       sync.RWMutex // read-locked by each poll that is on its way
 
@@ -55,7 +55,9 @@ func NewMember(conn *redisconn.Conn) *Member {
 	m := &Member{Name: name, conn: conn}
 	m.polls = redisconn.NewMergers(conn, m.sendPolls)
 	m.feedReports = redisconn.NewMergers(conn, m.sendFeedReports)
-	m.historyChecks = redisconn.NewMerger(conn, m.updateHistory)
+	m.confirmations = redisconn.NewMerger(conn, func(ctx context.Context, callers []struct{}) ([]*history, error) {
+		return slices.Repeat([]*history{m.confirmHistory(ctx)}, len(callers)), nil
+	})
 	m.history.Store(new(history))
 	return m
 }
@@ -79,7 +81,7 @@ func (m *Member) follow(d *Dataset) {
 	if m.conn.IsCluster() {
 		period *= 3
 	}
-	tasks.Every(period, func() { _ = m.checkHistory(tasks.Context()) })
+	tasks.Every(period, m.checkHistory)
 }
 
 // beat polls in the background, so that a master that is down delays no other's next poll.

@@ -82,11 +82,13 @@ func (p *Polls) AwaitFeed(ctx context.Context, d *Dataset, since time.Time) bool
 // catchUp reports whether this process now knows of every mark of the whole dataset. Their announcements may be
 // lost or late, and a failover that nobody has noticed yet may have undone the marks of single keys.
 func (d *Dataset) catchUp(ctx context.Context) bool {
-	if d.member.checkHistory(ctx) != nil {
+	confirmed, err := d.member.confirmations.Do(ctx, struct{}{})
+	if err != nil || confirmed[0] == nil {
 		return false
 	}
 	state, err := d.Poll(ctx)
-	return err == nil && !state.markPending && d.Generation().Includes(state.Generation.Current)
+	sameHistory := d.member.history.Load().digest == confirmed[0].digest // So the poll has compared that one.
+	return err == nil && sameHistory && !state.markPending && d.Generation().Includes(state.Generation.Current)
 }
 
 // await returns the dataset's answer to a request that was sent after since. If ctx ends first, that is no.

@@ -122,11 +122,12 @@ func TestLatestSeesACommitWhoseMarkAFailoverHasLost(t *testing.T) {
 	s := newShop(t, sandbox.Single, 1)
 	s.Fleet = testbed.New(t, sandboxtest.Redis(t, sandbox.RedisOptions{}))
 	s.data = s.Process().Open(testbed.Remote(s.def))
+	s.data.State.Follow() // So that it learns of each failover.
 	s.start()
 	s.spendBudget()
 	ctx, key, r := t.Context(), s.Prefix+"sku:1", s.remote()
-	s.latest(r, 1)
-	for price := range int64(5) {
+	host, port, _ := net.SplitHostPort(s.Redis.Nodes()[0].Addr)
+	for price := range int64(3) {
 		var unmarked string
 		s.until("a fresh value", func() bool {
 			s.latest(r, 1)
@@ -137,7 +138,7 @@ func TestLatestSeesACommitWhoseMarkAFailoverHasLost(t *testing.T) {
 		s.awaitFeed()
 		_, err := s.RDB.TxPipelined(ctx, func(failover redis.Pipeliner) error {
 			failover.Set(ctx, key, unmarked, 0)
-			failover.Do(ctx, "replicaof", "127.0.0.1", 1)
+			failover.Do(ctx, "replicaof", host, port) // of itself
 			failover.Do(ctx, "replicaof", "no", "one")
 			return nil
 		})

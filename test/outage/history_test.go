@@ -93,7 +93,8 @@ func TestOnlyAnEventThatCanLoseWritesMarksTheDatasetAndItsFilter(t *testing.T) {
 		a := newMaster(t)
 		testbed.Equal(t, "after a backup", a.doubts(a.backUp), nothing)
 		testbed.Equal(t, "after a moment as a replica", a.doubts(func() {
-			a.do("replicaof", "127.0.0.1", 1)
+			host, port, _ := net.SplitHostPort(a.Redis.Nodes()[0].Addr)
+			a.do("replicaof", host, port)
 			a.promote()
 		}), both)
 		testbed.Equal(t, "after the end of the backlog", a.doubts(a.endBacklog), nothing)
