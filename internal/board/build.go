@@ -20,6 +20,9 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
+// usualWait is the longest that a healthy Redis keeps a query waiting between two pieces.
+const usualWait = 100 * time.Millisecond
+
 var (
 	// ErrLost means that a build has lost its lease or some of its pieces, as in a flush or a failover.
 	ErrLost = fmt.Errorf("%w to keep a board while it was built", redisconn.ErrRedis)
@@ -58,7 +61,7 @@ func (b *Boards) Build(ctx context.Context, ds *spec.Dataset, token string, ids 
 
 type queryTimeKey struct{}
 
-// TimeQueries returns a context for Build, and a function that tells how long its queries have held a connection.
+// TimeQueries returns a context for Build, and a function that tells how long its queries have taken, apart from stalls of Redis.
 func TimeQueries(ctx context.Context) (context.Context, func() time.Duration) {
 	total := new(atomic.Int64)
 	return context.WithValue(ctx, queryTimeKey{}, total), func() time.Duration { return time.Duration(total.Load()) }
@@ -77,6 +80,7 @@ type build struct {
 	piece        piece // of that board
 	queued, sent []boardStep
 	queuedBytes  int
+	stalled      time.Duration  // what the query's waits for Redis have taken beyond usualWait
 	sending      errgroup.Group // Redis adds one round trip's pieces while the next rows are read.
 }
 
@@ -101,7 +105,7 @@ func (r *build) complete(ctx context.Context) error {
 	began := time.Now()
 	err := r.query.Boards(ctx, r.ids, r.dataset.Timeout, func(board int, row spec.Row) error { return r.add(ctx, board, row) })
 	if total, ok := ctx.Value(queryTimeKey{}).(*atomic.Int64); ok {
-		total.Add(int64(time.Since(began)))
+		total.Add(int64(time.Since(began) - r.stalled))
 	}
 	if err == nil || errors.Is(err, errNoneLeft) {
 		r.endPiece()
@@ -132,7 +136,10 @@ func (r *build) add(ctx context.Context, board int, row spec.Row) error {
 		r.current = board
 	}
 	if r.queuedBytes >= pieceBytes/4 {
-		if err := r.send(ctx); err != nil {
+		began := time.Now()
+		err := r.send(ctx)
+		r.stalled += max(time.Since(began)-usualWait, 0)
+		if err != nil {
 			return err
 		}
 	}

@@ -48,7 +48,7 @@ func (l *Loader) rebuildDelay(s *sighting, snapshot fleet.Snapshot) time.Duratio
 }
 
 // build is queryLeased for boards. If they are rationed, it charges the budget for the time of their query. So that boards
-// are fresh soon after an outage, it charges for no other wait, and nothing if Postgres was down or the build was lost.
+// are fresh soon after an outage, it charges for no stall of Redis, and nothing if Postgres was down or the build was lost.
 //
 // It defers the boards that Redis has lost meanwhile, as often as a flight may lose its lease.
 func (h *localLoad) build(ctx context.Context, won []sighting, refusal error) outcome {
