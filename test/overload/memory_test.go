@@ -21,9 +21,30 @@ import (
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
+// distant is a hook that delays each reply as a long link would, so that work piles up.
+type distant struct{}
+
+const linkDelay = 25 * time.Millisecond
+
+func (distant) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (distant) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		defer time.Sleep(linkDelay)
+		return next(ctx, cmd)
+	}
+}
+
+func (distant) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		defer time.Sleep(linkDelay)
+		return next(ctx, cmds)
+	}
+}
+
 func TestAReaderStaysWithinItsBoundUnderHundredsOfLargeReads(t *testing.T) {
 	// The bound in docs/promises.md, with room for the values that callers have been given and not yet dropped.
-	if !sandboxtest.Capped(t, 400) {
+	if !sandboxtest.Capped(t, 350) {
 		return
 	}
 	const datasets, callers, size = 64, 10, 1 << 20
@@ -40,6 +61,7 @@ func TestAReaderStaysWithinItsBoundUnderHundredsOfLargeReads(t *testing.T) {
 	f := servers.Fleet(t)
 	rdb := redis.NewClient(&redis.Options{Addr: f.Redis.Nodes()[0].Addr, PoolSize: datasets * callers})
 	t.Cleanup(func() { rdb.Close() })
+	rdb.AddHook(distant{})
 	client := f.ClientOn(rdb, reader.Config{DisableLocal: true, Guard: dataset.Guard{MaxConcurrent: datasets * callers}})
 	readers := make([]*reader.Reader[int64, []byte], datasets)
 	for i := range readers {
