@@ -207,13 +207,17 @@ func (e *Entries) askKey(batchers *redisconn.PerMaster[*redisconn.Gets], key str
 // await ends a read, or else gives it more room for its next round. It returns the size that the value has at least.
 func (e *Entries) await(ctx context.Context, r *Read) (size int) {
 	value, err := r.ticket.Wait(ctx)
-	if r.copyKey != "" && !value.Cut && ctx.Err() == nil {
+	if r.copyKey != "" && !value.Cut {
 		if h, _, err := envelope.Open(value.Raw); err == nil && h.Version == r.version {
 			r.Raw, r.done = value.Raw, true
 			return len(r.Raw)
 		}
-		e.askMain(r, false)
-		value, err = r.ticket.Wait(ctx)
+		// A caller that has stopped waiting gets that error, even if the copy's reply had come.
+		value, err = redisconn.Value{}, ctx.Err()
+		if err == nil {
+			e.askMain(r, false)
+			value, err = r.ticket.Wait(ctx)
+		}
 	}
 	// A key that is longer than any envelope is not ours, or is damaged, and its start shows which.
 	if value.Cut && r.needs < maxLimit {

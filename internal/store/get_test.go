@@ -1,14 +1,17 @@
 package store_test
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
@@ -61,6 +64,34 @@ func (s shelf) widest(ids []string) (most int) {
 		most = max(most, bytes)
 	}
 	return most
+}
+
+// justEnded is a context that has ended just after the reply for which its read was waiting.
+type justEnded struct{ context.Context }
+
+func (justEnded) Err() error { return context.DeadlineExceeded }
+
+func TestACallerThatHasGivenUpGetsNoOldCopy(t *testing.T) {
+	s := newShelf(t)
+	now := s.win("1").Now
+	seal := func(version envelope.Time) string {
+		h := envelope.Header{Version: version, Begun: now, Loaded: now, Used: now, Generation: 1, TTL: time.Minute, Copies: 1}
+		sealed, err := h.Seal([]byte(codec.Nil))
+		must(t, err)
+		return sealed
+	}
+	old := seal(now - 1)
+	must(t, s.RDB.MSet(t.Context(), s.Prefix+"sku:1", seal(now), s.Prefix+"sku:1:1", old).Err())
+	sandboxtest.Eventually(t, "reads to go to the copy", func() bool {
+		_, err := s.get("1")
+		key, _ := s.entries.Router.Pick("1", s.conn.Clock.Now)
+		return err == nil && key != ""
+	})
+	reads := []store.Read{{ID: "1"}}
+	s.entries.Get(justEnded{t.Context()}, reads)
+	if reads[0].Raw == old {
+		t.Error("the read got the old copy")
+	}
 }
 
 func TestNoReplyIsHugeWhateverTheValuesBeforeIt(t *testing.T) {
