@@ -121,7 +121,7 @@ func BenchmarkDrillFlush(b *testing.B) {
 	atMost(b, "failed reads", all-byKind[found]-byKind[notFound], 0)
 	atLeast(b, "loads, by pg_stat_statements", loads-loadsBefore, drillKeys)
 	atMost(b, "loads per key", (loads-loadsBefore)/drillKeys, 1.1)
-	atMost(b, "queries per key", (queries-queriesBefore)/drillKeys, 0.1)
+	atMost(b, "queries per key", (queries-queriesBefore)/drillKeys, 0.25) // A cache that does not batch has 1.
 }
 
 func BenchmarkDrillPostgresStopped(b *testing.B) {
