@@ -51,8 +51,12 @@ func (c *Conn) mget(ctx context.Context, gets []Get) ([]Value, error) {
 		args = append(args, &gets[i].Key) // a pointer needs no allocation
 	}
 	reply := &mgetReply{gets: gets, values: make([]Value, 0, len(gets))}
+	cmd := redis.NewRawWriteToCmd(ctx, reply, args...)
 	// The client's own cache, if it has one, would hear of a change too late.
-	err := c.Client.Process(redis.WithoutCache(ctx), redis.NewRawWriteToCmd(ctx, reply, args...))
+	err := c.Client.Process(redis.WithoutCache(ctx), cmd)
+	if err == nil {
+		err = cmd.Err() // An asynchronous client has only queued the command, and this waits for its reply.
+	}
 	if err == nil && reply.complete() {
 		return reply.values, nil
 	}
