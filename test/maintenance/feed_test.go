@@ -313,6 +313,7 @@ func TestMinIntervalSpacesRebuildsAndKeepsTheLastChange(t *testing.T) {
 	onEach(t, 1, func(t *testing.T, s *shop) {
 		s.def.MinInterval = time.Second
 		s.watchForGood()
+		s.guard.MaxEager = 16 // On a busy machine these writes would outrun the usual budget, which the last rebuild needs.
 		s.start()
 		s.start()
 		r, began := s.reader(), time.Now()

@@ -44,6 +44,7 @@ type shop struct {
 	*testbed.Fleet
 	table      *testbed.Table
 	def        dataset.Def[int64, testbed.SKU]
+	guard      dataset.Guard
 	deployment string
 
 	t         *testing.T
@@ -146,7 +147,7 @@ func (s *shop) filter() {
 
 func (s *shop) serve(source dataset.Source) *testbed.Worker {
 	s.t.Helper()
-	w := s.WorkerOn(sandboxtest.Client(s.t, s.Redis), worker.Config{Feed: s.feed()}, source)
+	w := s.WorkerOn(sandboxtest.Client(s.t, s.Redis), worker.Config{Feed: s.feed(), Guard: s.guard}, source)
 	if ds, _ := spec.Of(source); ds.Watched() {
 		s.awaitFeed(ds.Name)
 	}
