@@ -32,10 +32,14 @@ func (a *app) feedCommand() *cobra.Command {
 			Args:    cobra.MaximumNArgs(1),
 		}, a.uninstallFeed),
 		a.printing(&cobra.Command{
-			Use:     "sql",
-			Short:   "Print the SQL that install would run, for a migration tool",
-			Example: "  refresher feed sql > migrations/0042_everwarm.sql",
-			Args:    cobra.NoArgs,
+			Use:   "sql",
+			Short: "Print the SQL that install would run, for a migration tool",
+			Long: `Print the SQL that install would run. As it is, it works as a migration in goose,
+golang-migrate and psql, on any database that has the same tables.`,
+			Example: "  refresher feed sql > migrations/0042_everwarm.sql      # goose\n" +
+				"  refresher feed sql > migrations/0042_everwarm.up.sql   # golang-migrate\n" +
+				"  refresher feed sql | psql --set=ON_ERROR_STOP=1 \"$DATABASE_URL\"",
+			Args: cobra.NoArgs,
 		}, a.printFeedSQL),
 	)
 }

@@ -3,7 +3,6 @@ package feed
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"regexp"
@@ -26,8 +25,8 @@ func (e *DatasetError) Error() string { return fmt.Sprintf("dataset %q: %v", e.D
 
 func (e *DatasetError) Unwrap() error { return e.Err }
 
-// SQL returns the statement that Install runs, for a migration tool. It has
-// Postgres analyze the datasets' queries, and changes nothing.
+// SQL returns the statement that Install runs, as a migration for goose, golang-migrate
+// or psql. It has Postgres analyze the datasets' queries, and changes nothing.
 func (f *Feed) SQL(ctx context.Context, datasets []*spec.Dataset) (string, error) {
 	plans := map[string]*plan{}
 	for _, d := range datasets {
@@ -38,11 +37,11 @@ func (f *Feed) SQL(ctx context.Context, datasets []*spec.Dataset) (string, error
 			}
 		}
 	}
-	changes, err := json.Marshal(plans)
+	changes, err := encodePlans(plans)
 	if err != nil {
 		return "", err
 	}
-	return f.statement("install", string(changes)), nil
+	return f.asMigration(f.statement("install", changes)), nil
 }
 
 // Install makes the triggers serve these datasets as they are now defined, in
@@ -105,15 +104,12 @@ func (f *Feed) statement(work, changes string) string {
 		"{format}", pgsql.Literal(format), "{format_2}", pgsql.Literal(format2), "{format_1}", pgsql.Literal(format1),
 		"{trigger}", pgsql.DollarQuoted(trigger), "{changes}", pgsql.Literal(changes), "{lock_timeout}", "'400ms'",
 	).Replace(strings.Replace(sqlFile("alter"), "{work}", withIncludes(work), 1))
-	return "do " + pgsql.DollarQuoted(strings.Replace(sqlFile("guarded"), "{block}", pgsql.DollarQuoted(block), 1)) + ";\n"
+	return doStatement(strings.Replace(sqlFile("guarded"), "{block}", pgsql.DollarQuoted(block), 1))
 }
 
 func (f *Feed) alter(ctx context.Context, action, statement string) error {
-	const lockNotAvailable = "55P03"
 	_, err := f.db.Exec(ctx, "set transaction isolation level read committed; "+statement)
-	if pgsql.SQLState(err) == lockNotAvailable {
-		return fmt.Errorf("%s the change feed: a long transaction holds a watched table, so nothing was changed; try again: %w", action, err)
-	} else if err != nil {
+	if err != nil {
 		return fmt.Errorf("%s the change feed: %w", action, err)
 	}
 	return nil

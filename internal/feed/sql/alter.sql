@@ -4,6 +4,7 @@ declare
 	modern constant bool := current_setting('server_version_num')::int >= 140000;
 	held text;
 	stranger regrole;
+	missing text;
 	plans jsonb;
 	watched record;
 	logger text;

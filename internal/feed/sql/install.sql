@@ -9,6 +9,12 @@ if found then
 		{schema_text}, stranger, current_user, stranger;
 end if;
 
+-- A migration may run on another database than the one that its plans were made on.
+select min(name) into missing from jsonb_each(changes) as p, jsonb_object_keys(p.value -> 'Triggers') as name where to_regclass(name) is null;
+if missing is not null then
+	raise undefined_table using message = format('the change feed watches %s, which does not exist; create it in an earlier migration', missing);
+end if;
+
 if held is null then
 	plans := '{}';
 	create schema {schema};
