@@ -105,6 +105,9 @@ func (a *app) checkPostgres(ctx context.Context) []finding {
 			findings = append(findings, a.checkSQL(ctx, def))
 			findings = append(findings, a.checkOrigin(ctx, def)...)
 		}
+		if def.sql != nil || def.Watched() {
+			findings = append(findings, a.checkKey(ctx, def)...)
+		}
 		if def.Watched() {
 			findings = append(findings, a.checkWatch(ctx, def)...)
 		} else if def.sql != nil && def.Bloom != nil {

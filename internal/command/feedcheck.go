@@ -34,6 +34,21 @@ func (a *app) checkWatch(ctx context.Context, def definition) []finding {
 	return append(findings, verdict(def.Name+" feed", a.checkClaim(ctx, feed, def), "no other deployment uses it"))
 }
 
+// checkKey warns if a part of a dataset's key is a list of ids.
+func (a *app) checkKey(ctx context.Context, def definition) (findings []finding) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	feed, err := a.openFeed(ctx)
+	if err != nil {
+		return nil
+	}
+	advice, _ := changefeed.ListAdvice(ctx, feed, def.Dataset) // Other findings report a query or a server that fails.
+	for _, e := range advice {
+		findings = append(findings, finding{severityWarning, def.Name + " " + e.Subject, e.Detail})
+	}
+	return findings
+}
+
 // checkTrouble warns if a refresher says that it is marking the dataset as a whole.
 func (a *app) checkTrouble(ctx context.Context, def definition) []finding {
 	trouble, err := a.process.Named(def.Name).State.ReadTrouble(ctx)

@@ -15,7 +15,7 @@ import (
 
 // Finding is one line of a report on a dataset.
 type Finding struct {
-	Subject string // a table, or "bloom"
+	Subject string // a table, "bloom" or "key"
 	Detail  string
 	Warning bool
 }

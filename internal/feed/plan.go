@@ -37,6 +37,8 @@ type plan struct {
 	Trusted []string // the functions that are taken to read nothing
 	// NoFilter says why a Bloom filter would hide rows, and KeysUnseen why it would unless writes are announced.
 	NoFilter, KeysUnseen string
+	// Lists holds the parts of the key that the query turns into lists, in ascending order.
+	Lists []int `json:",omitempty"`
 }
 
 // origin is the setting that makes a dataset watch a table.
@@ -188,6 +190,9 @@ func (p *planner) addQuery(ctx context.Context, from origin, query pgsql.SQL) er
 		if part < p.KeyParts {
 			p.noteAmbiguous(part)
 		}
+	}
+	if from == fromQuery {
+		p.Lists = slices.Sorted(slices.Values(read.Lists))
 	}
 	if from == fromKeys && len(read.OpaqueFunctions) > 0 {
 		p.NoFilter = "keys calls " + read.OpaqueFunctions[0] + ", which may read the clock, so a key can appear without a write"

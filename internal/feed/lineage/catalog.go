@@ -207,6 +207,7 @@ func (c *catalog) operator(oid int) *operator {
 
 // Some values of pg_type.typcategory.
 const (
+	arrayType     = "A"
 	compositeType = "C"
 	dateType      = "D"
 	enumType      = "E"

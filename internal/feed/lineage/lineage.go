@@ -44,6 +44,8 @@ type Lineage struct {
 	ReadsClock       bool
 	// Ambiguous lists the parts of the key that have several spellings, such as one compared with citext.
 	Ambiguous []int
+	// Lists holds the parts of the key that the query casts to an array, or splits into items.
+	Lists []int
 }
 
 // Source is one occurrence of a table.

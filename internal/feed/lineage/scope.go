@@ -57,6 +57,7 @@ func (a *analysis) visitQuery(s *scope) *scope {
 	}
 	a.linkJoin(s, s.query.Field("jointree"), nil)
 	a.checkConditions(s)
+	a.findLists(s, s.query, false)
 	return s
 }
 
