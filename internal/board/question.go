@@ -32,6 +32,15 @@ type Refusal struct{ Err error }
 func (e Refusal) Error() string { return e.Err.Error() }
 func (e Refusal) Unwrap() error { return e.Err }
 
+// MemberCodec returns the codec of a Go type that can be a member.
+func MemberCodec[M comparable]() (cachekey.Codec[M], error) {
+	members, err := cachekey.NewCodec[M]()
+	if shape := members.Shape; err != nil || len(shape) != 1 || shape[0].Name != "" || shape[0].Type == cachekey.Date {
+		return members, fmt.Errorf("a member is an integer, a string or a UUID, not %T", *new(M))
+	}
+	return members, nil
+}
+
 // Page asks for up to limit rows, after the first offset.
 func Page(offset, limit int) (Question, error) {
 	switch {
@@ -75,7 +84,7 @@ type Answer struct {
 	Rows    []Row // in the board's order
 
 	member  cachekey.PartType
-	columns string
+	columns string // empty in the answer of a List, whose rows are whole payloads
 }
 
 // Row is one row of an Answer.
@@ -86,6 +95,9 @@ type Row struct {
 
 // Value returns one of the answer's rows as a msgpack map.
 func (a *Answer) Value(row Row) string {
+	if a.columns == "" {
+		return row.value
+	}
 	_, values := parseValue(row.value)
 	return codec.JoinMap(a.columns, values)
 }

@@ -68,25 +68,30 @@ func (c *Codec[V]) Encode(v V) ([]byte, error) {
 // Decode returns the value in a payload. It fails with ErrSchema, which names
 // the field, or with ErrDamaged or ErrLimit. The value's strings share the
 // payload's memory; nothing else in it does.
-func (c *Codec[V]) Decode(payload string) (V, error) { return c.DecodeRow(payload, nil) }
-
-// DecodeRow is Decode for a row in which some values are a ScannedColumn. It calls
-// scan for each of those, with a pointer to the place that the column fills.
-func (c *Codec[V]) DecodeRow(payload string, scan func(column int, target any) error) (V, error) {
+func (c *Codec[V]) Decode(payload string) (V, error) {
 	at := c.getScratch()
+	err := decodeInto(c.plan, unsafe.Pointer(at), payload, nil)
+	v := c.putScratch(at)
+	if err != nil {
+		var zero V
+		return zero, err
+	}
+	return v, nil
+}
+
+// decodeInto fills a zero value from a whole payload. scan is as for Rows.Add.
+func decodeInto(p *plan, at unsafe.Pointer, payload string, scan func(column int, target any) error) error {
 	d := newDecoder(payload)
 	d.scan = scan
-	err := d.row(c.plan, unsafe.Pointer(at), 0)
-	v := c.putScratch(at)
+	err := d.row(p, at, 0)
 	if err == nil && d.pos == len(payload) {
-		return v, nil
+		return nil
 	}
 	// A corrupt payload can first show as a type mismatch. Report the corruption.
 	if damage := validate(payload, 0); damage != nil {
 		err = damage
 	}
-	var zero V
-	return zero, classify(err)
+	return classify(err)
 }
 
 // Flat reports whether assignment alone makes a private copy of a decoded value.

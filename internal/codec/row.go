@@ -2,21 +2,62 @@ package codec
 
 import (
 	"encoding/binary"
+	"fmt"
 	"reflect"
 	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-// ScannedColumn returns the msgpack that stands for a column in DecodeRow.
+// ScannedColumn returns the msgpack that stands for a column in Rows.Add.
 func ScannedColumn(index int) []byte {
 	return binary.BigEndian.AppendUint16([]byte{msgpcode.FixExt2, scannedColumn}, uint16(index))
 }
 
+// Rows builds a V from the rows of a query. V is the one row, or a slice of them.
+type Rows[V any] struct {
+	row  *plan
+	many bool
+}
+
+// NewRows plans the conversion of V's rows. If many is set, V must be a slice.
+func NewRows[V any](many bool) (Rows[V], error) {
+	t := reflect.TypeFor[V]()
+	if many {
+		t = t.Elem()
+	}
+	p, err := newPlanner().plan(t)
+	if err != nil {
+		err = fmt.Errorf("%s cannot be cached: %w", t, err)
+	}
+	return Rows[V]{p, many}, err
+}
+
+// Empty returns a V that has no rows. As a slice it is not nil.
+func (r Rows[V]) Empty() (value V) {
+	if v := reflect.ValueOf(&value).Elem(); r.many {
+		v.Set(reflect.MakeSlice(v.Type(), 0, 0))
+	}
+	return value
+}
+
+// Add decodes a row into value, or appends it. Some of the row's values may be a ScannedColumn.
+// It calls scan for each of those, with a pointer to the place that the column fills.
+func (r Rows[V]) Add(value *V, row string, scan func(column int, target any) error) error {
+	at := unsafe.Pointer(value)
+	if r.many {
+		list := reflect.ValueOf(value).Elem()
+		list.Grow(1)
+		list.SetLen(list.Len() + 1)
+		at = list.Index(list.Len() - 1).Addr().UnsafePointer()
+	}
+	return decodeInto(r.row, at, row, scan)
+}
+
 // ColumnTypes returns the Go type that each column of a row fills. It is nil for a
-// column that no field takes, and for every column if V takes the row as a whole.
-func (c *Codec[V]) ColumnTypes(columns []string) []reflect.Type {
-	types, p := make([]reflect.Type, len(columns)), c.plan
+// column that no field takes, and for every column if the row is taken as a whole.
+func (r Rows[V]) ColumnTypes(columns []string) []reflect.Type {
+	types, p := make([]reflect.Type, len(columns)), r.row
 	if len(columns) == 1 && p.takesOneColumn() {
 		return []reflect.Type{p.typ}
 	}

@@ -40,7 +40,7 @@ const (
 	// jsonText starts the content of a verbatim that holds JSON text instead. No msgpack value starts with it, so
 	// a reader that does not know it fails. It reads as a bin whose n is jsonText.
 	jsonText = 0xc1
-	// scannedColumn holds the index of a column for DecodeRow's caller to scan. It is never stored.
+	// scannedColumn holds the index of a column for the caller of Rows.Add to scan. It is never stored.
 	scannedColumn = 3
 )
 
@@ -60,7 +60,7 @@ type decoder struct {
 	elementBudget int
 	copying       bool                               // it reads what roundTrip wrote
 	column        jsonColumn                         // the JSON column that it is inside, if any
-	scan          func(column int, target any) error // set by DecodeRow
+	scan          func(column int, target any) error // set by Rows.Add
 }
 
 func newDecoder(payload string) decoder { return decoder{src: payload, elementBudget: len(payload)} }

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/everwarm/everwarm/internal/command/config"
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/spec"
@@ -115,17 +113,12 @@ func (a *app) bind(ctx context.Context, def definition) (*spec.Dataset, error) {
 // dataset.ErrUnavailable if Postgres gave no verdict.
 func (a *app) bindChecked(ctx context.Context, def definition) (*spec.Dataset, error) {
 	ds, err := a.bind(ctx, def)
-	if err != nil || !def.hasSQL() {
+	if err != nil || ds.Check == nil {
 		return ds, err
 	}
 	limited, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if def.sql != nil {
-		err = def.sql.Check(limited, a.pool, ds)
-	} else {
-		err = checkGoRanking(limited, ds)
-	}
-	switch {
+	switch err = ds.Check(limited, ds); {
 	case err == nil || errors.Is(err, dataset.ErrUnavailable):
 		return ds, err
 	case limited.Err() != nil:
@@ -133,23 +126,6 @@ func (a *app) bindChecked(ctx context.Context, def definition) (*spec.Dataset, e
 	default:
 		return nil, misuse(a.locate(def, err), "")
 	}
-}
-
-// hasSQL reports whether Postgres can check the dataset's loader. A ranking's is SQL even in Go.
-func (d definition) hasSQL() bool { return d.sql != nil || d.isRanking() }
-
-// checkGoRanking prepares a ranking's query on the program's own pool. A loader calls any failure
-// to prepare unavailable, so this takes that word off those that waiting will not mend.
-func checkGoRanking(ctx context.Context, ds *spec.Dataset) error {
-	_, err := ds.Boards.Prepare(ctx)
-	if wrong, refused := errors.AsType[*setting.Error](err); refused {
-		return fmt.Errorf("dataset %q: %w", ds.Name, wrong)
-	}
-	const badQuery = "42" // the class of SQLSTATEs for wrong syntax, names and rights
-	if wrong, answered := errors.AsType[*pgconn.PgError](err); answered && strings.HasPrefix(wrong.Code, badQuery) {
-		return fmt.Errorf("dataset %q: query: %w", ds.Name, wrong)
-	}
-	return err
 }
 
 // locate gives the fault of a dataset from the file its line, and names a setting as the file does.

@@ -199,8 +199,8 @@ func TestAWrongRankingIsNamedBeforeItIsServed(t *testing.T) {
 	inGo := func(query, member, order string) site {
 		program := s.withoutDatabase()
 		program.datasets = " {}"
-		ranking := &dataset.Ranking{Member: member, Order: order, Load: postgres.LoadBoard(pool, query)}
-		program.goDatasets = []dataset.Source{dataset.Def[struct{}, struct{ ID int64 }]{Name: "top", Ranking: ranking}}
+		top := dataset.Def[struct{}, struct{ ID int64 }]{Name: "top", Query: query, Ranking: &dataset.Ranking{Member: member, Order: order}}
+		program.goDatasets = []dataset.Source{postgres.Define(pool, top)}
 		return program
 	}
 	for _, c := range []struct{ member, order, setting, cause string }{

@@ -17,8 +17,9 @@ func TestATextPartFollowsTheTypeOfItsColumn(t *testing.T) {
 	db := database(t, `create extension citext; create type login as enum ('bob'); create table t (id int, name text); insert into t values (1, 'bob')`)
 	const query = "select id from t where key.id is null or name = key.id"
 	load, keys := postgres.Load[string, int](db, query), []string{"BOB", "bob", "bob "}
-	ranking, err := spec.Of(dataset.Def[string, map[string]any]{Name: "d", Ranking: &dataset.Ranking{
-		Member: "id", Order: "id", Load: postgres.LoadBoard(db, query)}})
+	ranking, err := spec.Of(postgres.Define(db, dataset.Def[string, map[string]any]{
+		Name: "d", Query: query, Ranking: &dataset.Ranking{Member: "id", Order: "id"},
+	}))
 	ok(t, err)
 	boards := func() (map[string]int, error) {
 		q, err := ranking.Boards.Prepare(t.Context())

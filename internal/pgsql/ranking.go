@@ -13,23 +13,12 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/spec/setting"
-	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
 // MemberPart names the part that OfMember adds to a ranking's key.
 const MemberPart = "everwarm_member"
-
-// BoardLoader returns the loader of a ranking whose query selects the rows of one board. It does no I/O.
-func BoardLoader(db *pgxpool.Pool, query string) (loader dataset.BoardLoader) {
-	seal.Put[any](&loader, spec.BoardSource(func(d *spec.Dataset) {
-		source := &boardSource{db: db, sql: SQL{Key: d.Key, Query: query}, ranking: d.Boards}
-		d.Query, d.Boards.Prepare = query, source.prepare
-	}))
-	return loader
-}
 
 // boardSource prepares one ranking's query. It is safe for concurrent use.
 type boardSource struct {

@@ -34,11 +34,14 @@ type SQL struct {
 // be the fault of one id in the batch.
 func (s SQL) Bind(db *pgxpool.Pool, d *spec.Dataset) {
 	d.Query = s.Query
-	if d.Ranking == nil {
-		d.Load = s.payloadLoader(db).load
+	if d.Ranking != nil {
+		d.BoardSource = func(ranking *spec.Ranking) func(context.Context) (spec.BoardQuery, error) {
+			return (&boardSource{db: db, sql: s, ranking: ranking}).prepare
+		}
 	} else {
-		d.Ranking = &dataset.Ranking{Member: d.Ranking.Member, Order: d.Ranking.Order, Load: BoardLoader(db, s.Query)}
+		d.Load = s.payloadLoader(db).load
 	}
+	d.Check = func(ctx context.Context, checked *spec.Dataset) error { return s.Check(ctx, db, checked) }
 	d.Origin = func(ctx context.Context) (string, error) { return Origin(ctx, db) }
 	if s.Keys != "" {
 		d.KeysQuery = s.Keys

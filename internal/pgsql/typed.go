@@ -16,13 +16,13 @@ import (
 	"github.com/everwarm/everwarm/internal/codec"
 )
 
-// RowLoader returns a function that loads the rows of each id as Go values. It leaves
+// RowLoader returns a function that loads the rows of each id as a Go value. It leaves
 // out the ids that have no rows, and its errors are those of Bind's loader.
 //
 // A column follows the documented table of column types if that lists its Go type.
 // Otherwise pgx scans it.
-func RowLoader[Row any](s SQL, db *pgxpool.Pool, rows *codec.Codec[Row]) func(context.Context, []string) (map[string][]Row, error) {
-	l := &loader[[]Row]{
+func RowLoader[V any](s SQL, db *pgxpool.Pool, rows codec.Rows[V]) func(context.Context, []string) (map[string]V, error) {
+	l := &loader[V]{
 		sql: s, db: db,
 		adapt: func(q *batchQuery, types *pgtype.Map) {
 			names := make([]string, len(q.columns))
@@ -31,16 +31,15 @@ func RowLoader[Row any](s SQL, db *pgxpool.Pool, rows *codec.Codec[Row]) func(co
 			}
 			q.chooseScans(rows.ColumnTypes(names), types)
 		},
-		addRow: func(list *[]Row, r row) (int, error) {
+		addRow: func(value *V, r row) (int, error) {
 			size := len(r.encoded)
-			value, err := rows.DecodeRow(string(r.encoded), func(i int, target any) error {
+			err := rows.Add(value, string(r.encoded), func(i int, target any) error {
 				size += len(r.values[i])
 				return r.types.Scan(r.fields[i].DataTypeOID, r.fields[i].Format, r.values[i], target)
 			})
-			*list = append(*list, value)
 			return size, err
 		},
-		finish: func(list []Row, _ int) []Row { return list },
+		finish: func(value V, _ int) V { return value },
 	}
 	return l.load
 }

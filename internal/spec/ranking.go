@@ -11,7 +11,6 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -45,9 +44,6 @@ type OrderColumn struct {
 	Name       string
 	Descending bool
 }
-
-// BoardSource is what is behind a dataset.BoardLoader. It gives a dataset its Query, and its ranking a Prepare.
-type BoardSource func(*Dataset)
 
 // BoardQuery reads the rows of boards. Its errors are those of a Load, and may match one of the two above.
 type BoardQuery interface {
@@ -125,22 +121,17 @@ func (d *Dataset) fillRanking() (err error) {
 	case given == nil:
 		return nil
 	case d.Load != nil:
-		return setting.Refuse("Load", "has no effect on a ranking, whose rows come from Ranking.Load")
+		return setting.Refuse("Load", "has no effect on a ranking, whose rows come from Query")
 	case d.Rows != dataset.One:
 		return setting.Refuse("Rows", "has no effect on a ranking, whose query returns a row for each member")
 	}
 	if d.Boards, err = ParseRanking(given.Member, given.Order); err != nil {
 		return err
 	}
-	bind, isSet := seal.Open(&given.Load).(BoardSource)
-	if !isSet {
-		return setting.Refuse("Ranking.Load", "is missing; make it with postgres.LoadBoard, or leave Ranking out where a refresher loads the dataset")
+	if d.BoardSource == nil {
+		return setting.Refuse("Ranking", "has no database; pass the Def to postgres.Define, or leave Ranking out where a refresher loads the dataset")
 	}
-	query := d.Query
-	bind(d)
-	if query != "" && query != d.Query {
-		return setting.Refuse("Query", "differs from the query of Ranking.Load; leave it out")
-	}
+	d.Boards.Prepare = d.BoardSource(d.Boards)
 	d.TTL = cmp.Or(d.TTL, time.Hour)
 	return nil
 }

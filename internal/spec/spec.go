@@ -36,7 +36,15 @@ type Dataset struct {
 	// Origin, if set, names the database that Load reads. All refreshers of the dataset
 	// must name the same one.
 	Origin func(ctx context.Context) (string, error)
+	// Check, if set, has Postgres check the SQL of a checked dataset. Its error
+	// wraps dataset.ErrUnavailable only if Postgres could not be reached.
+	Check func(ctx context.Context, checked *Dataset) error
+	// BoardSource, which a ranking needs, returns its Prepare.
+	BoardSource func(*Ranking) func(context.Context) (BoardQuery, error)
 }
+
+// Binder makes a dataset run its queries on a database.
+type Binder func(*Dataset)
 
 // CanLoad reports whether the dataset has a loader.
 func (d *Dataset) CanLoad() bool { return d.Load != nil || d.Boards != nil }
@@ -62,7 +70,11 @@ func Of(source dataset.Source) (*Dataset, error) {
 		if err != nil {
 			return nil, fmt.Errorf("dataset %q: %w", def.Name, err)
 		}
-		return (&Dataset{Def: def, Key: key}).checked()
+		ds := &Dataset{Def: def, Key: key}
+		if bind, ok := seal.Open(&def).(Binder); ok {
+			bind(ds)
+		}
+		return ds.checked()
 	default:
 		return nil, fmt.Errorf("%T is not a dataset.Def", source)
 	}
@@ -108,12 +120,12 @@ func (d *Dataset) checkEffect() error {
 	}{
 		{"TTL", d.TTL != 0}, {"MaxStale", d.MaxStale != 0}, {"Retain", d.Retain != 0}, {"NullTTL", d.NullTTL != 0},
 		{"MinInterval", d.MinInterval != 0}, {"Batch", d.Batch != 0}, {"MaxConcurrent", d.MaxConcurrent != 0},
-		{"Rows", d.Rows != dataset.One}, {"Keys", d.Keys != nil}, {"Schedule", d.Schedule != ""}, {"Watch", len(d.Watch) > 0},
+		{"Keys", d.Keys != nil}, {"Schedule", d.Schedule != ""}, {"Watch", len(d.Watch) > 0},
 		{"WatchAll", d.WatchAll}, {"Query", d.Query != ""}, {"KeysQuery", d.KeysQuery != ""},
 		{"Version", d.Version != ""}, {"Bloom", d.Bloom != nil}, {"Hot", len(d.Hot.IDs) > 0 || d.Hot.Copies != 0},
 	} {
 		if s.set {
-			return setting.Refuse(s.name, "has no effect without Load; set it where the dataset is loaded")
+			return setting.Refuse(s.name, "has no effect without Load or postgres.Define; set it where the dataset is loaded")
 		}
 	}
 	return nil

@@ -89,7 +89,7 @@ func TestEverySettingOfADefArrives(t *testing.T) {
 	ds := checked(t, d)
 	for field, given := range reflect.ValueOf(d).Fields() {
 		// Only a reader uses the first two, and the others change their types or depend on V. Ranking rules Load out.
-		if slices.Contains([]string{"Fallback", "Shared", "Load", "Keys", "Hot", "Rows", "Ranking"}, field.Name) {
+		if slices.Contains([]string{"Fallback", "Shared", "Load", "Keys", "Hot", "Rows", "Ranking", "sealed"}, field.Name) {
 			continue
 		}
 		got := reflect.ValueOf(*ds).FieldByName(field.Name)

@@ -17,7 +17,8 @@ type Source interface {
 // Untyped is a Def without its type parameters. Only this module's packages can look inside.
 type Untyped struct{ sealed }
 
-// sealed holds what spec.Of makes a dataset from: a Def's method withIDs, a *spec.Dataset or a spec.BoardSource.
+// sealed holds what spec.Of makes a dataset from. In an Untyped that is a Def's method withIDs or a *spec.Dataset.
+// In a Def it is the function with which postgres.Define adds the loader, which leaves a spec.Binder there.
 type sealed = seal.Box[any]
 
 // Date is a key part that is a day, as in Date{2027, time.January, 31}. A day that is
@@ -41,18 +42,14 @@ const (
 	Many
 )
 
-// Ranking keeps the rows of each key in order, as a board. docs/rankings.md is its manual.
+// Ranking keeps the rows of each key in order, as a board. postgres.Define loads them with
+// the dataset's Query. docs/rankings.md is its manual.
 type Ranking struct {
 	// Member is the column that tells a board's rows apart: an integer, text or a UUID.
 	Member string
 	// Order lists up to four columns, as in "score desc, reached". NULLs come last.
 	Order string
-	// Load comes from postgres.LoadBoard. Its query is also the dataset's Query.
-	Load BoardLoader
 }
-
-// BoardLoader reads the rows of a ranking. Only this module's packages can look inside.
-type BoardLoader struct{ sealed }
 
 // Watch names a table whose rows each hold a key. Any change to a row refreshes that key.
 type Watch struct {

@@ -13,8 +13,9 @@ import (
 )
 
 // Def defines a dataset with keys of type K and values of type V. Only Name is
-// required, and zero means the default. Without Load, a refresher loads the
-// dataset and decides its policy, so only Timeout, Fallback and Shared apply.
+// required, and zero means the default. Its loader is Load, or the SQL that postgres.Define
+// runs. Without one, a refresher loads the dataset and decides its policy, so only Timeout,
+// Fallback and Shared apply.
 type Def[K comparable, V any] struct {
 	// Name starts every Redis key of the dataset.
 	Name string
@@ -38,7 +39,8 @@ type Def[K comparable, V any] struct {
 	Keys func(ctx context.Context) iter.Seq2[K, error]
 	// Fallback answers a read that would fail with ErrUnavailable. Its result is never cached.
 	Fallback func(ctx context.Context, key K) (V, error)
-	// Rows is Many if V is a slice and an absent key should read as an empty one.
+	// Rows is Many if V is a slice and an absent key should read as an empty one. Without
+	// a loader, only package everwarmtest uses it.
 	Rows Rows
 	// Shared makes reads return the cached value itself, instead of a copy. Callers must
 	// then never change a value.
@@ -69,9 +71,8 @@ type Def[K comparable, V any] struct {
 
 	// Schedule is a cron spec on which a worker refreshes every key.
 	Schedule string
-	// Query and KeysQuery tell the change feed what Load and Keys read, in the
-	// SQL that postgres.Load and postgres.Keys take. They are analyzed and never
-	// run, so they can also describe functions that are written in Go.
+	// Query selects the value of one key, and KeysQuery every key. postgres.Define runs them in
+	// place of Load and Keys. Otherwise they only tell the change feed what those functions read.
 	Query, KeysQuery string
 	// WatchAll makes a worker turn committed changes to every table that Query
 	// and KeysQuery read into refreshes.
@@ -88,6 +89,8 @@ type Def[K comparable, V any] struct {
 	Bloom *Bloom
 	// Hot lists keys that are kept loaded and copied, whatever their traffic.
 	Hot Hot[K]
+
+	sealed
 }
 
 // Untyped makes a Def a Source. A program has no need to call it.
@@ -99,12 +102,16 @@ func (d Def[K, V]) Untyped() (untyped Untyped) {
 // withIDs returns the same definition with ids for keys and msgpack for values, and
 // the shape of its key. The result has its Name even if there is an error.
 func (d Def[K, V]) withIDs() (Def[string, []byte], cachekey.Shape, error) {
+	d, err := d.withLoader()
 	u := Def[string, []byte]{
 		Name: d.Name, Rows: d.Rows, Ranking: d.Ranking, Version: d.Version,
 		TTL: d.TTL, MaxStale: d.MaxStale, Retain: d.Retain, NullTTL: d.NullTTL, Timeout: d.Timeout, MinInterval: d.MinInterval,
 		Batch: d.Batch, MaxConcurrent: d.MaxConcurrent,
 		Query: d.Query, KeysQuery: d.KeysQuery, WatchAll: d.WatchAll, Watch: d.Watch, Unwatched: d.Unwatched, MaxLag: d.MaxLag,
-		Schedule: d.Schedule, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies},
+		Schedule: d.Schedule, Bloom: d.Bloom, Hot: Hot[string]{Copies: d.Hot.Copies}, sealed: d.sealed,
+	}
+	if err != nil {
+		return u, nil, err
 	}
 	keys, err := cachekey.NewCodec[K]()
 	if err != nil {
@@ -113,9 +120,6 @@ func (d Def[K, V]) withIDs() (Def[string, []byte], cachekey.Shape, error) {
 	values, err := codec.New[V]()
 	if err != nil {
 		return u, nil, err
-	}
-	if d.Rows == Many && reflect.TypeFor[V]().Kind() != reflect.Slice {
-		return u, nil, setting.Refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
 	}
 	for _, key := range d.Hot.IDs {
 		id, err := keys.ID(key)
@@ -133,6 +137,19 @@ func (d Def[K, V]) withIDs() (Def[string, []byte], cachekey.Shape, error) {
 		u.Keys = func(ctx context.Context) iter.Seq2[string, error] { return idsOf(keys, d.Keys(ctx)) }
 	}
 	return u, keys.Shape, nil
+}
+
+// withLoader makes the loader of a Def from postgres.Define. That is done only
+// now, so that it follows a later change to the Query.
+func (d Def[K, V]) withLoader() (Def[K, V], error) {
+	if d.Rows == Many && reflect.TypeFor[V]().Kind() != reflect.Slice {
+		return d, setting.Refuse("Rows", "Many needs a slice as the value, not %s", reflect.TypeFor[V]())
+	}
+	if addLoader, ok := seal.Open(&d).(func(*Def[K, V]) error); ok {
+		err := addLoader(&d)
+		return d, err
+	}
+	return d, nil
 }
 
 func (d Def[K, V]) load(ctx context.Context, keyCodec cachekey.Codec[K], values *codec.Codec[V], ids []string) (map[string][]byte, error) {

@@ -10,36 +10,58 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/pgsql"
+	"github.com/everwarm/everwarm/internal/seal"
+	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/spec/setting"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
-// Load makes a dataset.Def's Load from a query for the one row of one key.
-// The query names a struct's fields in snake case, as in key.game_id for
-// GameID, and any other key as key.id. V is a struct, a map or a
-// json.RawMessage for the row, or else the type of its only column.
+// Define makes a whole dataset from its SQL. The Def that it returns loads from db with its
+// Query, and lists its keys with its KeysQuery, if it has one. The same text tells the change feed
+// what to watch and the fleet when the definition has changed, so it needs no Version. It does no I/O.
+//
+// Query selects the rows of one key. It names a struct's fields in snake case, as in key.game_id
+// for GameID, and any other key as key.id. A row fills a struct, a map or a json.RawMessage, or
+// else the type of its only column. V is that row, or with Rows: dataset.Many a slice of them
+// in the query's order. With a Ranking, Query selects all rows of one board, in any order.
+func Define[K comparable, V any](db *pgxpool.Pool, def dataset.Def[K, V]) dataset.Def[K, V] {
+	seal.Put[any](&def, func(def *dataset.Def[K, V]) error {
+		switch {
+		case def.Query == "":
+			return setting.Refuse("Query", "is missing; postgres.Define loads the dataset with it")
+		case def.Load != nil:
+			return setting.Refuse("Load", "has no effect with postgres.Define, which runs Query; leave one of them out")
+		case def.Keys != nil && def.KeysQuery != "":
+			return setting.Refuse("Keys", "has no effect with postgres.Define, which runs KeysQuery; leave one of them out")
+		case def.Ranking == nil:
+			def.Load = typedLoad[K, V](db, def.Query, def.Rows)
+		}
+		seal.Put[any](def, spec.Binder(func(d *spec.Dataset) {
+			typed := d.Load // It stores a V, where that of Bind stores the columns.
+			pgsql.SQL{Key: d.Key, Rows: d.Rows, Query: d.Query, Keys: d.KeysQuery}.Bind(db, d)
+			d.Load = typed
+		}))
+		return nil
+	})
+	return def
+}
+
+// Load makes a loader from a query for the one row of one key, which is written as for Define.
+// It is for a Load of your own to call. A dataset that is only SQL needs just Define.
 func Load[K comparable, V any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K]V, error) {
-	return typedLoad[K](db, query, dataset.One, func(rows []V) V { return rows[0] })
+	return typedLoad[K, V](db, query, dataset.One)
 }
 
 // LoadMany is Load for a query that returns a list of rows. The list keeps the
 // query's order, and is empty for a key that has no rows.
 func LoadMany[K comparable, Row any](db *pgxpool.Pool, query string) func(context.Context, []K) (map[K][]Row, error) {
-	return typedLoad[K](db, query, dataset.Many, func(rows []Row) []Row { return rows })
+	return typedLoad[K, []Row](db, query, dataset.Many)
 }
 
-// LoadBoard makes a dataset.Ranking's Load from a query for all rows of one board, in any
-// order. The query names the key as for Load.
-func LoadBoard(db *pgxpool.Pool, query string) dataset.BoardLoader {
-	return pgsql.BoardLoader(db, query)
-}
-
-// typedLoad returns a loader that makes each key's value from its rows with valueOf.
-func typedLoad[K comparable, Row, V any](
-	db *pgxpool.Pool, query string, count dataset.Rows, valueOf func([]Row) V,
-) func(context.Context, []K) (map[K]V, error) {
+func typedLoad[K comparable, V any](db *pgxpool.Pool, query string, count dataset.Rows) func(context.Context, []K) (map[K]V, error) {
 	keyCodec, keyErr := cachekey.NewCodec[K]()
-	rowCodec, rowErr := codec.New[Row]()
-	load := pgsql.RowLoader(pgsql.SQL{Key: keyCodec.Shape, Rows: count, Query: query}, db, rowCodec)
+	rows, rowErr := codec.NewRows[V](count == dataset.Many)
+	load := pgsql.RowLoader(pgsql.SQL{Key: keyCodec.Shape, Rows: count, Query: query}, db, rows)
 	return func(ctx context.Context, keys []K) (map[K]V, error) {
 		if err := errors.Join(keyErr, rowErr); err != nil {
 			return nil, err
@@ -62,10 +84,10 @@ func typedLoad[K comparable, Row, V any](
 		for i, id := range ids {
 			if err := partial[id]; err != nil {
 				failed[asked[i]] = err
-			} else if rows, ok := found[id]; ok {
-				values[asked[i]] = valueOf(rows)
+			} else if value, ok := found[id]; ok {
+				values[asked[i]] = value
 			} else if count == dataset.Many {
-				values[asked[i]] = valueOf([]Row{})
+				values[asked[i]] = rows.Empty()
 			}
 		}
 		if len(failed) > 0 {

@@ -73,9 +73,8 @@ func (r *Reader[K, M, V]) plan(def dataset.Def[K, V]) (err error) {
 	if def.Fallback != nil {
 		return setting.Refuse("Fallback", "has no effect on a ranking")
 	}
-	r.members, err = cachekey.NewCodec[M]()
-	if shape := r.members.Shape; err != nil || len(shape) != 1 || shape[0].Name != "" || shape[0].Type == cachekey.Date {
-		return fmt.Errorf("a member is an integer, a string or a UUID, not %T", *new(M))
+	if r.members, err = board.MemberCodec[M](); err != nil {
+		return err
 	}
 	if r.keys, err = cachekey.NewCodec[K](); err != nil {
 		return err

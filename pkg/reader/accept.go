@@ -117,7 +117,7 @@ func (r *Reader[K, V]) decode(h envelope.Header, payload string) (*entry[V], err
 	var err error
 	e.value, err = r.values.Decode(payload)
 	if err != nil {
-		e.err = fmt.Errorf("read %s: %w", r.data.Def.Name, load.ReadError{Err: err})
+		e.err = fmt.Errorf("read %s: %w", r.name, load.ReadError{Err: err})
 	}
 	return e, err
 }

@@ -43,7 +43,7 @@ func (r *Reader[K, V]) LookupEach(ctx context.Context, keys []K, visit func(K, E
 	if err := r.checkCount(keys); err != nil {
 		return err
 	}
-	wasCutOff := r.data.Topic.CutOff()
+	wasCutOff := r.cutOff()
 	r.readMany(ctx, keys, func(key K, a answer[V]) {
 		found, err := r.describe(a, wasCutOff)
 		visit(key, found, err)
@@ -53,13 +53,19 @@ func (r *Reader[K, V]) LookupEach(ctx context.Context, keys []K, visit func(K, E
 
 func (r *Reader[K, V]) checkCount(keys []K) error {
 	if len(keys) > flight.MaxWaiting {
-		return fmt.Errorf("read %s: %w: %d keys in one call, and the limit is %d", r.data.Def.Name, ErrBadKey, len(keys), flight.MaxWaiting)
+		return fmt.Errorf("read %s: %w: %d keys in one call, and the limit is %d", r.name, ErrBadKey, len(keys), flight.MaxWaiting)
 	}
 	return nil
 }
 
 // readMany passes each key's answer to collect.
 func (r *Reader[K, V]) readMany(ctx context.Context, keys []K, collect func(K, answer[V])) {
+	if r.fake != nil {
+		for _, key := range keys {
+			collect(key, r.fromFake(ctx, key))
+		}
+		return
+	}
 	// Keys take the slow path a window at a time, which bounds the memory for them.
 	const window = 10_000
 	var reads []read[K, V]

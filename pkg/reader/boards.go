@@ -56,6 +56,9 @@ func (p clientParts) ForBoards(source dataset.Source, decode board.Decoder) (*Re
 		return nil, nil, err
 	}
 	r := &boardReader{Reader: envelopes, decode: decode}
+	if r.fake != nil {
+		return envelopes, r.askFake, nil
+	}
 	if r.local != nil {
 		r.pages = otter.Must(&otter.Options[pageKey, *page]{
 			MaximumWeight: uint64(p.client.cfg.LocalBytes),
@@ -67,7 +70,7 @@ func (p clientParts) ForBoards(source dataset.Source, decode board.Decoder) (*Re
 }
 
 func (r *boardReader) ask(ctx context.Context, id string, q board.Question) (board.Result, error) {
-	wasCutOff := r.data.Topic.CutOff()
+	wasCutOff := r.cutOff()
 	a, p, err := r.find(ctx, id, q)
 	// Redis has lost the board and kept its envelope, or the local cache has missed its removal.
 	for try := 1; errors.Is(err, errNoBoard) && try < maxWaits; try++ {
@@ -111,7 +114,7 @@ func (r *boardReader) find(ctx context.Context, id string, q board.Question) (an
 		return a, nil, err
 	}
 	if err != nil {
-		err = fmt.Errorf("read %s %q: %w", r.data.Def.Name, id, load.ReadError{Err: classify(err)})
+		err = r.readError(id, classify(err))
 	}
 	return a, p, err
 }

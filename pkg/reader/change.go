@@ -8,6 +8,7 @@ import (
 
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fake"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/internal/spec"
 	"github.com/everwarm/everwarm/internal/store"
@@ -17,7 +18,7 @@ import (
 // Refresh marks the keys stale, and has them loaded again in the background. Their old
 // values are served meanwhile.
 func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
-	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
+	return r.change(ctx, fake.Refresh, keys, nil, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
 		r.data.Reporter.CountMarks("", report.KeyByHand, len(marked))
 		failForeign(marked, fail)
@@ -29,7 +30,7 @@ func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 // that began after the call. From then on this client reads nothing older. It waits at
 // most the dataset's Timeout for each 500 keys.
 func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
-	return r.change(ctx, "refresh", keys, func(ids []string, fail func(int, error)) error {
+	return r.change(ctx, fake.Refresh, keys, nil, func(ids []string, fail func(int, error)) error {
 		done, timeout := 0, r.data.Loader.Timeout()
 		if r.ranked { // The timeout is for each piece of a board.
 			timeout = spec.MaxBuild
@@ -58,8 +59,10 @@ func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 // known to be absent are looked up again. A dataset is marked stale at most once a
 // second, so a call may wait that long.
 func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
-	r.data.Reporter.CountMarks("", report.ByHand, 1)
-	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error { return r.data.State.MarkStaleAndWait(ctx) })
+	return r.change(ctx, fake.Refresh, nil, &cachekey.Pattern{}, func([]string, func(int, error)) error {
+		r.data.Reporter.CountMarks("", report.ByHand, 1)
+		return r.data.State.MarkStaleAndWait(ctx)
+	})
 }
 
 // Invalidate makes sure that the keys' old values are not served again. Call it after
@@ -67,7 +70,7 @@ func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
 // follow within moments. If it fails, other processes may still serve the old values,
 // and this client tries again when Redis is back.
 func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
-	return r.change(ctx, "invalidate", keys, func(ids []string, fail func(int, error)) error {
+	return r.change(ctx, fake.Invalidate, keys, nil, func(ids []string, fail func(int, error)) error {
 		marked, err := r.data.Changer.Invalidate(ctx, ids)
 		r.data.Reporter.CountMarks("", report.KeyByHand, len(marked))
 		failForeign(marked, fail)
@@ -77,8 +80,10 @@ func (r *Reader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 
 // InvalidateAll invalidates every key with one write, however many keys there are.
 func (r *Reader[K, V]) InvalidateAll(ctx context.Context) error {
-	r.data.Reporter.CountMarks("", report.ByHand, 1)
-	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error { return r.data.State.InvalidateAll(ctx) })
+	return r.change(ctx, fake.Invalidate, nil, &cachekey.Pattern{}, func([]string, func(int, error)) error {
+		r.data.Reporter.CountMarks("", report.ByHand, 1)
+		return r.data.State.InvalidateAll(ctx)
+	})
 }
 
 func failForeign(marked []store.Marked, fail func(int, error)) {
@@ -91,8 +96,13 @@ func failForeign(marked []store.Marked, fail func(int, error)) {
 
 // change calls apply with the ids of the valid keys. apply reports that one id has
 // failed by passing its index to fail. The error names the invalid keys and the failed
-// ones.
-func (r *Reader[K, V]) change(ctx context.Context, verb string, keys []K, apply func(ids []string, fail func(int, error)) error) error {
+// ones. If apply changes the keys that match a pattern instead, that says which.
+func (r *Reader[K, V]) change(
+	ctx context.Context, verb fake.Verb, keys []K, pattern *cachekey.Pattern, apply func(ids []string, fail func(int, error)) error,
+) error {
+	if r.fake != nil {
+		apply = func(ids []string, fail func(int, error)) error { return r.fake.Change(ctx, verb, ids, pattern, fail) }
+	}
 	ids, valid, failed := make([]string, 0, len(keys)), make([]K, 0, len(keys)), dataset.KeyErrors[K]{}
 	for _, key := range keys {
 		if id, err := r.keys.ID(key); err == nil {
@@ -109,7 +119,7 @@ func (r *Reader[K, V]) change(ctx context.Context, verb string, keys []K, apply 
 		err = errors.Join(err, failed)
 	}
 	if err != nil {
-		return fmt.Errorf("%s %s: %w", verb, r.data.Def.Name, err)
+		return fmt.Errorf("%s %s: %w", verb, r.name, err)
 	}
 	r.warnIfUnserved(ctx)
 	return nil

@@ -19,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fake"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/maintenance"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -68,7 +69,8 @@ type Client struct {
 	now     atomic.Int64 // Redis's clock at the last tick; reading the real one would double a hit's cost
 	closed  atomic.Bool
 	cfg     Config
-	process *engine.Process
+	process *engine.Process // nil if it is a fake
+	fake    *fake.Cache     // nil unless package everwarmtest made it; see fake.go
 	budget  budget
 	sweeper func() *maintenance.Sweeper // starts on first use
 
@@ -86,6 +88,7 @@ type sealedClient = seal.Box[clientParts]
 // clientParts is what this module's packages reach behind a client, with seal.Open.
 type clientParts struct {
 	Process *engine.Process
+	Fake    *fake.Cache
 	client  *Client
 }
 
@@ -150,7 +153,9 @@ func (c *Client) Close() error {
 			r.flush(ctx)
 		}
 	}
-	c.process.Close()
+	if c.process != nil {
+		c.process.Close()
+	}
 	c.now.Store(math.MaxInt64)
 	c.budget.close()
 	return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/everwarm/everwarm/internal/background"
+	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -39,6 +40,11 @@ func classify(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
+// readError says which read has failed.
+func (r *Reader[K, V]) readError(id string, cause error) error {
+	return fmt.Errorf("read %s %q: %w", r.name, id, load.ReadError{Err: cause})
+}
+
 // lacksRoom reports whether a read failed only because of its call's account. It then
 // gets no old value, or a call that is too large would get those for ever.
 func lacksRoom(err error) bool {
@@ -62,10 +68,14 @@ func (r *Reader[K, V]) waitError(caller context.Context, err error) error {
 // checkKey fails if the client is closed, or if the refreshers' key is not
 // ours: the same id would then mean another row.
 func (r *Reader[K, V]) checkKey() error {
+	if r.client.closed.Load() {
+		return classify(background.ErrClosed)
+	}
+	if r.fake != nil {
+		return nil
+	}
 	state := r.data.State.State()
 	switch {
-	case r.client.closed.Load():
-		return classify(background.ErrClosed)
 	case state == r.matched.Load():
 		return nil
 	case !state.KeyKnown || (len(state.Refreshers) == 0 && r.data.Loader.CanLoad()):

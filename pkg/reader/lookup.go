@@ -40,7 +40,7 @@ func (s Source) String() string {
 
 // Lookup reads as Get does, and also says how old the value is and where it came from.
 func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
-	wasCutOff := r.data.Topic.CutOff()
+	wasCutOff := r.cutOff()
 	a := answer[V]{entry: r.hit(ctx, key), source: FromLocal}
 	if a.entry == nil {
 		a = r.readOne(ctx, key)
@@ -48,10 +48,13 @@ func (r *Reader[K, V]) Lookup(ctx context.Context, key K) (Entry[V], error) {
 	return r.describe(a, wasCutOff)
 }
 
+// cutOff reports whether announcements cannot reach the local cache.
+func (r *Reader[K, V]) cutOff() bool { return r.local != nil && r.data.Topic.CutOff() }
+
 // describe turns an answer into the Entry that a caller gets. wasCutOff is from before the
 // read, since a local entry that was found then is not confirmed by a later reconnection.
 func (r *Reader[K, V]) describe(a answer[V], wasCutOff bool) (Entry[V], error) {
-	found := Entry[V]{Source: a.source, Stale: a.unconfirmed || (a.source == FromLocal && (wasCutOff || r.data.Topic.CutOff()))}
+	found := Entry[V]{Source: a.source, Stale: a.unconfirmed || (a.source == FromLocal && (wasCutOff || r.cutOff()))}
 	if h := &a.entry.header; h.Loaded != 0 {
 		now := r.clock.Now()
 		s := r.data.State.Judge(h, now)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/everwarm/everwarm/internal/codec"
-	"github.com/everwarm/everwarm/internal/load"
 	"github.com/everwarm/everwarm/internal/load/flight"
 	"github.com/everwarm/everwarm/internal/memory"
 	"github.com/everwarm/everwarm/internal/redisconn"
@@ -62,6 +61,9 @@ type answer[V any] struct {
 func (rd *read[K, V]) pending() bool { return rd.entry == nil && rd.err == nil && !rd.late }
 
 func (r *Reader[K, V]) readOne(ctx context.Context, key K) answer[V] {
+	if r.fake != nil {
+		return r.fromFake(ctx, key)
+	}
 	reads, gets := [1]read[K, V]{{key: key}}, [1]store.Read{}
 	r.read(ctx, reads[:], gets[:0], &call{recency: r.recencyOf(ctx)})
 	return reads[0].answer
@@ -278,15 +280,18 @@ func (r *Reader[K, V]) fromLastResort(ctx context.Context, rd *read[K, V]) {
 			rd.answer = answer[V]{e, rd.lastResort.source, true}
 			return
 		}
-		if r.fallback != nil {
-			value, fallbackErr := r.fallback(ctx, rd.key)
-			if fallbackErr == nil {
-				rd.answer = answer[V]{&entry[V]{value: value}, FromFallback, true}
-				return
-			}
-			err = fmt.Errorf("%w; and Fallback: %s", err, fallbackErr.Error())
-		}
 	}
-	err = fmt.Errorf("read %s %q: %w", r.data.Def.Name, rd.request.ID, load.ReadError{Err: err})
-	rd.answer = answer[V]{entry: &entry[V]{err: err}, source: fromNowhere}
+	rd.answer = r.failure(ctx, rd.key, rd.request.ID, err)
+}
+
+// failure answers a read that has no value to serve: with Fallback's if that applies, or else with its error.
+func (r *Reader[K, V]) failure(ctx context.Context, key K, id string, err error) answer[V] {
+	if r.fallback != nil && errors.Is(err, ErrUnavailable) {
+		value, fallbackErr := r.fallback(ctx, key)
+		if fallbackErr == nil {
+			return answer[V]{&entry[V]{value: value}, FromFallback, true}
+		}
+		err = fmt.Errorf("%w; and Fallback: %s", err, fallbackErr.Error())
+	}
+	return answer[V]{entry: &entry[V]{err: r.readError(id, err)}, source: fromNowhere}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/everwarm/everwarm/internal/cachekey"
 	"github.com/everwarm/everwarm/internal/codec"
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fake"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/hotset"
 	"github.com/everwarm/everwarm/internal/load"
@@ -32,9 +33,11 @@ type Reader[K comparable, V any] struct {
 	counter readCounter
 	hotKeys *hotKeyReporter[K] // nil if it is disabled
 
+	name        string
 	keys        cachekey.Codec[K]
 	values      *codec.Codec[V]
 	fallback    func(context.Context, K) (V, error)
+	fake        *fake.Dataset // if it is set, the next three are not
 	data        *engine.Dataset
 	clock       *redisconn.Clock
 	revalidator *revalidator
@@ -89,8 +92,13 @@ func newReader[K comparable, V any](
 	if err := client.define(ds); err != nil {
 		return nil, err
 	}
+	r := &Reader[K, V]{client: client, ranked: ranked, name: ds.Name, keys: keys, values: values, fallback: fallback}
+	if client.fake != nil {
+		r.fake, err = client.fake.Dataset(ds, ranked)
+		return r, err
+	}
 	conn, data := client.process.Conn, client.process.Dataset(ds)
-	r := &Reader[K, V]{client: client, ranked: ranked, keys: keys, values: values, fallback: fallback, data: data, clock: conn.Clock}
+	r.data, r.clock = data, conn.Clock
 	seal.Put(r, data)
 	r.counter.start(client.cfg.HotKeyRate)
 	r.revalidator = newRevalidator(conn, data, r.fetch)

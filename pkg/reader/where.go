@@ -3,8 +3,10 @@ package reader
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/everwarm/everwarm/internal/engine"
+	"github.com/everwarm/everwarm/internal/fake"
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/report"
 )
@@ -16,8 +18,7 @@ import (
 // refresher has rebuilt it. For changes that come all the time, watch the table
 // instead.
 func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string) error {
-	return r.change(ctx, "refresh", nil, func([]string, func(int, error)) error {
-		ids, err := r.where(ctx, like, parts)
+	return r.changeWhere(ctx, fake.Refresh, like, parts, func(ids []string, err error) error {
 		if err == nil {
 			r.data.Reporter.CountMarks("", report.KeyByHand, len(ids))
 			_, err = r.data.Refresh(ctx, engine.PriorityOf(len(ids)), ids)
@@ -29,8 +30,7 @@ func (r *Reader[K, V]) RefreshWhere(ctx context.Context, like K, parts ...string
 // InvalidateWhere invalidates the keys that RefreshWhere would refresh. If Redis fails
 // before they are found, it falls back on InvalidateAll.
 func (r *Reader[K, V]) InvalidateWhere(ctx context.Context, like K, parts ...string) error {
-	return r.change(ctx, "invalidate", nil, func([]string, func(int, error)) error {
-		ids, err := r.where(ctx, like, parts)
+	return r.changeWhere(ctx, fake.Invalidate, like, parts, func(ids []string, err error) error {
 		if err == nil {
 			r.data.Reporter.CountMarks("", report.KeyByHand, len(ids))
 			_, err = r.data.Changer.Invalidate(ctx, ids)
@@ -42,10 +42,13 @@ func (r *Reader[K, V]) InvalidateWhere(ctx context.Context, like K, parts ...str
 	})
 }
 
-func (r *Reader[K, V]) where(ctx context.Context, like K, parts []string) ([]string, error) {
+// changeWhere calls apply with the outcome of a scan for the keys.
+func (r *Reader[K, V]) changeWhere(ctx context.Context, verb fake.Verb, like K, parts []string, apply func([]string, error) error) error {
 	pattern, err := r.keys.Where(like, parts)
 	if err != nil {
-		return nil, err
+		return fmt.Errorf("%s %s: %w", verb, r.name, classify(err))
 	}
-	return r.data.Changer.Where(ctx, r.keys.Shape, pattern)
+	return r.change(ctx, verb, nil, &pattern, func([]string, func(int, error)) error {
+		return apply(r.data.Changer.Where(ctx, r.keys.Shape, pattern))
+	})
 }

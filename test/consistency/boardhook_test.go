@@ -13,18 +13,26 @@ import (
 // returns, the successor has the first pieces of a large board, and the last piece is still to be sent.
 type aroundBuild func(ctx context.Context, ids []string, query func() error) error
 
-// wrap returns a loader whose builds go through the hook. Its moves of members do not.
-func (around aroundBuild) wrap(loader dataset.BoardLoader) (wrapped dataset.BoardLoader) {
-	bind := seal.Open(&loader).(spec.BoardSource)
-	seal.Put[any](&wrapped, spec.BoardSource(func(d *spec.Dataset) {
-		bind(d)
-		prepare := d.Boards.Prepare
-		d.Boards.Prepare = func(ctx context.Context) (spec.BoardQuery, error) {
-			query, err := prepare(ctx)
-			return hookedQuery{query, around}, err
-		}
-	}))
-	return wrapped
+// withHook returns a ranking whose builds go through the hook. Its moves of members do not.
+func withHook[V any](def dataset.Def[uint32, V], around aroundBuild) dataset.Def[uint32, V] {
+	addLoader := seal.Open(&def).(func(*dataset.Def[uint32, V]) error)
+	seal.Put[any](&def, func(def *dataset.Def[uint32, V]) error {
+		err := addLoader(def)
+		bind := seal.Open(def).(spec.Binder)
+		seal.Put[any](def, spec.Binder(func(d *spec.Dataset) {
+			bind(d)
+			source := d.BoardSource
+			d.BoardSource = func(ranking *spec.Ranking) func(context.Context) (spec.BoardQuery, error) {
+				prepare := source(ranking)
+				return func(ctx context.Context) (spec.BoardQuery, error) {
+					query, err := prepare(ctx)
+					return hookedQuery{query, around}, err
+				}
+			}
+		}))
+		return err
+	})
+	return def
 }
 
 type hookedQuery struct {

@@ -22,10 +22,10 @@ func (r row) score() uint32 { return r.ID * r.Version % 11 }
 
 func (w workload) defineRanking(db *pgxpool.Pool) dataset.Def[uint32, row] {
 	query := fmt.Sprintf("select %d as shape, id, version, id * version %% 11 as score from ranked where board = key.id", w.Shape)
-	return dataset.Def[uint32, row]{
-		Name: ranked, TTL: w.TTL, NullTTL: w.TTL, WatchAll: true,
-		Ranking: &dataset.Ranking{Member: "id", Order: "score desc", Load: postgres.LoadBoard(db, query)},
-	}
+	return postgres.Define(db, dataset.Def[uint32, row]{
+		Name: ranked, Query: query, TTL: w.TTL, NullTTL: w.TTL, WatchAll: true,
+		Ranking: &dataset.Ranking{Member: "id", Order: "score desc"},
+	})
 }
 
 // refundRebuilds gives a ranking its whole budget for rebuilds again.

@@ -70,10 +70,10 @@ func (c contest) define(db *pgxpool.Pool) dataset.Def[uint32, map[string]any] {
 		}
 		return err
 	})
-	return dataset.Def[uint32, map[string]any]{
-		Name: c.Name, WatchAll: true, NullTTL: time.Hour, MaxLag: 2 * time.Second, Timeout: time.Minute,
-		Ranking: &dataset.Ranking{Member: "member", Order: strings.Join(c.Order, ", "), Load: atGate.wrap(postgres.LoadBoard(db, c.Query))},
-	}
+	return withHook(postgres.Define(db, dataset.Def[uint32, map[string]any]{
+		Name: c.Name, Query: c.Query, WatchAll: true, NullTTL: time.Hour, MaxLag: 2 * time.Second, Timeout: time.Minute,
+		Ranking: &dataset.Ranking{Member: "member", Order: strings.Join(c.Order, ", ")},
+	}), atGate)
 }
 
 // truth returns the query with which Postgres ranks the game $1.

@@ -195,8 +195,7 @@ func (w workload) define(db *pgxpool.Pool, name string) dataset.Def[uint32, row]
 func (a *actor) recorded(name string) dataset.Def[uint32, row] {
 	def := a.define(a.db, name)
 	if name == ranked {
-		def.Ranking.Load = aroundBuild(a.recordBuild).wrap(def.Ranking.Load)
-		return def
+		return withHook(def, a.recordBuild)
 	}
 	load := def.Load
 	def.Load = func(ctx context.Context, keys []uint32) (rows map[uint32]row, err error) {

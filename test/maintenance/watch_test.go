@@ -20,10 +20,9 @@ type number struct{ N int64 }
 
 // watchingAll returns a dataset that follows its query, and has no other way to see a change.
 func watchingAll[K comparable](s *shop, query string) dataset.Def[K, number] {
-	query = s.table.SQL(query)
-	return dataset.Def[K, number]{
-		Name: "number", TTL: time.Hour, NullTTL: time.Hour, Load: postgres.Load[K, number](s.table.DB, query), Query: query, WatchAll: true,
-	}
+	return postgres.Define(s.table.DB, dataset.Def[K, number]{
+		Name: "number", TTL: time.Hour, NullTTL: time.Hour, Query: s.table.SQL(query), WatchAll: true,
+	})
 }
 
 func awaitNumber[K comparable](s *shop, r *reader.Reader[K, number], key K, want int64) (found reader.Entry[number]) {
@@ -78,7 +77,7 @@ func TestACitextKeyIsFoundAndRefreshedInAnySpelling(t *testing.T) {
 			s.table.Exec("create extension citext; alter table TABLE alter name type citext; update TABLE set name = 'Kim'")
 			def := watchingAll[string](s, "select price as n from TABLE where name = key.id")
 			def.KeysQuery = s.table.SQL("select name from TABLE")
-			def.Keys, def.WatchAll, def.Bloom = postgres.Keys[string](s.table.DB, def.KeysQuery), watched, &dataset.Bloom{WritesAnnounced: !watched}
+			def.WatchAll, def.Bloom = watched, &dataset.Bloom{WritesAnnounced: !watched}
 			s.install(def)
 			s.serve(def)
 			r := testbed.For(s.Client(reader.Config{}), testbed.Remote(def))

@@ -271,8 +271,9 @@ func TestWrongSettings(t *testing.T) {
 		}
 	}
 	for want, spoil := range map[string]func(*dataset.Def[int64, score]){
-		"Ranking.Load: is missing": func(d *dataset.Def[int64, score]) { d.Ranking = &dataset.Ranking{Member: "a", Order: "b"} },
-		"Query: differs":           func(d *dataset.Def[int64, score]) { d.Query = "select 1" },
+		"Ranking: has no database": func(d *dataset.Def[int64, score]) {
+			*d = dataset.Def[int64, score]{Name: d.Name, Query: d.Query, Ranking: d.Ranking}
+		},
 		"Load: has no effect": func(d *dataset.Def[int64, score]) {
 			d.Load = func(context.Context, []int64) (map[int64]score, error) { return nil, nil }
 		},

@@ -375,7 +375,7 @@ func TestOutages(t *testing.T) {
 func TestSchedulesAndFilters(t *testing.T) {
 	a := newArcade(t, sandbox.Single, 3)
 	a.def.KeysQuery = "select distinct game from scores"
-	a.def.Keys, a.def.Schedule, a.def.Bloom = postgres.Keys[int64](a.db, a.def.KeysQuery), "@every 1h", &dataset.Bloom{}
+	a.def.Schedule, a.def.Bloom = "@every 1h", &dataset.Bloom{}
 	a.start()
 	a.until("the schedule to build the board", func() bool { return a.header(1).Loaded != 0 })
 	r, game := a.remote(), int64(100)

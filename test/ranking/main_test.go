@@ -93,7 +93,8 @@ func onEach(t *testing.T, players int, test func(*testing.T, *arcade)) {
 }
 
 func (a *arcade) rank(query, member, order string) {
-	a.def.Ranking = &dataset.Ranking{Member: member, Order: order, Load: postgres.LoadBoard(a.db, query)}
+	a.def.Query, a.def.Ranking = query, &dataset.Ranking{Member: member, Order: order}
+	a.def = postgres.Define(a.db, a.def)
 }
 
 func (a *arcade) exec(sql string, args ...any) {

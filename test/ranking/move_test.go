@@ -10,6 +10,7 @@ import (
 	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -126,7 +127,7 @@ func TestAMemberThatFailsTheQueryMarksOnlyItsBoard(t *testing.T) {
 func TestABoardWithoutAKey(t *testing.T) {
 	a := newArcade(t, sandbox.Single, 4)
 	a.rank("select player, sum(points) as score, '' as name from scores group by player", "player", "score desc")
-	def := dataset.Def[struct{}, score]{Name: "scores", Ranking: a.def.Ranking, WatchAll: true, MaxLag: a.def.MaxLag}
+	def := postgres.Define(a.db, dataset.Def[struct{}, score]{Name: "scores", Query: a.def.Query, Ranking: a.def.Ranking, WatchAll: true, MaxLag: a.def.MaxLag})
 	a.launch(a.RDB, def)
 	a.awaitFeed()
 	r := open[struct{}, int64](t, a.Client(reader.Config{}), testbed.Remote(def))

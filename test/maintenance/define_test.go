@@ -1,0 +1,69 @@
+package maintenance_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
+	"github.com/everwarm/everwarm/pkg/reader"
+)
+
+func TestDefineLoadsListsAndWatchesByOneText(t *testing.T) {
+	s := onSingle(t, 5)
+	s.def = postgres.Define(s.table.DB, dataset.Def[int64, testbed.SKU]{
+		Name: "sku", TTL: time.Hour, NullTTL: time.Hour, WatchAll: true, Bloom: &dataset.Bloom{},
+		Query: s.table.SQL("select id, name, 7 as price from TABLE where id = key.id"), KeysQuery: s.table.SQL("select id from TABLE"),
+	})
+	s.install(s.def)
+	w, r := s.start(), s.reader()
+	s.expect(r, 1, 7)
+	s.awaitFilter(r)
+	s.insert(6, 6)
+	s.awaitPrice(r, 6, 7)
+
+	// Editing the text alone changes what is loaded, which columns are watched, and the fleet's definition.
+	w.Stop()
+	s.table.Set(1, 8)
+	s.def.Query = s.table.SQL("select id, name, price from TABLE where id = key.id")
+	s.install(s.def)
+	s.start()
+	s.awaitPrice(r, 1, 8)
+	s.table.Set(1, 9)
+	s.awaitPrice(r, 1, 9)
+}
+
+func TestDefineLoadsAListIntoAnySlice(t *testing.T) {
+	type ids []int32
+	s := onSingle(t, 3)
+	r := testbed.For(s.Client(reader.Config{}), postgres.Define(s.table.DB, dataset.Def[int64, ids]{
+		Name: "above", Rows: dataset.Many, Query: s.table.SQL("select id from TABLE where id > key.id order by id desc"),
+	}))
+	found, err := r.GetMany(t.Context(), []int64{0, 2})
+	must(t, err)
+	testbed.Equal(t, "the lists", found, map[int64]ids{0: {3, 2, 1}, 2: {3}})
+	none, err := r.Get(t.Context(), 3)
+	must(t, err)
+	testbed.Equal(t, "the list of a key without rows", none, ids{})
+}
+
+func TestDefineRefusesASecondSourceOfTheSameThing(t *testing.T) {
+	type def = dataset.Def[int64, int]
+	s := onSingle(t, 0)
+	client := s.Client(reader.Config{}).Client
+	load := func(context.Context, []int64) (map[int64]int, error) { return nil, nil }
+	for want, wrong := range map[string]def{
+		"Query: is missing":        {},
+		"Load: has no effect":      {Query: "select 1", Load: load},
+		"Keys: has no effect":      {Query: "select 1", KeysQuery: "select 1", Keys: s.keys},
+		"Rows: Many needs a slice": {Query: "select 1", Rows: dataset.Many},
+	} {
+		wrong.Name = "wrong"
+		if _, err := reader.For(client, postgres.Define(s.table.DB, wrong)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
