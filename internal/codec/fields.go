@@ -5,10 +5,13 @@ import (
 	"strings"
 )
 
-// FieldName returns the name that a struct field has in a payload: its msgpack
-// tag, else its json tag, else its Go name. It returns false for a field
-// tagged "-".
+// FieldName returns the name that a struct field has in a payload: its exact name,
+// else its msgpack tag, else its json tag, else its Go name. It returns false for a
+// field tagged "-".
 func FieldName(field reflect.StructField) (string, bool) {
+	if name, exact := exactName(field); exact {
+		return name, true
+	}
 	for _, key := range [...]string{"msgpack", "json"} {
 		tag := field.Tag.Get(key)
 		if tag == "-" {
@@ -19,6 +22,12 @@ func FieldName(field reflect.StructField) (string, bool) {
 		}
 	}
 	return field.Name, true
+}
+
+// exactName returns the name in a tag such as everwarm:"name=a_b". The name may hold any
+// character, and is not folded, so that a struct can tell any two columns apart.
+func exactName(field reflect.StructField) (string, bool) {
+	return strings.CutPrefix(field.Tag.Get("everwarm"), "name=")
 }
 
 // columnName returns the column that a field's db or gorm tag names, if any. It

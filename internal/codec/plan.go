@@ -57,6 +57,7 @@ type plan struct {
 
 	fields   []field // as in a payload, with embedded structs flattened
 	unstored []field
+	byExact  map[string]*field // by the name in a payload, if that must match exactly
 	byName   map[string]*field // by the folded name in a payload
 	byColumn map[string]*field // by the folded name in a db or gorm tag
 	members  []member          // the struct's own fields that are not flat

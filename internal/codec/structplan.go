@@ -19,6 +19,7 @@ type field struct {
 	key      string   // stored, as msgpack
 	optional bool
 	stored   string // its name in a payload
+	exact    bool   // no other spelling of that name fills it
 	column   string // its name in a db or gorm tag, if any
 	depth    int    // how many embedded structs lie around it
 }
@@ -62,9 +63,10 @@ func (pl *planner) addFields(p *plan, chain []reflect.Type, outer field) error {
 			continue
 		}
 		name, stored := FieldName(sf)
+		_, exact := exactName(sf)
 		column, selected := columnName(sf)
 		f := field{
-			member: member{offset: outer.offset + sf.Offset}, via: outer.via, name: sf.Name, stored: name, column: column,
+			member: member{offset: outer.offset + sf.Offset}, via: outer.via, name: sf.Name, stored: name, exact: exact, column: column,
 			optional: outer.optional || !selected || sf.Tag.Get("everwarm") == "optional", depth: len(chain) - 1,
 		}
 		if !stored || !isExposed(sf) {
@@ -128,18 +130,22 @@ func (p *plan) dropShadowed() {
 	p.fields = kept
 }
 
-// indexNames fills byName and byColumn, and refuses a name that could mean two fields.
+// indexNames fills byExact, byName and byColumn, and refuses a name that could mean two fields.
 func (p *plan) indexNames() error {
-	p.byName, p.byColumn = map[string]*field{}, map[string]*field{}
+	p.byExact, p.byName, p.byColumn = map[string]*field{}, map[string]*field{}, map[string]*field{}
 	clash := func(f *field, name string, other *field) error {
 		return errorAt("."+f.name, fmt.Errorf(`its name %q also matches the field %s; rename one with a msgpack tag, or tag it msgpack:"-"`, name, other.name))
 	}
 	for i := range p.fields {
 		f := &p.fields[i]
-		if other := p.byName[Fold(f.stored)]; other != nil {
+		index, name := p.byName, Fold(f.stored)
+		if f.exact {
+			index, name = p.byExact, f.stored
+		}
+		if other := cmp.Or(index[name], p.storedAs(f.stored, i)); other != nil {
 			return clash(f, f.stored, other)
 		}
-		p.byName[Fold(f.stored)] = f
+		index[name] = f
 	}
 	for i := range p.fields {
 		f := &p.fields[i]
@@ -157,9 +163,20 @@ func (p *plan) indexNames() error {
 	return nil
 }
 
+// storedAs returns the one of the first n fields that has a name in a payload, or nil.
+func (p *plan) storedAs(name string, n int) *field {
+	if i := slices.IndexFunc(p.fields[:n], func(f field) bool { return f.stored == name }); i >= 0 {
+		return &p.fields[i]
+	}
+	return nil
+}
+
 // lookup returns the field that a key of a map fills, or nil. A field with a db tag has
 // two names, and preferred reports whether the key is the one that wins if both come.
 func (p *plan) lookup(key string, inJSON bool) (f *field, preferred bool) {
+	if f := p.byExact[key]; f != nil {
+		return f, true
+	}
 	folded := Fold(key)
 	named, column := p.byName[folded], p.byColumn[folded]
 	switch {
