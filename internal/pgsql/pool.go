@@ -51,6 +51,7 @@ func Open(ctx context.Context, url string, maxConns int) (*pgxpool.Pool, error) 
 	if conn.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
 		config.BeforeConnect = new(poolerDetector).beforeConnect
 	}
+	conn.OnNotice = passTree
 	config.AfterConnect = recordDefaults
 	return pgxpool.NewWithConfig(ctx, config)
 }
