@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -19,7 +18,6 @@ import (
 
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/lab"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/page"
-	"github.com/everwarm/everwarm/internal/report"
 )
 
 const (
@@ -31,6 +29,8 @@ const (
 type demo struct {
 	lab.Config
 
+	url                   string   // of the page
+	logPipe               *os.File // takes the log of this process and of the refresher
 	redisURL, postgresURL string
 	servers               []string // descriptions, with no passwords
 	registry              *prometheus.Registry
@@ -44,10 +44,12 @@ func run(ctx context.Context, opts options) (err error) {
 	}
 	defer listener.Close()
 
-	d := &demo{registry: prometheus.NewRegistry()}
+	d := &demo{url: "http://" + listener.Addr().String(), registry: prometheus.NewRegistry()}
 	d.Rate = opts.rate
-	d.Log = report.Quiet(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
 	defer func() { err = errors.Join(err, d.stop()) }()
+	if err := d.startLog(); err != nil {
+		return err
+	}
 	starting, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	fmt.Println("Starting the shop...")
@@ -90,7 +92,7 @@ Open %[1]s, or try:
   curl %[1]s/metrics
 
 Ctrl-C stops the demo and removes all that it made.
-`, "http://"+listener.Addr().String(), strings.Join(d.servers, "\n  "), d.Refresher.PID(), d.Refresher.URL)
+`, d.url, strings.Join(d.servers, "\n  "), d.Refresher.PID(), d.Refresher.URL)
 
 	select {
 	case <-ctx.Done():

@@ -3,7 +3,6 @@ package demo
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -89,7 +88,7 @@ func (d *demo) startRefresher(ctx context.Context, opts options) (err error) {
 		d.cleanups = append(d.cleanups, clean)
 	}
 	d.Refresher, err = refresher.Start(ctx, refresher.Config{
-		Redis: d.redisURL, Postgres: d.postgresURL, Prefix: d.Prefix, Deployment: d.Database.Name, Log: os.Stderr,
+		Redis: d.redisURL, Postgres: d.postgresURL, Prefix: d.Prefix, Deployment: d.Database.Name, Log: d.logPipe,
 	})
 	if err == nil {
 		d.closeLater(func() error { d.Refresher.Stop(); return nil })
