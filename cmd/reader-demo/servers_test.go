@@ -66,7 +66,9 @@ func TestUsersServers(t *testing.T) {
 	p := start(t, nil, flags...)
 	get[shop.SKU](p, "/sku/1001")
 	must(t, server.Nodes()[0].Freeze())
-	p.expect(http.StatusServiceUnavailable, "GET", "/sku/1999")
+	if _, header := p.expect(http.StatusServiceUnavailable, "GET", "/leaderboard/3"); header.Get("X-Cache-Source") != "" {
+		t.Errorf("a failed read has a source: %v", header)
+	}
 	must(t, server.Nodes()[0].Thaw())
 	if code := p.end(syscall.SIGINT); code != 0 {
 		t.Errorf("exit code %d", code)

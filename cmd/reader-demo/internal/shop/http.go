@@ -37,7 +37,9 @@ func serve[K, V any](log *slog.Logger, lookup func(context.Context, K) (reader.E
 			return
 		}
 		entry, err := lookup(r.Context(), key)
-		w.Header().Set("X-Cache-Source", entry.Source.String())
+		if err == nil || errors.Is(err, reader.ErrNotFound) {
+			w.Header().Set("X-Cache-Source", entry.Source.String())
+		}
 		switch {
 		case err == nil:
 			w.Header().Set("X-Cache-Age-Ms", strconv.FormatInt(entry.Age.Milliseconds(), 10))
