@@ -32,13 +32,11 @@ func TestOwnServers(t *testing.T) {
 	checkLeaderboard(p)
 	checkRefusals(p)
 	checkPage(p)
-	checkStampede(p)
 	checkAbsentIDs(p)
 	// Cache-aside asks once for each read, so anything more would be the everyday traffic's.
 	if r := checkHotKey(p, "from its local cache"); r.Aside.Value > int64(r.Aside.Reads) {
 		t.Errorf("hot key: %+v", r)
 	}
-	checkOutage(p)
 
 	if code := p.end(syscall.SIGINT); code != 0 || p.refresherRuns() {
 		t.Errorf("after Ctrl-C: exit code %d, refresher running: %v", code, p.refresherRuns())
@@ -118,7 +116,8 @@ func TestCluster(t *testing.T) {
 	checkEdit(p)
 	checkHotKey(p, "on 3 of the nodes. Cache-aside used 1 of")
 	checkFlush(p)
-	checkColdOutage(p)
+	checkOutage(p)
+	checkWarnings(p)
 	samples := get[lab.State](p, "/demo/state").Samples
 	if last := samples[len(samples)-1]; len(last.Everwarm.Nodes) != 3 || len(last.Aside.Nodes) != 3 {
 		t.Errorf("want the load of 3 nodes: %+v", last)

@@ -46,19 +46,23 @@ func checkPage(p *process) {
 	must(p.t, err)
 
 	b.checkLive()
+	checkWrites(p)
 	b.checkNarrowScreen()
-	b.checkStates(get[lab.State](p, "/demo/state"))
+	state, began := get[lab.State](p, "/demo/state"), time.Now()
+	b.checkLostPress(p.url + "/demo/scenarios/stampede")
+	b.checkStates(state)
 	b.until(`!window.threw`)
+	checkStampede(p, began)
 }
 
 // checkLive starts a scenario from the keyboard, and looks at what the real demo shows.
 func (b *browser) checkLive() {
-	b.until(`document.querySelector("#edit button")?.ariaDisabled === "false"`)
-	b.do(chromedp.Focus(chromedp.CSS("#edit button")), chromedp.KeyEvent(kb.Enter))
-	b.until(`!document.querySelector("#edit .result").hidden`)
-	b.until(`document.querySelector("#edit .score.aside b").textContent === "Over 4,000"`)
-	b.until(`document.querySelectorAll(".scenario button[aria-disabled=false]").length === 6`)
-	b.until(`document.activeElement.matches("#edit button")`)
+	b.until(`document.querySelector("#writes button")?.ariaDisabled === "false"`)
+	b.do(chromedp.Focus(chromedp.CSS("#writes button")), chromedp.KeyEvent(kb.Enter))
+	b.until(`!document.querySelector("#writes .result").hidden`)
+	b.until(`document.querySelectorAll("#writes .score b").length === 6 && /TTL of 1\ss/.test(document.querySelector("#writes").innerText)`)
+	b.until(`document.querySelectorAll(".scenario button[aria-disabled=false]").length === 7`)
+	b.until(`document.activeElement.matches("#writes button")`)
 	b.until(`document.querySelectorAll(".node").length === 1 && document.getElementById("notice").hidden`)
 	b.until(`/^1\s+player-\d{4}\s+[\d,]+$/.test(document.querySelector("#leaderboard li")?.innerText)`)
 	// Each of the four charts has pixels in everwarm's colour.
@@ -74,13 +78,27 @@ func (b *browser) checkNarrowScreen() {
 		document.documentElement.scrollWidth <= 320 &&
 		[...document.querySelectorAll(".card, .card li, #feed span")].every((box) => box.scrollWidth <= box.clientWidth)`)
 	// A figure's side does not show by colour alone.
-	b.until(`[...document.querySelectorAll(".chart, .node, #edit")].every(({ innerText }) => /everwarm[^]*cache-aside/.test(innerText))`)
+	b.until(`[...document.querySelectorAll(".chart, .node, #writes")].every(({ innerText }) => /everwarm[^]*cache-aside/.test(innerText))`)
+}
+
+// checkLostPress has another tab start a scenario just before the page's own request arrives.
+func (b *browser) checkLostPress(otherTab string) {
+	b.serve(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			b.demo(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, otherTab, nil))
+		}
+		b.demo(w, r)
+	})
+	b.do(chromedp.KeyEvent(kb.Enter))
+	b.until(`document.querySelector("#writes .refusal").innerText === "Your press started nothing: “Stampede” was already running."`)
 }
 
 // checkStates stands in for a demo that is restarted, suspended and ended.
 func (b *browser) checkStates(state lab.State) {
 	state.Running, state.Scenarios[0].About = "hot", "Another mode."
-	state.Scenarios[0].Result = &lab.Result{Everwarm: lab.Score{Reads: 1200, FailedReads: 1100}}
+	state.Scenarios[0].Result = &lab.Result{Comparisons: []lab.Comparison{
+		{Everwarm: lab.Score{Reads: 1200, FailedReads: 1100}, Aside: lab.Score{Value: 4000, LowerBound: true}},
+	}}
 	state.Samples[len(state.Samples)-1].Everwarm = lab.Figures{Failed: 7, P99: 2001}
 	restarted := func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/demo/state" {
@@ -95,24 +113,24 @@ func (b *browser) checkStates(state lab.State) {
 	suspended := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 	ended := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 
-	// A request that starts a scenario fails, before the page knows that anything is wrong.
+	// The next press is on a button that is dimmed, since a scenario is running. Its request fails.
 	var pressed atomic.Bool
 	b.serve(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPost {
 			pressed.Store(true)
 			ended(w, r)
 		}
-		b.demo(w, r)
+		restarted(w, r)
 	})
-	sandboxtest.Eventually(b.t, "a press of the button that has the focus", func() bool {
-		b.do(chromedp.KeyEvent(kb.Enter))
-		return pressed.Load()
-	})
+	b.until(`document.querySelector("#hot.running") && document.activeElement.ariaDisabled === "true"`)
+	b.do(chromedp.KeyEvent(kb.Enter))
+	sandboxtest.Eventually(b.t, "a press of the button that has the focus", pressed.Load)
+	b.until(`document.querySelector("#writes .refusal").innerText === ""`)
 
 	for _, gone := range []http.HandlerFunc{suspended, ended} {
 		b.serve(restarted)
 		b.until(`document.getElementById("notice").hidden &&
-			["Another mode.", "everwarm failed 1,100 of 1,200 reads", "Measuring…", "7/s fail", "Over 2 s"].every((text) => document.body.innerText.includes(text))`)
+			["Another mode.", "everwarm failed 1,100 of 1,200 reads", "Over 4,000", "Measuring…", "7/s fail", "Over 2 s"].every((text) => document.body.innerText.includes(text))`)
 		b.serve(gone)
 		b.until(`(() => {
 			scrollTo(0, document.body.scrollHeight);
@@ -122,7 +140,7 @@ func (b *browser) checkStates(state lab.State) {
 		b.until(`!/Measuring|Served from| ago/.test(document.body.innerText) && !document.querySelector(".running, .node, aside li") &&
 			[...document.querySelectorAll(".now b")].every((figure) => figure.textContent === "–")`)
 	}
-	b.until(`document.querySelectorAll(".scenario button[aria-disabled=true]").length === 6`)
+	b.until(`document.querySelectorAll(".scenario button[aria-disabled=true]").length === 7`)
 }
 
 func (b *browser) serve(handler http.HandlerFunc) { b.handler.Store(&handler) }

@@ -29,6 +29,7 @@ type Shop struct {
 	Leaderboards *Cache[shop.Standing]
 	Champions    *Cache[shop.Champion]
 	Feeds        *Cache[shop.Post]
+	Lots         *Cache[shop.Lot]
 
 	queries atomic.Int64
 	rdb     redis.UniversalClient
@@ -44,6 +45,7 @@ func New(rdb redis.UniversalClient, db *pgxpool.Pool, prefix string) *Shop {
 	s.Leaderboards = newCache[shop.Standing](s, "leaderboard", "game")
 	s.Champions = newCache[shop.Champion](s, "champions")
 	s.Feeds = newCache[shop.Post](s, "feed", "region", "lang")
+	s.Lots = newCache[shop.Lot](s, "lot", "id")
 	return s
 }
 

@@ -21,6 +21,7 @@ import (
 const (
 	Products   = 2000 // their ids count from 1
 	Categories = 9    // so do theirs
+	Lots       = 100  // and theirs
 	LiveGame   = 1    // the game that AddPoints scores in
 )
 
@@ -91,7 +92,7 @@ func (d *Database) drop(ctx context.Context) error {
 		err = feed.Uninstall(ctx)
 	}
 	if err == nil {
-		_, err = d.pool.Exec(ctx, "drop table if exists everwarm_demo.skus, everwarm_demo.categories, everwarm_demo.scores, everwarm_demo.posts; drop schema everwarm_demo")
+		_, err = d.pool.Exec(ctx, "drop table if exists everwarm_demo.skus, everwarm_demo.categories, everwarm_demo.scores, everwarm_demo.posts, everwarm_demo.lots; drop schema everwarm_demo")
 	}
 	if err != nil {
 		return fmt.Errorf("remove the schema everwarm_demo: %w", err)

@@ -2,6 +2,9 @@ package database
 
 import "time"
 
+// LotLag is how far behind the bids a lot may be. It is cache-aside's TTL, and everwarm's max_lag.
+const LotLag = time.Second
+
 // Query is how a dataset's value is loaded, and for how long it is fresh.
 type Query struct {
 	SQL string // names the key's parts as key.NAME
@@ -33,5 +36,6 @@ func Queries() map[string]Query {
 			SQL: "select id, player, body, posted from everwarm_demo.posts where region = key.region and lang = key.lang order by id desc limit 10",
 			TTL: 10 * time.Second,
 		},
+		"lot": {SQL: "select bids from everwarm_demo.lots where id = key.id", TTL: LotLag},
 	}
 }

@@ -53,4 +53,10 @@ from (values ('eu', 'en', 'bought the'), ('us', 'en', 'bought the'), ('eu', 'de'
 	generate_series(1, 10) as n join everwarm_demo.skus on id = n * 31
 order by n;
 
-analyze everwarm_demo.categories, everwarm_demo.skus, everwarm_demo.scores, everwarm_demo.posts;
+create table everwarm_demo.lots (
+	id bigint primary key,
+	bids bigint not null
+);
+insert into everwarm_demo.lots select id, 0 from generate_series(1, 100) as id;
+
+analyze everwarm_demo.categories, everwarm_demo.skus, everwarm_demo.scores, everwarm_demo.posts, everwarm_demo.lots;

@@ -30,6 +30,12 @@ func (d *Database) AddPost(ctx context.Context) error {
 	return err
 }
 
+// Bid adds a bid to a lot, and returns how many the lot then has.
+func (d *Database) Bid(ctx context.Context, lot int64) (bids int64, err error) {
+	err = d.pool.QueryRow(ctx, "update everwarm_demo.lots set bids = bids + 1 where id = $1 returning bids", lot).Scan(&bids)
+	return bids, err
+}
+
 // ProductsIn returns the ids of a category's products.
 func (d *Database) ProductsIn(ctx context.Context, category int) (ids []int64, err error) {
 	err = d.pool.QueryRow(ctx, "select array_agg(id order by id) from everwarm_demo.skus where category_id = $1", category).Scan(&ids)

@@ -20,7 +20,7 @@ func (l *Lab) editRow(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	if err := l.preload(ctx, l.Shop.ScenarioSKUs, ids...); err != nil {
+	if err := preload(ctx, l.Shop.ScenarioSKUs, l.Aside.ScenarioSKUs, ids...); err != nil {
 		return Result{}, err
 	}
 	name, err := l.Database.RenameCategory(ctx, category)
@@ -29,25 +29,25 @@ func (l *Lab) editRow(ctx context.Context) (Result, error) {
 	}
 	committed := time.Now()
 
-	result := Result{Unit: "ms until all products show it"}
+	took := Comparison{Unit: "ms until all products show it"}
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		result.Everwarm = awaitChange(ctx, committed, ids, func(ctx context.Context, id int64) (bool, error) {
+		took.Everwarm = awaitChange(ctx, committed, ids, func(ctx context.Context, id int64) (bool, error) {
 			sku, err := l.Shop.ScenarioSKUs.Get(ctx, id)
 			return sku.Category == name, err
 		})
 	})
-	result.Aside = awaitChange(ctx, committed, ids, func(ctx context.Context, id int64) (bool, error) {
+	took.Aside = awaitChange(ctx, committed, ids, func(ctx context.Context, id int64) (bool, error) {
 		entry, err := l.Aside.ScenarioSKUs.Get(ctx, id)
 		return len(entry.Rows) == 1 && entry.Rows[0].Category == name, err
 	})
 	watching.Wait()
 
-	result.Summary = sprintf("One row became “%s”, which %d cached products show through a join.", name, len(ids))
-	if result.Everwarm.LowerBound || result.Aside.LowerBound {
-		result.Summary += sprintf(" The demo stopped looking after %s.", formatDuration(renameWait))
+	summary := sprintf("One row became “%s”, which %d cached products show through a join.", name, len(ids))
+	if took.Everwarm.LowerBound || took.Aside.LowerBound {
+		summary += sprintf(" The demo stopped looking after %s.", formatDuration(renameWait))
 	}
-	return result, ctx.Err()
+	return Result{Comparisons: []Comparison{took}, Summary: summary}, ctx.Err()
 }
 
 // awaitChange reads each id until it has changed. The score is the milliseconds from the

@@ -25,7 +25,7 @@ func (l *Lab) hotKey(ctx context.Context) (Result, error) {
 	id := 1 + (l.hotKeyRuns+99)%database.Products
 	name := strconv.FormatInt(id, 10)
 	skus := cmp.Or(l.ShopWithoutLocal, l.Shop).ScenarioSKUs
-	if err := l.preload(ctx, skus, id); err != nil {
+	if err := preload(ctx, skus, l.Aside.ScenarioSKUs, id); err != nil {
 		return Result{}, err
 	}
 
@@ -46,14 +46,13 @@ func (l *Lab) hotKey(ctx context.Context) (Result, error) {
 		served = sprintf("The %d reads shared %d lookups on %d of the nodes. Cache-aside used %d of the nodes.",
 			reads[everwarm].total, total, len(lookups[everwarm]), len(lookups[cacheAside]))
 	}
-	if loaded := reads[cacheAside].bySource[reader.FromLoad]; loaded > 0 {
+	if loaded := reads[cacheAside].loaded; loaded > 0 {
 		served += sprintf(" Cache-aside gave up on Redis for %d reads, and asked Postgres.", loaded)
 	}
+	most := pair[int64]{busiest(lookups[everwarm]), busiest(lookups[cacheAside])}
 	return Result{
-		Unit:     "lookups of it on the busiest node",
-		Everwarm: newScore(busiest(lookups[everwarm]), reads[everwarm]),
-		Aside:    newScore(busiest(lookups[cacheAside]), reads[cacheAside]),
-		Summary:  <-detection + " " + served,
+		Comparisons: []Comparison{compare("lookups of it on the busiest node", most, reads)},
+		Summary:     <-detection + " " + served,
 	}, err
 }
 

@@ -4,6 +4,7 @@ package lab
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"slices"
@@ -21,7 +22,7 @@ import (
 // Why Start refuses a scenario.
 var (
 	ErrUnknown  = errors.New("there is no such scenario")
-	ErrBusy     = errors.New("another scenario is running")
+	ErrBusy     = errors.New("was already running")
 	ErrDisabled = errors.New("this scenario runs only on the demo's own servers")
 )
 
@@ -89,12 +90,21 @@ func (l *Lab) Run(ctx context.Context) {
 	}
 }
 
+// everydayPages returns a read of each page that everydayRead chooses from.
+func (l *Lab) everydayPages() []read {
+	pages := []read{l.readLeaderboard(), l.readFeed()}
+	for i := range int64(popularProducts) {
+		pages = append(pages, readSKU(l.Shop.SKUs, l.Aside.SKUs, 1+i))
+	}
+	return pages
+}
+
 func (l *Lab) everydayRead() read {
 	switch rand.IntN(10) {
 	case 0:
 		return l.readLeaderboard()
 	case 1:
-		return l.readFeed(shop.FeedKey{Region: "eu", Lang: "en"})
+		return l.readFeed()
 	}
 	return readSKU(l.Shop.SKUs, l.Aside.SKUs, 1+rand.Int64N(popularProducts))
 }
@@ -103,18 +113,22 @@ func (l *Lab) everydayRead() read {
 func (l *Lab) Start(id string) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	i := slices.IndexFunc(l.scenarios, func(s Scenario) bool { return s.ID == id })
+	i := l.indexOf(id)
 	switch {
 	case i < 0:
 		return ErrUnknown
 	case l.scenarios[i].Disabled:
 		return ErrDisabled
 	case l.running != "":
-		return ErrBusy
+		return fmt.Errorf("“%s” %w", l.scenarios[l.indexOf(l.running)].Title, ErrBusy)
 	}
 	l.running, l.scenarios[i].Result = id, nil
 	l.starts <- &l.scenarios[i]
 	return nil
+}
+
+func (l *Lab) indexOf(id string) int {
+	return slices.IndexFunc(l.scenarios, func(s Scenario) bool { return s.ID == id })
 }
 
 func (l *Lab) runScenario(ctx context.Context, s *Scenario) {

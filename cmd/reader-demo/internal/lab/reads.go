@@ -26,6 +26,7 @@ type read = pair[func(context.Context) readResult]
 type readResult struct {
 	source reader.Source // for cache-aside, FromLoad means that the read sent a query
 	age    time.Duration // of the newest score that was served; set only for the leaderboard
+	lag    time.Duration // behind the commits; set only for a lot
 	err    error
 }
 
@@ -86,7 +87,8 @@ func (l *Lab) readChampions() read {
 	}
 }
 
-func (l *Lab) readFeed(key shop.FeedKey) read {
+func (l *Lab) readFeed() read {
+	key := shop.FeedKey{Region: "eu", Lang: "en"}
 	return read{
 		func(ctx context.Context) readResult { return everwarmResult(l.Shop.Feeds.Lookup(ctx, key)) },
 		func(ctx context.Context) readResult { return asideResult(l.Aside.Feeds.Get(ctx, key.Region, key.Lang)) },

@@ -11,9 +11,11 @@ import (
 // readStats sums up some reads of one side.
 type readStats struct {
 	total, failed int
-	bySource      map[reader.Source]int
-	p99           time.Duration // of all reads, the failed ones too
-	oldest        time.Duration // the greatest age of any result
+	loaded        int64                 // the reads that waited for a query, even if it failed
+	bySource      map[reader.Source]int // of the reads that were answered
+	p99           time.Duration         // of all reads, the failed ones too
+	oldest        time.Duration         // the greatest age of any result
+	worstLag      time.Duration
 }
 
 // readRecorder collects the results of reads. The zero value is ready, and it is safe for concurrent use.
@@ -31,12 +33,16 @@ func (r *readRecorder) record(result readResult, latency time.Duration) {
 	}
 	r.latencies = append(r.latencies, latency)
 	r.stats.total++
-	r.stats.bySource[result.source]++
+	if result.source == reader.FromLoad {
+		r.stats.loaded++
+	}
 	if result.err != nil {
 		r.stats.failed++
-	} else {
-		r.stats.oldest = max(r.stats.oldest, result.age)
+		return
 	}
+	r.stats.bySource[result.source]++
+	r.stats.oldest = max(r.stats.oldest, result.age)
+	r.stats.worstLag = max(r.stats.worstLag, result.lag)
 }
 
 // reset empties the recorder, and returns the sum of what it held.

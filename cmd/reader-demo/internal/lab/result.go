@@ -11,14 +11,19 @@ import (
 // Result is what a scenario measured.
 type Result struct {
 	// Summary says which reads the scores belong to or, if Failed is set, why there are no scores.
-	Summary  string `json:"summary"`
-	Failed   bool   `json:"failed,omitempty"`
+	Summary     string       `json:"summary"`
+	Failed      bool         `json:"failed,omitempty"`
+	Comparisons []Comparison `json:"comparisons"`
+}
+
+// Comparison is one figure, for both sides.
+type Comparison struct {
 	Unit     string `json:"unit"` // of the scores' values
 	Everwarm Score  `json:"everwarm"`
 	Aside    Score  `json:"aside"`
 }
 
-// Score is one side's headline. The page never shows its value without its failed reads.
+// Score is one side's figure. The page never shows a result without its failed reads.
 type Score struct {
 	Value int64 `json:"value"` // lower is better
 	// LowerBound says that the demo stopped looking at Value, so the real figure is higher.
@@ -27,8 +32,12 @@ type Score struct {
 	FailedReads int  `json:"failedReads"`
 }
 
-func newScore(value int64, reads readStats) Score {
-	return Score{Value: value, Reads: reads.total, FailedReads: reads.failed}
+// compare puts each side's value with the reads that it was measured on.
+func compare(unit string, values pair[int64], reads pair[readStats]) Comparison {
+	score := func(side int) Score {
+		return Score{Value: values[side], Reads: reads[side].total, FailedReads: reads[side].failed}
+	}
+	return Comparison{Unit: unit, Everwarm: score(everwarm), Aside: score(cacheAside)}
 }
 
 // sprintf prints numbers with their thousands apart.

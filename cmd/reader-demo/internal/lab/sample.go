@@ -35,10 +35,10 @@ type counters struct {
 }
 
 func (l *Lab) readCounters(ctx context.Context) (pair[counters], error) {
-	byDataset, err := l.Refresher.Queries(ctx)
+	byDataset, err := l.Refresher.Loads(ctx)
 	now := pair[counters]{{0, l.ShopCommands.byNode()}, {l.Aside.Queries(), l.AsideCommands.byNode()}}
-	for _, n := range byDataset {
-		now[everwarm].queries += n
+	for _, loads := range byDataset {
+		now[everwarm].queries += loads.Queries
 	}
 	return now, err
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/everwarm/everwarm/cmd/reader-demo/internal/aside"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/database"
 	"github.com/everwarm/everwarm/cmd/reader-demo/internal/shop"
 	"github.com/everwarm/everwarm/internal/background"
@@ -38,15 +39,18 @@ func (l *Lab) newScenarios() []Scenario {
 		{ID: "stampede", Title: "Stampede", run: l.stampede, About: "A crowd reads the result of one heavy query while it expires."},
 		{ID: "absent", Title: "Absent ids", run: l.absentIDs, About: "A flood of requests for products that do not exist."},
 		{ID: "flush", Title: "Flush", run: l.flush, Disabled: l.Redis == nil, About: "FLUSHALL, and then a crowd browses the whole catalogue."},
-		{ID: "outage", Title: "Redis outage", run: l.outage, Disabled: l.Redis == nil, About: "Redis freezes for 4 seconds while a crowd reads the usual pages."},
+		{ID: "outage", Title: "Redis outage", run: l.outage, Disabled: l.Redis == nil, About: "Redis freezes for 4 seconds while a crowd reads pages that are cached."},
 		{ID: "hot", Title: "Hot key", run: l.hotKey, About: hot},
 		{ID: "edit", Title: "Edited row", run: l.editRow, About: "Plain SQL renames a category, and tells neither cache."},
+		{ID: "writes", Title: "Continuous writes", run: l.continuousWrites, About: sprintf(
+			"Bids keep changing %d lots while a crowd reads them. Cache-aside has a TTL of %[2]s, and everwarm a max_lag of %[2]s.",
+			database.Lots, formatDuration(database.LotLag))},
 	}
 }
 
 // compareQueries reports the Postgres queries that a crowd caused, in a dataset that only it reads.
 func (l *Lab) compareQueries(ctx context.Context, dataset, subject string, crowd func() (pair[readStats], error)) (Result, error) {
-	before, err := l.Refresher.Queries(ctx)
+	before, err := l.Refresher.Loads(ctx)
 	if err != nil {
 		return Result{}, err
 	}
@@ -54,16 +58,15 @@ func (l *Lab) compareQueries(ctx context.Context, dataset, subject string, crowd
 	if err != nil {
 		return Result{}, err
 	}
-	after, err := l.Refresher.Queries(ctx)
+	after, err := l.Refresher.Loads(ctx)
 	summary := sprintf("For %d reads of %s on each side.", reads[everwarm].total, subject)
 	if rejected := reads[everwarm].bySource[reader.FromFilter]; rejected > 0 {
 		summary += sprintf(" The Bloom filter answered %d.", rejected)
 	}
+	queries := pair[int64]{after[dataset].Queries - before[dataset].Queries, reads[cacheAside].loaded}
 	return Result{
-		Unit:     "Postgres queries",
-		Everwarm: newScore(after[dataset]-before[dataset], reads[everwarm]),
-		Aside:    newScore(int64(reads[cacheAside].bySource[reader.FromLoad]), reads[cacheAside]),
-		Summary:  summary + " " + compareLatency(reads),
+		Comparisons: []Comparison{compare("Postgres queries", queries, reads)},
+		Summary:     summary + " " + compareLatency(reads),
 	}, err
 }
 
@@ -107,33 +110,16 @@ func (l *Lab) browse(ctx context.Context, subject string, nextID func() int64) (
 	})
 }
 
-func (l *Lab) outage(ctx context.Context) (_ Result, err error) {
-	for _, node := range l.Redis.Nodes() {
-		defer func() { err = errors.Join(err, node.Thaw()) }()
-		if err := node.Freeze(); err != nil {
-			return Result{}, err
-		}
-	}
-	reads, err := l.runCrowd(ctx, 200, l.everydayRead)
-	return Result{
-		Unit:     "reads that reached Postgres",
-		Everwarm: newScore(int64(reads[everwarm].bySource[reader.FromLoad]), reads[everwarm]),
-		Aside:    newScore(int64(reads[cacheAside].bySource[reader.FromLoad]), reads[cacheAside]),
-		Summary: sprintf("Of %d reads on each side, everwarm answered %d from its local cache. %s",
-			reads[everwarm].total, reads[everwarm].bySource[reader.FromLocal], compareLatency(reads)),
-	}, err
-}
-
-// preload loads products on both sides, so that a scenario starts with them cached for a whole TTL.
-func (l *Lab) preload(ctx context.Context, skus *reader.Reader[int64, shop.SKU], ids ...int64) error {
+// preload loads keys on both sides, so that a scenario starts with them cached for a whole TTL.
+func preload[V any](ctx context.Context, values *reader.Reader[int64, V], asideValues *aside.Cache[V], ids ...int64) error {
 	for _, id := range ids {
-		if _, err := l.Aside.ScenarioSKUs.Reload(ctx, id); err != nil {
+		if _, err := asideValues.Reload(ctx, id); err != nil {
 			return err
 		}
 	}
-	if err := skus.RefreshAndWait(ctx, ids...); err != nil {
+	if err := values.RefreshAndWait(ctx, ids...); err != nil {
 		return err
 	}
-	_, err := skus.GetMany(ctx, ids)
+	_, err := values.GetMany(ctx, ids)
 	return err
 }

@@ -59,6 +59,11 @@ type Post struct {
 	Posted time.Time `json:"posted"`
 }
 
+// Lot is an item at auction.
+type Lot struct {
+	Bids int64 `json:"bids"`
+}
+
 // Shop holds a reader for each dataset.
 type Shop struct {
 	SKUs         *reader.Reader[int64, SKU]
@@ -66,18 +71,20 @@ type Shop struct {
 	Leaderboards *ranking.Reader[int64, string, Standing]
 	Champions    *reader.Reader[struct{}, []Champion]
 	Feeds        *reader.Reader[FeedKey, []Post]
+	Lots         *reader.Reader[int64, Lot]
 }
 
 // New returns a shop that lives as long as client.
 func New(client *reader.Client) (*Shop, error) {
 	var s Shop
-	var errs [5]error
+	var errs [6]error
 	s.SKUs, errs[0] = reader.For(client, dataset.Def[int64, SKU]{Name: "sku"})
 	s.ScenarioSKUs, errs[1] = reader.For(client, dataset.Def[int64, SKU]{Name: ScenarioDataset})
 	// The shop never changes a list, so it needs no private copies.
 	s.Leaderboards, errs[2] = ranking.For[int64, string](client, dataset.Def[int64, Standing]{Name: "leaderboard", Shared: true})
 	s.Champions, errs[3] = reader.For(client, dataset.Def[struct{}, []Champion]{Name: "champions", Shared: true})
 	s.Feeds, errs[4] = reader.For(client, dataset.Def[FeedKey, []Post]{Name: "feed", Shared: true})
+	s.Lots, errs[5] = reader.For(client, dataset.Def[int64, Lot]{Name: "lot"})
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
 	}

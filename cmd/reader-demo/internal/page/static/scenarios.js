@@ -13,10 +13,7 @@ export function showScenarios({ scenarios, running, offline }) {
 
     const measured = result !== null && !result.failed;
     card.querySelector(".result").hidden = !measured;
-    if (measured) {
-      setText(card.querySelector(".unit"), result.unit);
-      for (const side of sides) showScore(card, side, result[side]);
-    }
+    if (measured) result.comparisons.forEach((comparison, i) => showComparison(card, comparison, i));
 
     let text = result?.summary ?? "";
     if (disabled) text = "Off: it runs only on the demo's own servers.";
@@ -27,21 +24,35 @@ export function showScenarios({ scenarios, running, offline }) {
   }
 }
 
-function showScore(card, side, { value, lowerBound, reads, failedReads }) {
-  const row = card.querySelector(`.score.${side}`);
-  setText(row.querySelector("b"), `${lowerBound ? "Over " : ""}${count(value)}`);
-  setText(row.querySelector(".failed"), failedReads > 0 ? `${sideNames[side]} failed ${count(failedReads)} of ${count(reads)} reads` : "");
+function showComparison(card, comparison, i) {
+  const box = card.querySelector(".result").children[i] ?? fromTemplate("comparison", `#${card.id} .result`);
+  setText(box.querySelector(".unit"), comparison.unit);
+  for (const side of sides) {
+    const { value, lowerBound, reads, failedReads } = comparison[side];
+    const row = box.querySelector(`.score.${side}`);
+    setText(row.querySelector("b"), `${lowerBound ? "Over " : ""}${count(value)}`);
+    setText(row.querySelector(".failed"), failedReads > 0 ? `${sideNames[side]} failed ${count(failedReads)} of ${count(reads)} reads` : "");
+  }
 }
 
 function addCard(id) {
   const card = fromTemplate("scenario", "#scenarios");
-  const button = card.querySelector("button");
   card.id = id;
-  button.addEventListener("click", () => {
-    if (button.ariaDisabled === "true") return;
-    button.ariaDisabled = "true";
-    // The next state shows what came of it, or the notice says that the demo does not answer.
-    request(`/demo/scenarios/${id}`, { method: "POST" }).catch(() => {});
+  card.querySelector("button").addEventListener("click", ({ detail: clicks }) => {
+    // The second half of a double click would lose to the first.
+    if (clicks < 2) press(card);
   });
   return card;
+}
+
+// press asks the demo even if the button is dimmed, since only the demo knows what other tabs have started.
+async function press(card) {
+  for (const refusal of document.querySelectorAll(".refusal")) setText(refusal, "");
+  card.querySelector("button").ariaDisabled = "true";
+  try {
+    const response = await request(`/demo/scenarios/${card.id}`, { method: "POST" });
+    if (!response.ok) setText(card.querySelector(".refusal"), `Your press started nothing: ${(await response.text()).trim()}.`);
+  } catch {
+    // The notice says that the demo does not answer.
+  }
 }
