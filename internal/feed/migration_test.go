@@ -124,7 +124,7 @@ func withPsql(t *testing.T, db *pgxpool.Pool, migration string, flags ...string)
 	programs := scalar[string](t, open(t, servers.Postgres(t).URL(), 1), "select setting from pg_config where name = 'BINDIR'")
 	file := filepath.Join(t.TempDir(), "feed.sql")
 	ok(t, os.WriteFile(file, []byte(migration), 0o600))
-	args := append(flags, "--no-psqlrc", "--quiet", "--file", file, directURL(t, db))
+	args := append([]string{"--no-psqlrc", "--quiet", "--file", file, "--dbname", directURL(t, db)}, flags...)
 	output, err := osexec.CommandContext(t.Context(), filepath.Join(programs, "psql"), args...).CombinedOutput()
 	if err != nil || len(output) > 0 {
 		return errors.Join(err, errors.New(string(output)))
