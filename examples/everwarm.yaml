@@ -26,8 +26,14 @@ datasets:
     key: {user_id: int}
     rows: many
     query: |
-      select p.title from follows f join posts p using (author_id)
+      select p.id from follows f join posts p using (author_id)
       where f.user_id = key.user_id order by p.id desc limit 3
     ttl: 1h
     watch: true
-    max_lag: 2s # a post may take this long to show
+  post:
+    key: {id: int}
+    query: |
+      select p.title, (select count(*) from likes l where l.post_id = p.id) as likes
+      from posts p where p.id = key.id
+    ttl: 1h
+    watch: true

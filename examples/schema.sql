@@ -17,6 +17,7 @@ insert into scores select 1 + n % 3, '2027-01-31', 1 + n % 20, n from generate_s
 
 create table posts (id bigint primary key, author_id int not null, region text not null, lang text not null, title text not null);
 create table follows (user_id int, author_id int, primary key (user_id, author_id));
+create table likes (post_id bigint references posts, user_id int, primary key (post_id, user_id));
 create index on posts (region, lang, id);
 create index on posts (author_id, id);
 create index on follows (author_id);

@@ -9,32 +9,23 @@ import (
 	"strings"
 	"time"
 
+	"github.com/everwarm/everwarm/examples/cache"
 	"github.com/everwarm/everwarm/examples/internal/connect"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/ranking"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
-type gameDay struct {
-	Game int
-	Day  dataset.Date
-}
-
-type standing struct {
-	Name  string
-	Score int64
-}
-
 func main() { connect.Run(show) }
 
 func show(client *reader.Client) error {
-	boards, err := ranking.For[gameDay, int64](client, dataset.Def[gameDay, standing]{Name: "leaderboard"})
+	boards, err := cache.NewLeaderboardReader(client)
 	if err != nil {
 		return err
 	}
 	const me = 6
 	ctx := context.Background()
-	key := gameDay{Game: 1, Day: dataset.Date{Year: 2027, Month: time.January, Day: 31}}
+	key := cache.LeaderboardKey{Game: 1, Day: dataset.Date{Year: 2027, Month: time.January, Day: 31}}
 
 	top, err := boards.Page(ctx, key, 0, 3) // offset and limit
 	if err != nil {
@@ -66,7 +57,7 @@ func show(client *reader.Client) error {
 	return nil
 }
 
-func list(answer ranking.Answer[standing]) string {
+func list(answer ranking.Answer[cache.Leaderboard]) string {
 	var lines []string
 	for _, row := range answer.Rows {
 		lines = append(lines, fmt.Sprintf("#%d %s %d", row.Rank, row.Value.Name, row.Value.Score))

@@ -7,20 +7,15 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/everwarm/everwarm/examples/cache"
 	"github.com/everwarm/everwarm/examples/internal/connect"
-	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
-
-type product struct {
-	Name, Price, Category string
-	Reviews               int
-}
 
 func main() { connect.Run(show) }
 
 func show(client *reader.Client) error {
-	products, err := reader.For(client, dataset.Def[int64, product]{Name: "product"})
+	products, err := cache.NewProductReader(client)
 	if err != nil {
 		return err
 	}

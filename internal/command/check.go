@@ -52,7 +52,7 @@ func (a *app) check(ctx context.Context, _ []string) error {
 		return err
 	}
 	findings := slices.Concat([]finding{{severityOK, "config", a.path + ": " + counted(len(a.datasets), "dataset")}},
-		a.checkRedis(ctx), a.checkGoRankings(ctx), a.checkPostgres(ctx))
+		a.checkRedis(ctx), a.checkGoSQL(ctx), a.checkPostgres(ctx))
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -81,10 +81,10 @@ func (a *app) checkSQL(ctx context.Context, def definition) finding {
 	return verdict(def.Name+" SQL", err, "prepares")
 }
 
-// checkGoRankings needs no database in the file, since each has a pool of its own.
-func (a *app) checkGoRankings(ctx context.Context) (findings []finding) {
+// checkGoSQL checks the datasets from postgres.Define. It needs no database in the file, since each has a pool of its own.
+func (a *app) checkGoSQL(ctx context.Context) (findings []finding) {
 	for _, def := range a.datasets {
-		if def.sql == nil && def.isRanking() {
+		if def.sql == nil && def.Check != nil {
 			findings = append(findings, a.checkSQL(ctx, def))
 		}
 	}

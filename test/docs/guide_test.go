@@ -1,6 +1,11 @@
 package docs
 
 import (
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,7 +28,7 @@ func TestGuide(t *testing.T) {
 	u := newUser(t, "examples/schema.sql", "./examples/...")
 	guide, config := u.read("docs/guide.md"), u.read("examples/everwarm.yaml")
 	sources := config
-	for _, file := range []string{"schema.sql", "product/main.go", "leaderboard/main.go", "feed/homepage/homepage.go"} {
+	for _, file := range []string{"schema.sql", "cache/cache.go", "product/main.go", "leaderboard/main.go", "timeline/site.go", "timeline/site_test.go"} {
 		sources += u.read("examples/" + file)
 	}
 	for _, quoted := range slices.Concat(blocks(guide, "yaml"), blocks(guide, "sql"), blocks(guide, "go")) {
@@ -40,8 +45,64 @@ func TestGuide(t *testing.T) {
 	if report := u.run("./refresher", "check"); regexp.MustCompile(`(?m)^warn\w* +leaderboard`).MatchString(report) {
 		t.Errorf("check finds fault with the guide's ranking or its indexes:\n%s", report)
 	}
-	u.replay(strings.Join(blocks(guide, "console"), ""), 10)
+	// The guide runs in a folder beside the examples. A copy of the generated file stands for theirs.
+	if err := os.CopyFS(filepath.Join(u.dir, "cache"), os.DirFS(filepath.Join(u.root, "examples/cache"))); err != nil {
+		t.Fatal(err)
+	}
+	address := freeAddress(t)
+	u.env = append(u.env, "SITE_ADDRESS="+address)
+	site := u.command("./timeline")
+	if err := site.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = site.Wait() })
+	transcript := strings.Join(blocks(guide, "console"), "")
+	u.replay(strings.NewReplacer("../examples/", "", "localhost:8080", address).Replace(transcript), 10)
 	u.expect(u.run("./refresher", "refresh", "leaderboard", "--where", "game=1"), "Queued a refresh of 1 id of leaderboard.\n")
+
+	// These are the examples that the guide leaves out.
+	u.replay(`$ ./feed
+Post 50 and 4 more, from redis
+Post 50 and 4 more, from local
+$ psql -q "$DATABASE_URL" -c "insert into posts values (51, 1, 'eu', 'de', 'News')"
+$ ./feed
+News and 4 more, from redis
+News and 4 more, from local
+`, 3)
+}
+
+// TestStandalone starts the example twice, as a deployment would, on servers that no refresher has seen.
+func TestStandalone(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, "examples/schema.sql", "./examples/standalone")
+	u.expect(u.run("./standalone"), "Product 7 has 3 reviews\nProduct 7 has 4 reviews\n")
+	u.expect(u.run("./standalone"), "Product 7 has 4 reviews\nProduct 7 has 5 reviews\n")
+	var claimed string
+	if err := u.db.QueryRow(t.Context(), "select name from everwarm_feed_standalone.datasets").Scan(&claimed); err != nil || claimed != "rating" {
+		t.Errorf("its worker has followed %q: %v", claimed, err)
+	}
+}
+
+func freeAddress(t *testing.T) string {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+// curl does what the guide's two uses of that command do. It returns "" if the site is not up yet.
+func (u *user) curl(args []string) string {
+	address := "http://" + args[len(args)-1]
+	request := must(http.NewRequest(http.MethodGet, address, nil))(u.t)
+	if i := slices.Index(args, "-d"); i >= 0 {
+		request = must(http.NewRequest(http.MethodPost, address, strings.NewReader(args[i+1])))(u.t)
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return ""
+	}
+	defer response.Body.Close()
+	return string(must(io.ReadAll(response.Body))(u.t))
 }
 
 // replay types each command of a console transcript, until it prints what the transcript shows.
@@ -57,8 +118,16 @@ func (u *user) replay(transcript string, minCommands int) {
 			continue
 		}
 		args, got := strings.Fields(command), ""
+		run := func() string { return u.run(args[0], args[1:]...) }
+		if args[0] == "curl" {
+			run = func() string { return u.curl(args[1:]) }
+		}
+		if slices.Contains(args, "-d") { // The page after a write must show it the first time.
+			u.expect(run(), want)
+			continue
+		}
 		sandboxtest.Eventually(t, command+" to print "+want, func() bool {
-			if next := u.run(args[0], args[1:]...); next != got {
+			if next := run(); next != got {
 				got = next
 				t.Logf("%s printed %q", command, got)
 			}

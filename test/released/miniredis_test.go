@@ -1,6 +1,4 @@
-// Package unittest shows how to test code that uses everwarm with no servers:
-// miniredis stands in for Redis, and a map for the database.
-package unittest
+package released
 
 import (
 	"context"
@@ -57,7 +55,8 @@ func newShop(t *testing.T) *shop {
 	return s
 }
 
-func TestANewPriceShowsAtOnce(t *testing.T) {
+// The second release told users to test their own code in this way.
+func TestAUsersTestOnMiniredisStillPasses(t *testing.T) {
 	s := newShop(t)
 	if _, err := s.prices.Get(t.Context(), 7); !errors.Is(err, reader.ErrNotFound) {
 		t.Fatalf("before the insert: got %v, want ErrNotFound", err)
