@@ -88,7 +88,10 @@ func isPlain(oid int) bool {
 	}, oid)
 }
 
-func (in *inference) isCount(n *node) bool { return in.BuiltIns[n.Int("aggfnoid")].Name == "count" }
+// isCount reports whether an expression counts the rows of the query that it stands in.
+func (in *inference) isCount(n *node) bool {
+	return in.BuiltIns[n.Int("aggfnoid")].Name == "count" && n.Int("agglevelsup") == 0
+}
 
 func (in *inference) aggregate(s *scope, n *node) Facts {
 	const anyNonArray = 2776
