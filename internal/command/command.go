@@ -90,7 +90,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.InitDefaultHelpFlag()
 	root.InitDefaultVersionFlag()
 	root.AddCommand(
-		a.initCommand(), a.runCommand(), a.gatewayCommand(), a.checkCommand(),
+		a.initCommand(), a.generateCommand(), a.runCommand(), a.gatewayCommand(), a.checkCommand(),
 		a.getCommand(), a.refreshCommand(), a.invalidateCommand(), a.inspectCommand(),
 		a.statusCommand(), a.hotCommand(), a.verifyCommand(), a.bloomCommand(), a.feedCommand(),
 	)

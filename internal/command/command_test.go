@@ -54,7 +54,7 @@ func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	s.run("--help").exits(0, "Exit codes:", "3 get: an id does not exist")
 	s.run("help feed sql").exits(0, "refresher feed sql >")
 	for _, command := range []string{
-		"run", "check", "get", "refresh", "invalidate", "inspect", "status", "hot", "verify", "bloom rebuild", "feed install", "feed uninstall", "feed sql",
+		"generate", "run", "check", "get", "refresh", "invalidate", "inspect", "status", "hot", "verify", "bloom rebuild", "feed install", "feed uninstall", "feed sql",
 	} {
 		help := s.run(command+" --help").exits(0, "--config").stdout
 		if !regexp.MustCompile(`Examples:\n.*refresher `+command).MatchString(help) || strings.Contains(help, "--json") == (command == "run") {

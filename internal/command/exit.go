@@ -24,7 +24,7 @@ const exitCodes = `Exit codes:
   1    the work failed, or some of it did
   2    the command line, the configuration or an id is wrong; nothing was done
   3    get: an id does not exist
-  4    check or verify found a fault
+  4    check, verify or generate --check found a fault
   130  a signal ended the command early`
 
 // exitError is an error with its exit code, and what the user can do about it.

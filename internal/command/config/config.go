@@ -47,25 +47,14 @@ func Load(path string) (*File, error) {
 		return nil, err
 	}
 	f := &File{Listen: defaultListen}
-	err = root.decodeSettings(decoders{
-		"redis":      into(&f.Redis, node.redisURL),
-		"queue":      into(&f.Queue, node.redisURL),
-		"postgres":   f.decodePostgres,
-		"prefix":     into(&f.Prefix, node.namespace),
-		"deployment": into(&f.Deployment, node.namespace),
-		"listen":     into(&f.Listen, node.address),
-		"gateway":    into(&f.gateway, node.gateway),
-		"datasets":   into(&f.Datasets, node.datasets),
-		"guard":      into(&f.Guard, node.guard),
-	})
-	if err != nil {
+	if err := root.decodeSettings(f.decoders()); err != nil {
 		return nil, err
 	}
 	if f.Redis == "" {
 		return nil, root.lookup("redis").errorf("needs a URL, as in redis: redis://localhost:6379")
 	}
 	if f.postgres == "" && f.postgresErr == nil {
-		f.postgresErr = root.lookup("postgres").errorf("needs a URL, as in postgres: ${DATABASE_URL}")
+		f.postgresErr = root.noPostgres()
 		if _, written := root.doc.decoded["postgres"]; !written && len(f.Datasets) > 0 && f.gateway == nil {
 			return nil, f.postgresErr
 		}
@@ -80,6 +69,47 @@ func Load(path string) (*File, error) {
 	}
 	f.Deployment = cmp.Or(f.Deployment, f.Prefix)
 	return f, nil
+}
+
+// LoadQueries is like Load, but reads only the datasets and the postgres setting.
+// The variables of the other settings, such as Redis's URL, need not be set.
+func LoadQueries(path string) (*File, error) {
+	root, err := readDocument(path)
+	if err != nil {
+		return nil, err
+	}
+	f := new(File)
+	known := f.decoders()
+	for name := range known {
+		if name != "postgres" && name != "datasets" {
+			known[name] = func(node) error { return nil }
+		}
+	}
+	if err := root.decodeSettings(known); err != nil {
+		return nil, err
+	}
+	if f.postgres == "" && f.postgresErr == nil {
+		f.postgresErr = root.noPostgres()
+	}
+	return f, nil
+}
+
+func (f *File) decoders() decoders {
+	return decoders{
+		"redis":      into(&f.Redis, node.redisURL),
+		"queue":      into(&f.Queue, node.redisURL),
+		"postgres":   f.decodePostgres,
+		"prefix":     into(&f.Prefix, node.namespace),
+		"deployment": into(&f.Deployment, node.namespace),
+		"listen":     into(&f.Listen, node.address),
+		"gateway":    into(&f.gateway, node.gateway),
+		"datasets":   into(&f.Datasets, node.datasets),
+		"guard":      into(&f.Guard, node.guard),
+	}
+}
+
+func (n node) noPostgres() error {
+	return n.lookup("postgres").errorf("needs a URL, as in postgres: ${DATABASE_URL}")
 }
 
 func (f *File) decodePostgres(n node) error {
