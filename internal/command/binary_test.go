@@ -2,6 +2,8 @@ package command_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
@@ -88,10 +90,12 @@ func TestBinary(t *testing.T) {
 	run("status").exits(0, "No refresher is alive")
 
 	// No setting for traces stops it or is logged, and a crash does not look like a wrong configuration.
+	nowhere := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(nowhere.Close)
 	certificate := sandboxtest.Redis(t, sandbox.RedisOptions{TLS: true}).CAFile
 	for _, setting := range []string{"OTEL_EXPORTER_OTLP_CERTIFICATE=" + certificate, "OTEL_BSP_MAX_QUEUE_SIZE=-1", "OTEL_EXPORTER_OTLP_HEADERS=Authorization: hunter2"} {
 		crashing, log := prepare("run")
-		crashing.Env = append(crashing.Env, "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:1", "OTEL_TRACES_SAMPLER=always_off", setting)
+		crashing.Env = append(crashing.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+nowhere.URL, "OTEL_TRACES_SAMPLER=always_off", setting)
 		s.must(crashing.Start())
 		log.await(t, "check the OTEL_ variables")
 		log.awaitReady(t)

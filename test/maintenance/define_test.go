@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/everwarm/everwarm/internal/testbed"
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
@@ -34,6 +37,27 @@ func TestDefineLoadsListsAndWatchesByOneText(t *testing.T) {
 	s.awaitPrice(r, 1, 8)
 	s.table.Set(1, 9)
 	s.awaitPrice(r, 1, 9)
+}
+
+// Each replica of a program that has no separate refresher installs the feed as it starts.
+func TestReplicasCanInstallAtOnceAndAgainWhileATableIsWritten(t *testing.T) {
+	s := onSingle(t, 1)
+	def, feed := watchingAll[int64](s, "select price as n from TABLE where id = key.id"), s.feed()
+	installAtOnce := func() {
+		var replicas errgroup.Group
+		for range 3 {
+			replicas.Go(func() error { return feed.Install(t.Context(), def) })
+		}
+		must(t, replicas.Wait())
+	}
+	installAtOnce()
+	must(t, pgx.BeginFunc(t.Context(), s.table.DB, func(tx pgx.Tx) error {
+		_, err := tx.Exec(t.Context(), s.table.SQL("update TABLE set price = 5"))
+		installAtOnce()
+		return err
+	}))
+	s.serve(def)
+	awaitNumber(s, testbed.For(s.Client(reader.Config{}), def), 1, 5)
 }
 
 func TestDefineLoadsAListIntoAnySlice(t *testing.T) {
