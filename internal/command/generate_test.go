@@ -37,7 +37,8 @@ func typedColumns() [][3]string {
 		{"json", `{"a": [1.50, null]}`, "json.RawMessage"}, {"jsonb", "null", "json.RawMessage"},
 		{"text", "é", "string"}, {"char(3)", "a", "string"}, {"inet", "10.0.0.1", "string"}, {"int4range", "[1,3)", "string"}, {"point", "(1,2)", "string"},
 		{"mood", "glad", "string"}, {"positive", "3", "int64"}, {"pair", "(1,x)", "string"}, {"int2vector", "1 2", "string"},
-		{"int[]", "{{1,NULL},{3,4}}", "[]any"}, {"mood[]", "{glad,NULL}", "[]any"}, {"jsonb[]", `{"{\"a\": 1}",NULL}`, "[]any"}, {"grid", "{1}", "[]any"},
+		{"int[][]", "{{1,NULL},{3,4}}", "[]any"}, {"mood[]", "{glad,NULL}", "[]*string"},
+		{"jsonb[]", `{"{\"a\": 1}",NULL}`, "[]json.RawMessage"}, {"grid", "{1}", "[]any"},
 	}
 }
 
@@ -46,7 +47,7 @@ func TestGeneratedCodeReadsWhatARefresherStores(t *testing.T) {
 	for i, c := range typedColumns() {
 		definitions, values = append(definitions, fmt.Sprintf("c%d %s not null", i, c[0])), append(values, "'"+c[1]+"'")
 		nullable = append(nullable, fmt.Sprintf("maybe.c%d as n%[1]d", i))
-		if c[2] != "[]any" {
+		if !strings.HasSuffix(c[0], "[]") && c[0] != "grid" {
 			nullable = append(nullable, fmt.Sprintf("array[maybe.c%d, null] as a%[1]d", i))
 		}
 	}

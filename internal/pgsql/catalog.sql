@@ -18,5 +18,7 @@ with recursive named(oid) as (
 )
 select json_build_object(
 	'NotNull', (select json_object_agg(root, numbers) from (select root, array_agg(attnum) as numbers from not_null group by root) as tables),
+	'Flat', (select json_object_agg(attrelid, numbers) from (
+		select attrelid, array_agg(attnum) as numbers from pg_attribute join named on oid = attrelid where attndims = 1 group by attrelid) as tables),
 	'BuiltIns', (select json_object_agg(oid, json_build_object('Name', proname, 'Types', (prorettype || proargtypes::oid[])::bigint[]))
 		from pg_proc join named using (oid) where oid < 16384))::text

@@ -19,7 +19,8 @@ type Facts uint8
 const (
 	// NotNull says that no value is NULL.
 	NotNull Facts = 1 << iota
-	// Flat says that an array has at most one dimension. Postgres does not enforce what a table declares of that.
+	// Flat says that an array has at most one dimension. A table's column is taken at its declaration,
+	// which Postgres does not enforce; a read of a deeper array then fails.
 	Flat
 	// ItemsNotNull says that no element of an array is NULL.
 	ItemsNotNull
@@ -34,6 +35,8 @@ func (f Facts) Has(fact Facts) bool { return f&fact != 0 }
 type Catalog struct {
 	// NotNull lists the numbers of each table's columns in which no row can have a NULL.
 	NotNull map[int][]int
+	// Flat lists those that are declared as arrays of one dimension.
+	Flat map[int][]int
 	// BuiltIns leaves out the users' functions.
 	BuiltIns map[int]Function
 }
@@ -132,7 +135,8 @@ func (in *inference) column(s *scope, position, number int) Facts {
 	}
 	switch entry.Int("rtekind") {
 	case tableEntry:
-		return when(slices.Contains(in.NotNull[entry.Int("relid")], number), NotNull)
+		table := entry.Int("relid")
+		return when(slices.Contains(in.NotNull[table], number), NotNull) | when(slices.Contains(in.Flat[table], number), Flat)
 	case subqueryEntry:
 		return in.output(&scope{entry.Field("subquery"), s}, number)
 	case joinEntry:
