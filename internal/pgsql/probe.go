@@ -29,7 +29,21 @@ func (s SQL) probePart(ctx context.Context, conn *pgx.Conn, index int) (*probe, 
 	}
 	// A test for NULL would leave the parameter without a type.
 	text := regexp.MustCompile(partPattern(s.Key[index])+`(\s+is\s+(?:not\s+)?null\b)`).ReplaceAllString(s.Query, "null$1")
-	text = s.withoutKey(regexp.MustCompile(partPattern(s.Key[index])).ReplaceAllLiteralString(text, "$1"), untypedNull)
+	between := regexp.MustCompile(partPattern(s.Key[index])).Split(text, -1)
+	p, err := s.tryProbe(ctx, conn, strings.Join(between, "$1"))
+	// One parameter cannot have two types, as it would if the part is selected as well as compared. Each mention is then tried alone.
+	for i := 1; p == nil && err == nil && len(between) > 2 && i < len(between); i++ {
+		p, err = s.tryProbe(ctx, conn, strings.Join(between[:i], untypedNull)+"$1"+strings.Join(between[i:], untypedNull))
+		if p != nil && p.parameter == pgtype.TextOID {
+			p = nil
+		}
+	}
+	return p, err
+}
+
+// tryProbe returns nil if Postgres refuses the query, or finds no parameter in it.
+func (s SQL) tryProbe(ctx context.Context, conn *pgx.Conn, query string) (*probe, error) {
+	text := s.withoutKey(query, untypedNull)
 	described, err := conn.PgConn().Prepare(ctx, "", text, nil)
 	if SQLState(err) != "" || (err == nil && len(described.ParamOIDs) != 1) {
 		return nil, nil

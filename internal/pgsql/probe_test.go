@@ -63,6 +63,17 @@ func TestTextThatIsNoLabelOfAnEnumIsNoKey(t *testing.T) {
 	}
 }
 
+func TestATextPartThatIsAlsoSelectedStillTakesTheTypeOfItsColumn(t *testing.T) {
+	t.Parallel()
+	db := database(t, `create extension citext; create type kind as enum ('a'); create table t (k kind, c citext); insert into t values ('a', 'A')`)
+	for _, column := range []string{"k", "c"} {
+		got, err := postgres.Load[string, string](db, "select key.id from t where "+column+" = key.id")(t.Context(), []string{"a", "typo"})
+		if err != nil || fmt.Sprint(got) != "map[a:a]" {
+			t.Errorf("%s: got %v, %v", column, got, err)
+		}
+	}
+}
+
 func TestLoadsFollowTheDefaultsOfTheirDatabase(t *testing.T) {
 	t.Parallel()
 	db := database(t, "")
