@@ -262,7 +262,9 @@ func TestABoardIsSetMovedAndFailed(t *testing.T) {
 	is(t, r.Invalidate(t.Context(), "chess"), nil)
 	equal(t, [2]bool{set.Invalidated("chess"), set.Refreshed("chess")}, [2]bool{true, false})
 	set.Fail("chess", errDown)
-	is(t, errorOf(r.Page(t.Context(), "chess", 0, 1)), reader.ErrUnavailable, errDown)
+	page, err = r.Page(t.Context(), "chess", 0, 1)
+	is(t, err, reader.ErrUnavailable, errDown)
+	equal(t, page.Source.String(), "none")
 	set.FailAll(errDown)
 	is(t, errorOf(r.Rank(t.Context(), "go", "a")), reader.ErrUnavailable, errDown)
 }

@@ -104,7 +104,7 @@ func (r *Reader[K, M, V]) Rank(ctx context.Context, key K, member M) (Answer[V],
 func (r *Reader[K, M, V]) Around(ctx context.Context, key K, member M, n int) (Answer[V], error) {
 	text, err := r.text(member)
 	if err != nil {
-		return Answer[V]{}, err
+		return failed[V](), err
 	}
 	q, err := board.Around(text, n)
 	return r.ask(ctx, key, q, err)
@@ -116,7 +116,7 @@ func (r *Reader[K, M, V]) Among(ctx context.Context, key K, members []M) (Answer
 	for i, member := range members {
 		var err error
 		if texts[i], err = r.text(member); err != nil {
-			return Answer[V]{}, err
+			return failed[V](), err
 		}
 	}
 	q, err := board.Among(texts...)
@@ -134,15 +134,15 @@ func (r *Reader[K, M, V]) text(member M) (string, error) {
 // ask answers a question, unless it has been refused.
 func (r *Reader[K, M, V]) ask(ctx context.Context, key K, q board.Question, refusal error) (Answer[V], error) {
 	if refusal != nil {
-		return Answer[V]{}, fmt.Errorf("%w: %w", reader.ErrBadKey, refusal)
+		return failed[V](), fmt.Errorf("%w: %w", reader.ErrBadKey, refusal)
 	}
 	id, err := r.keys.ID(key)
 	if err != nil {
-		return Answer[V]{}, err
+		return failed[V](), err
 	}
 	result, err := r.read(ctx, id, q)
 	if err != nil {
-		return Answer[V]{}, err
+		return failed[V](), err
 	}
 	rows := result.Rows.([]Row[V])
 	if result.Shared && !r.shared {
@@ -150,6 +150,9 @@ func (r *Reader[K, M, V]) ask(ctx context.Context, key K, q board.Question, refu
 	}
 	return Answer[V]{Size: result.Size, Rows: rows, Stale: result.Stale, Source: reader.Source(result.Source), Age: result.Age}, nil
 }
+
+// failed returns the answer that goes with an error. The zero Source would be the local cache.
+func failed[V any]() Answer[V] { return Answer[V]{Source: reader.Source(dataset.ReadFailed)} }
 
 func (r *Reader[K, M, V]) decode(answer *board.Answer) (any, int, error) {
 	rows, bytes := make([]Row[V], len(answer.Rows)), 0
