@@ -31,7 +31,10 @@ func (f *Feed) SQL(ctx context.Context, datasets []*spec.Dataset) (string, error
 	plans := map[string]*plan{}
 	for _, d := range datasets {
 		if plans[d.Name] = nil; d.Watched() {
-			var err error
+			err := f.checkOrigin(ctx, d)
+			if err != nil {
+				return "", err
+			}
 			if plans[d.Name], err = f.makePlan(ctx, d); err != nil {
 				return "", &DatasetError{d.Name, err}
 			}

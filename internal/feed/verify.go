@@ -24,6 +24,9 @@ func (f *Feed) Check(ctx context.Context, d *spec.Dataset) error {
 // That is the installed plan, unless a migration or a new query has outdated it.
 // Most such changes need nothing new of the triggers, so a new plan is tried.
 func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, seen catalog, err error) {
+	if err := f.checkOrigin(ctx, d); err != nil {
+		return nil, nil, err
+	}
 	if p, err = f.installedPlan(ctx, d); err != nil {
 		return nil, nil, err
 	}
@@ -48,6 +51,22 @@ func (f *Feed) verify(ctx context.Context, d *spec.Dataset) (p *plan, seen catal
 		}
 	}
 	return nil, nil, fmt.Errorf("dataset %q: the definitions of its tables keep changing", d.Name)
+}
+
+// checkOrigin fails with ErrNotInstalled if a dataset is known to load from other tables than the feed would watch.
+func (f *Feed) checkOrigin(ctx context.Context, d *spec.Dataset) error {
+	if d.Origin == nil {
+		return nil
+	}
+	loaded, err := d.Origin(ctx)
+	if err != nil {
+		return err
+	}
+	watched, err := f.Origin(ctx)
+	if err == nil && watched != loaded {
+		err = fmt.Errorf("dataset %q: %w: it loads from %s, and the feed watches %s; give both the same", d.Name, ErrNotInstalled, loaded, watched)
+	}
+	return err
 }
 
 // outdated says why a plan no longer fits, or returns "".

@@ -18,7 +18,8 @@ import (
 
 // Define makes a whole dataset from its SQL. The Def that it returns loads from db with its
 // Query, and lists its keys with its KeysQuery, if it has one. The same text tells the change feed
-// what to watch and the fleet when the definition has changed, so it needs no Version. It does no I/O.
+// what to watch and the fleet when the definition has changed. Change Version only to have cached
+// values reloaded for another reason, such as a new optional field of V. It does no I/O.
 //
 // Query selects the rows of one key. It names a struct's fields in snake case, as in key.game_id
 // for GameID, and any other key as key.id. A row fills a struct, a map or a json.RawMessage, or

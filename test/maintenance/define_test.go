@@ -2,6 +2,7 @@ package maintenance_test
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/everwarm/everwarm/pkg/dataset"
 	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
+	"github.com/everwarm/everwarm/pkg/worker"
 )
 
 func TestDefineLoadsListsAndWatchesByOneText(t *testing.T) {
@@ -58,6 +60,24 @@ func TestReplicasCanInstallAtOnceAndAgainWhileATableIsWritten(t *testing.T) {
 	}))
 	s.serve(def)
 	awaitNumber(s, testbed.For(s.Client(reader.Config{}), def), 1, 5)
+}
+
+func TestAFeedRefusesADatasetThatLoadsFromAnotherDatabase(t *testing.T) {
+	s := onSingle(t, 1)
+	const query = "select price as n from TABLE where id = key.id"
+	s.install(watchingAll[int64](s, query))
+	url, err := servers.Postgres(t).NewDatabase(t.Context())
+	must(t, err)
+	elsewhere := postgres.Define(testbed.Pool(t, url), watchingAll[int64](s, query))
+
+	w, err := worker.New(s.RDB, worker.Config{Prefix: s.Prefix, Feed: s.feed(), Logger: s.Log.Logger()})
+	must(t, err)
+	must(t, w.Add(elsewhere))
+	for _, err := range []error{s.feed().Install(t.Context(), elsewhere), w.Run(t.Context())} {
+		if !errors.Is(err, postgres.ErrNotInstalled) || !strings.Contains(err.Error(), "it loads from the database") {
+			t.Errorf("got %v", err)
+		}
+	}
 }
 
 func TestDefineLoadsAListIntoAnySlice(t *testing.T) {
