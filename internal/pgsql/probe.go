@@ -31,14 +31,23 @@ func (s SQL) probePart(ctx context.Context, conn *pgx.Conn, index int) (*probe, 
 	text := regexp.MustCompile(partPattern(s.Key[index])+`(\s+is\s+(?:not\s+)?null\b)`).ReplaceAllString(s.Query, "null$1")
 	between := regexp.MustCompile(partPattern(s.Key[index])).Split(text, -1)
 	p, err := s.tryProbe(ctx, conn, strings.Join(between, "$1"))
-	// One parameter cannot have two types, as it would if the part is selected as well as compared. Each mention is then tried alone.
-	for i := 1; p == nil && err == nil && len(between) > 2 && i < len(between); i++ {
-		p, err = s.tryProbe(ctx, conn, strings.Join(between[:i], untypedNull)+"$1"+strings.Join(between[i:], untypedNull))
-		if p != nil && p.parameter == pgtype.TextOID {
-			p = nil
+	if p != nil || err != nil || len(between) <= 2 {
+		return p, err
+	}
+	// One parameter cannot have two types, as it would if the part is selected as well as compared.
+	// So each mention is tried alone, and its type counts if it suits all the others too.
+	for i := 1; i < len(between); i++ {
+		p, err := s.tryProbe(ctx, conn, strings.Join(between[:i], untypedNull)+"$1"+strings.Join(between[i:], untypedNull))
+		if err != nil {
+			return nil, err
+		} else if p == nil || p.parameter == pgtype.TextOID {
+			continue
+		}
+		if whole, err := s.tryProbe(ctx, conn, strings.Join(between, "("+p.cast("$1::text")+")")); whole != nil || err != nil {
+			return p, err
 		}
 	}
-	return p, err
+	return nil, nil
 }
 
 // tryProbe returns nil if Postgres refuses the query, or finds no parameter in it.

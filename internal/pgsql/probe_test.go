@@ -74,6 +74,17 @@ func TestATextPartThatIsAlsoSelectedStillTakesTheTypeOfItsColumn(t *testing.T) {
 	}
 }
 
+func TestATextPartThatIsUsedAsSeveralTypesStaysText(t *testing.T) {
+	t.Parallel()
+	db := database(t, `create type one as enum ('a'); create type two as enum ('a'); create table t (x one, y two, tag text); insert into t values ('a', 'a', 'A')`)
+	for _, condition := range []string{"x = key.id::one or tag = key.id", "x = key.id::one and tag = upper(key.id)", "x = key.id::one and y = key.id::two"} {
+		got, err := postgres.Load[string, string](db, "select tag from t where "+condition)(t.Context(), []string{"a"})
+		if err != nil || got["a"] != "A" {
+			t.Errorf("%s: got %v, %v", condition, got, err)
+		}
+	}
+}
+
 func TestLoadsFollowTheDefaultsOfTheirDatabase(t *testing.T) {
 	t.Parallel()
 	db := database(t, "")
