@@ -45,8 +45,9 @@ type Dataset struct {
 	mu      sync.Mutex
 	many    bool
 	keys    map[string]*Key
-	failure error // of every key
 	changes []change
+
+	loadFailure, changeFailure error // of every key
 }
 
 // Key is what has been set for one id.
@@ -57,19 +58,26 @@ type Key struct {
 }
 
 // Verb says what a change does.
-type Verb string
+type Verb uint8
 
 // The verbs.
 const (
-	Refresh    Verb = "refresh"
-	Invalidate Verb = "invalidate"
+	Refresh Verb = iota
+	RefreshAndWait
+	Invalidate
 )
 
-// change is a call that has succeeded, for one id or for those that match a pattern.
+func (v Verb) String() string { return [...]string{"refresh", "refresh", "invalidate"}[v] }
+
+// change is a call that has succeeded, for some ids or for those that match a pattern.
 type change struct {
 	verb    Verb
-	id      string
+	ids     []string
 	pattern *cachekey.Pattern
+}
+
+func (c change) covers(id string) bool {
+	return slices.Contains(c.ids, id) || c.pattern != nil && c.pattern.Matches(id)
 }
 
 // Edit calls edit with the key of an id, while no other call sees it.
@@ -86,11 +94,18 @@ func (d *Dataset) key(id string) *Key {
 	return d.keys[id]
 }
 
-// FailAll makes every key fail with err, unless that is nil.
-func (d *Dataset) FailAll(err error) {
+// FailLoads makes every key's load fail with err, unless that is nil.
+func (d *Dataset) FailLoads(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.failure = err
+	d.loadFailure = err
+}
+
+// FailChanges makes every change fail with err, unless that is nil.
+func (d *Dataset) FailChanges(err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.changeFailure = err
 }
 
 // Get returns the payload of an id, which is empty if it is absent. Unless latest is set, a stale one comes first.
@@ -98,15 +113,16 @@ func (d *Dataset) Get(ctx context.Context, id string, latest bool) (payload stri
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	k := d.key(id)
-	switch {
-	case ctx.Err() == nil && k.Stale != "" && !latest:
-		return k.Stale, true, nil
-	case k.Value == "" && d.many:
-		payload = codec.EmptyList
-	default:
-		payload = k.Value
+	payload, stale = k.Value, k.Stale != "" && !latest
+	if stale {
+		payload = k.Stale
+	} else {
+		err = cmp.Or(d.loadFailure, k.Failure)
 	}
-	return payload, false, cmp.Or(ctx.Err(), d.failure, k.Failure)
+	if d.many && (payload == "" || payload == codec.Nil) {
+		payload = codec.EmptyList
+	}
+	return payload, stale, cmp.Or(ctx.Err(), err)
 }
 
 // Ask answers a question about a board.
@@ -114,46 +130,40 @@ func (d *Dataset) Ask(ctx context.Context, id string, q board.Question) (board.A
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	k := d.key(id)
-	if err := cmp.Or(ctx.Err(), d.failure, k.Failure); err != nil || k.Board.Member == "" {
+	if err := cmp.Or(ctx.Err(), d.loadFailure, k.Failure); err != nil || k.Board.Member == "" {
 		return board.Answer{}, err
 	}
 	return k.Board.Ask(q)
 }
 
-// Change records a change to some ids, or to those that match a pattern if there is one, and
-// drops their stale values. It passes fail the index of each id that has a failure.
+// Change records a change to some ids, or to those that match a pattern if there is one. It drops
+// their stale values, unless the verb only asks for a load. It passes fail the index of each id whose load it waits for in vain.
 func (d *Dataset) Change(ctx context.Context, verb Verb, ids []string, pattern *cachekey.Pattern, fail func(int, error)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if err := cmp.Or(ctx.Err(), d.failure); err != nil {
+	if err := cmp.Or(ctx.Err(), d.changeFailure); err != nil {
 		return err
 	}
+	c := change{verb: verb, pattern: pattern}
 	for i, id := range ids {
-		if k := d.key(id); k.Failure != nil {
-			fail(i, k.Failure)
+		if err := cmp.Or(d.loadFailure, d.key(id).Failure); err != nil && verb == RefreshAndWait {
+			fail(i, err)
 		} else {
-			k.Stale, d.changes = "", append(d.changes, change{verb: verb, id: id})
+			c.ids = append(c.ids, id)
 		}
 	}
-	if pattern != nil {
-		d.changes = append(d.changes, change{verb: verb, pattern: pattern})
-		for id, k := range d.keys {
-			if pattern.Matches(id) {
-				k.Stale = ""
-			}
+	d.changes = append(d.changes, c)
+	for id, k := range d.keys {
+		if verb != Refresh && c.covers(id) {
+			k.Stale = ""
 		}
 	}
 	return nil
 }
 
-// Changed reports whether a change with this verb has covered an id.
-func (d *Dataset) Changed(verb Verb, id string) bool {
+// Changed reports whether a change with one of the verbs has covered an id.
+func (d *Dataset) Changed(id string, verbs ...Verb) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return slices.ContainsFunc(d.changes, func(c change) bool {
-		if c.pattern != nil {
-			return c.verb == verb && c.pattern.Matches(id)
-		}
-		return c.verb == verb && c.id == id
-	})
+	return slices.ContainsFunc(d.changes, func(c change) bool { return slices.Contains(verbs, c.verb) && c.covers(id) })
 }

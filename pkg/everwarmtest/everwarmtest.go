@@ -76,36 +76,40 @@ func (d *Dataset[K, V]) Delete(key K) {
 	d.edit(key, func(k *fake.Key) { k.Value, k.Failure = "", nil })
 }
 
-// SetStale caches an old value for a key. Reads get it with Stale set, also while the key fails, until the
-// key is refreshed or invalidated. Only a read with reader.Latest gets past it, to what Set, Delete or Fail says.
+// SetStale caches an old value for a key. Reads get it with Stale set, also while the key fails. Only a read with
+// reader.Latest gets past it, to what Set, Delete or Fail says. RefreshAndWait and the invalidations drop it.
+// The other refreshes do not, since a real client goes on serving the old value until its load is done.
 func (d *Dataset[K, V]) SetStale(key K, old V) {
 	d.t.Helper()
 	payload := d.encode(old)
 	d.edit(key, func(k *fake.Key) { k.Stale = payload })
 }
 
-// Fail makes the reads, refreshes and invalidations of a key fail with an error that wraps err. As with a
+// Fail makes a key's loads fail, and so its reads and RefreshAndWait, with an error that wraps err. As with a
 // loader's error, it also matches ErrUnavailable, unless it matches ErrBadKey or ErrSchema. A nil err ends the failure.
 func (d *Dataset[K, V]) Fail(key K, err error) {
 	d.t.Helper()
 	d.edit(key, func(k *fake.Key) { k.Failure = err })
 }
 
-// FailAll is Fail for every key, as in an outage. Only FailAll(nil) ends it.
-func (d *Dataset[K, V]) FailAll(err error) { d.fake.FailAll(err) }
+// FailAll is Fail for every key, as when Postgres is down. Only FailAll(nil) ends it.
+func (d *Dataset[K, V]) FailAll(err error) { d.fake.FailLoads(err) }
+
+// FailChanges makes every refresh and invalidation fail, as when Redis is down. A nil err ends that.
+func (d *Dataset[K, V]) FailChanges(err error) { d.fake.FailChanges(err) }
 
 // Refreshed reports whether Refresh, RefreshAndWait, RefreshWhere or RefreshAll has succeeded for a key.
 func (d *Dataset[K, V]) Refreshed(key K) bool {
 	d.t.Helper()
 	id, ok := d.id(key)
-	return ok && d.fake.Changed(fake.Refresh, id)
+	return ok && d.fake.Changed(id, fake.Refresh, fake.RefreshAndWait)
 }
 
 // Invalidated reports whether Invalidate, InvalidateWhere or InvalidateAll has succeeded for a key.
 func (d *Dataset[K, V]) Invalidated(key K) bool {
 	d.t.Helper()
 	id, ok := d.id(key)
-	return ok && d.fake.Changed(fake.Invalidate, id)
+	return ok && d.fake.Changed(id, fake.Invalidate)
 }
 
 func (d *Dataset[K, V]) edit(key K, edit func(*fake.Key)) {

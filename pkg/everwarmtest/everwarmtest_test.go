@@ -86,7 +86,7 @@ func TestReadsGetValuesAbsencesAndFailures(t *testing.T) {
 	equal(t, visits, 2)
 }
 
-func TestAnOutageFailsEveryCallAndFallbackAnswers(t *testing.T) {
+func TestLoadsAndChangesFailApartAndFallbackAnswers(t *testing.T) {
 	def := dataset.Def[string, string]{Name: "banner", Fallback: func(context.Context, string) (string, error) { return "Welcome", nil }}
 	set, r := setUp(t, def)
 	set.Set("eu", "Sale")
@@ -94,6 +94,8 @@ func TestAnOutageFailsEveryCallAndFallbackAnswers(t *testing.T) {
 	e, err := r.Lookup(t.Context(), "eu")
 	is(t, err, nil)
 	equal(t, e, reader.Entry[string]{Value: "Welcome", Stale: true, Source: reader.FromFallback})
+	is(t, r.Invalidate(t.Context(), "us"), nil)
+	set.FailChanges(errDown)
 	is(t, r.Invalidate(t.Context(), "eu"), reader.ErrUnavailable, errDown)
 	is(t, r.RefreshAll(t.Context()), reader.ErrUnavailable, errDown)
 	equal(t, set.Invalidated("eu") || set.Refreshed("eu"), false)
@@ -105,7 +107,7 @@ func TestAnOutageFailsEveryCallAndFallbackAnswers(t *testing.T) {
 	is(t, errorOf(r.Get(t.Context(), "eu")), reader.ErrBadKey)
 }
 
-func TestAStaleValueLastsUntilItsKeyIsChanged(t *testing.T) {
+func TestAStaleValueLastsUntilAChangeThatRulesItOut(t *testing.T) {
 	type page struct{ Game, Number int }
 	key, other := page{1, 1}, page{2, 1}
 	type pages = *reader.Reader[page, int]
@@ -135,7 +137,11 @@ func TestAStaleValueLastsUntilItsKeyIsChanged(t *testing.T) {
 			expect(reader.Latest(ctx), key, 2)
 
 			is(t, change(r), nil)
-			expect(ctx, key, 2)
+			if name == "RefreshAndWait" || strings.HasPrefix(name, "Invalidate") {
+				expect(ctx, key, 2)
+			} else {
+				expect(ctx, key, 1)
+			}
 			equal(t, set.Refreshed(key), strings.HasPrefix(name, "Refresh"))
 			equal(t, set.Invalidated(key), strings.HasPrefix(name, "Invalidate"))
 			all := strings.HasSuffix(name, "All")
@@ -162,10 +168,11 @@ func TestAnAbsentListIsEmptyAndNoLoaderRuns(t *testing.T) {
 		{Name: "timeline", Rows: dataset.Many},
 		postgres.Define(nil, dataset.Def[int64, []int64]{Name: "timeline", Rows: dataset.Many, Query: "select key.id", WatchAll: true}),
 	} {
-		_, r := setUp(t, def)
-		ids, err := r.Get(t.Context(), 7)
+		set, r := setUp(t, def)
+		set.Set(8, nil)
+		found, err := r.GetMany(t.Context(), []int64{7, 8})
 		is(t, err, nil)
-		equal(t, ids, []int64{})
+		equal(t, found, map[int64][]int64{7: {}, 8: {}})
 	}
 }
 

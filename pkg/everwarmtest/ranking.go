@@ -49,6 +49,9 @@ func (r *Ranking[K, M, V]) Fail(key K, err error) {
 // FailAll is as for a Dataset.
 func (r *Ranking[K, M, V]) FailAll(err error) { r.boards.FailAll(err) }
 
+// FailChanges is as for a Dataset.
+func (r *Ranking[K, M, V]) FailChanges(err error) { r.boards.FailChanges(err) }
+
 // Refreshed is as for a Dataset.
 func (r *Ranking[K, M, V]) Refreshed(key K) bool {
 	r.boards.t.Helper()

@@ -30,7 +30,7 @@ func (r *Reader[K, V]) Refresh(ctx context.Context, keys ...K) error {
 // that began after the call. From then on this client reads nothing older. It waits at
 // most the dataset's Timeout for each 500 keys.
 func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
-	return r.change(ctx, fake.Refresh, keys, nil, func(ids []string, fail func(int, error)) error {
+	return r.change(ctx, fake.RefreshAndWait, keys, nil, func(ids []string, fail func(int, error)) error {
 		done, timeout := 0, r.data.Loader.Timeout()
 		if r.ranked { // The timeout is for each piece of a board.
 			timeout = spec.MaxBuild
