@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"reflect"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -18,8 +19,8 @@ import (
 
 // Define makes a whole dataset from its SQL. The Def that it returns loads from db with its
 // Query, and lists its keys with its KeysQuery, if it has one. The same text tells the change feed
-// what to watch and the fleet when the definition has changed. Change Version only to have cached
-// values reloaded for another reason, such as a new optional field of V. It does no I/O.
+// what to watch. The fleet moves to a new definition when that text or V's fields change, so it
+// needs no Version. It does no I/O.
 //
 // Query selects the rows of one key. It names a struct's fields in snake case, as in key.game_id
 // for GameID, and any other key as key.id. A row fills a struct, a map or a json.RawMessage, or
@@ -36,9 +37,10 @@ func Define[K comparable, V any](db *pgxpool.Pool, def dataset.Def[K, V]) datase
 			return setting.Refuse("Keys", "has no effect with postgres.Define, which runs KeysQuery; leave one of them out")
 		case def.Ranking == nil:
 			def.Load = typedLoad[K, V](db, def.Query, def.Rows)
+			def.Version += " " + codec.Shape(reflect.TypeFor[V]()) // It stores only what a V holds.
 		}
 		seal.Put[any](def, spec.Binder(func(d *spec.Dataset) {
-			typed := d.Load // It stores a V, where that of Bind stores the columns.
+			typed := d.Load // Bind replaces it with one that knows no Go type.
 			pgsql.SQL{Key: d.Key, Rows: d.Rows, Query: d.Query, Keys: d.KeysQuery}.Bind(db, d)
 			d.Load = typed
 		}))

@@ -169,7 +169,7 @@ func (c *Client) define(ds *spec.Dataset) error {
 	}
 	known, _ := c.definitions.LoadOrStore(ds.Name, fleet.DefinitionOf(ds))
 	if known != fleet.DefinitionOf(ds) {
-		return fmt.Errorf("dataset %q: this client already loads it with another Version or Query; use a client for each", ds.Name)
+		return fmt.Errorf("dataset %q: this client already loads it with another Version, Query or type; use a client for each", ds.Name)
 	}
 	return nil
 }
