@@ -119,13 +119,20 @@ func (f *Feed) warnings(ctx context.Context, s source) (findings []Finding, err 
 			return nil, err
 		}
 	}
+	advised := false // the index that has just been advised for the query holds the member too
 	for _, lookup := range s.Lookups {
+		if lookup.OfMember && advised {
+			continue
+		}
 		if s.Origin == fromKeys && !lookup.Reverse {
 			continue // The query of keys reads every row anyway.
 		}
-		if indexed, err := f.isIndexed(ctx, lookup); err != nil {
+		indexed, err := f.isIndexed(ctx, lookup)
+		if err != nil {
 			return nil, err
-		} else if !indexed {
+		}
+		advised = !indexed && !lookup.Reverse
+		if !indexed {
 			findings = append(findings, Finding{lookup.Table, indexAdvice(lookup), true})
 		}
 	}

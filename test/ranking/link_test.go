@@ -21,7 +21,8 @@ const teamsQuery = `
 func TestHowEachTableReachesMembers(t *testing.T) {
 	a := newArcade(t, sandbox.Single, 3)
 	a.exec(`create table memberships (player bigint primary key, team text); create index on memberships (team);
-		create table plays (game int, player bigint); create index on plays (game); create table rules (bonus int)`)
+		create table plays (game int, player bigint); create index on plays (game); create table rules (bonus int);
+		create table visits (game int, player bigint)`)
 	f, err := feed.New(a.db, "")
 	must(t, err)
 	const unlinked = "a change has whole boards built again, since no equality links the table to the member!"
@@ -54,6 +55,8 @@ func TestHowEachTableReachesMembers(t *testing.T) {
 		{"player", "select player, count(*) as score from plays where game = key.id group by player", []string{
 			"plays: a change moves members by game, player",
 			`plays: the query for one member has no index; run CREATE INDEX ON plays ("player")!`}},
+		{"player", "select player, count(*) as score from visits where game = key.id group by player", []string{
+			"visits: a change moves members by game, player", `visits: the query has no index; run CREATE INDEX ON visits ("game", "player")!`}},
 	} {
 		a.rank(c.query, c.member, "score")
 		ds, err := spec.Of(a.def)

@@ -230,25 +230,28 @@ func (p path) lookups(o *occurrence) (lookups []Lookup) {
 			lookups = append(lookups, l)
 		}
 	}
-	var own, toMember []term
-	for _, fix := range p.fixes {
-		own = append(own, fix.own)
-		if fix.other.member {
-			toMember = append(toMember, fix.own)
+	var toKey, toMember []term
+	add := func(own term, isMember bool) {
+		if isMember {
+			toMember = append(toMember, own)
+		} else {
+			toKey = append(toKey, own)
 		}
+	}
+	for _, fix := range p.fixes {
+		add(fix.own, fix.other.member)
 	}
 	for _, h := range p.hops {
 		var others []term
 		for _, e := range h.on {
-			own, others = append(own, e.own), append(others, e.other)
-			if h.then.flatten().member {
-				toMember = append(toMember, e.own)
-			}
+			add(e.own, h.then.flatten().member)
+			others = append(others, e.other)
 		}
 		note(others, Lookup{Table: h.to.table.Name, Reverse: true})
 	}
-	note(own, Lookup{Table: o.table.Name})
-	if len(toMember) < len(own) {
+	// An index that starts with the key also serves the build of a whole board.
+	note(slices.Concat(toKey, toMember), Lookup{Table: o.table.Name})
+	if len(toKey) > 0 {
 		note(toMember, Lookup{Table: o.table.Name, OfMember: true})
 	}
 	return lookups
