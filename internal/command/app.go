@@ -203,7 +203,9 @@ func (a *app) newWorker(ctx context.Context, observer dataset.Observer, defs ...
 		if err != nil {
 			return nil, err
 		}
-		if err := w.Add(ds); err != nil {
+		unchecked := *ds
+		unchecked.Check = nil // The command does that first, and can say where in the file a fault is.
+		if err := w.Add(&unchecked); err != nil {
 			return nil, err
 		}
 	}

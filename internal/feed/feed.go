@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -53,6 +54,7 @@ type Feed struct {
 	readSQL, clearSQL string
 
 	vouched atomic.Pointer[string] // the owner of the schema, once it is known to be a real installer
+	ours    sync.Map               // has the name and definition of each dataset that Install has been given
 }
 
 // MaxDeployment is the length of the longest deployment name.
@@ -103,5 +105,5 @@ func isMissing(err error) bool {
 }
 
 func notInstalled(name, cause string) error {
-	return fmt.Errorf("dataset %q: %w: %s; run `refresher feed install`", name, ErrNotInstalled, cause)
+	return fmt.Errorf("dataset %q: %w: %s; run `refresher feed install`, or call Feed.Install", name, ErrNotInstalled, cause)
 }

@@ -3,6 +3,7 @@ package feed
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -54,7 +55,30 @@ func (f *Feed) Install(ctx context.Context, datasets []*spec.Dataset) error {
 	if err != nil {
 		return err
 	}
-	return f.alter(ctx, "install", statement)
+	if err := f.alter(ctx, "install", statement); err != nil {
+		return err
+	}
+	for _, d := range datasets {
+		f.ours.Store(d.Name+" "+definition(d), true)
+	}
+	return nil
+}
+
+// verifyOrRestore is verify for a process that is to serve the dataset. If it has installed the dataset itself, and
+// the triggers have since been made for another definition, it installs its own again. That is needed when each
+// replica installs as it starts, and an old one restarts or a new one is withdrawn.
+func (f *Feed) verifyOrRestore(ctx context.Context, d *spec.Dataset) (*plan, catalog, error) {
+	p, seen, err := f.verify(ctx, d)
+	if _, ours := f.ours.Load(d.Name + " " + definition(d)); !ours || !errors.Is(err, ErrNotInstalled) {
+		return p, seen, err
+	}
+	if installed, unread := f.installedPlan(ctx, d); unread != nil || installed.Definition == definition(d) {
+		return nil, nil, err // An uninstall or a migration is not this process's to undo.
+	}
+	if failed := f.Install(ctx, []*spec.Dataset{d}); failed != nil {
+		return nil, nil, fmt.Errorf("%w; installing it again failed: %s", err, failed.Error())
+	}
+	return f.verify(ctx, d)
 }
 
 // Uninstall removes this deployment's triggers and its outbox, if it has any.

@@ -12,9 +12,9 @@ import (
 	"github.com/everwarm/everwarm/internal/spec"
 )
 
-// Check fails with ErrNotInstalled unless the triggers see every change that d needs.
+// Check fails with ErrNotInstalled unless the triggers see every change that d needs, or verifyOrRestore can make them.
 func (f *Feed) Check(ctx context.Context, d *spec.Dataset) error {
-	_, _, err := f.verify(ctx, d)
+	_, _, err := f.verifyOrRestore(ctx, d)
 	return err
 }
 

@@ -44,6 +44,9 @@ func NewFeed(db *pgxpool.Pool, deployment string) (*Feed, error) {
 // Install does what `refresher feed install` does. It makes the triggers serve these
 // datasets as they are now defined, in one transaction. Other datasets keep theirs, and
 // running it again changes nothing.
+//
+// If another process later installs another definition of one of them, a worker with this
+// Feed installs its own again as it starts, and whenever its definition is the fleet's.
 func (f *Feed) Install(ctx context.Context, sources ...dataset.Source) error {
 	var datasets []*spec.Dataset
 	for _, source := range sources {

@@ -4,8 +4,10 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
+	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/report"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
@@ -81,7 +83,8 @@ func (r *Reader[K, V]) report() {
 	if r.local != nil {
 		r.local.share.reads.Add(reads)
 	}
-	if reads > 0 && r.data.State.Unfollowed() && r.data.State.PollErr() == nil {
+	// A worker that starts together with the reader has as long to report as any other.
+	if reads > 0 && r.data.State.Unfollowed() && r.data.State.PollErr() == nil && time.Since(r.made) > fleet.MaxSilence {
 		r.data.Reporter.Log.Warn("no worker follows this watched dataset's commits, so its values are served as stale, and reloaded when they are read")
 	}
 	r.revalidator.tick()

@@ -42,6 +42,7 @@ type Reader[K comparable, V any] struct {
 	clock       *redisconn.Clock
 	revalidator *revalidator
 	waits       lateWaits
+	made        time.Time
 	spare       sync.Pool                   // of entries that were never cached
 	matched     atomic.Pointer[fleet.State] // the last state whose key matched ours
 
@@ -98,7 +99,7 @@ func newReader[K comparable, V any](
 		return r, err
 	}
 	conn, data := client.process.Conn, client.process.Dataset(ds)
-	r.data, r.clock = data, conn.Clock
+	r.data, r.clock, r.made = data, conn.Clock, time.Now()
 	seal.Put(r, data)
 	r.counter.start(client.cfg.HotKeyRate)
 	r.revalidator = newRevalidator(conn, data, r.fetch)

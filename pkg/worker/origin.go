@@ -7,7 +7,30 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 	"github.com/everwarm/everwarm/internal/engine"
 	"github.com/everwarm/everwarm/internal/fleet"
+	"github.com/everwarm/everwarm/pkg/dataset"
 )
+
+// checkQueries has Postgres check the datasets' SQL, and waits for its verdict. A wrong query must not take over from a right one.
+func checkQueries(ctx context.Context, datasets []*engine.Dataset) error {
+	for _, d := range datasets {
+		for d.Def.Check != nil {
+			limited, cancel := context.WithTimeout(ctx, feedTimeout)
+			err := d.Def.Check(limited, d.Def)
+			noVerdict := limited.Err() != nil || errors.Is(err, dataset.ErrUnavailable)
+			cancel()
+			if err == nil {
+				break
+			} else if !noVerdict {
+				return err
+			}
+			d.Reporter.Warn(ctx, "waiting for Postgres", err)
+			if !background.Sleep(ctx, fleet.Heartbeat) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
 
 // origins returns which database each dataset is loaded from, or "" where that
 // is not known. It waits for the Postgres of a dataset that says how to ask.

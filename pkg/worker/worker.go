@@ -101,9 +101,9 @@ func (w *Worker) Add(source dataset.Source) error {
 }
 
 // Run serves until ctx ends, finishes the jobs that it has taken, and returns nil. It
-// waits out outages of Redis and Postgres, even at its start. It fails if a watched
-// table has no triggers, or if live refreshers load one of its datasets from another
-// database.
+// waits out outages of Redis and Postgres, even at its start. It fails if the SQL of
+// postgres.Define is wrong, if a watched table has no triggers, or if live refreshers load
+// one of its datasets from another database.
 func (w *Worker) Run(ctx context.Context) error {
 	if len(w.datasets) == 0 {
 		return errors.New("the worker has no dataset")
@@ -122,6 +122,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	for _, ds := range w.withoutUnsafeFilters(ctx, process) {
 		d := process.Dataset(ds)
 		r.datasets, handlers[ds.Name] = append(r.datasets, d), jobHandler{d}.handle
+	}
+	if err := checkQueries(ctx, r.datasets); err != nil || ctx.Err() != nil {
+		return err
 	}
 	if r.feed, err = newFeedService(ctx, process, w.feed, r.datasets); err != nil {
 		return err

@@ -114,7 +114,7 @@ func (u *user) replay(transcript string, minCommands int) {
 	for _, step := range steps {
 		command, want, _ := strings.Cut(step, "\n")
 		if sql, ok := strings.CutPrefix(command, `psql -q "$DATABASE_URL" -c `); ok {
-			must(u.db.Exec(t.Context(), strings.Trim(sql, `"`)))(t)
+			must(u.db.Exec(t.Context(), strings.Trim(strings.TrimSuffix(sql, "; sleep 0.2"), `"`)))(t)
 			continue
 		}
 		args, got := strings.Fields(command), ""

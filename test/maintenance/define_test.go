@@ -68,7 +68,10 @@ func TestAFeedRefusesADatasetThatLoadsFromAnotherDatabase(t *testing.T) {
 	s.install(watchingAll[int64](s, query))
 	url, err := servers.Postgres(t).NewDatabase(t.Context())
 	must(t, err)
-	elsewhere := postgres.Define(testbed.Pool(t, url), watchingAll[int64](s, query))
+	other := testbed.Pool(t, url)
+	_, err = other.Exec(t.Context(), s.table.SQL("create table TABLE (id int, price int)"))
+	must(t, err)
+	elsewhere := postgres.Define(other, watchingAll[int64](s, query))
 
 	w, err := worker.New(s.RDB, worker.Config{Prefix: s.Prefix, Feed: s.feed(), Logger: s.Log.Logger()})
 	must(t, err)
@@ -78,6 +81,52 @@ func TestAFeedRefusesADatasetThatLoadsFromAnotherDatabase(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	}
+}
+
+func TestANewFieldIsANewDefinition(t *testing.T) {
+	type wider struct {
+		N    int64
+		Name string `everwarm:"optional"`
+	}
+	s := onSingle(t, 1)
+	old := watchingAll[int64](s, "select price as n, 'kettle' as name from TABLE where id = key.id")
+	s.install(old)
+	s.serve(old)
+	awaitNumber(s, testbed.For(s.Client(reader.Config{}), testbed.Remote(old)), 1, 100)
+
+	next := postgres.Define(s.table.DB, dataset.Def[int64, wider]{Name: old.Name, Query: old.Query, TTL: time.Hour, WatchAll: true})
+	s.serve(next)
+	r := testbed.For(s.Client(reader.Config{}), testbed.Remote(next))
+	s.until("the new field", func() bool {
+		got, _ := r.Get(t.Context(), 1)
+		return got == wider{100, "kettle"}
+	})
+}
+
+func TestAWorkerRefusesAWrongQueryBeforeItTakesOver(t *testing.T) {
+	s := onSingle(t, 1)
+	s.def = postgres.Define(s.table.DB, dataset.Def[int64, testbed.SKU]{Name: "sku", Query: s.table.SQL("select nmae from TABLE where id = key.id")})
+	if err := s.idle(s.RDB).Run(t.Context()); err == nil || !strings.Contains(err.Error(), `column "nmae" does not exist`) {
+		t.Errorf("got %v", err)
+	}
+	testbed.Equal(t, "it has left a definition", s.RDB.HExists(t.Context(), s.Prefix+"everwarm:{sku}:state", "definition").Val(), false)
+}
+
+func TestAReplicaPutsItsTriggersBackOnceACanaryHasGone(t *testing.T) {
+	s := onSingle(t, 1)
+	start := func(query string) (*testbed.Worker, *reader.Reader[int64, number]) {
+		def, feed := watchingAll[int64](s, query), s.feed()
+		must(t, feed.Install(t.Context(), def))
+		return s.WorkerOn(s.RDB, worker.Config{Feed: feed}, def), testbed.For(s.Client(reader.Config{}), testbed.Remote(def))
+	}
+	_, r := start("select price as n from TABLE where id = key.id")
+	awaitNumber(s, r, 1, 100)
+	canary, _ := start("select key.id + 6 as n")
+	awaitNumber(s, r, 1, 7)
+	canary.Stop()
+	awaitNumber(s, r, 1, 100)
+	s.table.Set(1, 5)
+	awaitNumber(s, r, 1, 5)
 }
 
 func TestDefineLoadsAListIntoAnySlice(t *testing.T) {
