@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"reflect"
+	"slices"
 	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -73,6 +74,25 @@ func (r Rows[V]) ColumnTypes(columns []string) []reflect.Type {
 		}
 	}
 	return types
+}
+
+// CheckColumns fails with ErrSchema if the row is a struct, and no row with these columns can fill one of its fields.
+func (r Rows[V]) CheckColumns(columns []string) error {
+	p := r.row
+	for p.kind == kindPointer {
+		p = p.elem
+	}
+	for i := 0; p.kind == kindStruct && i < len(p.fields); i++ {
+		f := &p.fields[i]
+		fills := func(column string) bool {
+			filled, _ := p.lookup(column, false)
+			return filled == f
+		}
+		if !f.optional && len(f.via) == 0 && !slices.ContainsFunc(columns, fills) {
+			return classify(errorAt("."+f.name, errMissing))
+		}
+	}
+	return nil
 }
 
 // takesOneColumn reports whether a row of one column fills the type with that

@@ -137,6 +137,8 @@ scan:
 	return i
 }
 
+var errMissing = errors.New(`it is missing; load it, or tag it everwarm:"optional" or msgpack:"-"`)
+
 // fieldsByName reads the rest of a map, after the entries in read, by looking up each
 // key. If no field is missing, it saves the layout for the next map.
 func (d *decoder) fieldsByName(p *plan, at unsafe.Pointer, read []layoutEntry, n, depth int) error {
@@ -189,7 +191,7 @@ func (d *decoder) fieldsByName(p *plan, at unsafe.Pointer, read []layoutEntry, n
 		// An embedded pointer stays nil if none of its fields came.
 		f := &p.fields[i]
 		if _, came := found[f]; !came && !f.optional && f.at(at, false) != nil {
-			return errorAt("."+f.name, errors.New(`it is missing; load it, or tag it everwarm:"optional" or msgpack:"-"`))
+			return errorAt("."+f.name, errMissing)
 		}
 	}
 	if remember {

@@ -54,7 +54,7 @@ type Feed struct {
 	readSQL, clearSQL string
 
 	vouched atomic.Pointer[string] // the owner of the schema, once it is known to be a real installer
-	ours    sync.Map               // has the name and definition of each dataset that Install has been given
+	ours    sync.Map               // of a *rate.Limiter for restoring each dataset that Install has been given, by name and definition
 }
 
 // MaxDeployment is the length of the longest deployment name.

@@ -22,7 +22,7 @@ func (f *follower) join(ctx context.Context, owner string) error {
 	var p *plan
 	var seen catalog
 	err := gates.slow.do(ctx, func() (err error) {
-		p, seen, err = feed.verifyOrRestore(ctx, f.dataset)
+		p, seen, err = feed.verifyOrRestore(ctx, f.dataset, owner)
 		return err
 	})
 	if isDown(err) {

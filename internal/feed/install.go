@@ -10,6 +10,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/everwarm/everwarm/internal/pgsql"
 	"github.com/everwarm/everwarm/internal/spec"
@@ -59,7 +62,8 @@ func (f *Feed) Install(ctx context.Context, datasets []*spec.Dataset) error {
 		return err
 	}
 	for _, d := range datasets {
-		f.ours.Store(d.Name+" "+definition(d), true)
+		// Replicas that are all current and yet watch differently must not keep locking the tables in turn.
+		f.ours.LoadOrStore(d.Name+" "+definition(d), rate.NewLimiter(rate.Every(time.Minute), 10))
 	}
 	return nil
 }
@@ -67,13 +71,18 @@ func (f *Feed) Install(ctx context.Context, datasets []*spec.Dataset) error {
 // verifyOrRestore is verify for a process that is to serve the dataset. If it has installed the dataset itself, and
 // the triggers have since been made for another definition, it installs its own again. That is needed when each
 // replica installs as it starts, and an old one restarts or a new one is withdrawn.
-func (f *Feed) verifyOrRestore(ctx context.Context, d *spec.Dataset) (*plan, catalog, error) {
+// The owner is that of the process's fleet, or empty if it has yet to join one.
+func (f *Feed) verifyOrRestore(ctx context.Context, d *spec.Dataset, owner string) (*plan, catalog, error) {
 	p, seen, err := f.verify(ctx, d)
-	if _, ours := f.ours.Load(d.Name + " " + definition(d)); !ours || !errors.Is(err, ErrNotInstalled) {
+	limit, ours := f.ours.Load(d.Name + " " + definition(d))
+	if !ours || !errors.Is(err, ErrNotInstalled) {
 		return p, seen, err
 	}
 	if installed, unread := f.installedPlan(ctx, d); unread != nil || installed.Definition == definition(d) {
 		return nil, nil, err // An uninstall or a migration is not this process's to undo.
+	}
+	if owner != "" && f.CheckClaim(ctx, d, owner) != nil || !limit.(*rate.Limiter).Allow() {
+		return nil, nil, err
 	}
 	if failed := f.Install(ctx, []*spec.Dataset{d}); failed != nil {
 		return nil, nil, fmt.Errorf("%w; installing it again failed: %s", err, failed.Error())

@@ -14,7 +14,7 @@ import (
 
 // Check fails with ErrNotInstalled unless the triggers see every change that d needs, or verifyOrRestore can make them.
 func (f *Feed) Check(ctx context.Context, d *spec.Dataset) error {
-	_, _, err := f.verifyOrRestore(ctx, d)
+	_, _, err := f.verifyOrRestore(ctx, d, "")
 	return err
 }
 

@@ -35,6 +35,14 @@ type column struct {
 // hasNote reports whether a codec.JSONNote goes before the column in a row.
 func (c column) hasNote() bool { return !c.scanned && c.typ.scalar().isJSON() }
 
+func (p *batchQuery) columnNames() []string {
+	names := make([]string, len(p.columns))
+	for i, c := range p.columns {
+		names[i] = c.name
+	}
+	return names
+}
+
 // hasColumns reports whether a result still has the columns of the plan.
 func (p *batchQuery) hasColumns(fields []pgconn.FieldDescription) bool {
 	return slices.EqualFunc(p.columns, fields[1:], func(c column, f pgconn.FieldDescription) bool {

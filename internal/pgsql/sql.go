@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -25,6 +26,8 @@ type SQL struct {
 	Keys string
 	// Scans, if set, limits how many runs of Keys hold a connection, together with other datasets'.
 	Scans *semaphore.Weighted
+	// CheckColumns, if set, lets Check refuse a query for the names of its columns.
+	CheckColumns func(names []string) error
 }
 
 // Bind makes d load from db. It does no I/O.
@@ -51,7 +54,7 @@ func (s SQL) Bind(db *pgxpool.Pool, d *spec.Dataset) {
 }
 
 // Check prepares both queries and tests the role's right to them, without reading
-// a row. The error wraps dataset.ErrUnavailable only if Postgres could not be reached.
+// a row. The error wraps dataset.ErrUnavailable only if Postgres gave no verdict.
 func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *spec.Dataset) error {
 	conn, err := db.Acquire(ctx)
 	if err != nil {
@@ -68,11 +71,18 @@ func (s SQL) Check(ctx context.Context, db *pgxpool.Pool, d *spec.Dataset) error
 	if conn.Conn().IsClosed() {
 		return Classify(ctx, err)
 	}
+	const lockNotAvailable, queryCanceled, deadlock = "55P03", "57014", "40P01"
+	if slices.Contains([]string{lockNotAvailable, queryCanceled, deadlock}, SQLState(err)) { // A migration holds a table.
+		return unavailable(fmt.Errorf("dataset %q: %w", d.Name, err))
+	}
 	return fmt.Errorf("dataset %q: %w", d.Name, err)
 }
 
 func (s SQL) check(ctx context.Context, conn *pgx.Conn, session *session) error {
 	p, err := s.plan(ctx, conn)
+	if err == nil && s.CheckColumns != nil {
+		err = s.CheckColumns(p.columnNames())
+	}
 	if err == nil {
 		err = dryRun(ctx, conn, session, p.text, len(s.Key))
 	}

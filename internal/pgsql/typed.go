@@ -24,13 +24,7 @@ import (
 func RowLoader[V any](s SQL, db *pgxpool.Pool, rows codec.Rows[V]) func(context.Context, []string) (map[string]V, error) {
 	l := &loader[V]{
 		sql: s, db: db,
-		adapt: func(q *batchQuery, types *pgtype.Map) {
-			names := make([]string, len(q.columns))
-			for i, c := range q.columns {
-				names[i] = c.name
-			}
-			q.chooseScans(rows.ColumnTypes(names), types)
-		},
+		adapt: func(q *batchQuery, types *pgtype.Map) { q.chooseScans(rows.ColumnTypes(q.columnNames()), types) },
 		addRow: func(value *V, r row) (int, error) {
 			size := len(r.encoded)
 			err := rows.Add(value, string(r.encoded), func(i int, target any) error {

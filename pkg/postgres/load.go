@@ -28,7 +28,10 @@ import (
 // in the query's order. With a Ranking, Query selects all rows of one board, in any order.
 func Define[K comparable, V any](db *pgxpool.Pool, def dataset.Def[K, V]) dataset.Def[K, V] {
 	seal.Put[any](&def, func(def *dataset.Def[K, V]) error {
+		rows, err := codec.NewRows[V](def.Rows == dataset.Many)
 		switch {
+		case err != nil:
+			return err
 		case def.Query == "":
 			return setting.Refuse("Query", "is missing; postgres.Define loads the dataset with it")
 		case def.Load != nil:
@@ -41,7 +44,7 @@ func Define[K comparable, V any](db *pgxpool.Pool, def dataset.Def[K, V]) datase
 		}
 		seal.Put[any](def, spec.Binder(func(d *spec.Dataset) {
 			typed := d.Load // Bind replaces it with one that knows no Go type.
-			pgsql.SQL{Key: d.Key, Rows: d.Rows, Query: d.Query, Keys: d.KeysQuery}.Bind(db, d)
+			pgsql.SQL{Key: d.Key, Rows: d.Rows, Query: d.Query, Keys: d.KeysQuery, CheckColumns: rows.CheckColumns}.Bind(db, d)
 			d.Load = typed
 		}))
 		return nil

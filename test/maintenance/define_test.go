@@ -105,11 +105,45 @@ func TestANewFieldIsANewDefinition(t *testing.T) {
 
 func TestAWorkerRefusesAWrongQueryBeforeItTakesOver(t *testing.T) {
 	s := onSingle(t, 1)
-	s.def = postgres.Define(s.table.DB, dataset.Def[int64, testbed.SKU]{Name: "sku", Query: s.table.SQL("select nmae from TABLE where id = key.id")})
-	if err := s.idle(s.RDB).Run(t.Context()); err == nil || !strings.Contains(err.Error(), `column "nmae" does not exist`) {
-		t.Errorf("got %v", err)
+	for columns, want := range map[string]string{"id, nmae, price": `column "nmae" does not exist`, "id, name": "field Price: it is missing"} {
+		query := s.table.SQL("select " + columns + " from TABLE where id = key.id")
+		s.def = postgres.Define(s.table.DB, dataset.Def[int64, testbed.SKU]{Name: "sku", Query: query})
+		if err := s.idle(s.RDB).Run(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 	testbed.Equal(t, "it has left a definition", s.RDB.HExists(t.Context(), s.Prefix+"everwarm:{sku}:state", "definition").Val(), false)
+}
+
+func TestAWorkerWaitsForAMigrationThatOutlastsItsLockTimeout(t *testing.T) {
+	s := onSingle(t, 1)
+	migration, err := s.table.DB.Begin(t.Context())
+	must(t, err)
+	_, err = migration.Exec(t.Context(), s.table.SQL("lock table TABLE"))
+	must(t, err)
+	impatient := testbed.Pool(t, servers.Postgres(t).URL()+"&lock_timeout=10")
+	s.def = postgres.Define(impatient, dataset.Def[int64, testbed.SKU]{Name: "sku", Query: s.table.SQL("select * from TABLE where id = key.id")})
+	w := s.Launch(s.RDB, worker.Config{}, s.def)
+	s.until("the worker to wait", func() bool { return s.Log.Has("lock timeout") })
+	must(t, migration.Rollback(t.Context()))
+	s.until("the worker to serve", func() bool { return w.Ready() == nil })
+}
+
+func TestASecondFleetLeavesTheTriggersToTheFirst(t *testing.T) {
+	s := onSingle(t, 1)
+	first, feed := watchingAll[int64](s, "select price as n from TABLE where id = key.id"), s.feed()
+	must(t, feed.Install(t.Context(), first))
+	s.WorkerOn(s.RDB, worker.Config{Feed: feed}, first)
+	s.awaitFeed(first.Name)
+
+	other, second, otherFeed := testbed.New(t, s.Redis), watchingAll[int64](s, "select length(name) as n from TABLE where id = key.id"), s.feed()
+	must(t, otherFeed.Install(t.Context(), second))
+	other.WorkerOn(other.RDB, worker.Config{Feed: otherFeed}, second)
+	s.until("the second fleet to give up", func() bool { return other.Log.Has("were made for other columns") })
+	r := testbed.For(s.Client(reader.Config{}), testbed.Remote(first))
+	awaitNumber(s, r, 1, 100)
+	s.table.Set(1, 5)
+	awaitNumber(s, r, 1, 5)
 }
 
 func TestAReplicaPutsItsTriggersBackOnceACanaryHasGone(t *testing.T) {
