@@ -105,7 +105,7 @@ func TestANewFieldIsANewDefinition(t *testing.T) {
 
 func TestAWorkerRefusesAWrongQueryBeforeItTakesOver(t *testing.T) {
 	s := onSingle(t, 1)
-	for columns, want := range map[string]string{"id, nmae, price": `column "nmae" does not exist`, "id, name": "field Price: it is missing"} {
+	for columns, want := range map[string]string{"id, title, price": `column "title" does not exist`, "id, name": "field Price: it is missing"} {
 		query := s.table.SQL("select " + columns + " from TABLE where id = key.id")
 		s.def = postgres.Define(s.table.DB, dataset.Def[int64, testbed.SKU]{Name: "sku", Query: query})
 		if err := s.idle(s.RDB).Run(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
