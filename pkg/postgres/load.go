@@ -28,23 +28,26 @@ import (
 // in the query's order. With a Ranking, Query selects all rows of one board, in any order.
 func Define[K comparable, V any](db *pgxpool.Pool, def dataset.Def[K, V]) dataset.Def[K, V] {
 	seal.Put[any](&def, func(def *dataset.Def[K, V]) error {
-		rows, err := codec.NewRows[V](def.Rows == dataset.Many)
+		sql := pgsql.SQL{Rows: def.Rows, Query: def.Query, Keys: def.KeysQuery}
 		switch {
-		case err != nil:
-			return err
 		case def.Query == "":
 			return setting.Refuse("Query", "is missing; postgres.Define loads the dataset with it")
 		case def.Load != nil:
 			return setting.Refuse("Load", "has no effect with postgres.Define, which runs Query; leave one of them out")
 		case def.Keys != nil && def.KeysQuery != "":
 			return setting.Refuse("Keys", "has no effect with postgres.Define, which runs KeysQuery; leave one of them out")
-		case def.Ranking == nil:
-			def.Load = typedLoad[K, V](db, def.Query, def.Rows)
-			def.Version += " " + codec.Shape(reflect.TypeFor[V]()) // It stores only what a V holds.
+		case def.Ranking == nil: // A board stores every column, but a value only what a V holds.
+			rows, err := codec.NewRows[V](def.Rows == dataset.Many)
+			if err != nil {
+				return err
+			}
+			def.Load, sql.CheckColumns = typedLoad[K, V](db, def.Query, def.Rows), rows.CheckColumns
+			def.Version += " " + codec.Shape(reflect.TypeFor[V]())
 		}
 		seal.Put[any](def, spec.Binder(func(d *spec.Dataset) {
 			typed := d.Load // Bind replaces it with one that knows no Go type.
-			pgsql.SQL{Key: d.Key, Rows: d.Rows, Query: d.Query, Keys: d.KeysQuery, CheckColumns: rows.CheckColumns}.Bind(db, d)
+			sql.Key = d.Key
+			sql.Bind(db, d)
 			d.Load = typed
 		}))
 		return nil
