@@ -114,6 +114,7 @@ func (p *Process) Named(name string) *Dataset {
 		d = Dataset{Process: p, Clock: p.Conn.Clock, Topic: p.Bus.Topic(name), Reporter: report.New(name, p.observer, p.Log)}
 		d.Filter = bloom.NewFilter(p.Conn, name)
 		d.State, d.Entries = p.Member.Dataset(name, d.Topic, d.Reporter), p.Store.Dataset(name, d.Topic)
+		d.State.RemoveFilter = d.Filter.Remove
 		d.Boards = board.New(p.Conn, p.scripts, d.Entries, d.Topic)
 		d.HotSet, d.Changer = hotset.New(p.Conn, name, d.Entries), change.New(p.Conn, d.State, d.Entries, d.Filter, d.Boards, d.Topic)
 		d.Index = keyindex.New(p.Conn, d.State, d.Entries)

@@ -17,6 +17,8 @@ import (
 // Dataset is this process's view of one dataset's shared state. It is safe for concurrent use.
 type Dataset struct {
 	Name string
+	// RemoveFilter deletes the Bloom filter. It must be set before a dataset that has one is changed as a whole.
+	RemoveFilter func(context.Context) error
 
 	member                  *Member
 	topic                   *notify.Topic
@@ -31,6 +33,7 @@ type Dataset struct {
 	vouched     atomic.Pointer[answer] // the last result of AwaitFeed
 	foundDead   atomic.Bool
 	markAwaited atomic.Bool // a goroutine will poll when the pending mark is due
+	removing    atomic.Bool // a goroutine will remove the filter when Redis is back
 
 	mu sync.Mutex
 	// Replies can overtake each other, so each read takes a ticket before it is sent.

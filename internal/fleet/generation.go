@@ -69,9 +69,18 @@ func (r GenerationRead) Result(ctx context.Context) (Snapshot, error) {
 	return Snapshot{state.Generation, state.Index, role.isOutdated(state.Definition, state.origin), state.RebuildsFrom}, nil
 }
 
-// InvalidateAll invalidates every envelope at once. If Redis fails, this
-// process stops serving them anyway, and tries again when Redis is back.
+// InvalidateAll is InvalidateValues, and also removes the filter, since the change may have added rows.
 func (d *Dataset) InvalidateAll(ctx context.Context) error {
+	filterErr := d.removeFilter(ctx, true)
+	if filterErr != nil {
+		d.removeFilterLater()
+	}
+	return cmp.Or(d.InvalidateValues(ctx), filterErr)
+}
+
+// InvalidateValues invalidates every envelope at once. If Redis fails, this
+// process stops serving them anyway, and tries again when Redis is back.
+func (d *Dataset) InvalidateValues(ctx context.Context) error {
 	_, err := d.markAll(ctx, "invalidate")
 	d.mu.Lock()
 	if err != nil {
@@ -127,8 +136,11 @@ func (d *Dataset) markSoon(ctx context.Context, mark string) error {
 }
 
 // MarkStaleAndWait is like MarkStale, but returns when the mark has taken effect, in
-// Redis and in this process. That takes at most a second.
+// Redis and in this process. That takes at most a second. It also removes a filter that would not learn of new rows.
 func (d *Dataset) MarkStaleAndWait(ctx context.Context) error {
+	if err := d.removeFilter(ctx, false); err != nil {
+		return err
+	}
 	delay, err := d.markAll(ctx, "stale")
 	if err != nil {
 		return err

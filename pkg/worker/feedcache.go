@@ -56,7 +56,7 @@ func (c feedCache) AddToFilter(ctx context.Context, ids []string) error {
 }
 
 func (c feedCache) InvalidateAll(ctx context.Context) error {
-	return c.dataset.State.InvalidateAll(ctx)
+	return c.dataset.State.InvalidateValues(ctx) // The feed keeps the filter right by itself.
 }
 
 func (c feedCache) Report(ctx context.Context, progress feed.Progress) error {

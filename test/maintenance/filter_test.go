@@ -1,6 +1,7 @@
 package maintenance_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -161,6 +162,31 @@ func TestAnIDThatWasAbsentIsFoundAfterItsInsert(t *testing.T) {
 			s.awaitPrice(other, id, 7)
 		}
 	}, sandbox.Sentinel)
+}
+
+// These changes name no id that could be added to the filter.
+func TestANewRowIsFoundAfterAChangeToTheWholeDataset(t *testing.T) {
+	onEach(t, 5, func(t *testing.T, s *shop) {
+		s.filter()
+		s.start()
+		r, id := s.reader(), int64(100)
+		for name, change := range map[string]func(){
+			"InvalidateAll": func() { must(t, r.InvalidateAll(t.Context())) },
+			"RefreshAll":    func() { must(t, r.RefreshAll(t.Context())) },
+			"an InvalidateAll that is repeated": func() {
+				ended, cancel := context.WithCancel(t.Context())
+				cancel()
+				testbed.Equal(t, "it has failed", r.InvalidateAll(ended) != nil, true)
+				s.until("the repeat", func() bool { return s.price(r, id) != gone })
+			},
+		} {
+			s.awaitFilter(r)
+			id++
+			s.insert(id, id)
+			change()
+			testbed.Equal(t, "the price after "+name, s.price(r, id), 100)
+		}
+	})
 }
 
 func TestTheScheduleRebuildsTheFilterAndForgetsDeletedRows(t *testing.T) {
