@@ -59,7 +59,8 @@ func (cl *clearer) step(ctx context.Context, f *Feed, l *lane, limit int) error 
 func (cl *clearer) startPass(l *lane) {
 	if cl.unclean && time.Since(cl.started) > clearPeriod {
 		cl.stints, cl.end, cl.polled = slices.Clone(l.stints), l.at, l.polled
-		cl.unclean, cl.started = false, time.Now()
+		// After a full page, the lane may be inside a transaction, whose rows this pass leaves for the next.
+		cl.unclean, cl.started = l.isBehind(), time.Now()
 	}
 }
 

@@ -43,6 +43,16 @@ func TestRowsOfOneMicrosecondAreAllRead(t *testing.T) {
 	}
 }
 
+func TestATransactionThatEndsWithAFullPageIsCleared(t *testing.T) {
+	t.Parallel()
+	r := follow(t, database(t, "create table t (id int)"), listing("d", intKey, "t", "id"))
+	r.SetPageSize(2)
+	r.after("insert into t values (1), (2)", "1 2")
+	if left := r.outboxRows(); left != 0 {
+		t.Errorf("%d rows are left", left)
+	}
+}
+
 func TestAnOutboxThatNobodyDrainsIsBounded(t *testing.T) {
 	t.Parallel()
 	db := database(t, "create table t (id int, link text)")
