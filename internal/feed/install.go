@@ -81,8 +81,11 @@ func (f *Feed) verifyOrRestore(ctx context.Context, d *spec.Dataset, owner strin
 	if installed, unread := f.installedPlan(ctx, d); unread != nil || installed.Definition == definition(d) {
 		return nil, nil, err // An uninstall or a migration is not this process's to undo.
 	}
-	if owner != "" && f.CheckClaim(ctx, d, owner) != nil || !limit.(*rate.Limiter).Allow() {
+	if owner != "" && f.CheckClaim(ctx, d, owner) != nil {
 		return nil, nil, err
+	}
+	if !limit.(*rate.Limiter).Allow() {
+		return nil, nil, fmt.Errorf("%w; this process has often tried to install it again, and now tries only once a minute", err)
 	}
 	if failed := f.Install(ctx, []*spec.Dataset{d}); failed != nil {
 		return nil, nil, fmt.Errorf("%w; installing it again failed: %s", err, failed.Error())

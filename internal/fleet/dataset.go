@@ -17,7 +17,7 @@ import (
 // Dataset is this process's view of one dataset's shared state. It is safe for concurrent use.
 type Dataset struct {
 	Name string
-	// RemoveFilter deletes the Bloom filter. It must be set before a dataset that has one is changed as a whole.
+	// RemoveFilter deletes the Bloom filter. It must be set before the dataset is changed as a whole.
 	RemoveFilter func(context.Context) error
 
 	member                  *Member

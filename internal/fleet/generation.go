@@ -71,10 +71,7 @@ func (r GenerationRead) Result(ctx context.Context) (Snapshot, error) {
 
 // InvalidateAll is InvalidateValues, and also removes the filter, since the change may have added rows.
 func (d *Dataset) InvalidateAll(ctx context.Context) error {
-	filterErr := d.removeFilter(ctx, true)
-	if filterErr != nil {
-		d.removeFilterLater()
-	}
+	filterErr := d.removeFilter(ctx)
 	return cmp.Or(d.InvalidateValues(ctx), filterErr)
 }
 
@@ -136,11 +133,9 @@ func (d *Dataset) markSoon(ctx context.Context, mark string) error {
 }
 
 // MarkStaleAndWait is like MarkStale, but returns when the mark has taken effect, in
-// Redis and in this process. That takes at most a second. It also removes a filter that would not learn of new rows.
+// Redis and in this process. That takes at most a second. It also removes the filter, as InvalidateAll does.
 func (d *Dataset) MarkStaleAndWait(ctx context.Context) error {
-	if err := d.removeFilter(ctx, false); err != nil {
-		return err
-	}
+	filterErr := d.removeFilter(ctx)
 	delay, err := d.markAll(ctx, "stale")
 	if err != nil {
 		return err
@@ -149,7 +144,7 @@ func (d *Dataset) MarkStaleAndWait(ctx context.Context) error {
 		return ctx.Err()
 	}
 	_, err = d.Poll(ctx) // which applies the mark, if no other poll has
-	return err
+	return cmp.Or(err, filterErr)
 }
 
 // markAll runs mark_all.lua, and returns how long the mark must wait.

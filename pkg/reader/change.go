@@ -56,9 +56,8 @@ func (r *Reader[K, V]) RefreshAndWait(ctx context.Context, keys ...K) error {
 
 // RefreshAll makes every key stale with one write, however many keys there are. Old
 // values are still served, and each is refreshed when it is next read. Keys that were
-// known to be absent are looked up again, so the Bloom filter of an unwatched dataset is
-// removed until a refresher has rebuilt it. A dataset is marked stale at most once a
-// second, so a call may wait that long.
+// known to be absent are looked up again, so a Bloom filter is removed until a refresher
+// has rebuilt it. A dataset is marked stale at most once a second, so a call may wait that long.
 func (r *Reader[K, V]) RefreshAll(ctx context.Context) error {
 	return r.change(ctx, fake.Refresh, nil, &cachekey.Pattern{}, func([]string, func(int, error)) error {
 		r.data.Reporter.CountMarks("", report.ByHand, 1)

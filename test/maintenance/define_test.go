@@ -159,6 +159,10 @@ func TestAReplicaPutsItsTriggersBackOnceACanaryHasGone(t *testing.T) {
 	awaitNumber(s, r, 1, 7)
 	canary.Stop()
 	awaitNumber(s, r, 1, 100)
+	s.until("the triggers", func() (back bool) {
+		must(t, s.table.DB.QueryRow(t.Context(), "select exists (select from pg_trigger where tgrelid = $1::regclass)", s.table.Name).Scan(&back))
+		return back
+	})
 	s.table.Set(1, 5)
 	awaitNumber(s, r, 1, 5)
 }

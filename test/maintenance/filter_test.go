@@ -9,10 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/everwarm/everwarm/internal/bloom"
 	"github.com/everwarm/everwarm/internal/fleet"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 	"github.com/everwarm/everwarm/internal/testbed"
+	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/pkg/postgres"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -187,6 +190,46 @@ func TestANewRowIsFoundAfterAChangeToTheWholeDataset(t *testing.T) {
 			testbed.Equal(t, "the price after "+name, s.price(r, id), 100)
 		}
 	})
+}
+
+func TestRefreshAllFindsARowThatTheFeedCannotSee(t *testing.T) {
+	s := onSingle(t, 6)
+	s.table.Exec("create table TABLE_listed as select id from TABLE where id < 6")
+	s.def = postgres.Define(s.table.DB, dataset.Def[int64, testbed.SKU]{
+		Name: "sku", TTL: time.Hour, WatchAll: true, Unwatched: []string{s.table.Name + "_listed"}, Bloom: &dataset.Bloom{WritesAnnounced: true},
+		Query:     s.table.SQL("select id, name, price from TABLE join TABLE_listed using (id) where id = key.id"),
+		KeysQuery: s.table.SQL("select id from TABLE_listed"),
+	})
+	s.install(s.def)
+	s.start()
+	r := s.reader()
+	s.awaitFilter(r)
+	s.table.Exec("insert into TABLE_listed values (6)")
+	must(t, r.RefreshAll(t.Context()))
+	testbed.Equal(t, "the price", s.price(r, 6), 100)
+}
+
+func TestInvalidateAllRemovesAFilterThatIsNotYetInUse(t *testing.T) {
+	s := onSingle(t, 5)
+	s.def = postgres.Define(s.table.DB, dataset.Def[int64, testbed.SKU]{
+		Name: "sku", TTL: time.Hour, Bloom: &dataset.Bloom{WritesAnnounced: true},
+		Query: s.table.SQL("select id, name, price from TABLE where id = key.id"), KeysQuery: s.table.SQL("select id from TABLE"),
+	})
+	// With no refresher, the call builds the filter and then waits in vain for readers to use it.
+	ctx, cancel := context.WithCancel(t.Context())
+	idle, built := s.idle(s.RDB), make(chan error)
+	go func() { built <- idle.RebuildFilter(ctx, "sku") }()
+	s.until("the filter", func() bool { return len(s.shards()) == bloom.Shards })
+	cancel()
+	<-built
+
+	r := s.reader()
+	s.insert(6, 6)
+	must(t, r.InvalidateAll(t.Context()))
+	testbed.Equal(t, "the shards that are left", len(s.shards()), 0)
+	s.start()
+	s.awaitFilter(r)
+	testbed.Equal(t, "the price", s.price(r, 6), 100)
 }
 
 func TestTheScheduleRebuildsTheFilterAndForgetsDeletedRows(t *testing.T) {

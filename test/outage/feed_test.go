@@ -1,9 +1,11 @@
 package outage_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/sandbox"
@@ -33,6 +35,34 @@ func TestADeadMasterDoesNotStopTheFeed(t *testing.T) {
 		g.until("the new price of the live master's key", func() bool {
 			got, err := r.Get(t.Context(), live)
 			return err == nil && got.Price == price
+		})
+	}
+}
+
+func TestAChangeToAWholeDatasetReachesTheLiveMasters(t *testing.T) {
+	t.Parallel()
+	for name, filter := range map[string]*dataset.Bloom{"no filter": nil, "a filter": {WritesAnnounced: true}} {
+		t.Run(name, func(t *testing.T) {
+			g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+			g.def.TTL, g.def.Bloom = time.Hour, filter
+			victim := g.spareMaster()
+			live := slices.DeleteFunc(span(1, 60), func(id int64) bool { return g.holds(victim, fmt.Sprint(g.Prefix, "sku:", id)) })[0]
+			g.start()
+			r := g.remote()
+			g.until("the filter", func() bool { return filter == nil || g.Log.Has("built the filter") })
+			g.expect(r, live, 100)
+
+			must(t, victim.Kill())
+			for price, change := range []func(context.Context) error{r.RefreshAll, r.InvalidateAll} {
+				g.table.Set(live, int64(price))
+				if err := change(t.Context()); (err != nil) != (filter != nil) {
+					t.Errorf("change %d gave the error %v", price, err)
+				}
+				g.until("the new price", func() bool {
+					got, err := r.Get(t.Context(), live)
+					return err == nil && got.Price == int64(price)
+				})
+			}
 		})
 	}
 }
