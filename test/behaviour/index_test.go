@@ -153,7 +153,7 @@ func TestTheIndexHasEveryKeyFromBeforeItsQuery(t *testing.T) {
 func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 	inModes(t, perTopology, func(t *testing.T, w *world) {
 		b := newBoard(t)
-		b.def.NullTTL, b.def.Timeout = 50*time.Millisecond, time.Minute
+		b.def.NullTTL, b.def.Timeout = time.Hour, time.Minute
 		r, x := serve(w, b.def).process(), w.indexed(b.def)
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
@@ -166,7 +166,14 @@ func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 		must(t, err)
 		must(t, r.Invalidate(ctx, pageKey{1, 2}))
 		equal(t, "members", x.size(), 2*1102)
-		eventually(t, "the absences to expire", func() bool { return len(w.Keys("rank:*")) == 1 })
+		// The absences leave early, since their loader would prune those that expire on time.
+		eventually(t, "the absences to be stored", func() bool { return len(w.Keys("rank:2/*")) == 1100 })
+		expiring := w.RDB.Pipeline()
+		for _, key := range w.Keys("rank:2/*") {
+			expiring.PExpire(ctx, w.Prefix+key, 0)
+		}
+		_, err = expiring.Exec(ctx)
+		must(t, err)
 		hold := b.Hold()
 		defer hold.Release()
 		start(func() (int, error) { return r.Get(ctx, pageKey{3, 1}) })
