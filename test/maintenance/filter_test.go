@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -217,11 +218,12 @@ func TestInvalidateAllRemovesAFilterThatIsNotYetInUse(t *testing.T) {
 	})
 	// With no refresher, the call builds the filter and then waits in vain for readers to use it.
 	ctx, cancel := context.WithCancel(t.Context())
-	idle, built := s.idle(s.RDB), make(chan error)
-	go func() { built <- idle.RebuildFilter(ctx, "sku") }()
+	idle := s.idle(s.RDB)
+	var building sync.WaitGroup
+	building.Go(func() { _ = idle.RebuildFilter(ctx, "sku") })
 	s.until("the filter", func() bool { return len(s.shards()) == bloom.Shards })
 	cancel()
-	<-built
+	building.Wait()
 
 	r := s.reader()
 	s.insert(6, 6)
