@@ -90,7 +90,7 @@ func (a *app) newRefresh(ctx context.Context, t target, args []string, wait bool
 	}
 	// This also covers the cached keys that the keys setting no longer lists.
 	if err := r.data.State.MarkStaleAndWait(ctx); err != nil {
-		return nil, err
+		return nil, exitError{err, exitFailed, "no key has been queued; run the command again"}
 	}
 	countByHand(ctx, r.data, report.ByHand, 1)
 	return r, nil

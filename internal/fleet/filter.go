@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
 )
@@ -9,7 +10,13 @@ import (
 // removeFilter removes the dataset's filter, and a refresher then builds it again. That is for a change
 // that names no ids to add to it. After a failure it keeps trying in the background.
 func (d *Dataset) removeFilter(ctx context.Context) error {
-	err := d.RemoveFilter(ctx)
+	limited := ctx
+	if deadline, ok := ctx.Deadline(); ok { // A frozen master must leave time for the change itself.
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	err := d.RemoveFilter(limited)
 	if err == nil {
 		return nil
 	}

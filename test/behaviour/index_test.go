@@ -164,16 +164,17 @@ func TestKeysThatLeaveRedisLeaveTheIndex(t *testing.T) {
 		}
 		_, err := r.GetMany(ctx, keys)
 		must(t, err)
+		testbed.AwaitStores(r, keys...)
 		must(t, r.Invalidate(ctx, pageKey{1, 2}))
 		equal(t, "members", x.size(), 2*1102)
 		// The absences leave early, since their loader would prune those that expire on time.
-		eventually(t, "the absences to be stored", func() bool { return len(w.Keys("rank:2/*")) == 1100 })
 		expiring := w.RDB.Pipeline()
 		for _, key := range w.Keys("rank:2/*") {
 			expiring.PExpire(ctx, w.Prefix+key, 0)
 		}
 		_, err = expiring.Exec(ctx)
 		must(t, err)
+		eventually(t, "one key to be left", func() bool { return len(w.Keys("rank:*")) == 1 })
 		hold := b.Hold()
 		defer hold.Release()
 		start(func() (int, error) { return r.Get(ctx, pageKey{3, 1}) })

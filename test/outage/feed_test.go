@@ -52,12 +52,15 @@ func TestAChangeToAWholeDatasetReachesTheLiveMasters(t *testing.T) {
 			g.until("the filter", func() bool { return filter == nil || g.Log.Has("built the filter") })
 			g.expect(r, live, 100)
 
-			must(t, victim.Kill())
+			must(t, victim.Freeze())
 			for price, change := range []func(context.Context) error{r.RefreshAll, r.InvalidateAll} {
 				g.table.Set(live, int64(price))
-				if err := change(t.Context()); (err != nil) != (filter != nil) {
+				// Waiting for the master would take all of this time.
+				ctx, cancel := context.WithTimeout(t.Context(), redisconn.CallTimeout)
+				if err := change(ctx); (err != nil) != (filter != nil) {
 					t.Errorf("change %d gave the error %v", price, err)
 				}
+				cancel()
 				g.until("the new price", func() bool {
 					got, err := r.Get(t.Context(), live)
 					return err == nil && got.Price == int64(price)
