@@ -47,6 +47,7 @@ func newShop(t *testing.T, topology sandbox.Topology, rows int) *shop {
 	s.def.TTL, s.def.NullTTL = time.Hour, time.Hour
 	s.def.WatchAll, s.def.Query = true, table.SQL("select id, name, price from TABLE where id = key.id")
 	s.data = s.Process().Open(testbed.Remote(s.def))
+	s.data.State.Follow() // So that awaitFeed learns of each failover, as a reader does.
 	return s
 }
 

@@ -32,6 +32,7 @@ func startPage(ctx context.Context, r *scoreReader, game int64) func() (scoreAns
 func TestCommitsDuringABuildAreKept(t *testing.T) {
 	onEach(t, 1200, func(t *testing.T, a *arcade) {
 		a.exec(longNames)
+		a.def.MaxLag = 10 * time.Second // Hundreds of members must be moved within half of it.
 		a.start()
 		r, pause := a.pausingBuilder(1200)
 		first := startPage(t.Context(), r, 1)

@@ -81,6 +81,7 @@ func newArcadeOn(t *testing.T, server *sandbox.Redis, players int) *arcade {
 	a.def = dataset.Def[int64, score]{Name: "scores", WatchAll: true, NullTTL: time.Hour, MaxLag: 2 * time.Second}
 	a.rank(scoresQuery, "player", "score desc")
 	a.data = a.Process().Open(testbed.Remote(a.def))
+	a.data.State.Follow() // As a reader does. Otherwise awaitFeed's first look at the masters is its last, even if it fails.
 	return a
 }
 
