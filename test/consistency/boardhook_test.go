@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/spec"
+	"github.com/everwarm/everwarm/internal/testbed/boardhook"
 	"github.com/everwarm/everwarm/pkg/dataset"
 )
 
@@ -15,24 +15,7 @@ type aroundBuild func(ctx context.Context, ids []string, query func() error) err
 
 // withHook returns a ranking whose builds go through the hook. Its moves of members do not.
 func withHook[V any](def dataset.Def[uint32, V], around aroundBuild) dataset.Def[uint32, V] {
-	addLoader := seal.Open(&def).(func(*dataset.Def[uint32, V]) error)
-	seal.Put[any](&def, func(def *dataset.Def[uint32, V]) error {
-		err := addLoader(def)
-		bind := seal.Open(def).(spec.Binder)
-		seal.Put[any](def, spec.Binder(func(d *spec.Dataset) {
-			bind(d)
-			source := d.BoardSource
-			d.BoardSource = func(ranking *spec.Ranking) func(context.Context) (spec.BoardQuery, error) {
-				prepare := source(ranking)
-				return func(ctx context.Context) (spec.BoardQuery, error) {
-					query, err := prepare(ctx)
-					return hookedQuery{query, around}, err
-				}
-			}
-		}))
-		return err
-	})
-	return def
+	return boardhook.Wrap(def, func(query spec.BoardQuery) spec.BoardQuery { return hookedQuery{query, around} })
 }
 
 type hookedQuery struct {

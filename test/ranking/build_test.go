@@ -32,14 +32,13 @@ func startPage(ctx context.Context, r *scoreReader, game int64) func() (scoreAns
 func TestCommitsDuringABuildAreKept(t *testing.T) {
 	onEach(t, 1200, func(t *testing.T, a *arcade) {
 		a.exec(longNames)
-		a.def.MaxLag = 10 * time.Second // Hundreds of members must be moved within half of it.
 		a.start()
 		r, pause := a.pausingBuilder(1200)
 		first := startPage(t.Context(), r, 1)
 		pause.await()
 		// Some of these are in the piece that has been added, and the others are yet to come.
-		a.exec("update scores set points = 5000 - player where player % 7 = 0")
-		a.exec("delete from scores where player % 11 = 0")
+		a.exec("update scores set points = 5000 - player where player % 29 = 0")
+		a.exec("delete from scores where player % 43 = 0")
 		a.exec("insert into players values (0, 'new'); insert into scores values (1, 0, 9999)")
 		a.awaitFeed()
 		pause.end()

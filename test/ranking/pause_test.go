@@ -4,9 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/everwarm/everwarm/internal/seal"
 	"github.com/everwarm/everwarm/internal/spec"
-	"github.com/everwarm/everwarm/pkg/dataset"
+	"github.com/everwarm/everwarm/internal/testbed/boardhook"
 	"github.com/everwarm/everwarm/pkg/reader"
 )
 
@@ -25,31 +24,8 @@ type pause struct {
 func (a *arcade) pausingBuilder(row int) (*scoreReader, pause) {
 	p, def := pause{a, row, make(chan struct{})}, a.def
 	def.Timeout = time.Minute
-	define := seal.Open(&def).(func(*dataset.Def[int64, score]) error)
-	seal.Put[any](&def, func(def *dataset.Def[int64, score]) error {
-		if err := define(def); err != nil {
-			return err
-		}
-		bind := seal.Open(def).(spec.Binder)
-		seal.Put[any](def, spec.Binder(func(d *spec.Dataset) {
-			bind(d)
-			p.interrupt(d)
-		}))
-		return nil
-	})
+	def = boardhook.Wrap(def, func(query spec.BoardQuery) spec.BoardQuery { return pausedQuery{query, p} })
 	return open[int64, int64](a.t, a.Client(reader.Config{}), def), p
-}
-
-// interrupt makes a dataset's queries of boards keep to the pause.
-func (p pause) interrupt(d *spec.Dataset) {
-	source := d.BoardSource
-	d.BoardSource = func(ranking *spec.Ranking) func(context.Context) (spec.BoardQuery, error) {
-		prepare := source(ranking)
-		return func(ctx context.Context) (spec.BoardQuery, error) {
-			query, err := prepare(ctx)
-			return pausedQuery{query, p}, err
-		}
-	}
 }
 
 // await returns when a build has added a piece to its successor.
