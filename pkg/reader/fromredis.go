@@ -66,8 +66,8 @@ func (r *Reader[K, V]) fetchSome(ctx context.Context, account *memory.Account, i
 	for ; len(ids) > 0 && account.Held() < redisconn.MaxBytes; ids = ids[1:] {
 		id := strings.Clone(ids[0]) // The local cache must not keep the message that it is part of.
 		key, _ := r.keys.Parse(id)  // It has an entry, so it is valid.
-		if old, ok := r.local.cache.GetEntryQuietly(key); ok && account.Take(readBytes+int(old.Value.weight)) == nil {
-			rd := read[K, V]{key: key, request: flight.Request{ID: id}, registration: r.local.begin(id), lastResort: answer[V]{entry: old.Value}}
+		if old, ok := r.local.peek(key); ok && account.Take(readBytes+int(old.weight)) == nil {
+			rd := read[K, V]{key: key, request: flight.Request{ID: id}, registration: r.local.begin(id), lastResort: answer[V]{entry: old}}
 			rd.unasked = true
 			defer r.local.end(id, rd.registration)
 			reads, gets = append(reads, rd), append(gets, store.Read{ID: id})

@@ -14,7 +14,7 @@ import (
 
 // entryOverhead is the heap that an entry takes beside its value and key: its
 // own fields, the cache's node and table, and the envelope's header.
-const entryOverhead = 346
+const entryOverhead = 362
 
 // heavyEntry is the weight from which an entry makes room for itself at once. The cache
 // otherwise evicts in the background, and may fall behind by hundreds of entries.
@@ -55,7 +55,9 @@ func (e *entry[V]) copy() *entry[V] {
 // So a read registers in inFlightReads before it asks Redis. Step 2 records the new
 // version there, and step 3 checks for it.
 type local[K comparable, V any] struct {
-	cache *otter.Cache[K, *entry[V]]
+	// cache holds only *entry[V]. With that as its type, Go would compile a thousand of otter's
+	// functions again for each value type, in every package that uses the reader.
+	cache *otter.Cache[K, any]
 	// epoch grows when announcements may have been missed. Entries of an
 	// earlier epoch are served only if Redis cannot be asked.
 	epoch atomic.Uint32
@@ -92,12 +94,26 @@ type registration struct {
 
 func newLocal[K comparable, V any](client *Client, keys cachekey.Codec[K], nextCheck func(*envelope.Header) envelope.Time) *local[K, V] {
 	l := &local[K, V]{keys: keys, nextCheck: nextCheck, seed: maphash.MakeSeed()}
-	l.cache = otter.Must(&otter.Options[K, *entry[V]]{
+	l.cache = otter.Must(&otter.Options[K, any]{
 		MaximumWeight: uint64(client.cfg.LocalBytes),
-		Weigher:       func(_ K, e *entry[V]) uint32 { return e.weight },
+		Weigher:       func(_ K, e any) uint32 { return e.(*entry[V]).weight },
 	})
 	l.share = client.budget.add(l.cache)
 	return l
+}
+
+// get returns a key's entry, and counts that as a use of it.
+func (l *local[K, V]) get(key K) (*entry[V], bool) {
+	value, _ := l.cache.GetIfPresent(key)
+	e, ok := value.(*entry[V])
+	return e, ok
+}
+
+// peek is like get, but makes the entry no less likely to be evicted.
+func (l *local[K, V]) peek(key K) (*entry[V], bool) {
+	found, _ := l.cache.GetEntryQuietly(key)
+	e, ok := found.Value.(*entry[V])
+	return e, ok
 }
 
 func (l *local[K, V]) lock(id string) *shard {
@@ -165,7 +181,7 @@ func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offlin
 	if r.reads.confirmed == version {
 		e.provisional.Store(false)
 	}
-	old, replaces := l.cache.GetEntryQuietly(key)
+	old, replaces := l.peek(key)
 	if version >= r.reads.removed && !e.header.Void && (!overtaken || !e.transient) && !suspect {
 		e.epoch, e.cached = r.epoch, true
 		if overtaken {
@@ -175,14 +191,14 @@ func (l *local[K, V]) fill(key K, id string, r registration, e *entry[V], offlin
 			e.checkAt.Store(0)
 		}
 		if replaces {
-			e.inherit(old.Value)
+			e.inherit(old)
 		}
 		l.cache.Set(key, e)
 		l.share.filled.Add(uint64(e.weight))
 		if e.weight >= heavyEntry {
 			l.cache.CleanUp()
 		}
-	} else if replaces && old.Value.header.Version < version {
+	} else if replaces && old.header.Version < version {
 		l.cache.Invalidate(key)
 	}
 	r.reads.removed = max(r.reads.removed, version)
@@ -275,11 +291,11 @@ func (l *local[K, V]) update(id string, tell func(*inFlightReads), replace func(
 	if reads := s.inFlight[id]; reads != nil {
 		tell(reads)
 	}
-	if old, ok := l.cache.GetEntryQuietly(key); ok {
-		if next := replace(old.Value); next == nil {
+	if old, ok := l.peek(key); ok {
+		if next := replace(old); next == nil {
 			l.cache.Invalidate(key)
-		} else if next != old.Value {
-			next.inherit(old.Value)
+		} else if next != old {
+			next.inherit(old)
 			l.cache.Set(key, next)
 		}
 	}

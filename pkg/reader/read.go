@@ -161,7 +161,7 @@ func (r *Reader[K, V]) fromLocal(rd *read[K, V]) bool {
 	if r.local == nil {
 		return false
 	}
-	e, ok := r.local.cache.GetIfPresent(rd.key)
+	e, ok := r.local.get(rd.key)
 	if !ok || e.transient || e.provisional.Load() {
 		return false
 	}

@@ -164,7 +164,7 @@ func (r *Reader[K, V]) hit(ctx context.Context, key K) *entry[V] {
 	if r.local == nil || load.LatestOf(ctx) != nil {
 		return nil
 	}
-	e, ok := r.local.cache.GetIfPresent(key)
+	e, ok := r.local.get(key)
 	now := r.client.now.Load()
 	if !ok || now >= e.checkAt.Load() || e.epoch != r.local.epoch.Load() {
 		return nil
