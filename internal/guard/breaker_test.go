@@ -1,4 +1,4 @@
-package guard
+package guard_test
 
 import (
 	"context"
@@ -7,11 +7,13 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/everwarm/everwarm/internal/guard"
 )
 
 func TestBreakerOpensAfterFailuresInARowAndProbesOnceASecond(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var b Breaker
+		var b guard.Breaker
 		want := func(when string, open, allowed bool) {
 			t.Helper()
 			if err := b.Allow(); b.Open() != open || (err == nil) != allowed {
@@ -31,7 +33,7 @@ func TestBreakerOpensAfterFailuresInARowAndProbesOnceASecond(t *testing.T) {
 		want("after 5 in a row", true, false)
 
 		// A caller must not take the cause for its own context's error.
-		if err := b.Allow(); !errors.Is(err, ErrBreakerOpen) || errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "deadline") {
+		if err := b.Allow(); !errors.Is(err, guard.ErrBreakerOpen) || errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "deadline") {
 			t.Fatalf("the error is %v", err)
 		}
 		for _, failures := range []int{1, 0, 1} { // the second probe never reports

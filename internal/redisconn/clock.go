@@ -14,7 +14,8 @@ type Clock struct {
 	offset atomic.Int64 // Redis's time at start
 }
 
-func newClock() *Clock {
+// NewClock returns a clock that shows this machine's time until its first Sync.
+func NewClock() *Clock {
 	c := &Clock{start: time.Now()}
 	c.offset.Store(c.start.UnixMicro())
 	return c

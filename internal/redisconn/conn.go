@@ -49,7 +49,7 @@ func New(rdb redis.UniversalClient, prefix string, log *slog.Logger) (*Conn, err
 	if err := Check(rdb, prefix); err != nil {
 		return nil, err
 	}
-	c := &Conn{Client: rdb, Prefix: prefix, Clock: newClock(), Tasks: background.NewGroup(), Log: log, Memory: memory.NewBudget()}
+	c := &Conn{Client: rdb, Prefix: prefix, Clock: NewClock(), Tasks: background.NewGroup(), Log: log, Memory: memory.NewBudget()}
 	c.channelSuffix = sync.OnceValue(func() string { return ChannelSuffix(rdb) })
 	c.topology.Store(new(Topology))
 	if c.cluster, _ = rdb.(*redis.ClusterClient); c.cluster != nil {

@@ -1,10 +1,11 @@
-package redisconn
+package redisconn_test
 
 import (
 	"math/rand/v2"
 	"strings"
 	"testing"
 
+	"github.com/everwarm/everwarm/internal/redisconn"
 	"github.com/everwarm/everwarm/internal/sandbox"
 	"github.com/everwarm/everwarm/internal/sandbox/sandboxtest"
 )
@@ -22,7 +23,7 @@ func TestSlotAgreesWithRedis(t *testing.T) {
 	}
 	for _, key := range keys {
 		want, err := rdb.ClusterKeySlot(t.Context(), key).Result()
-		if got := Slot(key); err != nil || int64(got) != want {
+		if got := redisconn.Slot(key); err != nil || int64(got) != want {
 			t.Fatalf("Slot(%q) = %d; Redis says %d, %v", key, got, want, err)
 		}
 	}
@@ -32,11 +33,11 @@ func FuzzSlot(f *testing.F) {
 	f.Add("rebuild:", "sku:1", "}x{")
 	f.Add("}", "\xff", "")
 	f.Fuzz(func(t *testing.T, before, tag, after string) {
-		got := Slot(before + "{" + tag + "}" + after)
-		if got < 0 || got >= slots {
+		got := redisconn.Slot(before + "{" + tag + "}" + after)
+		if got < 0 || got >= 16384 {
 			t.Fatalf("slot %d", got)
 		}
-		if tag != "" && !strings.Contains(before, "{") && !strings.Contains(tag, "}") && got != Slot(tag) {
+		if tag != "" && !strings.Contains(before, "{") && !strings.Contains(tag, "}") && got != redisconn.Slot(tag) {
 			t.Fatalf("the tag %q does not decide the slot", tag)
 		}
 	})
