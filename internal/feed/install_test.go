@@ -338,3 +338,22 @@ func TestUninstallingADatasetCleansTheOutboxBeforeItLocksATable(t *testing.T) {
 		t.Errorf("%d rows and triggers are left", n)
 	}
 }
+
+// Each install locks the user's tables for a moment, so two processes must not take turns at it without end.
+func TestAProcessPutsItsTriggersBackOnlySoOften(t *testing.T) {
+	db := database(t, "create table t (id int, other int)")
+	ours, theirs := listing("d", intKey, "t", "id"), listing("d", intKey, "t", "other")
+	f, err := feed.New(db, "")
+	ok(t, err)
+	ok(t, f.Install(t.Context(), []*spec.Dataset{ours}))
+	restored := 0
+	for ; restored < 15; restored++ {
+		install(t, db, "", theirs)
+		if err = f.Check(t.Context(), ours); err != nil {
+			break
+		}
+	}
+	if says(t, err, "only once a minute"); restored < 10 || !errors.Is(err, postgres.ErrNotInstalled) {
+		t.Errorf("after %d installs, got %v", restored, err)
+	}
+}
