@@ -7,6 +7,10 @@ import (
 	"github.com/everwarm/everwarm/internal/background"
 )
 
+// HasFilter reports whether Redis may hold a filter of the dataset, trusted or not.
+// One that was built before any refresher ran has no FilterLabel yet.
+func (s *State) HasFilter() bool { return s.FilterLabel != "" || s.Done[Filter] != 0 }
+
 // removeFilter removes the dataset's filter, and a refresher then builds it again. That is for a change
 // that names no ids to add to it. After a failure it keeps trying in the background.
 func (d *Dataset) removeFilter(ctx context.Context) error {
@@ -22,7 +26,7 @@ func (d *Dataset) removeFilter(ctx context.Context) error {
 	}
 	// A filter has a part on every master, but a dead one must not fail a dataset that has no filter.
 	if d.member.conn.IsCluster() {
-		if state, pollErr := d.Poll(ctx); pollErr == nil && state.FilterLabel == "" {
+		if state, pollErr := d.Poll(ctx); pollErr == nil && !state.HasFilter() {
 			return nil
 		}
 	}

@@ -37,11 +37,19 @@ func FilterLabel(ds *spec.Dataset, feedName string) string {
 // TrustFilter tells readers which filter to trust, for a dataset that has no change
 // feed. It removes a filter that is no longer wanted.
 func TrustFilter(ctx context.Context, d *engine.Dataset, label string) error {
-	unwanted := label == "" && d.State.State().FilterLabel != ""
-	if err := d.State.SetFilter(ctx, label); err != nil || !unwanted {
+	state := d.State.State()
+	if label != state.FilterLabel || state.CaughtUp != 0 {
+		if err := d.State.SetFilter(ctx, label); err != nil {
+			return err
+		}
+	}
+	if label != "" || !state.HasFilter() {
+		return nil
+	}
+	if err := d.Filter.Remove(ctx); err != nil {
 		return err
 	}
-	return d.Filter.Remove(ctx)
+	return d.State.Finish(ctx, fleet.Filter, 0) // as if it had never been built
 }
 
 // FilterBuilder builds a dataset's Bloom filter on its schedule, and early if

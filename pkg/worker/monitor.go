@@ -65,11 +65,10 @@ func (m monitor) checkFilterLabel(ctx context.Context, d *engine.Dataset) error 
 		d.Reporter.Observe(dataset.FeedLag, feedLag(d, m.started).Seconds())
 		return nil
 	}
-	label, state := maintenance.FilterLabel(d.Def, ""), d.State.State()
-	if (label == state.FilterLabel && state.CaughtUp == 0) || d.State.Outdated() {
+	if d.State.Outdated() {
 		return nil
 	}
-	return maintenance.TrustFilter(ctx, d, label)
+	return maintenance.TrustFilter(ctx, d, maintenance.FilterLabel(d.Def, ""))
 }
 
 // requeueAfterDeath repeats the jobs of a refresher that has died, which Asynq would hold back for a minute or two.
