@@ -120,7 +120,7 @@ func (c *Changer) AddToFilter(ctx context.Context, ids []string) error {
 // unlessUnfiltered returns the error of adding to the filter, or nil if the dataset turns out to have none.
 func (c *Changer) unlessUnfiltered(ctx context.Context, addErr error) error {
 	if addErr != nil && c.conn.IsCluster() {
-		if state, err := c.state.Poll(ctx); err == nil && state.FilterLabel == "" {
+		if state, err := c.state.Poll(ctx); err == nil && !state.HasFilter() {
 			return nil
 		}
 	}

@@ -2,14 +2,20 @@ package fleet
 
 import (
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/everwarm/everwarm/internal/background"
 )
 
-// HasFilter reports whether Redis may hold a filter of the dataset, trusted or not.
-// One that was built before any refresher ran has no FilterLabel yet.
-func (s *State) HasFilter() bool { return s.FilterLabel != "" || s.Done[Filter] != 0 }
+// HasFilter reports whether Redis may hold any part of a filter of the dataset.
+// One that is built before any refresher has run has no FilterLabel yet.
+func (s *State) HasFilter() bool { return s.filterKept || s.FilterLabel != "" }
+
+// SetFilterKept records that a build of the filter is about to begin, or that the filter has been removed for good.
+func (d *Dataset) SetFilterKept(ctx context.Context, kept bool) error {
+	return d.set(ctx, "filter_kept", strconv.FormatBool(kept))
+}
 
 // removeFilter removes the dataset's filter, and a refresher then builds it again. That is for a change
 // that names no ids to add to it. After a failure it keeps trying in the background.

@@ -39,6 +39,7 @@ type State struct {
 
 	FilterLabel string        // what a shard must be labelled with; empty without a filter
 	CaughtUp    envelope.Time // the filter has the keys of all commits before it; zero without a feed
+	filterKept  bool          // as in SetFilterKept
 
 	MaxLag   time.Duration // zero unless refreshers watch the dataset
 	Followed envelope.Time // the change feed has marked all commits before it
@@ -120,6 +121,8 @@ func (s *State) set(field, value string) {
 		s.Index = value
 	case "filter_stamp":
 		s.FilterLabel = value
+	case "filter_kept":
+		s.filterKept = value == "true"
 	case "generation":
 		s.Generation.Current = uint32(n)
 	case "stale":

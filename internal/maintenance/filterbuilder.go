@@ -34,22 +34,22 @@ func FilterLabel(ds *spec.Dataset, feedName string) string {
 	return fmt.Sprintf("%0*x", bloom.LabelSize, crc32.ChecksumIEEE([]byte(feedName+"\x00"+ds.KeysQuery)))
 }
 
-// TrustFilter tells readers which filter to trust, for a dataset that has no change
-// feed. It removes a filter that is no longer wanted.
-func TrustFilter(ctx context.Context, d *engine.Dataset, label string) error {
-	state := d.State.State()
-	if label != state.FilterLabel || state.CaughtUp != 0 {
+// SettleFilter brings Redis in line with the dataset's definition. It tells readers which filter to trust,
+// unless the change feed does that, and removes a filter that is no longer wanted.
+func SettleFilter(ctx context.Context, d *engine.Dataset) error {
+	label, state := FilterLabel(d.Def, ""), d.State.State()
+	if !d.Def.Watched() && (label != state.FilterLabel || state.CaughtUp != 0) {
 		if err := d.State.SetFilter(ctx, label); err != nil {
 			return err
 		}
 	}
-	if label != "" || !state.HasFilter() {
+	if d.Def.Bloom != nil || !state.HasFilter() {
 		return nil
 	}
 	if err := d.Filter.Remove(ctx); err != nil {
 		return err
 	}
-	return d.State.Finish(ctx, fleet.Filter, 0) // as if it had never been built
+	return d.State.SetFilterKept(ctx, false)
 }
 
 // FilterBuilder builds a dataset's Bloom filter on its schedule, and early if
@@ -116,6 +116,9 @@ func (b FilterBuilder) build(ctx context.Context) error {
 	d, began := b.Dataset, time.Now()
 	label, err := b.Label(ctx)
 	if err != nil {
+		return err
+	}
+	if err := d.State.SetFilterKept(ctx, true); err != nil {
 		return err
 	}
 	var count int64

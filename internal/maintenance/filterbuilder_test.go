@@ -42,7 +42,7 @@ func TestAFilterThatWasJustBuiltIsNeverOverfull(t *testing.T) {
 	defer process.Close()
 	label := FilterLabel(ds, "")
 	b := FilterBuilder{process.Dataset(ds), func(context.Context) (string, error) { return label, nil }}
-	must(TrustFilter(t.Context(), b.Dataset, label))
+	must(SettleFilter(t.Context(), b.Dataset))
 	for keys = 20_000; keys <= 24_000; keys += 1000 {
 		must(b.BuildNow(t.Context()))
 		for range 40 {

@@ -42,7 +42,7 @@ func (m monitor) beat(ctx context.Context) {
 		m.logTakeover(d)
 		err := d.State.PollErr()
 		if d.ReportHealth(err == nil); err == nil {
-			err = errors.Join(m.checkFilterLabel(ctx, d), m.requeueAfterDeath(ctx, d))
+			err = errors.Join(m.checkFeedAndFilter(ctx, d), m.requeueAfterDeath(ctx, d))
 		}
 		d.Reporter.Warn(ctx, "the heartbeat failed", err)
 	}
@@ -57,18 +57,15 @@ func (m monitor) logTakeover(d *engine.Dataset) {
 	}
 }
 
-// checkFilterLabel tells readers which filter to trust, for a dataset that is not
-// watched. The change feed does that for a watched one, so there it only reports the
-// feed's lag.
-func (m monitor) checkFilterLabel(ctx context.Context, d *engine.Dataset) error {
+// checkFeedAndFilter reports the change feed's lag, and settles the filter if this refresher's definition is the fleet's.
+func (m monitor) checkFeedAndFilter(ctx context.Context, d *engine.Dataset) error {
 	if d.Def.Watched() {
 		d.Reporter.Observe(dataset.FeedLag, feedLag(d, m.started).Seconds())
-		return nil
 	}
 	if d.State.Outdated() {
 		return nil
 	}
-	return maintenance.TrustFilter(ctx, d, maintenance.FilterLabel(d.Def, ""))
+	return maintenance.SettleFilter(ctx, d)
 }
 
 // requeueAfterDeath repeats the jobs of a refresher that has died, which Asynq would hold back for a minute or two.

@@ -26,6 +26,9 @@ func (g *rig) holds(node *sandbox.Node, key string) bool {
 	return master.Options().Addr == node.Addr
 }
 
+// partialCluster goes on serving the keys of its other masters while one is down.
+var partialCluster = sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}}
+
 // spareMaster picks a prefix with which some master holds values, but not the
 // dataset's state, its queues or the guard. It returns that master.
 func (g *rig) spareMaster() *sandbox.Node {
@@ -45,7 +48,7 @@ func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
 	t.Parallel()
 	for name, lose := range map[string]func(*sandbox.Node) error{"killed": (*sandbox.Node).Kill, "frozen": (*sandbox.Node).Freeze} {
 		t.Run(name, func(t *testing.T) {
-			g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+			g := privateRig(t, partialCluster)
 			victim := g.spareMaster()
 			var live, lost []int64
 			for _, id := range span(1, 60) {
@@ -101,7 +104,7 @@ func TestADeadMasterHoldsUpNoOtherMastersKeys(t *testing.T) {
 }
 
 func TestPinnedKeysLoadThoughAMasterOfTheirCopiesIsFrozen(t *testing.T) {
-	g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+	g := privateRig(t, partialCluster)
 	victim := g.spareMaster()
 	onVictim := func(key string) bool { return g.holds(victim, g.Prefix+key) }
 	pinned := slices.DeleteFunc(span(1, 60), func(id int64) bool { return onVictim(fmt.Sprint("sku:", id)) })[:6]
@@ -126,7 +129,7 @@ func TestPinnedKeysLoadThoughAMasterOfTheirCopiesIsFrozen(t *testing.T) {
 }
 
 func TestADeadMasterHoldsUpNoOtherMastersPinsOrJobs(t *testing.T) {
-	g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+	g := privateRig(t, partialCluster)
 	victim := g.spareMaster()
 	key := func(id int64) string { return fmt.Sprint("sku:", id) }
 	onVictim := func(id int64) bool { return g.holds(victim, g.Prefix+key(id)) }
@@ -150,7 +153,7 @@ func TestADeadMasterHoldsUpNoOtherMastersPinsOrJobs(t *testing.T) {
 }
 
 func TestAChangeReachesTheLiveMastersThoughTheClusterHasGivenOneUp(t *testing.T) {
-	g := privateRig(t, sandbox.RedisOptions{Topology: sandbox.Cluster, Args: []string{"--cluster-require-full-coverage", "no"}})
+	g := privateRig(t, partialCluster)
 	victim := g.spareMaster()
 	key := func(id int64) string { return fmt.Sprint("sku:", id) }
 	onVictim := func(id int64) bool { return g.holds(victim, g.Prefix+key(id)) }
